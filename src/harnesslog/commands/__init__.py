@@ -1,0 +1,1 @@
+"""Commands that need more than one of control, inspector and testing."""

@@ -1,0 +1,1 @@
+"""Opt-in steering of live runs."""

@@ -1,0 +1,1 @@
+"""Views over the store: the command line, HTTP, MCP and the web pages."""

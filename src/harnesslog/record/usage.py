@@ -1,0 +1,58 @@
+"""Token counts and cost. `None` always means unknown, never zero."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from pydantic import Field
+
+from harnesslog.record.base import Model
+
+TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+
+N = TypeVar("N", int, float)
+
+
+def known_sum(values: Iterable[N | None]) -> N | None:
+    """The sum of the values that are known, or None if none is."""
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+class Usage(Model):
+    """The five token counts. A count is null where the harness or the provider did not report it."""
+
+    input_tokens: int | None = Field(None, description="All input, including cache reads and cache writes.")
+    output_tokens: int | None = Field(None, description="All output, including reasoning.")
+    cache_read_tokens: int | None = Field(None, description="The part of input_tokens read from the prompt cache.")
+    cache_write_tokens: int | None = Field(None, description="The part of input_tokens written to the prompt cache.")
+    reasoning_tokens: int | None = Field(None, description="The part of output_tokens spent on reasoning.")
+
+
+class ModelUsage(Usage):
+    """One model's share of a run, over all its actors and helper calls."""
+
+    model: str | None = Field(None, description="The name that the harness accounted the calls under.")
+    provider: str | None = None
+    cost: float | None = Field(None, description="USD as the harness reported it, hosted tools included.")
+
+
+class Metrics(Usage):
+    """This run's own spending, subagents and helper calls included. Never a session's running total."""
+
+    cost: float | None = Field(
+        None,
+        description="USD, only as the harness reported it. Null for Codex, for a price that Claude made up for an "
+        "unknown model, and where only a part of the run was priced.",
+    )
+    duration: float | None = Field(
+        None, description="Seconds from started_at to ended_at, including queueing and background work."
+    )
+    time_to_first_token: float | None = Field(
+        None, description="Seconds from the start of the turn to the first token, as the harness measured it."
+    )
+    complete: bool = Field(
+        True,
+        description="False where the counts may not be exact: a broken stream, a kill, a provider that sent no "
+        "usage, an unknown baseline, or a run that is still live.",
+    )
+    by_model: list[ModelUsage] = Field(default_factory=list, description="Adds up to the counts above.")
