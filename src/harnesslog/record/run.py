@@ -47,6 +47,7 @@ class RunHeader(Model):
     checkpoint_id: str | None = Field(None, description="The checkpoint that this run branched from.")
     trace_id: str | None = Field(None, description="The caller's OpenTelemetry trace, in hexadecimal.")
     parent_span_id: str | None = Field(None, description="The caller's current span, in hexadecimal.")
+    trace_sampled: bool | None = Field(None, description="Whether the caller's trace is being recorded.")
     metadata: dict[str, Any] = Field(
         default_factory=dict, description="The scope's keys, plus the reserved `sdk` and `versions`."
     )
