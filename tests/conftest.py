@@ -1,0 +1,30 @@
+import os
+
+import pytest
+
+from harnesslog.testing import clean_environment
+
+
+def seal(patch, root):
+    clean = clean_environment(root)
+    for name in list(os.environ):
+        if not name.startswith(("HARNESSLOG_TEST_", "PYTEST_")):
+            patch.delenv(name)
+    for name, value in clean.items():
+        patch.setenv(name, value)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sealed_session(tmp_path_factory):
+    """Covers the fixtures that outlive one test."""
+    with pytest.MonkeyPatch.context() as patch:
+        seal(patch, tmp_path_factory.mktemp("session"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def sealed(sealed_session, tmp_path_factory):
+    """Gives each test an empty home, and none of the user's harness folders, credentials, collectors or store."""
+    with pytest.MonkeyPatch.context() as patch:
+        seal(patch, tmp_path_factory.mktemp("sealed"))
+        yield
