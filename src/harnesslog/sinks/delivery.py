@@ -1,0 +1,266 @@
+"""When a sink is called: on a thread of its own, at once, and again after a failure.
+
+The lock is never held while the sink or a log handler runs, so neither can hold up a caller.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from harnesslog.sinks.backlog import MAX_BYTES, Backlog, Entry
+from harnesslog.sinks.content import weight
+
+if TYPE_CHECKING:
+    from harnesslog.record import Run
+    from harnesslog.sinks.protocol import Sink
+
+logger = logging.getLogger("harnesslog")
+
+RETRY_SECONDS = 900.0
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 5.0
+_PAUSE_WHILE_AWAITED = 0.25
+# Enough to halve a full batch down to the one run that the sink rejects, without a pause.
+_FAILURES_IN_A_ROUND = 12
+_LOG_INTERVAL = 60.0
+
+
+@dataclass(frozen=True)
+class SinkStats:
+    """One sink's counters. All but `failed_writes` count settled runs."""
+
+    sink: str
+    delivered: int = 0
+    pending: int = 0
+    failed_writes: int = 0
+    dropped: int = 0
+    content_shed: int = 0
+    last_error: str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)  # What the sink's own `stats()` gives.
+
+
+@dataclass(eq=False)
+class _Flush:
+    up_to: int
+    done: threading.Event = field(default_factory=threading.Event)
+    succeeded: bool = False
+
+
+class Delivery:
+    """Feeds one sink."""
+
+    def __init__(self, sink: Sink, *, max_bytes: int = MAX_BYTES, retry_seconds: float = RETRY_SECONDS) -> None:
+        self.sink = sink
+        self.wants_progress = callable(getattr(sink, "progress", None))
+        self._name = type(sink).__name__
+        self._max_bytes = max_bytes
+        self._retry_seconds = retry_seconds
+        self._give_up_at: float | None = None  # Set by `close`.
+        self.reset_after_fork()
+
+    def reset_after_fork(self) -> None:
+        """Forgets the queue, the lock and the thread, which in a forked child are the parent's."""
+        self._changed = threading.Condition()
+        self._backlog = Backlog(self._max_bytes)
+        self._thread: threading.Thread | None = None
+        self._flushes: list[_Flush] = []
+        self._closed = _Flush(0)
+        self._retry_at = 0.0
+        self._pause = _FIRST_PAUSE
+        self._round_failures = 0
+        self._failed_writes = 0
+        self._last_error: str | None = None
+        self._logged_at: dict[str, float] = {}
+        self._logged_loss = (0, 0)
+
+    def put(self, run: Run) -> None:
+        """Queues a settled run. Never blocks or raises."""
+        self._put(self._backlog.add, run, settled=True)
+
+    def put_progress(self, run: Run) -> None:
+        """Queues an update of a live run, if the sink takes those. Never blocks or raises."""
+        if self.wants_progress:
+            self._put(self._backlog.add_progress, run, settled=False)
+
+    def flush(self, timeout: float) -> bool:
+        """Waits for what has been queued. True only if every run so far has reached the sink whole."""
+        with self._changed:
+            if self._give_up_at is not None:
+                request = self._closed
+            else:
+                request = _Flush(self._backlog.last_number)
+                self._flushes.append(request)
+                self._retry_at = 0.0
+                self._wake()
+        request.done.wait(min(timeout, threading.TIMEOUT_MAX))
+        with self._changed:
+            if request in self._flushes:
+                self._flushes.remove(request)
+        return request.succeeded and not (self._backlog.dropped or self._backlog.content_shed)
+
+    def close(self, timeout: float) -> bool:
+        """Delivers what it can, counts the rest as dropped and closes the sink. Returns what `flush` would."""
+        with self._changed:
+            first = self._give_up_at is None
+            if first:
+                # The last tenth is for the sink to flush the runs that it did take.
+                self._give_up_at = time.monotonic() + timeout * 0.9
+            self._retry_at = 0.0
+            running = self._wake()
+        if first and not running:
+            self._work()  # Python 3.12 starts no thread in an exit handler.
+        if not self._closed.done.wait(min(timeout, threading.TIMEOUT_MAX)):
+            with self._changed:
+                self._backlog.drop_waiting()
+            self._log("close", "did not finish in time, with %d runs being written.", self._backlog.pending)
+        self._log_loss(always=True)
+        return self._closed.succeeded and not (self._backlog.dropped or self._backlog.content_shed)
+
+    def stats(self) -> SinkStats:
+        try:
+            details = dict(getattr(self.sink, "stats", dict)())
+        except Exception as error:
+            details = {"error": _describe(error)}
+        with self._changed:
+            backlog = self._backlog
+            return SinkStats(
+                sink=self._name,
+                delivered=backlog.delivered,
+                pending=backlog.pending,
+                failed_writes=self._failed_writes,
+                dropped=backlog.dropped,
+                content_shed=backlog.content_shed,
+                last_error=self._last_error,
+                details=details,
+            )
+
+    def _put(self, add: Callable[[Run, int], None], run: Run, *, settled: bool) -> None:
+        try:
+            size = weight(run)
+            with self._changed:
+                if self._give_up_at is None:
+                    add(run, size)
+                    self._wake()
+                else:
+                    self._backlog.dropped += settled
+        except Exception as error:
+            with self._changed:
+                self._backlog.dropped += settled
+            self._log("put", "could not queue a run (%s).", _describe(error))
+        self._log_loss()
+
+    def _wake(self) -> bool:
+        """Whether there is a thread to wake. If none can start now, the next call tries again."""
+        if self._thread is None:
+            thread = threading.Thread(target=self._work, name=f"harnesslog-{self._name}", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:
+                return False
+            self._thread = thread
+        self._changed.notify()
+        return True
+
+    def _work(self) -> None:
+        while job := self._next_job():
+            job()
+            del job  # An idle thread must not keep the last batch alive.
+            self._log_loss()
+        flushed = self._call("flush")
+        closed = self._call("close")
+        with self._changed:
+            for request in [self._closed, *self._flushes]:
+                request.succeeded = flushed and closed
+                request.done.set()
+
+    def _next_job(self) -> Callable[[], None] | None:
+        """Waits for something to do. None once it is time to close."""
+        backlog = self._backlog
+        with self._changed:
+            while True:
+                now = time.monotonic()
+                give_up_at = math.inf if self._give_up_at is None else self._give_up_at
+                if self._give_up_at is not None and (now >= give_up_at or not backlog.holds_any_up_to(2**63)):
+                    backlog.drop_waiting()
+                    return None
+                if self._flushes and not backlog.holds_any_up_to(self._flushes[0].up_to):
+                    return partial(self._flush_sink, self._flushes.pop(0))
+                batch = backlog.take_untried()
+                if not batch and now >= self._retry_at:
+                    batch = backlog.take_failed()
+                if batch:
+                    return partial(self._write, batch)
+                self._changed.wait(min(self._retry_at, give_up_at) - now if backlog.failed_batches else None)
+
+    def _flush_sink(self, request: _Flush) -> None:
+        request.succeeded = self._call("flush")
+        request.done.set()
+
+    def _write(self, batch: list[Entry]) -> None:
+        try:
+            getattr(self.sink, "progress" if batch[0].live else "write")([entry.run for entry in batch])
+        except BaseException as error:  # A sink's SystemExit or CancelledError must not end this thread.
+            self._note_failure("write", error)
+            with self._changed:
+                self._failed_writes += 1
+                self._backlog.failed(batch, time.monotonic(), self._retry_seconds)
+                self._round_failures += 1
+                if len(batch) == 1 and self._round_failures >= min(_FAILURES_IN_A_ROUND, self._backlog.failed_batches):
+                    self._back_off()
+        else:
+            with self._changed:
+                self._backlog.succeeded(batch)
+                self._round_failures = 0
+                self._pause = _FIRST_PAUSE
+                self._retry_at = min(self._retry_at, time.monotonic() + _FIRST_PAUSE)
+
+    def _back_off(self) -> None:
+        awaited = self._flushes or self._give_up_at is not None
+        self._retry_at = time.monotonic() + (min(self._pause, _PAUSE_WHILE_AWAITED) if awaited else self._pause)
+        self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+        self._round_failures = 0
+
+    def _call(self, optional_method: str) -> bool:
+        try:
+            method = getattr(self.sink, optional_method, None)
+            return method is None or method() is not False
+        except BaseException as error:
+            self._note_failure(optional_method, error)
+            return False
+
+    def _note_failure(self, action: str, error: BaseException) -> None:
+        self._last_error = _describe(error)
+        self._log(action, "failed to %s (%s).", action, self._last_error)
+
+    def _log_loss(self, *, always: bool = False) -> None:
+        loss = (self._backlog.dropped, self._backlog.content_shed)
+        if always:
+            self._logged_at.pop("loss", None)
+        if loss != self._logged_loss and self._log("loss", "has lost %d runs, and the content of %d.", *loss):
+            self._logged_loss = loss
+
+    def _log(self, topic: str, message: str, *args: object) -> bool:
+        """Logs unless this topic was logged within the last minute."""
+        now = time.monotonic()
+        if now - self._logged_at.get(topic, -math.inf) < _LOG_INTERVAL:
+            return False
+        self._logged_at[topic] = now
+        logger.warning("harnesslog: %s " + message, self._name, *args)
+        return True
+
+
+def _describe(error: BaseException) -> str:
+    """Names a failure. Other people's messages are left out, since they often quote the data or a password."""
+    name = type(error).__name__
+    if any(kind.__module__.startswith("harnesslog.") for kind in type(error).__mro__):
+        return f"{name}: {error}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{name}: {error.strerror}" + (f": {error.filename}" if error.filename else "")
+    return name

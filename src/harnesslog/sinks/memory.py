@@ -1,0 +1,19 @@
+"""A sink for tests and notebooks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harnesslog.record import Run
+
+
+class MemorySink:
+    """Keeps every settled run in the list `runs`."""
+
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+
+    def write(self, runs: Sequence[Run]) -> None:
+        self.runs.extend(runs)

@@ -1,0 +1,163 @@
+"""Masks a run's content and metadata. If that fails, the content goes and the figures stay."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from harnesslog.sinks.content import change_content, change_evidence, change_fields, contents, cut, without_content
+from harnesslog.sinks.redaction.names import secret_values
+from harnesslog.sinks.redaction.values import MASK, clean, plain_texts
+
+if TYPE_CHECKING:
+    from harnesslog.record import Run, RunWarning
+
+logger = logging.getLogger("harnesslog")
+
+MAX_TEXT = 64 * 2**20
+MAX_SECRETS = 256
+_RESERVED_METADATA = ("sdk", "versions")
+# These come from the program or its file system, where a lone surrogate can occur.
+_LABELS = ("session_id", "agent_id", "user_id", "project", "build", "retry_of", "parent_run_id", "cwd", "model")
+
+
+class Gate:
+    """Safe to share between threads. Each method returns the object that it was given if nothing had to change."""
+
+    def __init__(self, content: bool = True, redact: Callable[[str], str] | None = None) -> None:
+        self.content = content
+        self._redact = redact
+        # Oldest first. There is no lock for a fork to inherit: each use is one atomic operation on the dict.
+        self._secrets: dict[str, None] = {}
+        self._failed = False
+
+    def add_secrets(self, values: Iterable[str]) -> None:
+        """Masks these exact values from now on. Only the latest `MAX_SECRETS` are remembered."""
+        for value in values:
+            if value:
+                self._secrets.pop(value, None)
+                self._secrets[value] = None
+        for value in list(self._secrets)[:-MAX_SECRETS]:
+            self._secrets.pop(value, None)
+
+    def run(self, run: Run) -> Run:
+        """Never raises."""
+        run = change_fields(run, _LABELS, _encodable)
+        if not self.content:
+            run = without_content(run)
+        try:
+            masker = self._masker()
+            if masker.leaves_alone([run.metadata, *contents(run)]):
+                return run
+            run = change_content(run, masker.value)
+            return change_fields(run, ("metadata",), masker.metadata)
+        except Exception as error:
+            self._note_failure(error)
+            metadata = {key: run.metadata[key] for key in _RESERVED_METADATA if key in run.metadata}
+            return without_content(run).model_copy(update={"metadata": metadata})
+
+    def warning(self, warning: RunWarning) -> RunWarning:
+        """Never raises."""
+        if self.content:
+            try:
+                return change_evidence(warning, self._masker().text)
+            except Exception as error:
+                self._note_failure(error)
+        return change_evidence(warning, lambda _: None)
+
+    def text(self, text: str) -> str:
+        """Masks any text, whatever `content` says. If that fails, the whole text is masked."""
+        masked: str = self.value(text)
+        return masked
+
+    def value(self, value: Any) -> Any:
+        """The same for any value, which comes out as plain JSON."""
+        try:
+            masker = self._masker()
+            return value if masker.leaves_alone([value]) else masker.value(value)
+        except Exception as error:
+            self._note_failure(error)
+            return MASK
+
+    def _masker(self) -> _Masker:
+        current = secret_values(os.environ)
+        # Remembered, because a key that has been rotated can still be in a run that began before.
+        self.add_secrets(value for value in current if value not in self._secrets)
+        return _Masker({*current, *list(self._secrets)}, self._redact)
+
+    def _note_failure(self, error: Exception) -> None:
+        if not self._failed:
+            self._failed = True
+            logger.error("harnesslog: redaction failed (%s), so content is left out.", type(error).__name__)
+
+
+class _Masker:
+    """The work of one call, with the secrets known at its start."""
+
+    def __init__(self, secrets: set[str], redact: Callable[[str], str] | None) -> None:
+        self._secrets = [secret.encode(errors="replace") for secret in secrets]
+        self._redact = redact
+
+    def leaves_alone(self, values: list[Any]) -> bool:
+        """The quick way for what is clean, which is nearly everything: one scan over all the texts together."""
+        texts = None if self._redact else plain_texts(values)
+        if texts is None or sum(map(len, texts)) > MAX_TEXT:
+            return False
+        try:
+            data = b"\0".join(map(str.encode, texts))
+        except UnicodeEncodeError:
+            return False
+        return next(self._find(data), None) is None
+
+    def metadata(self, metadata: dict[str, Any]) -> dict[str, Any]:
+        cleaned: dict[str, Any] = self.value(metadata)
+        if cleaned is not metadata:
+            cleaned.update({key: metadata[key] for key in _RESERVED_METADATA if key in metadata})
+        return cleaned
+
+    def value(self, value: Any) -> Any:
+        return clean(value, self.text, self._mask)
+
+    def text(self, text: str) -> str:
+        masked = self._mask(text)
+        if self._redact:
+            redacted = self._redact(masked)
+            if not isinstance(redacted, str):
+                raise TypeError("redact must return a str")
+            if redacted != masked:
+                masked = _encodable(redacted)
+        return cut(masked, MAX_TEXT)
+
+    def _mask(self, text: str) -> str:
+        text = _encodable(text)
+        data = text.encode()
+        pieces = []
+        position = 0
+        for start, end in sorted(self._find(data)):
+            if start >= position:
+                pieces += [data[position:start], MASK.encode()]
+            position = max(position, end)
+        return b"".join([*pieces, data[position:]]).decode(errors="replace") if pieces else text
+
+    def _find(self, data: bytes) -> Iterator[tuple[int, int]]:
+        from harnesslog.sinks.redaction.patterns import find_secrets
+
+        yield from find_secrets(data)
+        for secret in self._secrets:
+            end = 0
+            while (start := data.find(secret, end)) >= 0:
+                end = start + len(secret)
+                yield start, end
+
+
+def _encodable(text: str) -> str:
+    """The text with U+FFFD for each lone surrogate, which UTF-8 cannot hold."""
+    if text.isascii():
+        return text
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text

@@ -1,0 +1,136 @@
+"""Finds secrets by their shape, in UTF-8.
+
+RE2 never backtracks, and one pass says which rules match at all. Each rule is then searched alone, so a match that is
+turned down cannot hide another rule's. To keep repeated searches linear, no rule may read far past its own next start
+and then fail.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+from harnesslog.sinks.redaction.names import is_secret_key, is_secret_variable
+
+Span = tuple[int, int]
+Finder = Callable[[Any, bytes], Iterator[Span]]
+
+# A key may follow an escaped line break in JSON, or an escaped sign in a URL.
+_START = r"(?:\b|_|\\[nrt]|%[0-9A-F]{2})"
+_PREFIXED = "|".join(
+    [
+        r"sk-(?:ant|proj|svcacct|admin|or|lf)-[\w-]{16,}",  # Anthropic, OpenAI, OpenRouter, Langfuse
+        r"sk-[A-Za-z0-9]{20,}",
+        r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9+/=]{24,}",  # Stripe
+        r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}\b|ABSK[A-Za-z0-9+/]{60,}=*|bedrock-api-key-[A-Za-z0-9+/]{20,}=*",  # AWS
+        r"AIza[\w-]{35}|ya29\.[\w.-]{20,}|GOCSPX-[\w-]{20,}",  # Google
+        r"gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{22,}|gl(?:pat|rt|dt|ptt)-[\w-]{20,}",
+        r"xox[abeoprs]-[A-Za-z0-9-]{10,}|xapp-[0-9]-[A-Za-z0-9-]{10,}",  # Slack
+        r"(?:hf|npm|gsk|r8)_[A-Za-z0-9]{30,}|(?:xai|pplx)-[A-Za-z0-9]{40,}|pypi-AgE[\w-]{40,}",
+        r"SG\.[\w-]{22}\.[\w-]{43}|do[opr]_v1_[a-f0-9]{64}|dapi[a-f0-9]{32}|shp(?:at|ss|ca)_[a-f0-9]{32}",
+        r"lsv2_(?:pt|sk)_\w{30,}|hv[sb]\.[\w-]{24,}|dckr_pat_[\w-]{20,}|AGE-SECRET-KEY-1[A-Z0-9]{50,}",
+    ]
+)
+_NAME_END = r"(?i:token|secret|passw(?:or)?d|passphrase|key|_pass|_pwd|cookie|credentials?)"
+_QUOTE = r"""\\?["']"""
+_BARE = r"\w+/.~!@#%^*$-"
+_KEY_BODY = re.compile(rb"[A-Za-z0-9+/=]{40,}")
+_NAME = re.compile(rb"[\w-]*")
+# A reference to a value, a template or an example. None of them is the secret itself.
+_STAND_IN = re.compile(rb"\$[{(]|\$[A-Za-z_]+$|\{|<|%[(s]|\[REDACTED|\*+$|\.\.\.|(?i:your[_-]|x+$)")
+_CODE = re.compile(rb"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+|[A-Za-z_]+[0-9]{0,3}(?:_[A-Za-z_]+[0-9]{0,3})*|[0-9._-]+")
+
+
+def _secret_group(pattern: Any, data: bytes) -> Iterator[Span]:
+    for match in pattern.finditer(data):
+        if not _STAND_IN.match(match[1]):
+            yield match.span(1)
+
+
+def _credentials(pattern: Any, data: bytes) -> Iterator[Span]:
+    """After the word `Bearer`, which prose uses too."""
+    for match in pattern.finditer(data):
+        if not re.fullmatch(rb"[A-Z]?[a-z./_-]+|[A-Z_]+", match[1]):
+            yield match.span(1)
+
+
+def _assigned(pattern: Any, data: bytes) -> Iterator[Span]:
+    """The value in `name = value`, where the name is a secret's and the value is not code."""
+    for match in pattern.finditer(data):
+        name_end = match.end(1)
+        backwards = _NAME.match(data[max(0, name_end - 60) : name_end][::-1])
+        name = backwards[0][::-1].decode() if backwards else ""
+        start, end = match.span(2)
+        value = data[start:end]
+        if not (is_secret_variable(name) if name.isupper() else is_secret_key(name)) or _STAND_IN.match(value):
+            continue
+        quoted = data[start - 1] in b"\"'"
+        if not quoted and data[end : end + 1] in (b"(", b"["):
+            continue
+        if _CODE.fullmatch(value[:200]):
+            is_password = "pass" in name.lower() and b"pass" not in value.lower() and b"." not in value
+            is_setting = name.isupper() and start == name_end + 1 and not (value.isupper() or b"." in value)
+            is_random = value.isalpha() and len(value) >= 20
+            if not (is_setting or (quoted and is_random) or (is_password and (quoted or value[-1:].isdigit()))):
+                continue
+        yield start, end
+
+
+def _private_keys(pattern: Any, data: bytes) -> Iterator[Span]:
+    """The lines after a PEM header, even if they are numbered, escaped or cut short. Code may hold a header alone."""
+    headers = [match.span() for match in pattern.finditer(data)]
+    for (_, start), (limit, _) in pairwise([*headers, (len(data), 0)]):
+        footer = data.find(b"-----END", start, limit)
+        end = start
+        for line in _KEY_BODY.finditer(data, start, limit if footer < 0 else footer):
+            if line.start() - end > 300:
+                break
+            end = line.end()
+        if end > start:
+            yield start, footer if 0 <= footer - end <= 300 else end
+        elif 16 <= footer - start <= 300 and re.fullmatch(rb"(?:[\sA-Za-z0-9+/=.]|\\n)+", data[start:footer]):
+            yield start, footer
+
+
+_RULES: list[tuple[str, Finder]] = [
+    (rf"{_START}({_PREFIXED})", _secret_group),
+    (rf"{_START}(eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.[\w.-]*[\w-])", _secret_group),  # JWT
+    (r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----", _private_keys),
+    (r"""://[^\s/:"'?#\x00]*:([^\s/"'\x00]+)@[\w\[]""", _secret_group),
+    (r"hooks\.slack\.com/services/([\w/]{20,})", _secret_group),
+    (r"(?i:[?&](?:sig|x-amz-signature|x-goog-signature))=([\w%+/=-]{20,})", _secret_group),
+    (r"(?i:bearer) +([\w.~+/-]{15,}[\w~+/-]=*)", _credentials),
+    (
+        rf"(?i:authorization)(?:{_QUOTE})?\]? *[:=] *(?:{_QUOTE})?(?i:bearer|basic|token)(?: +|%20)([\w.~+/-]{{6,}}=*)",
+        _secret_group,
+    ),
+    (r"""(?:Cookie|set-cookie): *([\w.-]+=[^\r\n"'\\\x00]{8,})""", _secret_group),
+    (rf"""({_NAME_END})(?:{_QUOTE}\]?)? *(?::|=|:=|=>) *{_QUOTE}([^\s"'\\\x00]{{6,}}){_QUOTE}""", _assigned),
+    (rf"({_NAME_END}) *[:=] *([A-Za-z_+/.~!@#%^*$-]*[0-9][{_BARE}]*=*)", _assigned),
+    (r"""(TOKEN|SECRET|PASSWORD|PASSWD|KEY|_PASS)=([^\s"'\\;&,()\[\]`\x00]{6,})""", _assigned),
+]
+
+
+@cache
+def _compiled() -> tuple[Any, list[Any]]:
+    import re2
+
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1
+    options.log_errors = False
+    options.max_mem = 16 * 2**20
+    any_rule = re2.Set.SearchSet(options)
+    for source, _ in _RULES:
+        any_rule.Add(source.encode())
+    any_rule.Compile()
+    return any_rule, [re2.compile(source.encode(), options) for source, _ in _RULES]
+
+
+def find_secrets(data: bytes) -> Iterator[Span]:
+    """Where the secrets are, in no order. None of them reaches across a NUL byte, which may so join many texts."""
+    any_rule, patterns = _compiled()
+    for index in any_rule.Match(data) or ():
+        for start, end in _RULES[index][1](patterns[index], data):
+            if end - start >= 6 or _RULES[index][1] is not _assigned:
+                yield start, end
