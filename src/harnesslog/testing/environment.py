@@ -5,7 +5,7 @@ from pathlib import Path
 
 DUMMY_KEY = "scripted-dummy-key"
 
-# What a program needs in order to start. This is a list of what stays, because the harnesses read hundreds of variables.
+# What a program needs in order to start. We list what stays, because the harnesses read hundreds of variables.
 _KEPT = frozenset({"PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "SYSTEMROOT", "WINDIR", "COMSPEC", "PATHEXT"})
 _FOLDERS = {
     "HOME": "home",

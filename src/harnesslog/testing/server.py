@@ -7,7 +7,7 @@ import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from os import PathLike
@@ -77,7 +77,7 @@ class ScriptedModel(ABC):
         return f"http://127.0.0.1:{self._server.server_address[1]}"
 
     @property
-    def unused(self) -> dict[str, list[Step]]:
+    def unused(self) -> Mapping[str, Sequence[Step]]:
         """The steps that no request has reached, by lane. `Forever` steps do not count."""
         with self._lock:
             left = {lane: [s for s in steps if not isinstance(s, Forever)] for lane, steps in self._lanes.items()}
@@ -158,7 +158,7 @@ class _Handler(BaseHTTPRequestHandler):
             case int(status), dict(body):
                 self._send_json(status, body, {})
             case route:
-                self._serve(request, *route)  # type: ignore[arg-type]
+                self._serve(request, *route)
 
     do_GET = do_POST
 
@@ -190,7 +190,10 @@ class _Handler(BaseHTTPRequestHandler):
         elif rendered:
             served.status = 200
             try:
-                (self._stream if served.stream else self._send_whole)(step, rendered, served, api)
+                if served.stream:
+                    self._stream(step, rendered, served)
+                else:
+                    self._send_whole(step, rendered, served, api)
             finally:
                 if served.outcome == "pending":
                     served.outcome = "client_gone"
@@ -207,7 +210,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif reply.fault == "hang":
             self.server.model._stopped.wait()
 
-    def _stream(self, reply: Reply, rendered: Rendered, served: Served, api: Api) -> None:
+    def _stream(self, reply: Reply, rendered: Rendered, served: Served) -> None:
         stopped = self.server.model._stopped
         self._send_head(200, {"content-type": rendered.content_type, "transfer-encoding": "chunked", **reply.headers})
         served.usage = rendered.opening_usage

@@ -42,7 +42,7 @@ def render(reply: Reply, served: Served, usage: Tokens | None) -> Rendered:
 
     # As on the real API, the output count at the start of a stream is a placeholder.
     opening_usage = replace(usage, output_tokens=min(1, usage.output_tokens), reasoning_tokens=0)
-    start = {**head, "content": [], "stop_reason": None, "stop_sequence": None, "usage": _usage(opening_usage)}
+    start: Json = {**head, "content": [], "stop_reason": None, "stop_sequence": None, "usage": _usage(opening_usage)}
     events: list[Json] = [{"type": "message_start", "message": start}]
     for index, block in enumerate(served.output):
         empty, deltas = _split(block)

@@ -49,7 +49,7 @@ def render(reply: Reply, served: Served, usage: Tokens | None) -> Rendered:
     served.output = output_items(reply, served)
     served.response_id = f"resp_{served.response_id}"
     calls = [item for item in served.output if item["type"].endswith("_call")]
-    served.tool_call_ids = [item.get("call_id", item["id"]) for item in calls]
+    served.tool_call_ids = [item.get("call_id") or item["id"] for item in calls]
     started = {
         "id": served.response_id,
         "object": "response",

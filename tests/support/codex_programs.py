@@ -1,0 +1,175 @@
+"""Small programs that use the Codex SDK. Each step is a function of the stage."""
+
+import functools
+import json
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from codex_cli_bin import bundled_codex_path
+from openai_codex import Codex, Thread
+
+from harnesslog.testing import DUMMY_KEY, ScriptedCodex
+from tests.scenarios.rig import Stage
+
+PROVIDER = "model_providers.scripted"
+
+
+@dataclass
+class CodexStage(Stage):
+    model_type = ScriptedCodex
+    sdk = "codex"
+
+    config: object = None
+    running: Codex | None = None
+    thread: Thread | None = None
+
+    def play(self):
+        self.config = self.model.config()
+        try:
+            for step in self.scenario.program:
+                try:
+                    step(self)
+                except AssertionError:
+                    raise
+                except Exception as error:
+                    self.note("error", f"{type(error).__name__}: {error}")
+        finally:
+            restart(self)
+
+    @property
+    def codex(self):
+        self.running = self.running or Codex(self.config)
+        return self.running
+
+    def rollouts(self):
+        return list(self.model.codex_home.glob("sessions/**/rollout-*"))
+
+
+@functools.cache
+def sandbox_missing():
+    with ScriptedCodex() as model:
+        command = [bundled_codex_path(), "-c", 'sandbox_mode="read-only"', "sandbox", "--", "true"]
+        tried = subprocess.run(command, env=model.environ(), cwd=model.cwd, capture_output=True, text=True)
+    return f"Codex's sandbox does not start here: {tried.stderr[-200:]}" if tried.returncode else None
+
+
+def configure(*settings, **env):
+    def step(stage):
+        stage.config = stage.model.config(*settings, env=env)
+
+    return step
+
+
+def built_in_provider(*settings, logged_in=True, websocket_status=426):
+    def step(stage):
+        stage.model.websocket_status = websocket_status
+        if logged_in:
+            login = {"auth_mode": "apikey", "OPENAI_API_KEY": DUMMY_KEY}
+            (stage.model.codex_home / "auth.json").write_text(json.dumps(login))
+        configure('model_provider="openai"', *settings, OPENAI_API_KEY="")(stage)
+
+    return step
+
+
+def start(**options):
+    def step(stage):
+        stage.thread = stage.codex.thread_start(**options)
+
+    return step
+
+
+def start_raw(**params):
+    """Starts a thread with parameters that only the low-level client takes."""
+
+    def step(stage):
+        client = stage.codex._client
+        stage.thread = Thread(client, client.thread_start(params).thread.id)
+
+    return step
+
+
+def decline_approvals(stage):
+    stage.codex._client._approval_handler = lambda method, params: {"decision": "decline"}
+
+
+def ask(prompt="Go.", **options):
+    def step(stage):
+        result = stage.thread.run(prompt, **options)
+        stage.note("ok" if result.status.value == "completed" else "error", result.final_response)
+
+    return step
+
+
+def disturb(action, at="item/commandExecution/outputDelta"):
+    """Streams a turn, and calls `action(stage, turn)` at the first `at` notification."""
+
+    def step(stage):
+        turn, pending = stage.thread.turn("Go."), True
+        for event in turn.stream():
+            if pending and event.method == at:
+                pending = False
+                action(stage, turn)
+        stage.note("ok" if event.payload.turn.status.value == "completed" else "error")
+
+    return step
+
+
+def interrupt(stage, turn):
+    turn.interrupt()
+
+
+def steer(stage, turn):
+    turn.steer("Also say goodbye.")
+
+
+def kill(stage, turn):
+    if stage.live:
+        time.sleep(0.2)  # the rollout follows the wire
+        stage.codex._client._proc.kill()
+        stage.codex._client._proc.wait()
+
+
+def resume(thread_id=None, **options):
+    def step(stage):
+        stage.thread = stage.codex.thread_resume(thread_id or stage.thread.id, **options)
+
+    return step
+
+
+def fork(**options):
+    def step(stage):
+        stage.thread = stage.codex.thread_fork(stage.thread.id, **options)
+
+    return step
+
+
+def restart(stage):
+    """Closes the client. The next step starts a new process on the same home."""
+    codex, stage.running = stage.running, None
+    if codex:
+        with suppress(BrokenPipeError):  # raised once the process is dead
+            codex.close()
+
+
+def compact(stage):
+    ended = _count(stage, '"task_complete"')
+    stage.thread.compact()
+    until_saved('"task_complete"', ended + 1)(stage)
+    stage.note("ok")
+
+
+def until_saved(text, times=1):
+    """Waits for background work to reach the rollouts."""
+
+    def step(stage):
+        stage.wait(lambda: _count(stage, text) >= times)
+        if stage.live:
+            time.sleep(0.3)  # the notification may follow the file
+
+    return step
+
+
+def _count(stage, text):
+    return sum(path.read_bytes().count(text.encode()) for path in stage.rollouts())
