@@ -1,0 +1,142 @@
+"""The statements that change runs. Each function works inside its caller's write transaction."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sqlalchemy import Connection, RowMapping, Table, bindparam, select
+
+from harnesslog.store import times
+from harnesslog.store.engines import upsert
+from harnesslog.store.rollups import RollupChanges
+from harnesslog.store.schema import bodies, deltas, models, responses, runs, summaries, texts, warnings
+
+if TYPE_CHECKING:
+    from harnesslog.store.rows import RunRows
+
+T = TypeVar("T")
+
+LEASE_SECONDS = 20
+
+# Built once, since building a statement costs more than running it.
+_VALUES = bindparam("values", expanding=True, type_=runs.c.id.type)
+_FIND = select(runs).where(runs.c.run_id.in_(bindparam("values", expanding=True)))
+_INSERT_WITH_ID = runs.insert().returning(runs.c.run_id, runs.c.id)
+_UPDATE = runs.update().where(runs.c.id == bindparam("run"))
+_DELETE = runs.delete().where(runs.c.id.in_(_VALUES))
+_SELECT_OF = {table: select(table).where(table.c.run.in_(_VALUES)) for table in (models, warnings)}
+_DELETE_OF = {table: table.delete().where(table.c.run == bindparam("run")) for table in (models, warnings)}
+_APPEND = deltas.insert()
+
+
+def chunks(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+    """Few enough at a time for any database's limit on parameters."""
+    return (values[start : start + size] for start in range(0, len(values), size))
+
+
+def put(connection: Connection, batch: Sequence["RunRows"]) -> None:
+    """Inserts whole runs, in place of any with the same id. `lost` never replaces a known ending."""
+    from harnesslog.record import FINAL_STATUSES
+
+    endings = FINAL_STATUSES - {"lost"}
+    stored = _find(connection, batch)
+    ended = {run_id for run_id, old in stored.items() if old["status"] in endings and old["lease_until"] is None}
+    latest: dict[str, RunRows] = {}
+    for rows in batch:
+        if rows.header["status"] in endings:
+            ended.add(rows.run_id)
+        elif rows.run_id in ended:
+            continue
+        latest[rows.run_id] = rows
+
+    sums = RollupChanges()
+    _remove(connection, [stored[run_id] for run_id in latest if run_id in stored], sums)
+    headers = []
+    for rows in latest.values():
+        settled = rows.header["status"] in FINAL_STATUSES
+        headers.append(rows.header | {"lease_until": None if settled else _new_lease()})
+        if settled:
+            sums.count(rows.header, rows.models, rows.warnings, 1)
+    ids = _insert(connection, headers)
+    _attach(connection, {ids[run_id]: rows for run_id, rows in latest.items()})
+    sums.save(connection)
+
+
+def put_progress(connection: Connection, batch: Sequence["RunRows"]) -> None:
+    """Replaces the headers of live runs, appends their changed parts and renews their leases."""
+    stored = _find(connection, batch)
+    batch = [rows for rows in batch if rows.run_id not in stored or stored[rows.run_id]["lease_until"] is not None]
+    latest = {rows.run_id: rows for rows in batch}
+    live = {"lease_until": _new_lease(), "incomplete": 1, "duration": None}
+    ids = {run_id: stored[run_id]["id"] for run_id in latest if run_id in stored}
+    if ids:
+        connection.execute(_UPDATE, [latest[run_id].header | live | {"run": run} for run_id, run in ids.items()])
+        for statement in _DELETE_OF.values():
+            connection.execute(statement, [{"run": run} for run in ids.values()])
+    ids |= _insert(connection, [rows.header | live for run_id, rows in latest.items() if run_id not in ids])
+    _attach(connection, {ids[run_id]: rows for run_id, rows in latest.items()})
+    overtaken = [rows for rows in batch if rows is not latest[rows.run_id]]
+    _save(connection, responses, [row for rows in overtaken for row in _responses(ids[rows.run_id], rows)])
+    if changed := [{"run": ids[rows.run_id], "body": rows.delta} for rows in batch if rows.delta]:
+        connection.execute(_APPEND, changed)
+
+
+def remove(connection: Connection, headers: Sequence[RowMapping]) -> None:
+    """Deletes these rows of `runs`, with all that hangs from them."""
+    sums = RollupChanges()
+    _remove(connection, headers, sums)
+    sums.save(connection)
+
+
+def _new_lease() -> int:
+    return times.now() + round(LEASE_SECONDS * times.SECOND)
+
+
+def _find(connection: Connection, batch: Sequence["RunRows"]) -> dict[str, RowMapping]:
+    return {
+        row["run_id"]: row
+        for some in chunks(batch)
+        for row in connection.execute(_FIND, {"values": [rows.run_id for rows in some]}).mappings()
+    }
+
+
+def _remove(connection: Connection, headers: Sequence[RowMapping], sums: RollupChanges) -> None:
+    for some in chunks(headers):
+        settled = {header["id"]: header for header in some if header["lease_until"] is None}
+        if settled:
+            shares, warned = (_owned(connection, table, list(settled)) for table in (models, warnings))
+            for run, header in settled.items():
+                sums.count(header, shares[run], [row["name"] for row in warned[run]], -1)
+        connection.execute(_DELETE, {"values": [header["id"] for header in some]})
+
+
+def _owned(connection: Connection, table: Table, ids: list[int]) -> dict[int, list[RowMapping]]:
+    found = defaultdict(list)
+    for row in connection.execute(_SELECT_OF[table], {"values": ids}).mappings():
+        found[row["run"]].append(row)
+    return found
+
+
+def _insert(connection: Connection, headers: list[dict[str, Any]]) -> dict[str, int]:
+    if not headers:
+        return {}
+    return {row.run_id: row.id for row in connection.execute(_INSERT_WITH_ID, headers)}
+
+
+def _attach(connection: Connection, owners: dict[int, "RunRows"]) -> None:
+    owned = owners.items()
+    _save(connection, bodies, [{"run": run, "body": rows.body} for run, rows in owned])
+    _save(connection, summaries, [{"run": run, "summary": rows.summary} for run, rows in owned])
+    _save(connection, texts, [{"run": run, "text": rows.text} for run, rows in owned])
+    _save(connection, models, [{"run": run, **model} for run, rows in owned for model in rows.models])
+    _save(connection, warnings, [{"run": run, "name": name} for run, rows in owned for name in rows.warnings])
+    _save(connection, responses, [row for run, rows in owned for row in _responses(run, rows)])
+
+
+def _responses(run: int, rows: "RunRows") -> list[dict[str, Any]]:
+    return [{"run": run, "response_id": response_id} for response_id in rows.response_ids]
+
+
+def _save(connection: Connection, table: Table, values: list[dict[str, Any]]) -> None:
+    if values:
+        connection.execute(upsert(connection.dialect.name, table), values)

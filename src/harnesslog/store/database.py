@@ -1,0 +1,146 @@
+"""Transactions on a store whose version is known, with every failure turned into a `StoreError`."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from sqlalchemy import Connection, Engine, create_engine
+from sqlalchemy.exc import DataError, DBAPIError, SQLAlchemyError
+
+from harnesslog.store.errors import RefusedData, StoreBusy, StoreError
+from harnesslog.store.location import Location
+from harnesslog.store.migrations import MIGRATIONS, migrate
+
+T = TypeVar("T")
+
+BUSY_SECONDS = 60
+
+
+class Database(ABC):
+    """Work is a function of a connection, because it is run again while the store is busy."""
+
+    engine: Engine
+
+    def __init__(self, location: Location, *, create: bool) -> None:
+        self.location = location
+        self.create = create
+        self._ready = False
+
+    def read(self, work: Callable[[Connection], T]) -> T:
+        """Runs `work` on one snapshot. A store that has not been made yet reads as empty."""
+
+        def attempt() -> T:
+            if not self._open():
+                return _on_empty_store(work)
+            with self.engine.connect() as connection:
+                self._begin_read(connection)
+                return work(connection)
+
+        return self._patiently(attempt)
+
+    def write(self, work: Callable[[Connection], T], run_ids: Collection[str] | None = None) -> T:
+        """Runs `work` in one transaction, as the only writer of these runs, or of all runs."""
+
+        def attempt() -> T:
+            if not self._open():
+                return _on_empty_store(work)
+            with self.engine.connect() as connection:
+                self._begin_write(connection, run_ids)
+                # A newer release may have migrated the store since it was opened.
+                self._checked_version(connection)
+                result = work(connection)
+                connection.commit()
+                return result
+
+        return self._patiently(attempt)
+
+    def compact(self) -> None:
+        """Gives up the space of deleted rows."""
+
+        def attempt() -> None:
+            if self._open():
+                with self.engine.connect() as connection:
+                    self._compact(connection)
+
+        self._patiently(attempt)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _open(self) -> bool:
+        """Whether there is a store, once it has been made or migrated as needed."""
+        if self._ready:
+            return True
+        version = self._probe()
+        if not version and not self.create:
+            return False
+        if version < len(MIGRATIONS):
+            with self.engine.connect() as connection:
+                self._begin_write(connection, None)
+                migrate(connection, self._version(connection))
+                connection.commit()
+        self._ready = True
+        return True
+
+    def _checked_version(self, connection: Connection) -> int:
+        version: int = connection.exec_driver_sql("SELECT version FROM harnesslog_version").scalar_one()
+        if version > len(MIGRATIONS):
+            raise StoreError(
+                f"{self.location} was written by a newer harnesslog (store version {version}, "
+                f"this release reads up to {len(MIGRATIONS)}): upgrade harnesslog"
+            )
+        return version
+
+    def _patiently(self, attempt: Callable[[], T]) -> T:
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            try:
+                with self._in_use():
+                    return attempt()
+            except StoreBusy as busy:
+                failure: StoreError = busy
+            except (SQLAlchemyError, OSError) as error:
+                failure = self._explain(error)
+            # Raised out here so that it has no context: the driver's error can hold the password.
+            if not isinstance(failure, StoreBusy) or time.monotonic() > deadline:
+                self._ready = False
+                raise failure
+            time.sleep(0.01)
+
+    def _explain(self, error: Exception) -> StoreError:
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        reason = self.location.without_password(str(cause)).strip().partition("\n")[0]
+        kind = RefusedData if isinstance(error, DataError) else StoreError
+        return kind(f"cannot use the store {self.location}: {reason}")
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        yield
+
+    @abstractmethod
+    def _probe(self) -> int:
+        """The store's version, found without changing anything. 0 if it is yet to be made."""
+
+    @abstractmethod
+    def _version(self, connection: Connection) -> int: ...
+
+    @abstractmethod
+    def _begin_read(self, connection: Connection) -> None: ...
+
+    @abstractmethod
+    def _begin_write(self, connection: Connection, run_ids: Collection[str] | None) -> None: ...
+
+    @abstractmethod
+    def _compact(self, connection: Connection) -> None: ...
+
+
+def _on_empty_store(work: Callable[[Connection], T]) -> T:
+    engine = create_engine("sqlite://")
+    try:
+        with engine.connect() as connection:
+            migrate(connection, 0)
+            return work(connection)
+    finally:
+        engine.dispose()

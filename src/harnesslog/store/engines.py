@@ -1,0 +1,214 @@
+"""All that differs between SQLite and PostgreSQL."""
+
+import os
+import sqlite3
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Engine, Insert, QueuePool, Table, create_engine, text
+
+from harnesslog.store import schema
+from harnesslog.store.database import BUSY_SECONDS, Database
+from harnesslog.store.errors import StoreBusy, StoreError
+from harnesslog.store.forks import gate
+from harnesslog.store.location import Location, PathOrUrl
+
+
+def open_database(path_or_url: PathOrUrl | Location, *, create: bool) -> Database:
+    """Connects at first use."""
+    location = path_or_url if isinstance(path_or_url, Location) else Location(path_or_url)
+    return (Postgres if location.is_postgres else Sqlite)(location, create=create)
+
+
+@cache
+def upsert(dialect: str, table: Table, *, add: bool = False) -> Insert:
+    """An insert that replaces the row with the same primary key, or adds to its numbers."""
+    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
+    values = [column for column in table.c if not column.primary_key]
+    changes = {c.name: c + insert.excluded[c.name] if add else insert.excluded[c.name] for c in values}
+    statement: Insert = (
+        insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+        if changes
+        else insert.on_conflict_do_nothing()
+    )
+    return statement
+
+
+def _engine(url: str, **options: Any) -> Engine:
+    # Transactions are begun by hand: neither driver's own BEGIN says what kind it is.
+    return create_engine(
+        url, isolation_level="AUTOCOMMIT", poolclass=QueuePool, max_overflow=40, hide_parameters=True, **options
+    )
+
+
+class Sqlite(Database):
+    def __init__(self, location: Location, *, create: bool) -> None:
+        super().__init__(location, create=create)
+        self._path = Path(location.target)
+        self._inode: int | None = None
+        self.engine = gate.watch(_engine("sqlite://", creator=self._connect_for_use))
+
+    def close(self) -> None:
+        with gate.no_fork():
+            super().close()
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        if not self.create and not os.access(self._path.parent, os.W_OK) and not self._has_journal():
+            # Reading in WAL mode makes files beside the store, which a read-only folder does not allow.
+            mode = "ro&immutable=1"
+        # The timeout is short because a fork waits for it. The caller tries again.
+        return sqlite3.connect(f"{self._path.as_uri()}?mode={mode}", uri=True, timeout=0.1, check_same_thread=False)
+
+    def _connect_for_use(self) -> sqlite3.Connection:
+        connection = self._connect("rw")
+        try:
+            if self.create:
+                # Large pages suit large bodies. The size only takes effect in a new file.
+                connection.executescript("PRAGMA page_size=8192; PRAGMA journal_mode=WAL")
+            connection.executescript(
+                "PRAGMA foreign_keys=ON; PRAGMA synchronous=NORMAL; PRAGMA secure_delete=OFF;"
+                "PRAGMA cache_size=-16000; PRAGMA journal_size_limit=67108864"
+            )
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    def _has_journal(self) -> bool:
+        return any(os.path.exists(f"{self._path.resolve()}-{suffix}") for suffix in ("wal", "journal"))
+
+    def _open(self) -> bool:
+        # Without this, writes after the file was deleted or replaced would go to a file that nobody can open.
+        inode = self._path.stat().st_ino if self._path.exists() else None
+        if inode != self._inode:
+            self.engine.dispose()
+            self._inode, self._ready = inode, False
+        return super()._open()
+
+    def _probe(self) -> int:
+        if self._path.is_dir():
+            raise StoreError(f"{self.location} is a folder, not a harnesslog store")
+        if not self._path.exists():
+            if self.create:
+                self._create_file()
+            elif self.location.is_default:
+                return 0
+            else:
+                raise StoreError(f"there is no store at {self.location}")
+        # A read-write connection would fold a journal into the file. A read-only one would leave a new one behind.
+        engine = _engine("sqlite://", creator=lambda: self._connect("ro" if self._has_journal() else "rw"))
+        try:
+            with engine.connect() as connection:
+                self._begin_read(connection)
+                version = self._version(connection)
+        finally:
+            engine.dispose()
+        if self.create and not version:
+            # The file may have been made empty by somebody else. SQLite gives the WAL the same mode.
+            with suppress(PermissionError):
+                self._path.chmod(0o600)
+        return version
+
+    def _create_file(self) -> None:
+        path = self._path.resolve()
+        for folder in reversed(path.parents):
+            if not folder.exists():
+                folder.mkdir(mode=0o700, exist_ok=True)
+        # Exclusive, because closing an existing file would drop the locks of this process's other connections.
+        with suppress(FileExistsError):
+            path.touch(mode=0o600, exist_ok=False)
+        self._inode = path.stat().st_ino
+
+    def _version(self, connection: Connection) -> int:
+        names = connection.exec_driver_sql("SELECT name FROM sqlite_master").scalars().all()
+        if schema.version.name in names:
+            return self._checked_version(connection)
+        # SQLite takes a file of one byte for an empty database.
+        if names or self._path.stat().st_size == 1:
+            raise self._not_a_store()
+        return 0
+
+    def _not_a_store(self) -> StoreError:
+        return StoreError(f"{self.location} is not a harnesslog store")
+
+    def _explain(self, error: Exception) -> StoreError:
+        code = getattr(getattr(error, "orig", None), "sqlite_errorname", "")
+        if code.startswith("SQLITE_BUSY"):
+            return self._busy()
+        return self._not_a_store() if code == "SQLITE_NOTADB" else super()._explain(error)
+
+    def _busy(self) -> StoreBusy:
+        return StoreBusy(f"another process has kept the store {self.location} locked for {BUSY_SECONDS} s")
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        with gate.no_fork():
+            yield
+
+    def _begin_read(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN")
+
+    def _begin_write(self, connection: Connection, run_ids: Collection[str] | None) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def _compact(self, connection: Connection) -> None:
+        connection.exec_driver_sql("VACUUM")
+        blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+        if blocked:
+            raise self._busy()
+
+
+class Postgres(Database):
+    # Writers of different runs rarely share a stripe. Stripes are always locked in order, so there is no deadlock.
+    _STRIPES = 32
+    _LOCK = text("SELECT pg_advisory_xact_lock(1751936103, stripe) FROM unnest(CAST(:stripes AS int[])) AS stripe")
+
+    def __init__(self, location: Location, *, create: bool) -> None:
+        super().__init__(location, create=create)
+        try:
+            self.engine = gate.watch(_engine("postgresql+psycopg://", creator=self._connect, pool_pre_ping=True))
+        except ImportError:
+            raise StoreError("a PostgreSQL store needs psycopg: pip install 'harnesslog[postgres]'") from None
+
+    def _connect(self) -> Any:
+        import psycopg
+
+        # Without these, a server that has gone away holds a write for many minutes. The URL's own values win.
+        defaults = {"connect_timeout": 10, "tcp_user_timeout": 30_000, "keepalives_idle": 20}
+        options: dict[str, Any] = defaults | psycopg.conninfo.conninfo_to_dict(self.location.target)
+        # The best plan for a read depends on its values, so only writers prepare their statements.
+        return psycopg.connect(**options | {"client_encoding": "utf8"}, prepare_threshold=5 if self.create else None)
+
+    def _probe(self) -> int:
+        with self.engine.connect() as connection:
+            version = self._version(connection)
+        if not version and not self.create:
+            raise StoreError(f"there is no store at {self.location}")
+        return version
+
+    def _version(self, connection: Connection) -> int:
+        # Not to_regclass, whose cache may not show a table that another process made while this one waited.
+        exists = "SELECT 1 FROM pg_class WHERE relname = 'harnesslog_version' AND pg_table_is_visible(oid)"
+        return self._checked_version(connection) if connection.exec_driver_sql(exists).first() else 0
+
+    def _begin_read(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off")
+
+    def _begin_write(self, connection: Connection, run_ids: Collection[str] | None) -> None:
+        # A writer that is frozen in mid-transaction must not hold the others up for good.
+        connection.exec_driver_sql(
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{BUSY_SECONDS}s';"
+            f"SET LOCAL idle_in_transaction_session_timeout = '{BUSY_SECONDS}s'"
+        )
+        stripes: Collection[int] = range(self._STRIPES)
+        if run_ids is not None:
+            stripes = {zlib.crc32(run_id.encode()) % self._STRIPES for run_id in run_ids}
+        connection.execute(self._LOCK, {"stripes": sorted(stripes)})
+
+    def _compact(self, connection: Connection) -> None:
+        connection.exec_driver_sql(f"VACUUM {', '.join(schema.metadata.tables)}")

@@ -1,0 +1,25 @@
+"""What the store raises. Each message is one line, fit to show, and holds no password."""
+
+
+class StoreError(Exception):
+    """The store cannot be opened, read or written."""
+
+
+class StoreBusy(StoreError):
+    """Another connection holds a lock."""
+
+
+class RefusedData(StoreError):
+    """The database works, but does not accept these values."""
+
+
+class NotFound(StoreError, LookupError):
+    """No run or session has this id."""
+
+
+class InvalidQuery(StoreError, ValueError):
+    """A filter, date, timezone or cursor makes no sense."""
+
+
+class AmbiguousRunId(InvalidQuery):
+    """More than one run id begins with this prefix."""

@@ -1,0 +1,99 @@
+"""Which runs a query is about."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict, get_args
+
+from sqlalchemy import ColumnElement, and_, case, exists, or_
+
+from harnesslog.store import times
+from harnesslog.store.errors import InvalidQuery
+from harnesslog.store.schema import key, models, runs, storable, texts, warnings
+
+Condition = ColumnElement[bool]
+
+LABEL_COLUMNS = {
+    "agent": runs.c.agent,
+    "project": runs.c.project,
+    "build": runs.c.build,
+    "sdk": runs.c.sdk,
+    "session": runs.c.session,
+    "user": runs.c.user_id,
+    "parent": runs.c.parent,
+}
+
+
+class Filters(TypedDict, total=False):
+    """A run must pass all of them. One that is None or empty is left out."""
+
+    status: str | Sequence[str] | None  # Any of these. `live` stands for all that are not final.
+    since: times.Moment | None  # Compared with started_at, as is `until`.
+    until: times.Moment | None  # A date is included, a time is not.
+    timezone: times.Zone  # For dates and for times without an offset. This machine's by default.
+    agent: str | None
+    project: str | None  # The working directory, for runs with no project.
+    build: str | None
+    sdk: str | None
+    session: str | None
+    user: str | None
+    parent: str | None
+    model: str | None  # Used by any actor.
+    warning: str | None
+    text: str | None  # In the prompt, the answer or the error, in any case.
+
+
+def status_at(now: int) -> ColumnElement[Any]:
+    return case((runs.c.lease_until < now, "lost"), else_=runs.c.status)
+
+
+def settled_at(now: int) -> Condition:
+    return or_(runs.c.lease_until.is_(None), runs.c.lease_until < now)
+
+
+def time_range(filters: Filters) -> tuple[int, int]:
+    since, until, zone = filters.get("since"), filters.get("until"), times.find_zone(filters.get("timezone"))
+    return (
+        times.bound(since, zone) if since else 0,
+        times.bound(until, zone, end=True) if until else times.END_OF_TIME + 1,
+    )
+
+
+def conditions(filters: Filters, now: int) -> list[Condition]:
+    """All the filters, as conditions on `runs`."""
+    found = other_than_time(filters, now)
+    start, end = time_range(filters)
+    if filters.get("since"):
+        found.append(runs.c.started_at >= start)
+    if filters.get("until"):
+        found.append(runs.c.started_at < end)
+    return found
+
+
+def other_than_time(filters: Filters, now: int) -> list[Condition]:
+    if unknown := filters.keys() - Filters.__optional_keys__:
+        raise TypeError(f"unknown filter {min(unknown)!r}: use {', '.join(Filters.__annotations__)}")
+    found = [column == key(str(value)) for name, column in LABEL_COLUMNS.items() if (value := filters.get(name))]
+    if status := filters.get("status"):
+        found.append(or_(*(_has_status(name, now) for name in ([status] if isinstance(status, str) else status))))
+    if model := filters.get("model"):
+        used = exists().where(models.c.run == runs.c.id, models.c.name == key(model)).correlate(runs)
+        found.append(or_(runs.c.model == key(model), used))
+    if warning := filters.get("warning"):
+        found.append(exists().where(warnings.c.run == runs.c.id, warnings.c.name == key(warning)).correlate(runs))
+    if text := filters.get("text"):
+        if len(text) > 2000:
+            raise InvalidQuery("the text to search for is longer than 2,000 characters")
+        holds = texts.c.text.contains(storable(text).casefold(), autoescape=True)
+        found.append(exists().where(texts.c.run == runs.c.id, holds).correlate(runs))
+    return found
+
+
+def _has_status(status: str, now: int) -> Condition:
+    from harnesslog.record import Status
+
+    if status == "live":
+        return runs.c.lease_until >= now
+    if status == "lost":
+        return or_(runs.c.status == "lost", runs.c.lease_until < now)
+    if status not in get_args(Status):
+        raise InvalidQuery(f"unknown status {status!r}: use {', '.join(get_args(Status))} or live")
+    return and_(runs.c.status == status, or_(runs.c.lease_until.is_(None), runs.c.lease_until >= now))

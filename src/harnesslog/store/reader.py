@@ -1,0 +1,185 @@
+"""The one way in which the command line, the HTTP API, MCP and the web pages read runs.
+
+What needs the record is imported where it is used, so that a usage report does not load pydantic.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Literal, Self, Unpack
+
+from sqlalchemy import Connection, func, select
+
+from harnesslog.store import schema, times, usage
+from harnesslog.store.engines import open_database
+from harnesslog.store.errors import InvalidQuery, NotFound
+from harnesslog.store.filters import Filters, conditions, settled_at
+from harnesslog.store.location import PathOrUrl
+from harnesslog.store.usage import Grouping, Overview, UsageRow
+
+if TYPE_CHECKING:
+    from harnesslog.record import Run
+    from harnesslog.store.summaries import Page, RunSummary, Session
+
+_POLL_SECONDS = 0.1
+# A run that has just begun may not have reached the store.
+_ARRIVAL_SECONDS = 2
+
+
+class Store:
+    """Reads a store, and never makes one. It connects at first use, and threads may share it."""
+
+    def __init__(self, path_or_url: PathOrUrl = None) -> None:
+        self._database = open_database(path_or_url, create=False)
+
+    @property
+    def location(self) -> str:
+        """The path, or the URL without its password."""
+        return str(self._database.location)
+
+    def get(self, run_id: str) -> Run:
+        """The whole run, by its id or a unique prefix. Raises `NotFound` or `AmbiguousRunId`."""
+        from harnesslog.store import records
+
+        return self._database.read(lambda connection: records.load(connection, records.find(connection, run_id)))
+
+    def summary(self, run_id: str) -> RunSummary:
+        """Like `get`, without loading the transcript."""
+        from harnesslog.store import records
+
+        def read(connection: Connection) -> RunSummary:
+            run = records.find(connection, run_id)
+            return records.load_summaries(connection, [run], times.now())[run]
+
+        return self._database.read(read)
+
+    def runs(self, *, limit: int = 50, cursor: str | None = None, **filters: Unpack[Filters]) -> Page[RunSummary]:
+        """A page of summaries, newest first."""
+        from harnesslog.store.records import list_runs
+
+        now = times.now()
+        where = conditions(filters, now)
+        return self._database.read(lambda connection: list_runs(connection, where, now, limit, cursor))
+
+    def children(self, run_id: str, *, limit: int = 50, cursor: str | None = None) -> Page[RunSummary]:
+        """The runs that name this one as their parent."""
+        return self.runs(parent=self.summary(run_id).run_id, limit=limit, cursor=cursor)
+
+    def count(self, **filters: Unpack[Filters]) -> int:
+        query = select(func.count()).select_from(schema.runs).where(*conditions(filters, times.now()))
+        return self._database.read(lambda connection: connection.execute(query).scalar_one())
+
+    def iter_json(self, **filters: Unpack[Filters]) -> Iterator[bytes]:
+        """Each whole run as one line of JSON, oldest first. No transaction stays open between batches."""
+        from harnesslog.store.codec import decompress
+        from harnesslog.store.records import next_bodies
+
+        where = conditions(filters, times.now())
+        after = (-1, "")
+        while batch := self._database.read(partial(next_bodies, where=where, after=after)):
+            after = batch[-1][0]
+            for _, blob in batch:
+                yield decompress(blob)
+
+    def iter_runs(self, **filters: Unpack[Filters]) -> Iterator[Run]:
+        """Each whole run, oldest first, in constant memory."""
+        from harnesslog.record import Run
+        from harnesslog.store.codec import from_json
+
+        return (from_json(Run, line) for line in self.iter_json(**filters))
+
+    def sessions(self, *, limit: int = 50, cursor: str | None = None, **filters: Unpack[Filters]) -> Page[Session]:
+        """A page of the sessions that have a matching run, the most recently used first."""
+        from harnesslog.store.sessions import list_sessions
+
+        now = times.now()
+        where = conditions(filters, now)
+        return self._database.read(lambda connection: list_sessions(connection, where, now, limit, cursor))
+
+    def session(self, session_id: str) -> Session:
+        """Raises `NotFound`. Its runs are `runs(session=session_id)`."""
+        found = self.sessions(session=session_id).items if session_id else []
+        if not found:
+            raise NotFound(f"no session has the id {session_id!r}")
+        return found[0]
+
+    def usage(self, by: Grouping = "day", **filters: Unpack[Filters]) -> list[UsageRow]:
+        """Sums for each group, live runs included. A run belongs to the day on which it started."""
+        return self._database.read(lambda connection: usage.usage(connection, by, filters, times.now()))
+
+    def total(self, **filters: Unpack[Filters]) -> UsageRow:
+        """Sums over all matching runs, live ones included."""
+        return self._database.read(lambda connection: usage.total(connection, filters, times.now()))
+
+    def overview(self, step: Literal["day", "hour"] = "day", **filters: Unpack[Filters]) -> Overview:
+        """Usage over time, failures, latency, agents, builds and warnings, from one snapshot."""
+        if step not in ("day", "hour"):
+            raise InvalidQuery(f"the step must be day or hour, not {step!r}")
+        return self._database.read(lambda connection: usage.overview(connection, step, filters, times.now()))
+
+    def wait(self, run_id: str, timeout: float = 45) -> Run:
+        """The run once it has settled or is `blocked`, or as it is after `timeout` seconds."""
+        from harnesslog.record import FINAL_STATUSES
+
+        if not 0 <= timeout < float("inf"):
+            raise InvalidQuery("the timeout must be a number of seconds, 0 or more")
+        began = time.monotonic()
+        while True:
+            waited = time.monotonic() - began
+            try:
+                summary = self.summary(run_id)
+            except NotFound:
+                if waited >= min(timeout, _ARRIVAL_SECONDS):
+                    raise
+            else:
+                run_id = summary.run_id
+                if summary.status in FINAL_STATUSES or summary.status == "blocked" or waited >= timeout:
+                    return self.get(run_id)
+            time.sleep(min(_POLL_SECONDS, timeout - waited))
+
+    def prune(
+        self,
+        *,
+        before: times.Moment | None = None,
+        session: str | None = None,
+        user: str | None = None,
+        timezone: times.Zone = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Deletes the settled runs that meet all the given conditions, and says how many."""
+        from harnesslog.store.changes import remove
+
+        if "" in (before, session, user) or (before, session, user) == (None, None, None):
+            raise InvalidQuery("say what to prune: an age, a session or a user, none of them empty")
+        now = times.now()
+        where = [settled_at(now), *conditions({"session": session, "user": user}, now)]
+        if before:
+            where.append(schema.runs.c.started_at < times.bound(before, timezone))
+        if dry_run:
+            query = select(func.count()).select_from(schema.runs).where(*where)
+            return self._database.read(lambda connection: connection.execute(query).scalar_one())
+
+        def remove_some(connection: Connection) -> int:
+            # A few at a time, so that recording goes on meanwhile.
+            headers = connection.execute(select(schema.runs).where(*where).limit(2000)).mappings().all()
+            remove(connection, headers)
+            return len(headers)
+
+        removed = sum(iter(partial(self._database.write, remove_some), 0))
+        # Even if nothing matched: an earlier prune may have been interrupted before this step.
+        self._database.compact()
+        return removed
+
+    def close(self) -> None:
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Store({self.location!r})"

@@ -1,0 +1,116 @@
+"""Reads runs and their summaries back. Whatever has outlived its lease comes back `lost`."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Row, Select, func, literal, select, tuple_
+
+from harnesslog.record import Run, RunHeader, merge_progress
+from harnesslog.store import times
+from harnesslog.store.codec import compress, decompress, from_json, to_json
+from harnesslog.store.errors import AmbiguousRunId, InvalidQuery, NotFound
+from harnesslog.store.filters import Condition
+from harnesslog.store.schema import bodies, deltas, key, runs, summaries
+from harnesslog.store.summaries import Page, RunSummary
+
+H = TypeVar("H", bound=RunHeader)
+
+MAX_PAGE = 10_000
+_BATCH_BYTES = 2**20
+_PLACE = tuple_(runs.c.started_at, runs.c.id)
+
+
+def find(connection: Connection, run_id: str) -> int:
+    """The row of the run with this id, or of the only one whose id begins so."""
+    prefix = key(run_id)
+    query = select(runs.c.id, runs.c.run_id).where(runs.c.run_id >= prefix, runs.c.run_id <= prefix + "\U0010ffff")
+    found = connection.execute(query.order_by(runs.c.run_id).limit(2)).all()
+    exact = bool(found) and found[0].run_id == prefix
+    if not found or not (run_id or exact):
+        raise NotFound(f"no run has the id {run_id!r}")
+    if len(found) > 1 and not exact:
+        raise AmbiguousRunId(f"more than one run id begins with {run_id!r}: {found[0].run_id}, {found[1].run_id}")
+    return int(found[0].id)
+
+
+def load(connection: Connection, run: int) -> Run:
+    stored = connection.execute(select(bodies.c.body, runs.c.lease_until).join(runs).where(runs.c.id == run)).one()
+    record = from_json(Run, decompress(stored.body))
+    if stored.lease_until is None:
+        return record
+    blobs = connection.scalars(select(deltas.c.body).where(deltas.c.run == run).order_by(deltas.c.id))
+    record = merge_progress(*(from_json(Run, decompress(blob)) for blob in blobs), record)
+    if stored.lease_until >= times.now():
+        return record
+    # Tools need no change: a call is `unfinished` until its result is seen.
+    actors = [a.model_copy(update={"status": "unfinished"}) if a.status == "running" else a for a in record.actors]
+    tasks = [t.model_copy(update={"state": "unfinished"}) if t.state == "running" else t for t in record.tasks]
+    return _lost(record).model_copy(update={"actors": actors, "tasks": tasks})
+
+
+def load_summaries(connection: Connection, ids: Sequence[int], now: int) -> dict[int, RunSummary]:
+    query = select(runs.c.id, runs.c.lease_until, summaries.c.summary).join(summaries).where(runs.c.id.in_(ids))
+    found = {}
+    for run, lease_until, blob in connection.execute(query):
+        summary = from_json(RunSummary, blob)
+        found[run] = _lost(summary) if lease_until is not None and lease_until < now else summary
+    return found
+
+
+def _lost(run: H) -> H:
+    return run.model_copy(update={"status": "lost", "metrics": run.metrics.model_copy(update={"complete": False})})
+
+
+def newest_first(
+    connection: Connection, query: Select[Any], limit: int, cursor: str | None
+) -> tuple[Sequence[Row[Any]], str | None]:
+    """One page of a query on `runs`, with `id` and `started_at` added, and the cursor of the next."""
+    if not 1 <= limit <= MAX_PAGE:
+        raise InvalidQuery(f"the limit must be from 1 to {MAX_PAGE:,}")
+    if cursor:
+        place = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", cursor)
+        if not place:
+            raise InvalidQuery(f"{cursor!r} is not a cursor: pass the next_cursor of a page")
+        query = query.where(_place(int(place[1]), int(place[2])) > _PLACE)
+    query = query.add_columns(runs.c.id, runs.c.started_at).order_by(runs.c.started_at.desc(), runs.c.id.desc())
+    rows = connection.execute(query.limit(limit + 1)).all()
+    page = rows[:limit]
+    return page, f"{page[-1].started_at}-{page[-1].id}" if len(rows) > limit else None
+
+
+def _place(started_at: int, run: int) -> Any:
+    return tuple_(literal(started_at, runs.c.started_at.type), literal(run, runs.c.id.type))
+
+
+def list_runs(
+    connection: Connection, where: list[Condition], now: int, limit: int, cursor: str | None
+) -> Page[RunSummary]:
+    rows, next_cursor = newest_first(connection, select().where(*where), limit, cursor)
+    found = load_summaries(connection, [row.id for row in rows], now)
+    return Page[RunSummary](items=[found[row.id] for row in rows], next_cursor=next_cursor)
+
+
+def next_bodies(
+    connection: Connection, where: list[Condition], after: tuple[int, str]
+) -> list[tuple[tuple[int, str], bytes]]:
+    """The next few runs, oldest first: the place of each, and its body for `decompress`.
+
+    The place holds `run_id` because a run's row changes when it settles, and no run may come twice.
+    """
+    size = select(func.length(bodies.c.body)).where(bodies.c.run == runs.c.id).scalar_subquery()
+    later = (runs.c.started_at > after[0]) | (runs.c.run_id > after[1])
+    query = select(runs.c.id, runs.c.started_at, runs.c.run_id, runs.c.lease_until, size.label("size"))
+    query = query.where(*where, runs.c.started_at >= after[0], later).order_by(runs.c.started_at, runs.c.run_id)
+    chosen, total = [], 0
+    for row in connection.execute(query.limit(200)).all():
+        chosen.append(row)
+        total += row.size
+        if total > _BATCH_BYTES or row.lease_until is not None:
+            break
+    settled = select(bodies).where(bodies.c.run.in_([row.id for row in chosen if row.lease_until is None]))
+    blobs = {row.run: row.body for row in connection.execute(settled)}
+    return [
+        ((row.started_at, row.run_id), blobs.get(row.id) or compress(to_json(load(connection, row.id))))
+        for row in chosen
+    ]

@@ -1,0 +1,138 @@
+"""Turns a run into plain rows. This is most of the cost of a write, and needs no connection."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from harnesslog.record import FINAL_STATUSES, PART_KEYS, Metrics, ModelUsage, Run, RunHeader, known_sum
+from harnesslog.store.codec import compress, to_json
+from harnesslog.store.schema import NANO, TOKENS, key, storable
+from harnesslog.store.summaries import RunSummary
+from harnesslog.store.times import to_micros
+
+PREVIEW_LENGTH = 200
+SEARCHED_LENGTH = 2000
+# Far above any real run, and low enough that the sums of 64-bit columns do not overflow.
+MAX_AMOUNT = 10**14
+
+_HEADER = tuple(RunHeader.model_fields)
+_WITHOUT_PARTS = set(Run.model_fields) - set(PART_KEYS)
+_DELTA = {"run_id", "started_at", *PART_KEYS}
+
+
+@dataclass(slots=True)
+class RunRows:
+    """One run or one progress update, ready to insert. It can be pickled."""
+
+    header: dict[str, Any]
+    summary: bytes
+    body: bytes
+    text: str
+    models: list[dict[str, Any]]
+    warnings: list[str]
+    response_ids: list[str]
+    delta: bytes | None = None
+
+    @property
+    def run_id(self) -> str:
+        return str(self.header["run_id"])
+
+
+@dataclass(slots=True)
+class SeenParts:
+    """The ids of a live run's parts, which its summary counts although each update holds only some."""
+
+    ids: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    updated_at: float = 0
+
+    def add(self, update: Run) -> dict[str, int]:
+        for name, id_field in PART_KEYS.items():
+            self.ids[name].update(getattr(part, id_field) for part in getattr(update, name))
+        self.ids["tool_errors"].difference_update(call.tool_call_id for call in update.tools)
+        self.ids["tool_errors"].update(_failed_tools(update))
+        return {name: len(ids) for name, ids in self.ids.items()}
+
+
+def to_rows(run: Run) -> RunRows:
+    counts = {name: len(getattr(run, name)) for name in PART_KEYS} | {"tool_errors": len(_failed_tools(run))}
+    return _rows(run, counts, to_json(run))
+
+
+def progress_rows(update: Run, seen: SeenParts) -> RunRows:
+    rows = _rows(update, seen.add(update), to_json(update, _WITHOUT_PARTS))
+    if any(getattr(update, name) for name in PART_KEYS):
+        rows.delta = compress(to_json(update, _DELTA))
+    return rows
+
+
+def _failed_tools(run: Run) -> list[str]:
+    return [call.tool_call_id for call in run.tools if call.status in ("error", "denied")]
+
+
+def _rows(run: Run, counts: dict[str, int], body: bytes) -> RunRows:
+    summary = RunSummary.model_construct(
+        **{name: getattr(run, name) for name in _HEADER},
+        **{f"{name.removesuffix('s')}_count": count for name, count in counts.items()},
+        input_preview=run.input and " ".join(run.input[:SEARCHED_LENGTH].split())[:PREVIEW_LENGTH],
+    )
+    searched = (run.input, run.content, run.error and run.error.message)
+    return RunRows(
+        header=_header(run, counts["tools"]),
+        summary=to_json(summary),
+        body=compress(body),
+        text=storable("\n".join(text[:SEARCHED_LENGTH] for text in searched if text)).casefold(),
+        models=_models(run),
+        warnings=sorted({key(warning.type) for warning in run.warnings}),
+        response_ids=list({key(call.response_id) for call in run.model_calls if call.response_id}),
+    )
+
+
+def _header(run: Run, tool_calls: int) -> dict[str, Any]:
+    sdk = run.metadata.get("sdk")
+    labels = {
+        "agent": run.agent_id,
+        "project": run.project or run.cwd,
+        "build": run.build,
+        "sdk": sdk if isinstance(sdk, str) else None,
+        "model": run.model,
+        "provider": run.model_provider,
+        "session": run.session_id,
+        "user_id": run.user_id,
+        "parent": run.parent_run_id,
+        "native_turn_id": run.native_turn_id,
+    }
+    spent = _spent([run.metrics])
+    out_of_range = any(spent[name] is None and getattr(run.metrics, name) is not None for name in spent)
+    settled = run.status in FINAL_STATUSES
+    return {
+        "run_id": key(run.run_id),
+        "source": run.source,
+        "status": run.status,
+        "started_at": to_micros(run.started_at),
+        "ended_at": run.ended_at and to_micros(run.ended_at),
+        "incomplete": int(out_of_range or not settled or not run.metrics.complete),
+        "tool_calls": tool_calls,
+        "duration": _amount(run.metrics.duration, 1000) if settled else None,
+        **{name: key(label) if label else None for name, label in labels.items()},
+        **spent,
+    }
+
+
+def _models(run: Run) -> list[dict[str, Any]]:
+    """Every run has at least one of these rows, so that a report by model leaves no run out."""
+    shares: dict[str, list[ModelUsage | Metrics]] = defaultdict(list)
+    for share in run.metrics.by_model:
+        shares[share.model or ""].append(share)
+    shares = shares or {run.model or "": [run.metrics]}
+    return [{"name": key(name), **_spent(parts)} for name, parts in shares.items()]
+
+
+def _spent(parts: list[ModelUsage | Metrics]) -> dict[str, int | None]:
+    spent = {name: _amount(known_sum(getattr(part, name) for part in parts)) for name in TOKENS}
+    costs = [part.cost for part in parts if part.cost is not None]
+    return spent | {"cost": _amount(sum(costs), NANO) if len(costs) == len(parts) else None}
+
+
+def _amount(value: float | None, scale: int = 1) -> int | None:
+    """None also for NaN and for a figure too large to be true. The run's own record keeps such a figure."""
+    return round(value * scale) if value is not None and abs(value * scale) <= MAX_AMOUNT else None

@@ -1,0 +1,110 @@
+"""The tables.
+
+A run is one narrow row in `runs`, which filters and sums read, and one blob in `bodies`. The other tables hang from
+`runs.id` and go when it goes. `rollups` holds sums over the settled runs, so that a report need not visit them.
+
+A run is live while `lease_until` is set. Its body then lacks the parts, which are in `deltas`.
+Times are microseconds since 1970, durations are milliseconds, and costs are billionths of a dollar. They are integers
+so that a run can be taken out of a rollup exactly.
+"""
+
+import hashlib
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, ForeignKey, Integer, LargeBinary, MetaData, Table, Text
+
+# As in the record, which is not imported here because pydantic would slow every report down.
+TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+NANO = 10**9
+MAX_KEY_LENGTH = 400
+
+# What a rollup adds up. An amount comes with the number of runs that knew it, which tells unknown from zero.
+AMOUNTS = (*TOKENS, "cost", "duration")
+TALLIES = ("runs", "failed_runs", "lost_runs", "incomplete_runs", "tool_calls")
+MEASURES = (*TALLIES, *AMOUNTS, *(f"{name}_known" for name in AMOUNTS))
+
+_Id = BigInteger().with_variant(Integer(), "sqlite")
+# Byte order, as in SQLite, so that a prefix is a range of the index.
+_Key = Text().with_variant(Text(collation="C"), "postgresql")
+
+metadata = MetaData()
+
+
+def _owner() -> Column[int]:
+    return Column("run", _Id, ForeignKey("harnesslog_runs.id", ondelete="CASCADE"), primary_key=True)
+
+
+def _integers(*names: str) -> list[Column[Any]]:
+    return [Column(name, BigInteger) for name in names]
+
+
+version = Table("harnesslog_version", metadata, Column("version", Integer, nullable=False))
+
+runs = Table(
+    "harnesslog_runs",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("run_id", _Key, nullable=False, unique=True),
+    Column("started_at", BigInteger, nullable=False),
+    Column("lease_until", BigInteger),
+    Column("status", _Key, nullable=False),
+    *(Column(name, _Key) for name in ("agent", "project", "build", "sdk", "model", "session", "user_id", "parent")),
+    *(Column(name, _Key) for name in ("source", "provider", "native_turn_id")),
+    *_integers("ended_at", "incomplete", "tool_calls", *AMOUNTS),
+)
+
+bodies = Table("harnesslog_bodies", metadata, _owner(), Column("body", LargeBinary, nullable=False))
+summaries = Table("harnesslog_summaries", metadata, _owner(), Column("summary", LargeBinary, nullable=False))
+texts = Table("harnesslog_texts", metadata, _owner(), Column("text", _Key, nullable=False))
+
+models = Table(
+    "harnesslog_models",
+    metadata,
+    _owner(),
+    Column("name", _Key, primary_key=True),  # Empty where unknown.
+    *_integers(*TOKENS, "cost"),
+    sqlite_with_rowid=False,
+)
+
+warnings = Table(
+    "harnesslog_warnings", metadata, _owner(), Column("name", _Key, primary_key=True), sqlite_with_rowid=False
+)
+
+responses = Table(
+    "harnesslog_responses", metadata, _owner(), Column("response_id", _Key, primary_key=True), sqlite_with_rowid=False
+)
+
+deltas = Table(
+    "harnesslog_deltas",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("run", _Id, ForeignKey("harnesslog_runs.id", ondelete="CASCADE"), nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+rollups = Table(
+    "harnesslog_rollups",
+    metadata,
+    Column("dimension", _Key, primary_key=True),
+    Column("started_at", BigInteger, primary_key=True),  # The start of the period.
+    Column("name", _Key, primary_key=True),  # Empty where unknown.
+    *_integers(*MEASURES),
+    sqlite_with_rowid=False,
+)
+
+
+def storable(text: str) -> str:
+    """Text without NUL, which PostgreSQL refuses, and without lone surrogates, which UTF-8 cannot hold."""
+    return well_formed(text).replace("\0", "\ufffd")
+
+
+def well_formed(text: str) -> str:
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def key(text: str) -> str:
+    """An id or a name as it is indexed. A hash keeps apart those that have to be cut or mended."""
+    fit = storable(text[:MAX_KEY_LENGTH])
+    if fit == text:
+        return text
+    return f"{fit}~{hashlib.sha256(well_formed(text).encode()).hexdigest()[:16]}"
