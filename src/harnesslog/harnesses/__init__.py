@@ -1,0 +1,1 @@
+"""All that touches an SDK, a process or a native file. It hands on frames and interprets none."""

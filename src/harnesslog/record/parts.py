@@ -137,3 +137,4 @@ class RunWarning(Model):
     evidence: list[str] = Field(default_factory=list, description="Content. The harness's words, the first ten times.")
     tool_call_ids: list[str] = Field(default_factory=list, description="The tool calls that it concerns.")
     at: AwareDatetime | None = Field(None, description="When it was first seen.")
+    run_id: str | None = Field(None, description="Its run, for callbacks that get the warning alone.")

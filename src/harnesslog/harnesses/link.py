@@ -1,0 +1,44 @@
+"""What the runtime offers a tap: one link for each connection to a harness."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+from harnesslog.normalize.frames import Frame, Kind
+
+
+class Transcripts(Protocol):
+    """A connection's native files. Called on the worker."""
+
+    def read(self, source: str) -> Iterable[Frame]:
+        """A `line` frame for each whole line that has not been read yet."""
+
+    def close(self) -> None: ...
+
+
+class Link(Protocol):
+    """Carries one connection's frames to the worker. No method blocks or raises."""
+
+    def emit(self, kind: Kind, message: Any = None, *, source: str = "", urgent: bool = False) -> None:
+        """Queues a copy of the JSON value. Frames that are not urgent may wait for the worker's next round."""
+
+    def emit_delta(self, message: Any) -> None:
+        """Queues a received fragment of text, unless the worker has fallen behind."""
+
+    def emit_prompt(self, message: Any) -> None:
+        """Queues a sent message that may start a run, with the caller's scope and trace."""
+
+    def emit_failure(self, error: BaseException) -> None: ...
+
+    def serve_callbacks(self) -> None:
+        """Marks this task or thread, and what it spawns, as working for the connection's current run."""
+
+
+class Connect(Protocol):
+    def __call__(
+        self, settings: Mapping[str, Any], transcripts: Transcripts | None = None, env: Mapping[str, str] | None = None
+    ) -> Link:
+        """Opens a link.
+
+        `settings` become the `opened` frame, which carries the caller's scope too. `env` holds the variables that the
+        program gave the SDK. It is not recorded: the values of its secret-named ones are masked from then on.
+        """

@@ -1,0 +1,100 @@
+"""What every normalizer is, and the decoding that they share."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import msgspec
+
+from harnesslog.normalize.events import Event, Fault, Skipped
+from harnesslog.normalize.frames import Frame, ReadTranscript
+
+Output = Event | ReadTranscript | Skipped
+T = TypeVar("T")
+
+# Matches every escape that could hide one, so that a lone surrogate is found only where it really is an escape.
+_ESCAPES = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+_LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+
+_STATUS_FAULTS = {
+    401: "authentication",
+    402: "billing",
+    403: "authentication",
+    429: "rate_limit",
+    503: "overloaded",
+    529: "overloaded",
+}
+
+
+class Normalizer(ABC):
+    """A state machine for one connection or one session's files.
+
+    After a `closed` frame and the reads that it asks for, every run that was opened has been settled.
+    """
+
+    def __init__(self) -> None:
+        self.out: list[Output] = []
+
+    def feed(self, frame: Frame) -> list[Output]:
+        self.take(frame)
+        out = self.out.copy()
+        self.out.clear()
+        return out
+
+    @abstractmethod
+    def take(self, frame: Frame) -> None:
+        """Appends what follows from the frame to `out`."""
+
+    def waiting(self) -> Iterable[object]:
+        """The origins of prompts that have neither opened a run nor joined one yet."""
+        return ()
+
+    def run_of_callback(self) -> int | None:
+        """The run on whose behalf the harness last called into the program."""
+        return None
+
+
+class Failure(msgspec.Struct):
+    """The data of a `failed` frame."""
+
+    type: str
+    message: str
+    exit_code: int | None = None
+
+
+class Unreadable(Exception):
+    """The bytes are not JSON at all. JSON of another shape raises `msgspec.ValidationError`."""
+
+
+def decode(decoder: msgspec.json.Decoder[T], data: bytes | msgspec.Raw) -> T:
+    try:
+        try:
+            return decoder.decode(data)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            # JavaScript cuts strings in the middle of a surrogate pair and writes out the half.
+            return decoder.decode(_ESCAPES.sub(lambda match: rb"\ufffd" if match[1] else match[0], bytes(data)))
+    except msgspec.ValidationError:
+        raise
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Unreadable(f"not valid JSON ({error})") from None
+    except RecursionError:
+        raise Unreadable("nested too deeply") from None
+
+
+def seconds(timestamp: Any) -> float:
+    """An ISO timestamp in seconds since the epoch, or 0 if it is not one."""
+    try:
+        moment = datetime.fromisoformat(timestamp)
+        value = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    except (TypeError, ValueError):
+        return 0
+    return value if 0 < value < _LATEST else 0
+
+
+def http_fault(status: int, message: str | None) -> Fault:
+    general = "server_error" if status >= 500 else "invalid_request"
+    return Fault(_STATUS_FAULTS.get(status, general), message, status)

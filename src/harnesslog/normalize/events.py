@@ -1,0 +1,185 @@
+"""What a normalizer says about a run, in no harness's terms.
+
+Two witnesses often tell of the same thing, so an event that names an id may come again. The later one adds to the
+earlier: a field that is None changes nothing. Events that come before `RunOpened` or after `Settled` are ignored.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from harnesslog.record import MAIN_ACTOR, ToolKind, ToolStatus
+
+Outcome = Literal["completed", "failed", "cancelled", "stopped", "lost"]
+Phase = Literal["queued", "planning", "running", "blocked", "finalizing"]
+ActorStatus = Literal["running", "completed", "failed", "cancelled", "stopped", "unfinished"]
+TaskState = Literal["pending", "running", "completed", "failed", "cancelled", "unfinished"]
+
+
+class Tokens(NamedTuple):
+    """The counts of `record.Usage`: input includes both cache counts, and output includes reasoning."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class Fault(NamedTuple):
+    type: str  # one of the words that `record.RunError` lists
+    message: str | None = None
+    http_status: int | None = None
+
+
+class Event(Struct):
+    run: int  # numbers the runs of one normalizer; the runtime gives each its run_id
+    at: float  # seconds since the epoch, or 0 where nothing tells
+
+
+class RunOpened(Event):
+    sdk: str
+    input: str | None = None
+    origin: object = None  # from the frame of the prompt, or of the prompt that led to this background run
+    trigger: Literal["prompt", "background"] = "prompt"
+    parent: int | None = None  # the run whose work this background run continues
+
+
+class Facts(Event):
+    native_session_id: str | None = None
+    native_turn_id: str | None = None
+    native_leaf_id: str | None = None
+    cwd: str | None = None
+    model: str | None = None  # stands in only where responses name no model; never a model that was merely requested
+    provider: str | None = None
+    versions: dict[str, str] | None = None  # keys: `sdk`, `cli`
+    time_to_first_token: float | None = None
+    copied: bool | None = None  # the file holds this run only as inherited history, so another may tell it better
+
+
+class PhaseChanged(Event):
+    phase: Phase
+
+
+class Said(Event):
+    message_id: str
+    role: Literal["user", "assistant", "system"]
+    content: str | None
+    kind: Literal["text", "reasoning"] = "text"
+    actor_id: str = MAIN_ACTOR
+    model_call_id: str | None = None
+    abandoned: bool = False
+
+
+class Responded(Event):
+    """A model response, ending at `at`. A run's usage is the sum of these and nothing else."""
+
+    model_call_id: str
+    tokens: Tokens  # replaces the earlier counts as a whole
+    model: str | None = None
+    provider: str | None = None  # default: the run's
+    response_id: str | None = None
+    actor_id: str | None = MAIN_ACTOR
+    purpose: Literal["turn", "compaction", "review", "unattributed"] = "turn"
+    stop_reason: str | None = None
+    complete: bool = True
+    started_at: float | None = None
+
+
+class Priced(Event):
+    cost: float | None
+    by_model: dict[str | None, float | None]
+
+
+class Inexact(Event):
+    """The run's counts may be short. With no response at all they are unknown, where otherwise they would be 0."""
+
+
+class ToolStarted(Event):
+    tool_call_id: str
+    name: str
+    kind: ToolKind
+    arguments: Any = None
+    actor_id: str = MAIN_ACTOR
+    parent_tool_call_id: str | None = None  # default: the call that started its actor
+    model_call_id: str | None = None
+
+
+class ToolEnded(Event):
+    tool_call_id: str
+    status: ToolStatus
+    result: Any = None
+    exit_code: int | None = None
+
+
+class AttemptFailed(Event):
+    attempt_id: str
+    fault: Fault  # a type of `unknown` does not replace a known one
+    retried: bool = True
+    actor_id: str = MAIN_ACTOR
+
+
+class ActorChanged(Event):
+    """About a subagent or a reviewer. The main actor follows from the run."""
+
+    actor_id: str
+    status: ActorStatus | None = None
+    kind: Literal["subagent", "reviewer"] | None = None
+    name: str | None = None
+    parent_actor_id: str | None = None  # default: the actor of the call that started it
+    tool_call_id: str | None = None
+    error: str | None = None
+
+
+class TaskChanged(Event):
+    task_id: str
+    state: TaskState | None = None
+    kind: Literal["command", "agent", "plan", "other"] | None = None
+    description: str | None = None
+    tool_call_id: str | None = None
+    actor_id: str | None = None
+
+
+class Produced(Event):
+    artifact_id: str
+    kind: Literal["file", "structured_output"] = "file"
+    path: str | None = None
+    change: Literal["add", "update", "delete"] | None = None
+    diff: str | None = None
+    value: Any = None
+    tool_call_id: str | None = None
+
+
+class Noticed(Event):
+    """Something that only a warning records."""
+
+    what: Literal[
+        "transcript_persistence_failed",
+        "auth_failure",
+        "missing_thread",
+        "caller_left",
+        "model_changed",
+        "rate_limited",
+        "unrecognized_format",
+    ]
+    evidence: str | None = None
+    key: str | None = None  # where two witnesses may tell of one occurrence
+
+
+class TurnEnded(Event):
+    """A later turn of the run replaces a `completed` or `lost` outcome, but no other."""
+
+    outcome: Outcome
+    stop_reason: str | None = None
+    fault: Fault | None = None
+    content: str | None = None
+
+
+class Settled(Event):
+    """The last event of a run. Its time is no part of the record."""
+
+
+class Skipped(Struct):
+    """The frame that was just fed is of no use: corrupt, or of an unknown type. Import reports these."""
+
+    reason: str  # without content

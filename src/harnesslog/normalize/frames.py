@@ -1,0 +1,31 @@
+"""What goes into a normalizer. Live capture, pipes, import and replay all speak in frames."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal[
+    "opened",  # a connection began. data: JSON settings that the wire does not show
+    "sent",  # data: a JSON message to the harness
+    "received",  # data: a JSON message from the harness
+    "input_ended",  # no more prompts can follow
+    "left",  # the caller stopped listening. source: the turn, where the harness has several
+    "failed",  # the SDK raised. data: a JSON `Failure`
+    "closed",  # the connection ended, or the last file did
+    "line",  # data: one line of the native file that `source` names
+    "missing",  # the native file that `source` names was not there as an ending arrived
+    "read",  # the `ReadTranscript` for `source` has been answered with all the lines there were
+    "tick",  # time passed
+]
+
+
+class Frame(NamedTuple):
+    kind: Kind
+    at: float  # seconds since the epoch as the frame was seen, or 0 for a saved file. Native timestamps are better.
+    data: bytes = b""
+    source: str = ""
+    origin: object = None  # who wrote a prompt. Opaque to normalizers, which hand it back in `RunOpened`.
+
+
+class ReadTranscript(NamedTuple):
+    """Asks the runtime for the unread lines of a session's or thread's files. They come back as frames."""
+
+    source: str

@@ -1,0 +1,42 @@
+"""Keeps each SDK tapped for as long as any recorder wants it, whichever of the two came first."""
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from harnesslog.harnesses.registry import Harness
+
+_lock = threading.RLock()
+_users: Counter[Harness] = Counter()
+_undo: dict[Harness, Callable[[], None]] = {}
+_awaited: set[Harness] = set()
+
+
+def acquire(harness: Harness) -> None:
+    with _lock:
+        _users[harness] += 1
+    if harness.sdk_module in sys.modules:
+        _tap(harness)
+    elif harness not in _awaited:
+        from wrapt import register_post_import_hook
+
+        _awaited.add(harness)
+        register_post_import_hook(lambda module: _tap(harness), harness.sdk_module)
+
+
+def release(harness: Harness) -> None:
+    with _lock:
+        _users[harness] -= 1
+        if not _users[harness] and harness in _undo:
+            _undo.pop(harness)()
+
+
+def _tap(harness: Harness) -> None:
+    from harnesslog.harnesses.seams import tap
+    from harnesslog.runtime.connection import Connection
+
+    with _lock:
+        if _users[harness] and harness not in _undo:
+            _undo[harness] = tap(harness, partial(Connection, harness))

@@ -1,0 +1,64 @@
+"""Which tool calls may have changed something, and which of them ran twice."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from harnesslog.normalize.events import Settled
+from harnesslog.normalize.fold import Fold
+from harnesslog.warnings.detector import Finding, watches
+
+Tool = Mapping[str, Any]  # the fields of a `ToolCall`
+
+_MUTATING_KINDS = frozenset({"shell", "edit", "mcp", "code", "other"})
+# Bookkeeping that stays inside the conversation, and that an agent repeats as a matter of course.
+_HARMLESS = frozenset(
+    {"AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "StructuredOutput", "TodoWrite", "update_plan"}
+    | {"TaskCreate", "TaskGet", "TaskList", "TaskOutput", "TaskUpdate", "Skill", "get_goal"}
+)
+
+
+def may_have_had_effect(tool: Tool) -> bool:
+    return tool["kind"] in _MUTATING_KINDS and tool.get("status") != "denied" and tool["name"] not in _HARMLESS
+
+
+def fingerprints(tools: Iterable[Tool]) -> frozenset[int]:
+    """Stands for a run's effects after the run itself is gone. Valid within this process only."""
+    return frozenset(_fingerprint(tool) for tool in _with_effects(tools))
+
+
+def repeats_of(earlier: Collection[int], run: Fold) -> Iterator[Finding]:
+    """The calls that the run which this one retries had already made."""
+    yield from (_repeat(tool) for tool in _with_effects(run.tools.values()) if _fingerprint(tool) in earlier)
+
+
+@watches(Settled)
+def repeated_after_retry(event: Settled, run: Fold) -> Iterator[Finding]:
+    retries = sorted(attempt.at for attempt in run.attempts.values() if attempt.retried)
+    if not retries:
+        return
+    last_attempt: dict[int, int] = {}
+    for tool in sorted(_with_effects(run.tools.values()), key=lambda tool: tool["started_at"] or 0):
+        fingerprint, attempt = _fingerprint(tool), bisect_left(retries, tool["started_at"] or 0)
+        if last_attempt.get(fingerprint, attempt) < attempt:
+            yield _repeat(tool)
+        last_attempt[fingerprint] = attempt
+
+
+def _with_effects(tools: Iterable[Tool]) -> list[Tool]:
+    # A code cell acts through the calls that it makes, which are listed themselves.
+    return [tool for tool in tools if may_have_had_effect(tool) and tool["kind"] != "code"]
+
+
+def _fingerprint(tool: Tool) -> int:
+    arguments = tool["arguments"]
+    if tool["kind"] == "shell" and isinstance(arguments, dict):
+        # The model words a command's description anew each time.
+        arguments = arguments.get("command") or arguments.get("cmd") or arguments
+    return hash((tool["name"], msgspec.json.encode(arguments, order="sorted")))
+
+
+def _repeat(tool: Tool) -> Finding:
+    return Finding("tool_repeated", tool["name"], tool["tool_call_id"], [tool["tool_call_id"]])
