@@ -6,7 +6,7 @@ What needs the record is imported where it is used, so that a usage report does 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Self, Unpack
 
@@ -66,6 +66,13 @@ class Store:
     def children(self, run_id: str, *, limit: int = 50, cursor: str | None = None) -> Page[RunSummary]:
         """The runs that name this one as their parent."""
         return self.runs(parent=self.summary(run_id).run_id, limit=limit, cursor=cursor)
+
+    def short_ids(self, run_ids: Iterable[str]) -> dict[str, str]:
+        """For each of these ids a prefix that `get` accepts today: 8 characters, or as many more as it takes."""
+        from harnesslog.store.records import short_id
+
+        wanted = list(run_ids)
+        return self._database.read(lambda connection: {run_id: short_id(connection, run_id) for run_id in wanted})
 
     def count(self, **filters: Unpack[Filters]) -> int:
         query = select(func.count()).select_from(schema.runs).where(*conditions(filters, times.now()))

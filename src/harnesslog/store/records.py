@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from os.path import commonprefix
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Row, Select, func, literal, select, tuple_
+from sqlalchemy import Connection, Row, Select, bindparam, func, literal, select, tuple_
 
 from harnesslog.record import Run, RunHeader, merge_progress
 from harnesslog.store import times
@@ -19,6 +20,10 @@ H = TypeVar("H", bound=RunHeader)
 MAX_PAGE = 10_000
 _BATCH_BYTES = 2**20
 _PLACE = tuple_(runs.c.started_at, runs.c.id)
+_NEIGHBOURS = select(
+    select(func.max(runs.c.run_id)).where(runs.c.run_id < bindparam("run_id")).scalar_subquery(),
+    select(func.min(runs.c.run_id)).where(runs.c.run_id > bindparam("run_id")).scalar_subquery(),
+)
 
 
 def find(connection: Connection, run_id: str) -> int:
@@ -32,6 +37,12 @@ def find(connection: Connection, run_id: str) -> int:
     if len(found) > 1 and not exact:
         raise AmbiguousRunId(f"more than one run id begins with {run_id!r}: {found[0].run_id}, {found[1].run_id}")
     return int(found[0].id)
+
+
+def short_id(connection: Connection, run_id: str) -> str:
+    neighbours = connection.execute(_NEIGHBOURS, {"run_id": key(run_id)}).one()
+    shared = [len(commonprefix([run_id, other])) for other in neighbours if other]
+    return run_id[: max([7, *shared]) + 1]
 
 
 def load(connection: Connection, run: int) -> Run:

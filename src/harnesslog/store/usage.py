@@ -26,6 +26,7 @@ Grouping = Literal["day", "hour", "model", "agent", "project", "session", "user"
 Sums = defaultdict[Any, Counter[str]]
 Clock = Callable[[ColumnElement[int]], ColumnElement[Any]]
 
+TIME_FORMATS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H:00"}
 _TIME_STEPS = {"day": times.DAY, "hour": times.HOUR}
 
 
@@ -120,9 +121,8 @@ def sums_of_runs(connection: Connection, by: str, where: list[Condition], now: i
 def _rows(by: str, sums: Sums) -> list[UsageRow]:
     """Times in order, and anything else with the most tokens first."""
     if by in _TIME_STEPS:
-        shown = "%Y-%m-%d" if by == "day" else "%Y-%m-%dT%H:00"
         starts = {number: times.from_micros(number * _TIME_STEPS[by] - times.DAY) for number in sorted(sums)}
-        return [usage_row(start.strftime(shown), sums[number]) for number, start in starts.items()]
+        return [usage_row(start.strftime(TIME_FORMATS[by]), sums[number]) for number, start in starts.items()]
     rows = [usage_row(name or None, values) for name, values in sums.items()]
     return sorted(rows, key=lambda row: (-(row.input_tokens or 0) - (row.output_tokens or 0), row.key or ""))
 

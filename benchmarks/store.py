@@ -1,0 +1,154 @@
+"""Times the store: writing, each query over many runs, and the `usage` command.
+
+    python benchmarks/store.py [--runs 100000] [--db PATH_OR_URL]
+
+A store that already has runs is only read. The runs are spread over a year.
+"""
+
+import argparse
+import random
+import resource
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+import uuid
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from harnesslog.store import Store, StoreWriter, to_rows
+from harnesslog.store.codec import compress, to_json
+from tests.support.runs import make_progress, make_run, make_tool, make_warning
+
+
+def history(count):
+    chance = random.Random(1)
+    start = datetime.now(UTC) - timedelta(days=365)
+    for number in range(count):
+        yield make_run(
+            started_at=start + timedelta(days=365 * number / count),
+            sdk=chance.choice(["claude-agent-sdk", "codex"]),
+            agent_id=f"agent-{chance.randrange(12)}",
+            build=f"build-{number * 200 // count}",
+            project=f"project-{chance.randrange(8)}",
+            user_id=f"user-{chance.randrange(2000)}",
+            session_id=f"session-{number // 5}",
+            status="failed" if chance.random() < 0.05 else "completed",
+            warnings=[make_warning(chance.choice(["retry", "rate_limited"]))] if chance.random() < 0.1 else [],
+            duration=chance.lognormvariate(3, 1),
+            input=f"Look into ticket {number} and say what went wrong. " * 4,
+        )
+
+
+def fill(db, count):
+    with StoreWriter(db) as writer:
+        batch = []
+        for run in history(count):
+            batch.append(run)
+            if len(batch) == 1000:
+                writer.write(batch)
+                batch = []
+        writer.write(batch)
+
+
+def timed(name, work, repeats=5):
+    work()
+    walls, cpus = [], []
+    for _ in range(repeats):
+        wall, cpu = time.perf_counter(), cpu_seconds()
+        work()
+        walls.append(time.perf_counter() - wall)
+        cpus.append(cpu_seconds() - cpu)
+    print(f"{name:<44}{min(walls) * 1000:9.1f} ms best{statistics.median(cpus) * 1000:9.1f} ms CPU here")
+
+
+def cpu_seconds():
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def reads(db):
+    with Store(db) as store:
+        print(f"{store.count():,} runs in {store.location}")
+        cursor = store.runs(until="180d").next_cursor
+        queries = {
+            "runs": store.runs,
+            "runs, half a year down": lambda: store.runs(cursor=cursor),
+            "runs by agent and status": lambda: store.runs(agent="agent-3", status="failed"),
+            "runs that are lost (none)": lambda: store.runs(status="lost"),
+            "runs by model": lambda: store.runs(model="gpt-5"),
+            "runs by model (none)": lambda: store.runs(model="other"),
+            "runs by warning": lambda: store.runs(warning="retry"),
+            "runs by warning (none)": lambda: store.runs(warning="other"),
+            "runs by text": lambda: store.runs(text="ticket"),
+            "runs by text (none)": lambda: store.runs(text="absent"),
+            "sessions": store.sessions,
+            "sessions of an agent": lambda: store.sessions(agent="agent-3"),
+            "session": lambda: store.session("session-7"),
+            "overview": lambda: store.overview(timezone="Europe/Paris"),
+            "overview, half-hour timezone": lambda: store.overview(timezone="Asia/Kolkata"),
+            "overview of 30 days": lambda: store.overview(since="30d"),
+            "overview of an agent": lambda: store.overview(agent="agent-3"),
+            "usage by model": lambda: store.usage("model"),
+            "usage by user": lambda: store.usage("user"),
+        }
+        for name, query in queries.items():
+            timed(name, query)
+    command = [sys.executable, "-m", "harnesslog", "usage", "--db", db]
+    timed("harnesslog usage", lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
+
+
+def writes(db):
+    """Tool results are pieces of the standard library, which compress as real ones do."""
+    source = "".join(path.read_text("utf-8") for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")))
+    pieces = [source[start : start + 3500] for start in range(0, 3500 * 1000, 3500)]
+    tools = [make_tool(f"toolu_{number}", result=piece) for number, piece in enumerate(pieces)]
+    bulk = [make_run(tools=tools[start : start + 10], user_id="benchmark") for start in range(0, 1000, 10)] * 5
+    bodies = [to_json(run) for run in bulk]
+    size = sum(map(len, bodies))
+    print(f"500 runs of 10 tools: {size / 1e6:.1f} MB, {sum(len(compress(body)) for body in bodies) / 1e6:.1f} stored")
+    timed("to_rows of them", lambda: [to_rows(run) for run in bulk])
+    timed("  of which compressing", lambda: [compress(body) for body in bodies])
+
+    with StoreWriter(db) as writer:
+
+        def insert(batch):
+            for rows in batch:
+                rows.header["run_id"] = uuid.uuid4().hex
+            writer.insert(batch)
+
+        packed, plain = [to_rows(run) for run in bulk], [to_rows(run) for run in bulk]
+        for rows, body in zip(plain, bodies, strict=True):
+            rows.body = body
+        timed("insert of them", lambda: insert(packed))
+        timed("  if they were not compressed", lambda: insert(plain))
+        update = make_progress("live", tools=tools[:1], user_id="benchmark")
+        timed("one progress update", lambda: writer.progress([update]), 100)
+        timed("one run", lambda: writer.write([bulk[0].model_copy(update={"run_id": uuid.uuid4().hex})]), 100)
+        writer.write([make_run("live", user_id="benchmark")])
+    with Store(db) as store:
+        store.prune(user="benchmark")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=100_000)
+    parser.add_argument("--db")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        db = options.db or f"{folder}/runs.db"
+        with StoreWriter(db) as writer, Store(db) as store:
+            writer.transact(lambda transaction: None)
+            empty = not store.count()
+        if empty:
+            writes(db)
+            fill(db, options.runs)
+        reads(db)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""Options that several commands take."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+Db = Annotated[
+    str | None,
+    typer.Option(
+        "--db",
+        metavar="PATH|URL",
+        help="A SQLite file or a postgresql:// URL. By default HARNESSLOG_DB, else your own store.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a unique prefix of it.")]
+
+_FILTERS = {
+    "since": ("WHEN", "From this date (2026-03-01), time (2026-03-01T09:30) or age (12h, 7d)."),
+    "until": ("WHEN", "Through this date, or up to this time or age."),
+    "timezone": ("ZONE", "For dates and times, such as UTC or Europe/Paris. By default this machine's."),
+    "status": ("STATUS", "Only runs with one of these statuses, separated by commas. `live` is any unsettled one."),
+    "agent": ("ID", "Only this agent's runs."),
+    "project": ("NAME", "Only this project's runs. A run with no project has its working directory."),
+    "session": ("ID", "Only this session's runs."),
+    "user": ("ID", "Only this user's runs."),
+    "build": ("NAME", "Only this build's runs."),
+    "sdk": ("NAME", "Only runs of claude-agent-sdk, codex or openai."),
+    "model": ("NAME", "Only runs that used this model."),
+    "warning": ("TYPE", "Only runs with this warning."),
+    "parent": ("ID", "Only the children of the run with this whole id."),
+    "text": ("TEXT", "Only runs with this text in the prompt, the answer or the error."),
+}
+
+
+def with_filters(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command an option for each of the store's filters, and hands them to it as `filters`."""
+
+    @functools.wraps(command)
+    def wrapper(**given: Any) -> None:
+        filters = {name: value for name in _FILTERS if (value := given.pop(name)) is not None}
+        if "status" in filters:
+            filters["status"] = [status.strip() for status in filters["status"].split(",")]
+        command(filters=filters, **given)
+
+    parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "filters"]
+    for name, (metavar, description) in _FILTERS.items():
+        option = Annotated[str | None, typer.Option(f"--{name}", metavar=metavar, help=description)]
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option))
+    vars(wrapper)["__signature__"] = inspect.Signature(parameters)
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
