@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
-from harnesslog.sinks.content import change_content, change_evidence, change_fields, contents, cut, without_content
+from harnesslog.sinks.content import change_content, change_evidence, change_fields, contents, cut_mark, without_content
 from harnesslog.sinks.redaction.names import secret_values
 from harnesslog.sinks.redaction.values import MASK, clean, plain_texts
 
@@ -19,7 +22,7 @@ logger = logging.getLogger("harnesslog")
 MAX_TEXT = 64 * 2**20
 MAX_SECRETS = 256
 _RESERVED_METADATA = ("sdk", "versions")
-# These come from the program or its file system, where a lone surrogate can occur.
+# These come from the program or its file system, as a tool's name does from the model, and may hold a lone surrogate.
 _LABELS = ("session_id", "agent_id", "user_id", "project", "build", "retry_of", "parent_run_id", "cwd", "model")
 
 
@@ -45,6 +48,8 @@ class Gate:
     def run(self, run: Run) -> Run:
         """Never raises."""
         run = change_fields(run, _LABELS, _encodable)
+        if not "".join([tool.name for tool in run.tools]).isascii():
+            run = run.model_copy(update={"tools": [change_fields(tool, ("name",), _encodable) for tool in run.tools]})
         if not self.content:
             run = without_content(run)
         try:
@@ -97,7 +102,7 @@ class _Masker:
     """The work of one call, with the secrets known at its start."""
 
     def __init__(self, secrets: set[str], redact: Callable[[str], str] | None) -> None:
-        self._secrets = [secret.encode(errors="replace") for secret in secrets]
+        self._secrets = [spelling for secret in secrets for spelling in _spellings(secret)]
         self._redact = redact
 
     def leaves_alone(self, values: list[Any]) -> bool:
@@ -128,7 +133,7 @@ class _Masker:
                 raise TypeError("redact must return a str")
             if redacted != masked:
                 masked = _encodable(redacted)
-        return cut(masked, MAX_TEXT)
+        return masked if len(masked) <= MAX_TEXT else masked[:MAX_TEXT] + cut_mark(len(text))
 
     def _mask(self, text: str) -> str:
         text = _encodable(text)
@@ -150,6 +155,13 @@ class _Masker:
             while (start := data.find(secret, end)) >= 0:
                 end = start + len(secret)
                 yield start, end
+
+
+@lru_cache(maxsize=2 * MAX_SECRETS)
+def _spellings(secret: str) -> set[bytes]:
+    """As it is, in a JSON string and in a URL."""
+    secret = _encodable(secret)
+    return {text.encode() for text in (secret, json.dumps(secret)[1:-1], quote(secret, safe=""))}
 
 
 def _encodable(text: str) -> str:

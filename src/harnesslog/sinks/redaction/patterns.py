@@ -32,7 +32,7 @@ _PREFIXED = "|".join(
         r"lsv2_(?:pt|sk)_\w{30,}|hv[sb]\.[\w-]{24,}|dckr_pat_[\w-]{20,}|AGE-SECRET-KEY-1[A-Z0-9]{50,}",
     ]
 )
-_NAME_END = r"(?i:token|secret|passw(?:or)?d|passphrase|key|_pass|_pwd|cookie|credentials?)"
+_NAME_END = r"(?i:token|secret|passw(?:or)?d|passphrase|key|_pass|_pwd|key_base|cookie|credentials?)"
 _QUOTE = r"""\\?["']"""
 _BARE = r"\w+/.~!@#%^*$-"
 _KEY_BODY = re.compile(rb"[A-Za-z0-9+/=]{40,}")
@@ -46,6 +46,12 @@ def _secret_group(pattern: Any, data: bytes) -> Iterator[Span]:
     for match in pattern.finditer(data):
         if not _STAND_IN.match(match[1]):
             yield match.span(1)
+
+
+def _url_passwords(pattern: Any, data: bytes) -> Iterator[Span]:
+    for start, end in _secret_group(pattern, data):
+        if not re.match(rb"[0-9]+[?#,]", data[start:end]):  # That is a port, with an address somewhere after it.
+            yield start, end
 
 
 def _credentials(pattern: Any, data: bytes) -> Iterator[Span]:
@@ -66,15 +72,22 @@ def _assigned(pattern: Any, data: bytes) -> Iterator[Span]:
         if not (is_secret_variable(name) if name.isupper() else is_secret_key(name)) or _STAND_IN.match(value):
             continue
         quoted = data[start - 1] in b"\"'"
-        if not quoted and data[end : end + 1] in (b"(", b"["):
+        if len(value) < 6 or (not quoted and data[end : end + 1] in (b"(", b"[")):
+            continue
+        if b" " in value and not (_is_password(name, value) and name.islower()):
             continue
         if _CODE.fullmatch(value[:200]):
-            is_password = "pass" in name.lower() and b"pass" not in value.lower() and b"." not in value
+            is_password = _is_password(name, value)
             is_setting = name.isupper() and start == name_end + 1 and not (value.isupper() or b"." in value)
             is_random = value.isalpha() and len(value) >= 20
             if not (is_setting or (quoted and is_random) or (is_password and (quoted or value[-1:].isdigit()))):
                 continue
         yield start, end
+
+
+def _is_password(name: str, value: bytes) -> bool:
+    """People choose words as passwords, but a label or an attribute is none."""
+    return "pass" in name.lower() and b"pass" not in value.lower() and b"." not in value
 
 
 def _private_keys(pattern: Any, data: bytes) -> Iterator[Span]:
@@ -97,7 +110,7 @@ _RULES: list[tuple[str, Finder]] = [
     (rf"{_START}({_PREFIXED})", _secret_group),
     (rf"{_START}(eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.[\w.-]*[\w-])", _secret_group),  # JWT
     (r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----", _private_keys),
-    (r"""://[^\s/:"'?#\x00]*:([^\s/"'\x00]+)@[\w\[]""", _secret_group),
+    (r"""://[^\s/:"'?#\x00]*:([^\s/"'\x00]+)@[\w\[]""", _url_passwords),
     (r"hooks\.slack\.com/services/([\w/]{20,})", _secret_group),
     (r"(?i:[?&](?:sig|x-amz-signature|x-goog-signature))=([\w%+/=-]{20,})", _secret_group),
     (r"(?i:bearer) +([\w.~+/-]{15,}[\w~+/-]=*)", _credentials),
@@ -106,15 +119,17 @@ _RULES: list[tuple[str, Finder]] = [
         _secret_group,
     ),
     (r"""(?:Cookie|set-cookie): *([\w.-]+=[^\r\n"'\\\x00]{8,})""", _secret_group),
-    (rf"""({_NAME_END})(?:{_QUOTE}\]?)? *(?::|=|:=|=>) *{_QUOTE}([^\s"'\\\x00]{{6,}}){_QUOTE}""", _assigned),
+    (rf"""({_NAME_END})(?:{_QUOTE}\]?)? *(?::|=|:=|=>) *{_QUOTE}([^\s"'\\\x00][^\r\n"'\\\x00]*){_QUOTE}""", _assigned),
     (rf"({_NAME_END}) *[:=] *([A-Za-z_+/.~!@#%^*$-]*[0-9][{_BARE}]*=*)", _assigned),
+    (rf"--(?:[a-z]+-)?(?:token|password|secret|api-key) +([A-Za-z_+/.]+[0-9][{_BARE}]{{4,}})", _secret_group),
+    (r"""curl (?:-[a-zA-Z]+ )*(?:-u|--user) ["']?[\w.@-]+:([^\s"'\x00]+)""", _secret_group),
     (r"""(TOKEN|SECRET|PASSWORD|PASSWD|KEY|_PASS)=([^\s"'\\;&,()\[\]`\x00]{6,})""", _assigned),
 ]
 
 
 @cache
 def _compiled() -> tuple[Any, list[Any]]:
-    import re2
+    import re2  # type: ignore[import-untyped]
 
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1
@@ -131,6 +146,5 @@ def find_secrets(data: bytes) -> Iterator[Span]:
     """Where the secrets are, in no order. None of them reaches across a NUL byte, which may so join many texts."""
     any_rule, patterns = _compiled()
     for index in any_rule.Match(data) or ():
-        for start, end in _RULES[index][1](patterns[index], data):
-            if end - start >= 6 or _RULES[index][1] is not _assigned:
-                yield start, end
+        _, find = _RULES[index]
+        yield from find(patterns[index], data)

@@ -56,7 +56,7 @@ def clean(value: Any, change_text: TextChange, change_key: TextChange) -> Any:
             if len(ancestors) >= MAX_DEPTH or id(value) in ancestors:
                 return _TOO_DEEP
             ancestors.add(id(value))
-            cleaned = visit_mapping(value) if isinstance(value, Mapping) else visit_items(value, secret)
+            cleaned = visit_mapping(value, secret) if isinstance(value, Mapping) else visit_items(value, secret)
             ancestors.remove(id(value))
             return cleaned
         if secret and value and value is not True:
@@ -68,14 +68,14 @@ def clean(value: Any, change_text: TextChange, change_key: TextChange) -> Any:
         same = type(items) is list and all(new is old for new, old in zip(cleaned, items, strict=True))
         return items if same else cleaned
 
-    def visit_mapping(mapping: Mapping[Any, Any]) -> Any:
+    def visit_mapping(mapping: Mapping[Any, Any], secret: bool) -> Any:
         cleaned: dict[str, Any] = {}
         same = type(mapping) is dict
         for key, item in mapping.items():
             name = change_key(_as_text(key))
             if name in cleaned:  # Two keys that were masked alike must not become one.
                 name = f"{name} ({len(cleaned)})"
-            cleaned[name] = visit(item, is_secret_key(name[-100:]))
+            cleaned[name] = visit(item, secret or is_secret_key(name[-100:]))
             same = same and name is key and cleaned[name] is item
         return mapping if same else cleaned
 
