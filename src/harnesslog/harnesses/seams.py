@@ -34,7 +34,7 @@ def patch(seams: Sequence[Seam]) -> Callable[[], None]:
     """Returns the function that undoes it."""
     import wrapt
 
-    applied = []
+    applied: list[tuple[type, str, object, object]] = []
     for seam in seams:
         if seam.wrapper:
             owner, name = _owner(seam)

@@ -76,10 +76,8 @@ def _metrics(fold: Fold) -> Draft:
     provider, price = fold.facts.provider, fold.price
     by_model = total_by(fold.model_calls.values(), lambda call: (call.model, call.provider or provider))
     exact = fold.exact and fold.outcome != "lost"
-    if by_model:
-        tokens = total(by_model.values())
-    else:
-        tokens = NOTHING if exact else Tokens()
+    without_calls = NOTHING if exact else Tokens()
+    tokens = total(by_model.values()) if by_model else without_calls
     return {
         **tokens._asdict(),
         "cost": price and price.cost,

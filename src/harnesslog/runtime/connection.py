@@ -13,6 +13,7 @@ from harnesslog.harnesses.registry import Harness
 from harnesslog.normalize.frames import Frame, Kind
 from harnesslog.runtime.origin import Origin, enter_callbacks
 from harnesslog.runtime.worker import worker
+from harnesslog.sinks.content import cut_mark
 from harnesslog.sinks.redaction import secret_values
 
 SHED_DELTAS_BYTES = 64 << 20
@@ -37,7 +38,7 @@ class Connection:
         self.closed = False
         self.opened = Frame("opened", time.time(), _copy(settings), origin=Origin())
         if env and (secrets := secret_values(env)):
-            worker.call_soon(lambda live: [outlet.gate.add_secrets(secrets) for outlet in worker.outlets])
+            worker.call_soon(lambda live: live.add_secrets(secrets))
         worker.put(self, self.opened, False)
 
     def emit(
@@ -87,5 +88,5 @@ def _without_long_text(value: Any) -> Any:
     if isinstance(value, str) and len(value) > _KEPT_UNDER_PRESSURE:
         worker.frames_shed += 1
         # None of the text is kept: a secret cut in half would pass the gate.
-        return f"[cut: {len(value)} characters]"
+        return cut_mark(len(value))
     return value

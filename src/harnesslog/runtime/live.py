@@ -69,6 +69,10 @@ class LiveRuns:
                     outlet.deliver(_cut_short(fold))
         outlet.harnesses = ()
 
+    def add_secrets(self, values: list[str]) -> None:
+        for outlet in self.worker.outlets:
+            outlet.gate.add_secrets(values)
+
     def about_to_settle(self) -> bool:
         """Whether a run has ended and waits only for its transcript."""
         return any(fold.phase == "finalizing" and not _has_open_work(fold) for _, fold in self._folds())

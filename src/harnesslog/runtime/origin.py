@@ -40,7 +40,7 @@ class Origin:
             own.append(scope)
             scope = scope.outer
         self.scopes, self.fields = [], dict(self._trace)
-        if scope:
+        if isinstance(scope, _Callbacks):
             self._inherit(scope, calling_run(scope.connection))
         for scope in reversed(own):
             self.scopes.append(scope)

@@ -42,7 +42,8 @@ def failed_subagent(event: ActorChanged, run: Fold) -> Iterator[Finding]:
 @watches(Settled)
 def bad_ending(event: Settled, run: Fold) -> Iterator[Finding]:
     if run.outcome in ("failed", "lost", "cancelled"):
-        evidence = run.ending and (_describe(run.ending.fault) if run.ending.fault else run.ending.stop_reason)
+        ending = run.ending or TurnEnded(event.run, 0, "lost")
+        evidence = _describe(ending.fault) if ending.fault else ending.stop_reason
         effects = [key for key, tool in run.tools.items() if may_have_had_effect(tool)]
         yield Finding("cancelled" if run.outcome == "cancelled" else "error", evidence, tool_call_ids=effects)
 

@@ -23,7 +23,7 @@ class Finding(NamedTuple):
 
 # Gets each event just after the fold has. With `watches`, it gets only events of those types.
 Detector = Callable[[Any, Fold], Iterable[Finding]]
-D = TypeVar("D", bound=Detector)
+D = TypeVar("D", bound=Callable[..., Iterable[Finding]])
 
 
 def watches(*types: type[Event]) -> Callable[[D], D]:

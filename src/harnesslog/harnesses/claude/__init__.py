@@ -1,0 +1,1 @@
+"""The Claude Agent SDK, and the files that Claude Code writes."""

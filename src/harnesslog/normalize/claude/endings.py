@@ -1,0 +1,238 @@
+"""How a live connection's turns end, and when their runs settle."""
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.base import Failure
+from harnesslog.normalize.claude.faults import outcome_of
+from harnesslog.normalize.claude.ledger import Totals, growth, totals_of
+from harnesslog.normalize.claude.prompts import Prompt, Prompts
+from harnesslog.normalize.claude.rows import Result
+from harnesslog.normalize.claude.session import Session, provider_name
+from harnesslog.normalize.claude.transcript import Opener, apparent_ending, structured_output
+from harnesslog.normalize.claude.turns import Turn, Turns
+from harnesslog.normalize.claude.witness import Witness
+from harnesslog.normalize.claude.work import Work
+from harnesslog.record import MAIN_ACTOR
+
+# The CLI writes a turn out before it sends the result, so this only has to cover a slow disk.
+TRANSCRIPT_GRACE = 1.0
+# How long after the last turn a finished task may still get a turn of its own, where no `idle` says that it will not.
+NOTICE_GRACE = 2.0
+
+
+class Settings(Struct):
+    """The data of the `opened` frame."""
+
+    version: str | None = None
+    cwd: str | None = None
+    prompt: str | None = None  # of a call that has one from the start, and may fail before sending it
+    folder: str | None = None  # where the transcripts should be; None where there are none
+    own_cli: bool = False  # the program's own `cli_path` may be a wrapper that keeps its files elsewhere
+    resumes: bool = False
+    inherits_totals: bool = False  # the running totals begin at a figure that no file of this session holds
+    mirrored: bool = False
+
+
+class _Report(NamedTuple):
+    turn: Turn
+    result: Result
+    at: float
+    deadline: float
+
+
+class Endings:
+    def __init__(self, session: Session, prompts: Prompts, turns: Turns, witness: Witness, timeout: float) -> None:
+        self._session = session
+        self._prompts = prompts
+        self._turns = turns
+        self._witness = witness
+        self._out = session.out
+        self._timeout = timeout
+        self.settings = Settings()
+        self.first_prompt: Prompt | None = None  # until a real one is sent
+        self.input_ended = False
+        self.due = False  # something has happened that calls for a review
+        self._reports: deque[_Report] = deque()  # results whose turn the transcript has yet to show
+        self._totals: Totals | None = None  # the running totals of the last result
+        self._idle_since: dict[Work, float] = {}
+        self._quiet_since = 0.0
+        self._failure: Failure | None = None
+        self._left = False
+        self._stream_ended_at = 0.0
+
+    @property
+    def has_transcript(self) -> bool:
+        return self.settings.folder is not None
+
+    @property
+    def impatient(self) -> bool:
+        return bool(self._reports)
+
+    def totals_restarted(self) -> None:
+        self._totals, self.settings.inherits_totals = {}, False
+
+    def result(self, result: Result | None, at: float, now: float) -> None:
+        """`None` stands for a result that did not parse."""
+        turn, self.due = self._turns.answer(result or Result()), True
+        work = turn.work
+        self._idle_since[work] = self._quiet_since = now
+        if result is None:
+            self._out.append(e.TurnEnded(work.run, at, "lost"))
+            return
+        self._prompts.join_by_uuid(work, result.user_message_uuids or [])
+        for denial in result.permission_denials or ():
+            if denial.tool_use_id and denial.tool_use_id not in work.unfinished_tools:
+                self._out.append(e.ToolEnded(work.run, 0, denial.tool_use_id, "denied"))
+        if result.structured_output is not None:
+            self._out.append(structured_output(work, at, result.structured_output))
+        failure = work.lane(MAIN_ACTOR).failure
+        outcome, fault = outcome_of(result, failure and failure[1])
+        content = None if outcome == "failed" else work.answer_text() or result.result or None
+        reason = result.stop_reason if outcome == "completed" else result.terminal_reason
+        self._out.append(e.TurnEnded(work.run, at, outcome, reason or result.startup_failure_reason, fault, content))
+        providers = {provider_name(spend.provider) for spend in (result.modelUsage or {}).values()} - {None}
+        facts = e.Facts(work.run, at, provider=providers.pop() if providers else None)
+        if result.ttft_ms is not None and turn.prompted is (work.prompt is not None):
+            facts.time_to_first_token = result.ttft_ms / 1000
+        self._out.append(facts)
+        self._reports.append(_Report(turn, result, at or math.inf, now + TRANSCRIPT_GRACE))
+
+    def caller_left(self, at: float) -> None:
+        if self._failure:
+            return
+        self._left, self._stream_ended_at = True, at
+        for work in self._session.open.values():
+            answering = self._turns.is_answering(work)
+            if answering or any(work.background.values()) or work not in self._idle_since:
+                self._out.append(e.Noticed(work.run, at, "caller_left"))
+
+    def failed(self, failure: Failure, at: float) -> None:
+        self._failure, self._stream_ended_at = self._failure or failure, at
+        if self.first_prompt and not self._turns.latest:
+            self.adopt_first_prompt()
+
+    def adopt_first_prompt(self) -> None:
+        """A failure to start is a run, though its prompt was never sent."""
+        if prompt := self.first_prompt:
+            self.first_prompt = None
+            self._prompts.add(prompt, busy=False)
+
+    def review(self, now: float, memory_folder: str | None, *, closing: bool) -> None:
+        """Settles what can be settled. The transcript has just been read."""
+        # A process that has exited writes no more, and its caller may never close the connection.
+        dead = self._failure is not None and (
+            self._failure.exit_code is not None or now - self._stream_ended_at >= self._timeout
+        )
+        while self._reports and (closing or dead or now >= self._reports[0].deadline or self._is_written()):
+            self._account(self._reports.popleft(), memory_folder)
+        if closing or dead:
+            self._close(now, closing)
+            return
+        if self._turns.current or not self._turns.notices:
+            self._quiet_since = now
+        elif now - self._quiet_since >= NOTICE_GRACE:
+            self._turns.notices.clear()
+        for work in list(self._session.open.values()):
+            if self._is_done(work, now):
+                self._settle(work)
+
+    def _is_written(self) -> bool:
+        turn, result, _, _ = self._reports[0]
+        if not self.has_transcript or (result.is_error and not turn.announced):
+            return True
+        if not turn.has_rows and turn.work.turn_id is None:
+            self._witness.claim_opener(turn.work)
+        return turn.work.turn_id is not None and not turn.work.awaited
+
+    def _account(self, report: _Report, memory_folder: str | None) -> None:
+        work, result, settings = report.turn.work, report.result, self.settings
+        if work.turn_id is None or MAIN_ACTOR in work.awaited:
+            self._prompts.join_likely(work)
+            found_here = self._witness.has_spoken or (memory_folder or "").startswith(str(settings.folder))
+            if self.has_transcript and MAIN_ACTOR in work.awaited and (found_here or not settings.own_cli):
+                evidence = f"the turn is not in the session's transcript under {settings.folder}"
+                self._out.append(e.Noticed(work.run, report.at, "transcript_persistence_failed", evidence, "absent"))
+        running = totals_of(result.modelUsage or {})
+        if result.model_usage_since_last_result is not None:
+            self._session.ledger.report(work, totals_of(result.model_usage_since_last_result), report.at)
+            self._totals = running
+        elif result.modelUsage is not None:
+            self._report_running(work, running, report.at)
+
+    def _report_running(self, work: Work, running: Totals, at: float) -> None:
+        settings = self.settings
+        doubtful = self._totals is None and (
+            settings.inherits_totals or (settings.resumes and not self._witness.has_spoken)
+        )
+        spent = growth(running, self._witness.baseline if self._totals is None else self._totals)
+        self._totals = running
+        if not self._session.ledger.report(work, spent, at, only_if_itemised=doubtful):
+            self._out.append(e.Inexact(work.run, 0))
+
+    def _is_done(self, work: Work, now: float) -> bool:
+        answering = self._turns.is_answering(work)
+        queued = any(prompt.work is work for prompt in self._prompts.queue)
+        if answering or queued or any(report.turn.work is work for report in self._reports):
+            return False
+        if now - self._idle_since.setdefault(work, now) >= self._timeout:
+            return True
+        # A session store hears of the closing totals last, and its failure to save them comes after the result.
+        if self.settings.mirrored and (self.input_ended or self.settings.prompt is not None):
+            return False
+        # The cost of what its background agents spent last comes with the next result.
+        unreported = self._turns.current and any(call.work is work for call in self._session.ledger.unreported)
+        return not (work.background or self._turns.holds(work) or unreported)
+
+    def _close(self, now: float, closing: bool) -> None:
+        turns, at = self._turns, self._stream_ended_at or now
+        if closing and self.settings.prompt is not None and not turns.latest:
+            self.adopt_first_prompt()
+        if self._left or turns.unanswered:
+            self._witness.finish(self._unseen_turn, turns.running)
+        spenders = [work for work in self._session.open.values() if self._is_unaccounted(work)]
+        if spenders and self._witness.closing_totals is not None:
+            self._report_running(spenders[-1], self._witness.closing_totals, math.inf)
+        else:
+            self._out += [e.Inexact(work.run, 0) for work in spenders]
+        for turn in turns.unanswered:
+            self._out.append(self._ending_without_result(turn.work, at))
+        for prompt in self._prompts.queue.copy():
+            self._prompts.drop(prompt, self._ending_without_result(None, at))
+        turns.current, turns.unanswered, turns.notices = None, [], []
+        for work in list(self._session.open.values()):
+            self._settle(work)
+
+    def _is_unaccounted(self, work: Work) -> bool:
+        answering = self._turns.is_answering(work)
+        unreported = any(call.work is work for call in self._session.ledger.unreported)
+        return answering or unreported or any(work.background.values())
+
+    def _unseen_turn(self, opener: Opener, at: float) -> Work | None:
+        """A turn that only the transcript shows, because it began after the caller had gone."""
+        if not (self._prompts.queue if opener.prompted else opener.tasks):
+            return None
+        if turn := self._turns.current:
+            self._turns.unanswered.remove(turn)
+            self._out.append(self._ending_without_result(turn.work, at))
+        return self._turns.begin(at, opener).work
+
+    def _ending_without_result(self, work: Work | None, at: float) -> e.TurnEnded:
+        run = work.run if work else 0
+        if failure := self._failure:
+            return e.TurnEnded(run, at, "failed", "exception", e.Fault(failure.type, failure.message))
+        if work and (ending := apparent_ending(work)):
+            return ending
+        # The SDK ends a process that outstays its caller.
+        return e.TurnEnded(run, at, "cancelled", "caller_left") if self._left else e.TurnEnded(run, at, "lost")
+
+    def _settle(self, work: Work) -> None:
+        if MAIN_ACTOR not in work.lanes:  # background work that no turn of its own reported on
+            self._out.append(e.TurnEnded(work.run, 0, "lost" if work.background else "completed"))
+        self._idle_since.pop(work, None)
+        self._witness.transcript.forget(work)
+        self._session.settle(work)

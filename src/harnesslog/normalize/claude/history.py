@@ -1,0 +1,242 @@
+"""A saved session: its transcript and its subagents' files, with no stream beside them.
+
+Feed the lines in the order that `in_time_order` gives. A `line` frame's source is `MAIN`, an agent's id, or that id
+followed by `META` for the agent's `.meta.json`.
+"""
+
+import heapq
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.base import Normalizer, Unreadable, decode
+from harnesslog.normalize.claude import MAIN, META
+from harnesslog.normalize.claude import transcript as rows
+from harnesslog.normalize.claude.ledger import Totals, growth, totals_of
+from harnesslog.normalize.claude.rows import ANY, COST_STATE, Misshapen
+from harnesslog.normalize.claude.session import Session, provider_name
+from harnesslog.normalize.claude.transcript import AgentMeta, Entry, Opener, Transcript
+from harnesslog.normalize.claude.work import Work
+from harnesslog.normalize.frames import Frame
+from harnesslog.record import MAIN_ACTOR
+
+T = TypeVar("T")
+
+_OF_A_TURN = frozenset({"assistant", "user", "api-request", "system", "attachment"})
+_CHATTER = frozenset(
+    """agent-color agent-name agent-setting ai-title api-request-blob api-request-shape atis-latch attribution-snapshot
+    call-started content-replacement custom-title file-history-snapshot last-prompt mode permission-mode pr-link
+    progress queue-operation summary tag tools-used worktree-state""".split()  # noqa: SIM905
+)
+_MOST_OPEN_RUNS = 20  # a background command may never be heard of again
+_REMEMBERED_ROWS = 100_000
+
+
+class ClaudeHistory(Normalizer):
+    def __init__(self) -> None:
+        super().__init__()
+        self._session = Session(self.out)
+        self._transcript = Transcript(self._session)
+        self._turn: Work | None = None
+        self._metas: dict[str, AgentMeta] = {}
+        self._before_command: list[Entry] | None = None
+        self._told: OrderedDict[str, None] = OrderedDict()
+        self._totals: tuple[float | None, Totals] = (None, {})  # the last `cost-state`, with its start time
+
+    def take(self, frame: Frame) -> None:
+        if frame.kind == "closed":
+            self._replay_held()
+            self._settle(list(self._session.open.values()))
+        elif frame.source.endswith(META):
+            self._metas[frame.source.removesuffix(META)] = rows.agent_meta(frame.data)
+        elif frame.kind == "line":
+            try:
+                if entry := rows.entry_of(frame.data):
+                    self._entry(frame.source, entry)
+            except Unreadable as error:
+                self.out.append(e.Skipped(str(error)))
+            except (Misshapen, msgspec.ValidationError) as error:
+                self.out.append(e.Skipped(f"unexpected shape ({error})"))
+                if self._turn:
+                    run = self._turn.run
+                    self.out += [e.Noticed(run, 0, "unrecognized_format", str(error)), e.Inexact(run, 0)]
+
+    def _entry(self, source: str, entry: Entry) -> None:
+        row = entry.row
+        if row.type in _OF_A_TURN:
+            if row.uuid and row.type != "assistant" and self._is_repeat(row.uuid):
+                return
+            if source != MAIN or row.isSidechain:
+                self._agent_entry(row.agentId or ("sidechain" if source == MAIN else source), entry)
+            else:
+                self._main_entry(entry)
+        elif row.type == "cost-state":
+            self._process_ended(entry)
+        elif row.type == "api-request-route":
+            self._session.facts.provider = provider_name(str(decode(ANY, entry.data).get("provider")))
+        elif row.type not in _CHATTER:
+            self.out.append(e.Skipped(f"unknown row type {row.type[:40]!r}"))
+
+    def _is_repeat(self, uuid: str) -> bool:
+        """Some versions write rows a second time after a compaction or a resume."""
+        if uuid in self._told:
+            return True
+        self._told[uuid] = None
+        if len(self._told) > _REMEMBERED_ROWS:
+            self._told.popitem(last=False)
+        return False
+
+    def _is_old_response(self, entry: Entry, work: Work | None) -> bool:
+        # A row that comes again within its run may bring the final counts.
+        uuid = entry.row.uuid
+        return bool(uuid and self._is_repeat(uuid) and self._session.seen.get(uuid) is not work)
+
+    def _main_entry(self, entry: Entry) -> None:
+        row = entry.row
+        if row.type == "user" and (opener := rows.opener_of(row)):
+            self._open_turn(entry, opener)
+            self._replay_held()
+        elif row.subtype == "compact_boundary" and b'"manual"' in entry.data:
+            self._before_command = [entry]  # `/compact` is written after what it did
+        elif self._before_command is not None and row.type != "assistant":
+            self._before_command.append(entry)
+        else:
+            self._replay_held()
+            self._read_main(entry)
+
+    def _replay_held(self) -> None:
+        held, self._before_command = self._before_command, None
+        for entry in held or ():
+            self._read_main(entry)
+
+    def _read_main(self, entry: Entry) -> None:
+        row, work = entry.row, self._turn
+        if row.type == "assistant":
+            if self._is_old_response(entry, work):
+                return
+            if work is None and b'"<synthetic>"' not in entry.data:  # the file begins in the middle of a turn
+                work = self._turn = self._begin(entry, None, prompted=True)
+                work.turn_id = row.uuid
+                self.out.append(e.Facts(work.run, 0, native_turn_id=row.uuid))
+        if work is None:
+            return
+        if row.attachment and (text := rows.queued_text(row)) and not rows.is_notification(text):
+            self.out.append(e.Said(work.run, entry.at, str(row.uuid), "user", text))
+        self._transcript.read(work, MAIN_ACTOR, entry)
+
+    def _open_turn(self, entry: Entry, opener: Opener) -> None:
+        self._end_turn()
+        owner = next(filter(None, map(self._session.tasks.get, opener.tasks)), None)
+        work = owner and self._session.ongoing(owner, entry.at)
+        self._settle_finished(keep=work)
+        self._turn = work or self._begin(entry, None if opener.tasks else opener.text, opener.prompted)
+        self._turn.lane(MAIN_ACTOR).asked_at = entry.at
+        self._turn.lane(MAIN_ACTOR).failure, self._turn.answer = None, []
+        self._transcript.open_turn(self._turn, entry, opener)
+
+    def _begin(self, entry: Entry, prompt: str | None, prompted: bool) -> Work:
+        facts, row = self._session.facts, entry.row
+        facts.native_session_id, facts.cwd = row.sessionId, row.cwd
+        facts.versions = {"cli": row.version} if row.version else None
+        return self._session.begin(entry.at, prompt, prompted=prompted)
+
+    def _end_turn(self) -> None:
+        if work := self._turn:
+            self.out.append(rows.apparent_ending(work) or e.TurnEnded(work.run, 0, "lost"))
+        self._turn = None
+
+    def _agent_entry(self, agent: str, entry: Entry) -> None:
+        work = self._session.tasks.get(agent)
+        if work is None or work.settled:
+            if entry.row.type not in ("user", "assistant"):
+                return
+            work = self._adopt(agent, entry)
+        if not (entry.row.type == "assistant" and self._is_old_response(entry, work)):
+            self._transcript.read(work, agent, entry)
+
+    def _adopt(self, agent: str, entry: Entry) -> Work:
+        meta, prompt_id = self._metas.pop(agent, AgentMeta()), entry.row.promptId
+        work = self._session.work_of_tool(meta.toolUseId) or self._session.work_of_prompt(prompt_id) or self._turn
+        if work is None:  # its session's own transcript is gone
+            work = self._begin(entry, None, prompted=False)
+            work.turn_id = entry.row.uuid
+            self.out.append(e.Facts(work.run, 0, native_turn_id=work.turn_id))
+        self._session.start_task(
+            work, entry.at, agent, True, in_background=False, tool_call_id=meta.toolUseId, name=meta.agentType
+        )
+        return work
+
+    def _settle_finished(self, keep: Work | None) -> None:
+        """Settles what the file has moved past, but for the run that unseen spending would most likely belong to."""
+        works = [work for work in self._session.open.values() if work is not keep]
+        spenders = [work for work in works if work.calls or work.used_helpers]
+        heir = self._heir(spenders)
+        overdue = works[:-_MOST_OPEN_RUNS]
+        self._settle([work for work in works if work is not heir and (not work.background or work in overdue)])
+
+    def _heir(self, works: list[Work]) -> Work | None:
+        return next((work for work in reversed(works) if work.used_helpers), works[-1] if works else None)
+
+    def _settle(self, works: list[Work]) -> None:
+        for work in works:
+            if work is self._turn:
+                self._end_turn()
+            elif MAIN_ACTOR not in work.lanes and work.calls:  # an orphan, whose file has no ending but its last row
+                self.out.append(e.TurnEnded(work.run, 0, "completed"))
+            if work.used_helpers and not self._session.ledger.knows(work):
+                self.out.append(e.Inexact(work.run, 0))
+            self._transcript.forget(work)
+            self._session.settle(work)
+
+    def _process_ended(self, entry: Entry) -> None:
+        """A process writes its running totals as it exits. They alone hold its helper calls and its cost."""
+        state = decode(COST_STATE, entry.data)
+        totals, (lineage, before) = totals_of(state.modelUsage, state.hasUnknownModelCost), self._totals
+        self._totals = state.startTime, totals
+        ledger, began = self._session.ledger, (state.startTime or 0) / 1000
+        if lineage == state.startTime:
+            totals = growth(totals, before)
+        # Totals start from zero after a kill, so they say nothing of what came before. A fork's include its parent's,
+        # which its copy of the history shows only in part.
+        inherited = any(call.copied and call.at >= began for call in ledger.unreported)
+        ledger.unreported = [call for call in ledger.unreported if call.at >= began]
+        works = [work for work in self._session.open.values() if work.began_at >= began]
+        heir = self._heir([work for work in works if work.calls or work.used_helpers] or works)
+        if heir and not inherited:
+            doubtful = not heir.used_helpers and any(call.work is not heir for call in ledger.unreported)
+            if ledger.report(heir, totals, math.inf) and doubtful and ledger.has_helper_calls(heir):
+                self.out.append(e.Inexact(heir.run, 0))
+        ledger.unreported = []
+        # The last rows of a turn can follow the totals.
+        self._settle([work for work in self._session.open.values() if work is not self._turn])
+
+
+class _Stamp(msgspec.Struct):
+    timestamp: Any = None
+
+
+_STAMP = msgspec.json.Decoder(_Stamp)
+
+
+def in_time_order(files: Iterable[Iterable[T]], line_of: Callable[[T], bytes]) -> Iterator[T]:
+    """Merges a session's files, each in its own order, as their rows were written. Give the main transcript first."""
+
+    def stamped(file: Iterable[T]) -> Iterator[tuple[str, T]]:
+        latest = ""
+        for item in file:
+            latest = max(latest, timestamp_of(line_of(item)))
+            yield latest, item
+
+    return (item for _, item in heapq.merge(*map(stamped, files), key=lambda pair: pair[0]))
+
+
+def timestamp_of(line: bytes) -> str:
+    """Sorts in time order. It is empty for a line without one."""
+    try:
+        return str(decode(_STAMP, line).timestamp or "")
+    except (Unreadable, msgspec.ValidationError):
+        return ""

@@ -1,0 +1,156 @@
+"""Reconciles the harness's totals with the responses that it showed.
+
+Totals win and responses itemise them. Totals are per session, so where runs overlap, each run's responses are taken
+out first and the rest goes to the run whose turn it was. A price is never divided: a model's cost goes to a run only
+if all of that model's tokens do.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from harnesslog.normalize.claude.rows import Spend
+from harnesslog.normalize.claude.work import Call, Work
+from harnesslog.normalize.events import Event, Inexact, Priced, Responded, Tokens
+from harnesslog.normalize.totals import less, total
+
+
+class Share(NamedTuple):
+    tokens: Tokens
+    cost: float | None
+
+
+Totals = Mapping[str, Share]  # by the name that the model was requested under
+
+
+def totals_of(usage: Mapping[str, Spend], unknown_prices: bool = False) -> Totals:
+    """The CLI prices a model that it does not know as if it were its default one."""
+    return {
+        model: Share(spend.tokens(), None if unknown_prices or spend.costBasis == "unknown" else spend.costUSD)
+        for model, spend in usage.items()
+    }
+
+
+def growth(now: Totals, before: Totals) -> Totals:
+    """What running totals have gained. Smaller ones have started again from zero."""
+    if any(model not in now or _size(now[model].tokens) < _size(share.tokens) for model, share in before.items()):
+        return now
+    gained = dict(now)
+    for model, old in before.items():
+        tokens, cost = gained.pop(model)
+        if any(rest := less(tokens, old.tokens)):
+            gained[model] = Share(rest, None if cost is None or old.cost is None else max(cost - old.cost, 0))
+    return gained
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.unreported: list[Call] = []
+        self._shares: dict[Work, dict[str, list[Share]]] = {}
+
+    def report(self, work: Work, totals: Totals, at: float, *, only_if_itemised: bool = False) -> bool:
+        """Takes totals that cover what ended before `at`, and returns whether they were of use.
+
+        `only_if_itemised` is for totals that may include an earlier process's spending.
+        """
+        due = [call for call in self.unreported if call.at <= at]
+        found, rest = _find(due, totals)
+        useful = not (only_if_itemised and any(tokens.input_tokens for tokens in rest.values()))
+        if useful:
+            self._shares.setdefault(work, {})
+            for account, share in totals.items():
+                self._divide(account, share, found[account], rest[account], work)
+        # Only an agent that is still running can have a response in flight.
+        self.unreported = [
+            call
+            for call in self.unreported
+            if call.at > at or (call.account is None and call.actor in call.work.background)
+        ]
+        return useful
+
+    def knows(self, work: Work) -> bool:
+        return work in self._shares
+
+    def has_helper_calls(self, work: Work) -> bool:
+        reported = total(part.tokens for parts in self._shares.get(work, {}).values() for part in parts)
+        return bool(less(reported, total(call.tokens for call in work.calls.values())).input_tokens)
+
+    def close(self, work: Work) -> Iterator[Event]:
+        """The remainders, the price, and whether the counts are exact."""
+        shares, calls = self._shares.pop(work, None), list(work.calls.values())
+        costs: dict[str | None, list[float | None]] = defaultdict(list)
+        whole: list[float | None] = []
+        for account, parts in (shares or {}).items():
+            names = {call.model for call in calls if call.account == account} or {account}
+            name = next(iter(names)) if len(names) == 1 else account
+            own = [call for call in calls if call.account == account or (call.account is None and call.model in names)]
+            yield from _remainder(work, name, total(part.tokens for part in parts), own)
+            whole += [part.cost for part in parts]
+            for each in {name, *names}:
+                costs[each] += [part.cost if len(names) == 1 else None for part in parts]
+        unaccounted = [call for call in calls if call.account is None]
+        for call in unaccounted:
+            costs[call.model].append(None)
+        if shares is not None:
+            by_model = {name: _price(parts) for name, parts in costs.items()}
+            yield Priced(work.run, 0, None if unaccounted else _price(whole), by_model)
+        # A gateway that knows no counts reports zeros, and no real request is empty.
+        uncounted = any(call.broken or (call.final and not call.tokens.input_tokens) for call in calls)
+        if uncounted or not all(call.final for call in unaccounted):
+            yield Inexact(work.run, 0)
+
+    def _divide(self, account: str, share: Share, calls: list[Call], rest: Tokens, reporter: Work) -> None:
+        owned: dict[Work, list[Tokens]] = defaultdict(list)
+        for call in calls:
+            call.account = account
+            owned[call.work].append(call.tokens)
+        if rest.input_tokens or not calls:
+            owned[reporter].append(rest)
+        else:  # only output is left over, which belongs to a response whose final count was not seen
+            owned[next((call for call in calls if not call.final), calls[-1]).work].append(rest)
+        for work, counts in owned.items():
+            if not work.settled:
+                part = share if len(owned) == 1 else Share(total(counts), None)
+                self._shares.setdefault(work, {}).setdefault(account, []).append(part)
+
+
+def _find(calls: list[Call], totals: Totals) -> tuple[dict[str, list[Call]], dict[str, Tokens]]:
+    """Which responses each entry holds, and what it holds besides. Input counts are exact from the first row on."""
+    room = {account: share.tokens.input_tokens or 0 for account, share in totals.items()}
+    found: dict[str, list[Call]] = {account: [] for account in totals}
+    for call in sorted(calls, key=lambda call: (call.model not in totals, call.broken)):
+        size = call.tokens.input_tokens or 0
+        account = next((account for account in _accounts_for(call, room) if size <= room[account]), None)
+        if account is not None:
+            room[account] -= size
+            found[account].append(call)
+    itemised = {account: total(call.tokens for call in found[account]) for account in totals}
+    return found, {account: less(share.tokens, itemised[account]) for account, share in totals.items()}
+
+
+def _accounts_for(call: Call, room: Mapping[str, int]) -> list[str]:
+    """Totals are kept under the name that was requested, and a provider or a gateway may answer under another."""
+    names = (call.model, call.requested)
+    named = [account for account in room if account in names or account.partition("[")[0] in names]
+    return named or sorted(room, key=room.__getitem__)
+
+
+def _remainder(work: Work, model: str | None, reported: Tokens, calls: list[Call]) -> Iterator[Event]:
+    rest = less(reported, total(call.tokens for call in calls))
+    if not any(rest):
+        return
+    open_calls = [call for call in calls if call.broken or not call.final]
+    if len(open_calls) == 1 and not rest.input_tokens:
+        call = open_calls[0]
+        call.tokens, call.final = total([call.tokens, rest]), True
+        yield call.event()
+    else:
+        yield Responded(work.run, 0, f"unattributed:{model}", rest, model, actor_id=None, purpose="unattributed")
+
+
+def _price(costs: list[float | None]) -> float | None:
+    return None if None in costs else sum(cost or 0.0 for cost in costs)
+
+
+def _size(tokens: Tokens) -> int:
+    return (tokens.input_tokens or 0) + (tokens.output_tokens or 0)

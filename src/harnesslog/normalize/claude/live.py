@@ -1,0 +1,196 @@
+"""One Claude process: its stream, followed live, with its transcript read before each run settles."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.base import Failure, Normalizer, Unreadable, decode, seconds
+from harnesslog.normalize.claude.endings import Endings, Settings
+from harnesslog.normalize.claude.prompts import Prompt, Prompts
+from harnesslog.normalize.claude.rows import RESULT, Body, Misshapen, Result, Row, parse, text_of
+from harnesslog.normalize.claude.session import Session
+from harnesslog.normalize.claude.turns import Turns
+from harnesslog.normalize.claude.wire import Wire
+from harnesslog.normalize.claude.witness import Witness
+from harnesslog.normalize.frames import Frame, ReadTranscript
+
+READ_EVERY = 0.4  # seconds, while a run is open
+LONGEST_HOLD = 1.0  # seconds that a turn waits to be told apart; the CLI writes its transcript every tenth
+
+_SETTINGS, _FAILURE = msgspec.json.Decoder(Settings), msgspec.json.Decoder(Failure)
+
+
+class _Held(NamedTuple):
+    frame: Frame
+    row: Row
+
+
+class ClaudeLive(Normalizer):
+    """Also reads saved `stream-json` output, as `received` frames with no `opened` before them."""
+
+    def __init__(self, settle_timeout: float = float("inf")) -> None:
+        super().__init__()
+        self._session = Session(self.out)
+        self._prompts = Prompts(self._session)
+        self._turns = Turns(self._session, self._prompts)
+        self._witness = Witness(self._session, self._prompts)
+        self._wire = Wire(self._session, self._prompts, self._turns)
+        self._endings = Endings(self._session, self._prompts, self._turns, self._witness, settle_timeout)
+        self._inbox: deque[_Held] = deque()  # empty unless a turn is waiting to be told apart
+        self._now = 0.0
+        self._read_at = 0.0
+        self._reads_due: set[str] = set()
+        self._earlier_session: str | None = None
+        self._closing = False
+
+    def take(self, frame: Frame) -> None:
+        if frame.kind == "line":
+            self._witness.add(frame.source, frame.data)
+            return
+        self._now = max(self._now, frame.at)
+        match frame.kind:
+            case "received" | "sent":
+                self._enqueue(frame)
+                self._advance()
+                if not self._endings.due:
+                    return
+            case "opened":
+                self._opened(frame)
+            case "input_ended":
+                self._endings.input_ended = True
+            case "left":
+                self._advance(force=True)
+                self._endings.caller_left(self._now)
+            case "failed":
+                self._advance(force=True)
+                self._endings.failed(decode(_FAILURE, frame.data), self._now)
+            case "closed":
+                self._closing = True
+            case "read":
+                self._reads_due.discard(frame.source)
+                if not self._reads_due:
+                    self._review()
+                return
+        self._endings.due = False
+        if frame.kind != "tick" or self._inbox or self._endings.impatient or self._now - self._read_at >= READ_EVERY:
+            self._read()
+
+    def waiting(self) -> Iterable[object]:
+        held = [held.frame.origin for held in self._inbox]
+        return [*held, *(prompt.origin for prompt in self._prompts.queue)]
+
+    def run_of_callback(self) -> int | None:
+        work = self._wire.calling or self._turns.latest
+        return work.run if work else None
+
+    def _opened(self, frame: Frame) -> None:
+        settings = self._endings.settings = decode(_SETTINGS, frame.data)
+        self._endings.first_prompt = Prompt(settings.prompt or "", frame.at, frame.origin)
+        self._session.facts.versions = {"sdk": settings.version} if settings.version else None
+        self._session.facts.cwd = settings.cwd
+        if frame.source == "late":
+            settings.prompt, settings.inherits_totals = None, True
+        if settings.resumes or frame.source == "late":
+            self._witness.since = frame.at
+
+    def _enqueue(self, frame: Frame) -> None:
+        try:
+            self._inbox.append(_Held(frame, parse(frame.data)))
+        except Unreadable as error:
+            self.out.append(e.Skipped(str(error)))
+        except Misshapen as error:
+            self._misshapen(error)
+
+    def _advance(self, force: bool = False) -> None:
+        while self._inbox:
+            frame, row = self._inbox[0]
+            at = seconds(row.timestamp or row.written_at) or frame.at
+            try:
+                if frame.kind == "received" and self._wire.begins_turn(row, frame.data):
+                    if not force and self._must_hold(frame):
+                        self._endings.due = True
+                        return
+                    self._begin_turn(at)
+                self._inbox.popleft()
+                if frame.kind == "sent":
+                    self._sent(frame, row)
+                else:
+                    self._received(row, frame.data, at)
+            except msgspec.ValidationError as error:
+                if self._inbox and self._inbox[0].frame is frame:
+                    self._inbox.popleft()
+                self._misshapen(error)
+
+    def _must_hold(self, frame: Frame) -> bool:
+        if not self._turns.ambiguous or self._now - frame.at > LONGEST_HOLD:
+            return False
+        if self._endings.has_transcript:
+            self._witness.catch_up()
+            return self._witness.next_opener() is None
+        return bool(self._turns.notices) and self._held_result() is None
+
+    def _held_result(self) -> Result | None:
+        data = next((held.frame.data for held in self._inbox if held.row.type == "result"), None)
+        try:
+            return decode(RESULT, data) if data and not self._turns.unanswered else None
+        except msgspec.ValidationError:
+            return None
+
+    def _begin_turn(self, at: float) -> None:
+        opener = self._witness.next_opener() if self._turns.ambiguous else None
+        result = self._held_result()
+        if result and result.is_error and not self._turns.latest:
+            self._endings.adopt_first_prompt()
+        self._wire.turn_began(self._turns.begin(at, opener, result), at)
+
+    def _sent(self, frame: Frame, row: Row) -> None:
+        if row.type == "user" and isinstance(row.message, Body):
+            busy = bool(self._turns.current or self._turns.notices or self._session.has_background_work)
+            self._prompts.add(Prompt(text_of(row.message.content), frame.at, frame.origin, row.uuid), busy=busy)
+            self._endings.first_prompt = None
+        elif row.type == "control_response":
+            self._wire.answered(frame.data, frame.at)
+
+    def _received(self, row: Row, data: bytes, at: float) -> None:
+        facts = self._session.facts
+        if row.session_id and row.session_id != facts.native_session_id and not row.parent_tool_use_id:
+            self._earlier_session, facts.native_session_id = facts.native_session_id, row.session_id
+        if row.type != "result":
+            self._endings.due |= self._wire.read(row, data, at)
+            if row.type == "conversation_reset":
+                self._endings.totals_restarted()
+            return
+        try:
+            result = decode(RESULT, data)
+        except msgspec.ValidationError as error:
+            self._misshapen(error)
+            self._endings.result(None, at, self._now)
+        else:
+            self._endings.result(result, at, self._now)
+
+    def _misshapen(self, error: Exception) -> None:
+        self.out.append(e.Skipped(f"unexpected shape ({error})"))
+        if work := self._turns.latest:
+            self.out += [e.Noticed(work.run, self._now, "unrecognized_format", str(error)), e.Inexact(work.run, 0)]
+
+    def _read(self) -> None:
+        self._read_at = self._now
+        # `/clear` begins another file, and the first may have an end that is unread.
+        sessions = [each for each in (self._earlier_session, self._session.facts.native_session_id) if each]
+        self._earlier_session = None
+        if not (self._endings.has_transcript and sessions):
+            self._review()
+            return
+        self._reads_due.update(sessions)
+        self.out += map(ReadTranscript, sessions)
+
+    def _review(self) -> None:
+        self._witness.catch_up()
+        if self._inbox:
+            self._advance(force=self._closing)
+            self._witness.catch_up()
+        self._endings.due = False
+        self._endings.review(self._now, self._wire.memory_folder, closing=self._closing)

@@ -1,0 +1,96 @@
+"""Prompts that have been written and have not begun a turn.
+
+The CLI gives a prompt a turn of its own, or adds it to the running turn, or makes one turn of all that are queued.
+Unless a prompt has a uuid, the stream does not say which, and the transcript has to.
+"""
+
+from dataclasses import dataclass
+
+from harnesslog.normalize.claude.session import Session
+from harnesslog.normalize.claude.work import Work
+from harnesslog.normalize.events import Said, TurnEnded
+
+
+@dataclass(slots=True, eq=False)
+class Prompt:
+    text: str
+    at: float
+    origin: object
+    uuid: str | None = None
+    work: Work | None = None  # its run, opened early if it is sure to get one
+    waited: bool = False  # a turn ran while it was queued, and may have taken it in
+    likely_in: Work | None = None  # the run that did, going by the stream alone
+    passed_a_tool: bool = False
+
+
+class Prompts:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.queue: list[Prompt] = []
+        self._joined = 0
+
+    def add(self, prompt: Prompt, *, busy: bool) -> None:
+        prompt.waited = busy
+        if not busy and not self.queue:
+            self.work_of(prompt)
+        self.queue.append(prompt)
+
+    def work_of(self, prompt: Prompt) -> Work:
+        prompt.work = prompt.work or self._session.begin(prompt.at, prompt.text or None, prompt.origin)
+        return prompt.work
+
+    def start(self, uuid: str | None = None) -> Work:
+        """The prompt with that uuid, or else the oldest, gets its turn."""
+        prompt = next((prompt for prompt in self.queue if uuid and prompt.uuid == uuid), self.queue[0])
+        self.queue.remove(prompt)
+        work = self.work_of(prompt)
+        for other in self.queue:
+            if prompt.waited and not (prompt.text.startswith("/") or other.text.startswith("/")):
+                other.likely_in = work
+        return work
+
+    def turn_began(self) -> None:
+        for prompt in self.queue:
+            prompt.waited = True
+
+    def tool_ended(self) -> None:
+        for prompt in self.queue:
+            prompt.passed_a_tool = not prompt.text.startswith("/")
+
+    def model_answered(self, work: Work) -> None:
+        """The request that follows a tool's result carries the prompts that were queued by then."""
+        for prompt in self.queue:
+            if prompt.passed_a_tool:
+                prompt.likely_in = prompt.likely_in or work
+
+    def join_by_uuid(self, work: Work, uuids: list[str]) -> None:
+        self._join(work, [prompt for prompt in self.queue if prompt.uuid in uuids])
+
+    def join_by_text(self, work: Work, text: str) -> None:
+        """Those at the head of the queue whose words, one after the other, make up the text."""
+        joined = []
+        for prompt in self.queue:
+            if prompt.text and (text + "\n").startswith(prompt.text + "\n"):
+                joined.append(prompt)
+                text = text[len(prompt.text) + 1 :]
+        self._join(work, joined)
+
+    def join_likely(self, work: Work) -> None:
+        self._join(work, [prompt for prompt in self.queue if prompt.likely_in is work])
+
+    def drop(self, prompt: Prompt, ending: TurnEnded) -> None:
+        """Records a prompt that will never run."""
+        self.queue.remove(prompt)
+        work = self.work_of(prompt)
+        ending.run = work.run
+        self._session.out.append(ending)
+        self._session.settle(work)
+
+    def _join(self, work: Work, prompts: list[Prompt]) -> None:
+        for prompt in prompts:
+            self._joined += 1
+            self._session.out.append(Said(work.run, prompt.at, f"prompt:{self._joined}", "user", prompt.text))
+            if prompt.work:  # the harness began a turn of its own at the same moment
+                self.drop(prompt, TurnEnded(0, prompt.at, "completed", "joined"))
+            else:
+                self.queue.remove(prompt)

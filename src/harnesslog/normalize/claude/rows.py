@@ -1,0 +1,237 @@
+"""The shapes of Claude Code's JSON lines, as far as we read them.
+
+The stream and the transcript hold the same messages under the same uuids. The stream spells its own fields in
+snake_case and the transcript in camelCase, so `Row` has both.
+"""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
+
+from harnesslog.normalize.base import Unreadable, decode
+from harnesslog.normalize.events import Tokens
+
+SDK = "claude-agent-sdk"
+SYNTHETIC = "<synthetic>"  # the model of messages that the CLI makes up
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None
+_ABSENT = Raw(b"null")
+
+
+class OutputDetails(Struct, gc=False):
+    thinking_tokens: Count = None
+
+
+class Usage(Struct, gc=False):
+    input_tokens: Count = None
+    output_tokens: Count = None
+    cache_read_input_tokens: Count = None
+    cache_creation_input_tokens: Count = None
+    output_tokens_details: OutputDetails | None = None
+
+    def tokens(self) -> Tokens:
+        read, write, details = (
+            self.cache_read_input_tokens,
+            self.cache_creation_input_tokens,
+            self.output_tokens_details,
+        )
+        # Anthropic's input count leaves out both cache counts.
+        whole = None if self.input_tokens is None else self.input_tokens + (read or 0) + (write or 0)
+        return Tokens(whole, self.output_tokens, read, write, details.thinking_tokens if details else None)
+
+
+class Block(Struct, gc=False):
+    type: str = ""
+    text: str | None = None
+    thinking: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+    tool_use_id: str | None = None
+    content: Any = None
+    is_error: bool | None = None
+
+
+class Body(Struct, gc=False):
+    content: str | list[Block]
+    id: str | None = None
+    model: str | None = None
+    stop_reason: str | None = None
+    usage: Usage | None = None
+
+    def blocks(self) -> list[Block]:
+        return [Block("text", self.content)] if isinstance(self.content, str) else self.content
+
+
+class Cause(Struct, gc=False):
+    kind: str | None = None
+    runId: str | None = None
+
+
+class ResultMeta(Struct, gc=False):
+    id: str | None = None
+    non_execution_kind: str | None = None
+    call_ended: str | None = None
+
+
+class Attachment(Struct, gc=False):
+    type: str = ""
+    prompt: Raw = _ABSENT
+    data: Raw = _ABSENT
+    source_uuid: str | None = None
+
+
+class Forked(Struct, gc=False):
+    sessionId: str | None = None
+    messageUuid: str | None = None
+
+
+class Row(Struct, gc=False):
+    type: str = ""
+    subtype: str | None = None
+    uuid: str | None = None
+    timestamp: Any = None
+    message: Body | str | None = None
+    origin: Cause | str | None = None
+    error: Any = None
+    # The stream's own
+    session_id: str | None = None
+    written_at: str | None = None
+    parent_tool_use_id: str | None = None
+    agent_id: str | None = None
+    tool_use_result: Raw = _ABSENT
+    tool_result_meta: list[ResultMeta] | None = None
+    api_error: str | None = None
+    api_error_status: int | None = None
+    aborted: bool | None = None
+    refusal_retry: bool | None = None
+    isSynthetic: bool | None = None
+    isReplay: bool | None = None
+    # The transcript's own
+    sessionId: str | None = None
+    agentId: str | None = None
+    promptId: str | None = None
+    cwd: str | None = None
+    version: str | None = None
+    isSidechain: bool | None = None
+    isMeta: bool | None = None
+    isCompactSummary: bool | None = None
+    isAbortedMidStream: bool | None = None
+    isApiErrorMessage: bool | None = None
+    apiError: str | None = None
+    apiErrorStatus: int | None = None
+    refusalRetry: bool | None = None
+    requestedModel: str | None = None
+    requestSessionId: str | None = None
+    querySource: str | None = None
+    forkedFrom: Forked | None = None
+    turnPosition: Raw = _ABSENT
+    queueTranscriptOnly: bool | None = None
+    toolUseResult: Raw = _ABSENT
+    toolDenialKind: str | None = None
+    toolCallEnded: str | None = None
+    toolEndsTurn: bool | None = None
+    attachment: Attachment | None = None
+
+    @property
+    def starts_turn(self) -> bool:
+        return self.turnPosition is not _ABSENT
+
+    @property
+    def tool_detail(self) -> Raw:
+        return self.toolUseResult if self.tool_use_result is _ABSENT else self.tool_use_result
+
+    @property
+    def cause(self) -> str | None:
+        """Who wrote a prompt, where it was not a person."""
+        kind = self.origin.kind if isinstance(self.origin, Cause) else None
+        return None if kind == "human" else kind
+
+
+class Spend(Struct, gc=False):
+    """One model's entry in `modelUsage`."""
+
+    inputTokens: Count
+    outputTokens: Count
+    cacheReadInputTokens: Count = None
+    cacheCreationInputTokens: Count = None
+    thinkingTokens: Count = None
+    costUSD: float | None = None
+    costBasis: str | None = None
+    provider: str | None = None
+
+    def tokens(self) -> Tokens:
+        read, write = self.cacheReadInputTokens, self.cacheCreationInputTokens
+        whole = (self.inputTokens or 0) + (read or 0) + (write or 0)
+        return Tokens(whole, self.outputTokens, read, write, self.thinkingTokens)
+
+
+class Denial(Struct):
+    tool_use_id: str | None = None
+
+
+class Result(Struct):
+    subtype: str = "success"
+    is_error: bool = False
+    result: str | None = None
+    errors: list[str] | str | None = None
+    stop_reason: str | None = None
+    terminal_reason: str | None = None
+    startup_failure_reason: str | None = None
+    api_error_status: int | None = None
+    origin: Cause | None = None
+    structured_output: Any = None
+    permission_denials: list[Denial] | None = None
+    user_message_uuids: list[str] | None = None
+    ttft_ms: float | None = None
+    modelUsage: dict[str, Spend] | None = None
+    model_usage_since_last_result: dict[str, Spend] | None = None
+
+
+class CostState(Struct):
+    modelUsage: dict[str, Spend]
+    startTime: float | None = None  # in ms. It is carried along with the totals, through resumes and forks.
+    hasUnknownModelCost: bool = False
+
+
+class Kind(Struct):
+    type: Any = None
+
+
+ROW, RESULT, COST_STATE = Decoder(Row), Decoder(Result), Decoder(CostState)
+CONTENT: Decoder[str | list[Block] | None] = Decoder(str | list[Block] | None)
+ANY: Decoder[Any] = Decoder()
+_KIND = Decoder(Kind)
+
+# Rows that the record cannot do without.
+_ESSENTIAL = ("assistant", "user", "result", "cost-state")
+
+
+class Misshapen(Exception):
+    """A row that should carry usage, a tool or an ending does not have its known shape."""
+
+
+def parse(data: bytes) -> Row:
+    """Raises `Unreadable` or `Misshapen`. Other kinds of row may use our field names as they please."""
+    try:
+        row = decode(ROW, data)
+    except msgspec.ValidationError as error:
+        try:
+            kind = decode(_KIND, data).type
+        except msgspec.ValidationError:
+            raise Unreadable("not a JSON object") from None
+        if kind in _ESSENTIAL:
+            raise Misshapen(f"{kind}: {error}") from None
+        return Row(str(kind))
+    if row.type in ("assistant", "user") and not isinstance(row.message, Body):
+        raise Misshapen(f"{row.type}: it has no message")
+    return row
+
+
+def text_of(content: str | list[Block] | None) -> str:
+    """A prompt as text. Images and documents are named and not kept."""
+    if not isinstance(content, list):
+        return content or ""
+    return "\n".join(f"[{block.type}]" if block.text is None else block.text for block in content)

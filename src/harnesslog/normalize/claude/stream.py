@@ -1,0 +1,142 @@
+"""The stream's frames that have no twin in the transcript: tasks, retries, approvals and partial messages."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.base import decode
+from harnesslog.normalize.claude import messages
+from harnesslog.normalize.claude.faults import api_fault
+from harnesslog.normalize.claude.rows import Body, Usage
+from harnesslog.normalize.claude.session import Session
+from harnesslog.normalize.claude.transcript import attempt_id, retried
+from harnesslog.normalize.claude.work import Call, Work
+from harnesslog.record import MAIN_ACTOR
+
+
+class Patch(Struct):
+    status: str | None = None
+    error: str | None = None
+    is_backgrounded: bool | None = None
+
+
+class TaskFrame(Struct):
+    subtype: str
+    task_id: str
+    run_id: str | None = None
+    tool_use_id: str | None = None
+    parent_task_id: str | None = None
+    task_type: str | None = None
+    subagent_type: str | None = None
+    description: str | None = None
+    is_backgrounded: bool | None = None
+    ambient: bool | None = None
+    status: str | None = None
+    summary: str | None = None
+    patch: Patch | None = None
+    report_message_uuids: list[str] | None = None
+
+
+class Retry(Struct):
+    agent_id: str | None = None
+    error: Any = None
+    error_category: Any = None
+    error_status: Any = None
+
+
+class Delta(Struct):
+    text: str | None = None
+    stop_reason: str | None = None
+
+
+class StreamEvent(Struct):
+    type: str
+    message: Body | None = None
+    delta: Delta | None = None
+    usage: Usage | None = None
+
+
+class Partial(Struct):
+    event: StreamEvent
+    abandoned_blocks: Any = None
+
+
+TASK, RETRY, PARTIAL = Decoder(TaskFrame), Decoder(Retry), Decoder(Partial)
+
+
+class Stream:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._streaming: Call | None = None
+        self._fragments: list[str] = []
+
+    def task_started(self, work: Work, task: TaskFrame, at: float) -> None:
+        is_agent = task.task_type == "local_agent" or task.subagent_type is not None
+        self._session.start_task(
+            work,
+            at,
+            task.task_id,
+            is_agent,
+            in_background=bool(task.is_backgrounded and not task.ambient),
+            tool_call_id=task.tool_use_id,
+            name=task.subagent_type,
+            description=task.description,
+        )
+
+    def task_changed(self, work: Work, task: TaskFrame, at: float) -> None:
+        patch = task.patch or Patch()
+        if patch.is_backgrounded and task.task_id not in work.ended_tasks:
+            self._session.start_task(work, at, task.task_id, task.task_id in work.lanes, in_background=True)
+        self._session.end_task(work, at, task.task_id, task.status or patch.status, patch.error or task.summary)
+        if task.report_message_uuids:  # a foreground agent's last response is in its file alone
+            work.expect(task.task_id, task.report_message_uuids[-1])
+
+    def retry(self, work: Work, actor: str, retry: Retry, at: float) -> None:
+        lane = work.lane(actor)
+        lane.retries += 1
+        fault = api_fault(retry.error or retry.error_category, retry.error_status)
+        self._session.out += retried(work, actor, attempt_id(actor, lane.after, lane.retries), fault, at)
+
+    def partial(self, work: Work, data: bytes, at: float) -> None:
+        frame = decode(PARTIAL, data)
+        event, call, out = frame.event, self._streaming, self._session.out
+        if event.message:
+            call = self._streaming = messages.response(self._session, work, MAIN_ACTOR, event.message, at, final=False)
+            self._fragments = []
+            out.append(call.event())
+        elif call is None or call.work is not work:
+            return
+        elif event.delta and event.delta.text:
+            self._fragments.append(event.delta.text)
+        elif event.usage:
+            self._final_usage(call, event, event.usage)
+            out.append(call.event())
+        elif frame.abandoned_blocks:
+            self._abandon(call, at)
+
+    def block_arrived(self) -> None:
+        """The fragments so far are in a whole message now."""
+        self._fragments.clear()
+
+    def _final_usage(self, call: Call, event: StreamEvent, usage: Usage) -> None:
+        # The closing event may give the output count alone.
+        counts = zip(usage.tokens(), call.tokens, strict=True)
+        merged = e.Tokens(*(old if new is None else new for new, old in counts))
+        if usage.cache_read_input_tokens is None:
+            merged = merged._replace(input_tokens=max(merged.input_tokens or 0, call.tokens.input_tokens or 0))
+        call.tokens, call.final = merged, True
+        call.stop_reason = (event.delta and event.delta.stop_reason) or call.stop_reason
+
+    def _abandon(self, call: Call, at: float) -> None:
+        work, lane = call.work, call.work.lane(MAIN_ACTOR)
+        call.at = at
+        messages.mark_broken(self._session, work, MAIN_ACTOR)
+        if text := "".join(self._fragments):
+            key = f"{call.id}:abandoned"
+            self._session.out.append(
+                e.Said(work.run, at, key, "assistant", text, model_call_id=call.id, abandoned=True)
+            )
+        if lane.after != call.id:  # no block was finished, so the request is made again, with or without notice
+            lane.failure = attempt_id(MAIN_ACTOR, lane.after, lane.retries + 1), e.Fault("stream_broken")

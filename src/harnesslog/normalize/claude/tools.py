@@ -1,0 +1,142 @@
+"""What Claude's tools are, and what their results say beyond their text."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from harnesslog.normalize.base import decode
+from harnesslog.normalize.claude.rows import Block
+from harnesslog.normalize.events import Produced, TaskChanged, TaskState
+from harnesslog.record import ToolKind, ToolStatus
+
+_NAMES: dict[ToolKind, str] = {
+    "shell": "Bash BashOutput KillBash KillShell Monitor PowerShell bash_code_execution",
+    "read": "Read NotebookRead",
+    "edit": "Edit MultiEdit NotebookEdit Write",
+    "search": "Glob Grep LS LSP ToolSearch",
+    "web": "WebFetch WebSearch web_fetch web_search",
+    "mcp": "ListMcpResourcesTool ReadMcpResourceTool",
+    "agent": "Agent SendMessage Task Workflow",
+    "code": "REPL code_execution",
+}
+_KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+_PLAN_STATES: dict[object, TaskState] = {
+    "pending": "pending",
+    "in_progress": "running",
+    "completed": "completed",
+    "deleted": "cancelled",
+}
+# How the CLI worded a refusal before it began to mark one.
+_REFUSALS = ("The user doesn't want to", "Claude requested permissions to", "Permission to use ")
+PLAN_TOOLS = frozenset({"TodoWrite", "TaskCreate", "TaskUpdate"})
+
+
+class Hunk(Struct, gc=False):
+    lines: list[str]
+    oldStart: int = 0
+    oldLines: int | None = None
+    newStart: int = 0
+    newLines: int | None = None
+
+
+class PlanItem(Struct, gc=False):
+    id: str
+
+
+class Detail(Struct, gc=False):
+    """The structured twin of a tool's result."""
+
+    type: str | None = None
+    status: str | None = None
+    agentId: str | None = None
+    agentType: str | None = None
+    backgroundTaskId: str | None = None
+    filePath: str | None = None
+    structuredPatch: list[Hunk] | None = None
+    task: PlanItem | None = None
+
+
+_DETAIL = msgspec.json.Decoder(Detail)
+
+
+def kind_of(name: str) -> ToolKind:
+    return _KINDS.get(name) or ("mcp" if name.startswith("mcp__") else "other")
+
+
+def detail_of(raw: Raw) -> Detail:
+    try:
+        return decode(_DETAIL, raw)
+    except msgspec.ValidationError:  # each tool has a shape of its own, and a failure's is a string
+        return Detail()
+
+
+def result_of(content: Any) -> Any:
+    """Text where there is only text. Images and documents are described and not kept."""
+    if not isinstance(content, list) or not all(isinstance(block, dict) for block in content):
+        return content
+    if all(block.get("type") == "text" and isinstance(block.get("text"), str) for block in content):
+        return "\n".join(block["text"] for block in content)
+    return [_without_data(block) for block in content]
+
+
+def status_of(block: Block, result: Any, denial: str | None, ended: str | None) -> ToolStatus:
+    if ended == "stopped_during_run":  # worded as a refusal, though the tool had started
+        return "unfinished"
+    if not block.is_error:
+        hosted_error = isinstance(result, dict) and str(result.get("type")).endswith("_error")
+        return "error" if hosted_error else "ok"
+    return "denied" if denial or (isinstance(result, str) and result.startswith(_REFUSALS)) else "error"
+
+
+def exit_code_of(result: Any) -> int | None:
+    """The CLI states it only for a command that failed."""
+    if isinstance(result, str) and result.startswith("Exit code "):
+        code = result[10:15].partition("\n")[0]
+        return int(code) if code.isdecimal() else None
+    return None
+
+
+def file_change(run: int, at: float, call: Block, detail: Detail) -> Produced:
+    arguments = call.input if isinstance(call.input, dict) else {}
+    path = detail.filePath or arguments.get("file_path") or arguments.get("notebook_path")
+    hunks, written = detail.structuredPatch or [], arguments.get("content")
+    if detail.type == "create" and isinstance(written, str) and written and not hunks:
+        hunks = [Hunk(["+" + line for line in written.removesuffix("\n").split("\n")], newStart=1)]
+    # The stream gives no detail for a subagent's calls, and a write alone does not say whether the file was there.
+    change: Literal["add", "update"] | None = "add" if detail.type == "create" else "update"
+    if call.name == "Write" and detail.type is None:
+        change = None
+    diff = "".join(map(_unified, hunks)) or None
+    return Produced(run, at, str(call.id), "file", path and str(path), change, diff, tool_call_id=call.id)
+
+
+def plan_changes(run: int, at: float, actor: str, call: Block, detail: Detail) -> Iterator[TaskChanged]:
+    arguments = call.input if isinstance(call.input, dict) else {}
+    if call.name == "TodoWrite":
+        todos = arguments.get("todos")
+        listed = [todo for todo in todos if isinstance(todo, dict)] if isinstance(todos, list) else []
+        items = [(f"{actor}:{n}", todo.get("content"), todo.get("status")) for n, todo in enumerate(listed, 1)]
+    elif call.name == "TaskCreate":
+        items = [(detail.task.id if detail.task else str(call.id), arguments.get("subject"), "pending")]
+    else:
+        items = [(str(arguments.get("taskId")), arguments.get("subject"), arguments.get("status"))]
+    for key, text, status in items:
+        yield TaskChanged(
+            run, at, f"plan:{key}", _PLAN_STATES.get(str(status)), "plan", text and str(text), None, actor
+        )
+
+
+def _unified(hunk: Hunk) -> str:
+    old = sum(line[:1] not in "+\\" for line in hunk.lines) if hunk.oldLines is None else hunk.oldLines
+    new = sum(line[:1] not in "-\\" for line in hunk.lines) if hunk.newLines is None else hunk.newLines
+    return "\n".join([f"@@ -{hunk.oldStart},{old} +{hunk.newStart},{new} @@", *hunk.lines, ""])
+
+
+def _without_data(block: dict[str, Any]) -> dict[str, Any]:
+    source = block.get("source")
+    if isinstance(source, dict) and source.get("type") == "base64":
+        size = len(str(source.get("data"))) * 3 // 4
+        return {"type": block.get("type"), "media_type": source.get("media_type"), "bytes": size}
+    return {key: value for key, value in block.items() if key != "encrypted_content"}

@@ -1,0 +1,261 @@
+"""What a transcript's rows say about the run that they belong to. The caller knows which run that is."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.base import Unreadable, decode, seconds
+from harnesslog.normalize.claude import messages
+from harnesslog.normalize.claude.faults import logged_fault
+from harnesslog.normalize.claude.rows import ANY, CONTENT, SYNTHETIC, Body, Row, parse, text_of
+from harnesslog.normalize.claude.session import Session
+from harnesslog.normalize.claude.work import Work
+from harnesslog.record import MAIN_ACTOR
+
+# A third of a transcript's bytes are copies of requests, which are passed over unparsed.
+_COPIES = (b'{"type":"api-request-blob"', b'{"type":"api-request-shape"')
+_INTERRUPTED = "[Request interrupted by user"
+_OUTPUT = ("<local-command-stdout>", "<local-command-stderr>", "<bash-stdout>", "<bash-stderr>")
+_NOTIFICATION = "<task-notification>"
+_WITHOUT_STOP_REASONS = ("1.", "2.0.")  # these versions wrote the final counts with a null stop reason
+
+
+class Entry(NamedTuple):
+    row: Row
+    at: float
+    data: bytes
+
+
+class Opener(NamedTuple):
+    """A row that begins a turn of the main agent."""
+
+    text: str
+    prompted: bool
+    tasks: list[str]  # those whose end it reports
+
+
+class AgentMeta(msgspec.Struct):
+    agentType: str | None = None
+    toolUseId: str | None = None
+
+
+@dataclass(slots=True)
+class _Requests:
+    """One actor's requests since its last response."""
+
+    after: str = ""  # the id of that response, for the main agent
+    failures: int = 0
+    open_at: float = 0
+    source: str | None = None
+
+
+def entry_of(line: bytes) -> Entry | None:
+    """Raises as `rows.parse` does."""
+    if line.startswith(_COPIES) and line.endswith((b"}", b"}\n", b"}\r\n")):
+        return None
+    row = parse(line)
+    return Entry(row, seconds(row.timestamp) if row.timestamp else 0, line)
+
+
+def agent_meta(data: bytes) -> AgentMeta:
+    try:
+        return decode(msgspec.json.Decoder(AgentMeta), data)
+    except (Unreadable, msgspec.ValidationError):
+        return AgentMeta()
+
+
+def opener_of(row: Row) -> Opener | None:
+    body = row.message
+    if row.type != "user" or not isinstance(body, Body) or row.isCompactSummary:
+        return None
+    if (row.isMeta and not row.starts_turn) or any(block.tool_use_id for block in body.blocks()):
+        return None
+    text = text_of(body.content)
+    if text.startswith((_INTERRUPTED, *_OUTPUT)):
+        return None
+    if row.cause == "task-notification" or text.startswith(_NOTIFICATION):
+        return Opener(text, False, _tags(text, "task-id"))
+    if text.startswith("<command-") and (names := _tags(text, "command-name")):
+        text = " ".join([names[0], *_tags(text, "command-args")]).strip()
+    return Opener(text, row.cause is None, [])
+
+
+def queued_text(row: Row) -> str | None:
+    """A prompt or a notification that joined the running turn."""
+    if row.attachment is None or row.attachment.type != "queued_command":
+        return None
+    return text_of(decode(CONTENT, row.attachment.prompt))
+
+
+def is_notification(text: str) -> bool:
+    return text.startswith(_NOTIFICATION)
+
+
+def attempt_id(actor: str, after: str, failures: int) -> str:
+    """Both witnesses tell of a retry, and neither names it. Its place since the last response does."""
+    return f"{actor}:{after}:{failures}"
+
+
+class Transcript:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._out = session.out
+        self._requests: dict[Work, dict[str, _Requests]] = {}
+
+    def open_turn(self, work: Work, entry: Entry, opener: Opener) -> None:
+        row, at, _ = entry
+        if work.turn_id is None:
+            # An offline fork gives its copies new uuids.
+            work.turn_id = (row.forkedFrom and row.forkedFrom.messageUuid) or row.uuid
+            self._out.append(e.Facts(work.run, at, native_turn_id=work.turn_id))
+        if row.promptId:
+            work.prompt_ids.add(row.promptId)
+        self._requests.get(work, {}).pop(MAIN_ACTOR, None)
+        work.apparent_ending = e.TurnEnded(work.run, at, "completed") if row.queueTranscriptOnly else None
+        if opener.tasks:
+            self._notification(work, row, opener.text, at)
+
+    def read(self, work: Work, actor: str, entry: Entry) -> None:
+        row, at, data = entry
+        if row.type == "assistant":
+            self._assistant(work, actor, row, at)
+        elif row.type == "user":
+            self._user(work, actor, row, at)
+        elif row.type == "api-request":
+            self._request(work, actor, row, at)
+        elif row.type == "system":
+            self._system(work, actor, row, at, data)
+        elif row.attachment:
+            self._attachment(work, actor, row, at)
+
+    def forget(self, work: Work) -> None:
+        self._requests.pop(work, None)
+
+    def _requests_of(self, work: Work, actor: str) -> _Requests:
+        actors = self._requests.get(work) or self._requests.setdefault(work, {})
+        return actors.get(actor) or actors.setdefault(actor, _Requests())
+
+    def _assistant(self, work: Work, actor: str, row: Row, at: float) -> None:
+        body, requests = row.message, self._requests_of(work, actor)
+        assert isinstance(body, Body)
+        if body.model == SYNTHETIC and text_of(body.content) == "No response requested.":
+            return  # made up by a later resume
+        final = bool(body.stop_reason) or (row.version or "").startswith(_WITHOUT_STOP_REASONS)
+        if requests.open_at and body.model != SYNTHETIC:
+            messages.response(self._session, work, actor, body, at, final=final).started_at = requests.open_at
+        call = messages.assistant(self._session, work, actor, row, at, final=final)
+        requests.open_at = 0
+        if actor != MAIN_ACTOR:
+            return
+        if call:
+            requests.after, requests.failures = call.id, 0
+        if call and (row.requestSessionId not in (None, row.sessionId) or row.forkedFrom):
+            call.copied = True
+            source = row.requestSessionId or (row.forkedFrom and row.forkedFrom.sessionId) or None
+            self._out.append(e.Facts(work.run, at, native_session_id=source, copied=True))
+        failure = work.lane(actor).failure
+        if call is None and row.isApiErrorMessage:
+            self._ends(work, row, e.TurnEnded(work.run, at, "failed", "api_error", failure and failure[1]))
+        elif body.stop_reason in ("tool_use", "pause_turn") or (body.stop_reason is None and not work.answer):
+            self._ends(work, row, None)
+        else:
+            self._ends(work, row, e.TurnEnded(work.run, at, "completed", body.stop_reason))
+
+    def _user(self, work: Work, actor: str, row: Row, at: float) -> None:
+        if row.toolCallEnded == "end_unknown":
+            return  # made up by a later resume
+        messages.user(self._session, work, actor, row, at)
+        assert isinstance(row.message, Body)
+        first = next(iter(row.message.blocks()), None)
+        text = (first and first.text) or ""
+        if text.startswith(_INTERRUPTED):
+            self._requests_of(work, actor).open_at = 0
+        if actor != MAIN_ACTOR:
+            return
+        if text.startswith(_INTERRUPTED):
+            reason = "aborted_tools" if "tool use" in text else "aborted_streaming"
+            self._ends(work, row, e.TurnEnded(work.run, at, "cancelled", reason))
+        elif row.toolEndsTurn or text.startswith(_OUTPUT):
+            self._ends(work, row, e.TurnEnded(work.run, at, "completed"))
+        elif first and first.tool_use_id:
+            self._ends(work, row, None)
+
+    def _request(self, work: Work, actor: str, row: Row, at: float) -> None:
+        requests = self._requests_of(work, actor)
+        if requests.open_at and requests.source == row.querySource:
+            # Some retries leave no other trace than a second request.
+            self._failed(work, actor, e.Fault("unknown"), at)
+            self._out.append(e.Inexact(work.run, at))
+        requests.open_at, requests.source = at, row.querySource
+
+    def _system(self, work: Work, actor: str, row: Row, at: float, data: bytes) -> None:
+        if row.subtype == "api_error":
+            self._failed(work, actor, logged_fault(row.error), at)
+        elif row.subtype == "compact_boundary":
+            work.used_helpers = True
+        elif row.subtype == "model_fallback":
+            self._out.append(e.Noticed(work.run, at, "model_changed", _content(data), row.uuid))
+        elif row.subtype == "local_command" and (text := _content(data) or "").startswith(_OUTPUT):
+            text = text[text.index(">") + 1 :].rpartition("</")[0]
+            if messages.is_news(self._session, work, row) and text:
+                work.answer = [e.Said(work.run, at, str(row.uuid), "assistant", text)]
+                self._out += work.answer
+            work.apparent_ending = work.apparent_ending or e.TurnEnded(work.run, at, "completed")
+
+    def _attachment(self, work: Work, actor: str, row: Row, at: float) -> None:
+        assert row.attachment
+        if (text := queued_text(row)) and is_notification(text):
+            self._notification(work, row, text, at, actor)
+        elif actor != MAIN_ACTOR:
+            return
+        elif row.attachment.type == "max_turns_reached":
+            work.apparent_ending = e.TurnEnded(work.run, at, "stopped", "max_turns")
+        elif row.attachment.type == "structured_output":
+            self._out.append(structured_output(work, at, decode(ANY, row.attachment.data)))
+
+    def _notification(self, work: Work, row: Row, text: str, at: float, actor: str = MAIN_ACTOR) -> None:
+        if messages.is_news(self._session, work, row):
+            self._out.append(e.Said(work.run, at, str(row.uuid), "system", text, actor_id=actor))
+        for task, status in zip(_tags(text, "task-id"), _tags(text, "status"), strict=False):
+            if owner := self._session.tasks.get(task):
+                self._session.end_task(owner, at, task, status, next(iter(_tags(text, "summary")), None))
+
+    def _failed(self, work: Work, actor: str, fault: e.Fault, at: float) -> None:
+        requests = self._requests_of(work, actor)
+        requests.failures += 1
+        requests.open_at = 0
+        self._out += retried(work, actor, attempt_id(actor, requests.after, requests.failures), fault, at)
+
+    def _ends(self, work: Work, row: Row, ending: e.TurnEnded | None) -> None:
+        work.apparent_ending, work.leaf_id = ending, row.uuid
+
+
+def apparent_ending(work: Work) -> e.TurnEnded | None:
+    """A transcript has no results, so a turn ended as its last rows suggest."""
+    ending = work.apparent_ending
+    if ending and ending.outcome != "failed":
+        ending.content = work.answer_text()
+    return ending
+
+
+def retried(work: Work, actor: str, key: str, fault: e.Fault, at: float) -> list[e.Event]:
+    attempt = e.AttemptFailed(work.run, at, key, fault, True, actor)
+    # A connection that drops may take a half-sent response with it, which is billed and shown nowhere.
+    return [attempt, e.Inexact(work.run, at)] if fault.type == "network" else [attempt]
+
+
+def structured_output(work: Work, at: float, value: Any) -> e.Produced:
+    work.answer = [e.Said(work.run, at, "", "assistant", msgspec.json.encode(value).decode())]
+    return e.Produced(work.run, at, "structured_output", "structured_output", value=value)
+
+
+def _tags(text: str, name: str) -> list[str]:
+    return re.findall(f"<{name}>([^<]*)</{name}>", text)
+
+
+def _content(data: bytes) -> str | None:
+    content = decode(ANY, data).get("content")
+    return content if isinstance(content, str) else None

@@ -1,0 +1,99 @@
+"""Which run each turn on the stream belongs to.
+
+The stream echoes no prompt. A turn answers the oldest prompt, or reports on background work that has ended. Where
+both are due, the transcript or the turn's result has to say.
+"""
+
+from dataclasses import dataclass
+
+from harnesslog.normalize.claude.prompts import Prompts
+from harnesslog.normalize.claude.rows import Result
+from harnesslog.normalize.claude.session import Session
+from harnesslog.normalize.claude.transcript import Opener
+from harnesslog.normalize.claude.work import Work
+from harnesslog.record import MAIN_ACTOR
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    work: Work
+    prompted: bool
+    announced: bool = False  # its `init` has come
+    has_rows: bool = False
+
+
+@dataclass(slots=True)
+class Notice:
+    """Background work has ended, and the main agent may be about to be told."""
+
+    work: Work
+    task: str
+    launch: str | None
+
+
+class Turns:
+    def __init__(self, session: Session, prompts: Prompts) -> None:
+        self._session = session
+        self._prompts = prompts
+        self.current: Turn | None = None
+        self.unanswered: list[Turn] = []  # a one-shot process holds its results back until background work is done
+        self.notices: list[Notice] = []
+        self.latest: Work | None = None
+
+    @property
+    def ambiguous(self) -> bool:
+        queue = self._prompts.queue
+        rivals = {notice.work for notice in self.notices}
+        return len(rivals) + bool(queue) > 1 or (len(queue) > 1 and queue[0].waited)
+
+    @property
+    def running(self) -> Work | None:
+        return self.current.work if self.current else None
+
+    def is_answering(self, work: Work) -> bool:
+        return any(turn.work is work for turn in self.unanswered)
+
+    def holds(self, work: Work) -> bool:
+        return self.is_answering(work) or any(notice.work is work for notice in self.notices)
+
+    def begin(self, at: float, opener: Opener | None = None, result: Result | None = None) -> Turn:
+        """`opener` and `result` are this turn's own, where they are known already."""
+        if opener:
+            prompted = opener.prompted or bool(self._prompts.queue and not opener.tasks)
+        else:
+            prompted = not (result and _is_unprompted(result))
+        if prompted and self._prompts.queue:
+            uuids = result.user_message_uuids if result else None
+            turn = Turn(self._prompts.start(uuids[0] if uuids else None), True)
+        else:
+            turn = Turn(self._unprompted(at, opener, result), False)
+        lane = turn.work.lane(MAIN_ACTOR)
+        lane.asked_at, lane.failure, lane.after, lane.retries = at, None, "", 0
+        turn.work.answer = []
+        self._prompts.turn_began()
+        self.unanswered.append(turn)
+        self.current, self.latest = turn, turn.work
+        return turn
+
+    def answer(self, result: Result) -> Turn:
+        fitting = (turn for turn in self.unanswered if turn.prompted != _is_unprompted(result))
+        turn = next(fitting, self.unanswered[0])
+        self.unanswered.remove(turn)
+        if turn is self.current:
+            self.current = None
+        return turn
+
+    def _unprompted(self, at: float, opener: Opener | None, result: Result | None) -> Work:
+        tasks, launch = opener.tasks if opener else [], result and result.origin and result.origin.runId
+        named = [notice.work for notice in self.notices if notice.task in tasks or (launch and notice.launch == launch)]
+        named += filter(None, map(self._session.tasks.get, tasks))
+        if owner := next(iter(named or [notice.work for notice in self.notices]), None):
+            # Its notices stay until the harness is idle, since each may get a turn of its own.
+            return self._session.ongoing(owner, at)
+        if self.latest:
+            return self._session.begin_after(self.latest, at)
+        return self._session.begin(at, None)  # a command line's prompt, or one sent before recording began
+
+
+def _is_unprompted(result: Result) -> bool:
+    return result.origin is not None and result.origin.kind not in (None, "human")

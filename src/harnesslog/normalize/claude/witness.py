@@ -1,0 +1,156 @@
+"""The transcript as a live connection's second witness.
+
+A row of the main transcript belongs to the run of the next row that the stream has shown too, and waits until there is
+one. So it does not matter which witness is ahead, and what another process adds to the same session is left out.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+import msgspec
+
+from harnesslog.normalize.base import Unreadable, decode
+from harnesslog.normalize.claude import MAIN, META
+from harnesslog.normalize.claude import transcript as rows
+from harnesslog.normalize.claude.ledger import Totals, totals_of
+from harnesslog.normalize.claude.prompts import Prompts
+from harnesslog.normalize.claude.rows import COST_STATE, Misshapen
+from harnesslog.normalize.claude.session import Session
+from harnesslog.normalize.claude.transcript import AgentMeta, Entry, Opener, Transcript
+from harnesslog.normalize.claude.work import Work
+from harnesslog.record import MAIN_ACTOR
+
+_OF_A_TURN = frozenset({"assistant", "user", "api-request", "system"})
+_USEFUL_ATTACHMENTS = ("queued_command", "max_turns_reached", "structured_output")
+
+
+class Witness:
+    def __init__(self, session: Session, prompts: Prompts) -> None:
+        self._session = session
+        self._prompts = prompts
+        self.transcript = Transcript(session)
+        self.since = 0.0  # rows from before are the history of a resumed session
+        self.baseline: Totals = {}  # the running totals that this process began with
+        self.closing_totals: Totals | None = None
+        self.has_spoken = False
+        self._main: deque[Entry] = deque()
+        self._owner: Work | None = None
+        self._agents: dict[str, deque[Entry]] = defaultdict(deque)
+        self._metas: dict[str, AgentMeta] = {}
+
+    def add(self, source: str, line: bytes) -> None:
+        if source.endswith(META):
+            self._metas[source.removesuffix(META)] = rows.agent_meta(line)
+            return
+        try:
+            entry = rows.entry_of(line)
+            if entry and entry.row.type == "cost-state":
+                self._totals(entry)
+        except (Unreadable, Misshapen, msgspec.ValidationError):
+            return  # if it mattered, the stream's twin of it has failed too, or its absence is noticed
+        if entry is None or entry.at < self.since:
+            return
+        row = entry.row
+        if row.type in _OF_A_TURN or (row.attachment and row.attachment.type in _USEFUL_ATTACHMENTS):
+            self.has_spoken, self.closing_totals = True, self.closing_totals if row.type == "user" else None
+            (self._main if source == MAIN else self._agents[source]).append(entry)
+
+    def catch_up(self) -> None:
+        """Reads every row whose run is known by now."""
+        seen = self._session.seen
+        anchors = [index for index, entry in enumerate(self._main) if entry.row.uuid in seen]
+        done = 0
+        for index in anchors:
+            span = [self._main.popleft() for _ in range(index + 1 - done)]
+            self._read_span(span, seen[str(span[-1].row.uuid)])
+            done = index + 1
+        self._read_agents()
+
+    def next_opener(self) -> Opener | None:
+        return next(filter(None, (rows.opener_of(entry.row) for entry in self._main)), None)
+
+    def claim_opener(self, work: Work) -> None:
+        """For a turn of which the stream showed no row, such as `/clear`."""
+        if self.next_opener():
+            while not (opener := rows.opener_of((entry := self._main.popleft()).row)):
+                pass
+            self._open_turn(work, entry, opener)
+
+    def finish(self, next_turn: Callable[[Opener, float], Work | None], running: Work | None) -> None:
+        """Reads what was written after the stream ended. `running` is the run whose turn was under way."""
+        self.catch_up()
+        work = running if running and running.turn_id else None
+        while self._main:
+            entry = self._main.popleft()
+            if opener := rows.opener_of(entry.row):
+                self._read_agents()
+                work = running if running and not running.turn_id else next_turn(opener, entry.at)
+                if work:
+                    self._open_turn(work, entry, opener)
+            elif work:
+                self._read_main(work, entry)
+        self._read_agents()
+
+    def _totals(self, entry: Entry) -> None:
+        state = decode(COST_STATE, entry.data)
+        totals = totals_of(state.modelUsage, state.hasUnknownModelCost)
+        if self.has_spoken:
+            self.closing_totals = totals
+        else:
+            self.baseline = totals
+
+    def _read_span(self, span: list[Entry], work: Work) -> None:
+        """Reads up to and including a row that the stream has shown."""
+        openers = [(index, opener) for index, entry in enumerate(span) if (opener := rows.opener_of(entry.row))]
+        # `/compact` is written after what it did, and a turn may come to its first row with another's still unread.
+        if (
+            openers
+            and not work.settled
+            and (work is not self._owner or not openers[-1][1].prompted or not work.turn_id)
+        ):
+            index, opener = openers[-1]
+            self._open_turn(work, span[index], opener)
+            span = span[index + 1 :]
+        self._owner = work
+        for entry in span if not work.settled else ():
+            if entry is span[-1] or entry.row.type not in ("assistant", "user"):
+                self._read_main(work, entry)
+
+    def _open_turn(self, work: Work, entry: Entry, opener: Opener) -> None:
+        if work.prompt and work.turn_id is None and opener.text.startswith(work.prompt + "\n"):
+            self._prompts.join_by_text(work, opener.text[len(work.prompt) + 1 :])
+        self.transcript.open_turn(work, entry, opener)
+
+    def _read_main(self, work: Work, entry: Entry) -> None:
+        if text := rows.queued_text(entry.row):
+            self._prompts.join_by_text(work, text)
+        self._read(work, MAIN_ACTOR, entry)
+
+    def _read(self, work: Work, actor: str, entry: Entry) -> None:
+        self.transcript.read(work, actor, entry)
+        work.written.add(entry.row.uuid)
+        if entry.row.uuid and work.awaited.get(actor) == entry.row.uuid:
+            del work.awaited[actor]
+
+    def _read_agents(self) -> None:
+        # A nested agent's run is known only once its parent's file has been read.
+        while ready := [(agent, work) for agent in self._agents if (work := self._work_of(agent))]:
+            for agent, work in ready:
+                for entry in self._agents.pop(agent):
+                    if not self._session.seen.get(str(entry.row.uuid), work).settled:
+                        self._read(work, agent, entry)
+
+    def _work_of(self, agent: str) -> Work | None:
+        session, first = self._session, self._agents[agent][0]
+        if work := session.tasks.get(agent):
+            if not work.settled:
+                return work
+            if agent in work.background:
+                return session.ongoing(work, first.at)
+        meta = self._metas.get(agent, AgentMeta())
+        if work := session.work_of_tool(meta.toolUseId) or session.work_of_prompt(first.row.promptId):
+            self._metas.pop(agent, None)
+            session.start_task(
+                work, first.at, agent, True, in_background=False, tool_call_id=meta.toolUseId, name=meta.agentType
+            )
+        return work
