@@ -56,18 +56,22 @@ class Database(ABC):
 
         return self._patiently(attempt)
 
+    @abstractmethod
     def compact(self) -> None:
         """Gives up the space of deleted rows."""
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _maintain(self, work: Callable[[Connection], object]) -> None:
+        """Runs `work` outside any transaction."""
 
         def attempt() -> None:
             if self._open():
                 with self.engine.connect() as connection:
-                    self._compact(connection)
+                    work(connection)
 
         self._patiently(attempt)
-
-    def close(self) -> None:
-        self.engine.dispose()
 
     def _open(self) -> bool:
         """Whether there is a store, once it has been made or migrated as needed."""
@@ -131,9 +135,6 @@ class Database(ABC):
 
     @abstractmethod
     def _begin_write(self, connection: Connection, run_ids: Collection[str] | None) -> None: ...
-
-    @abstractmethod
-    def _compact(self, connection: Connection) -> None: ...
 
 
 def _on_empty_store(work: Callable[[Connection], T]) -> T:

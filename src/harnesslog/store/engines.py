@@ -156,8 +156,11 @@ class Sqlite(Database):
     def _begin_write(self, connection: Connection, run_ids: Collection[str] | None) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
-    def _compact(self, connection: Connection) -> None:
-        connection.exec_driver_sql("VACUUM")
+    def compact(self) -> None:
+        self._maintain(lambda connection: connection.exec_driver_sql("VACUUM"))
+        self._maintain(self._empty_log)
+
+    def _empty_log(self, connection: Connection) -> None:
         blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
         if blocked:
             raise self._busy()
@@ -182,7 +185,8 @@ class Postgres(Database):
         defaults = {"connect_timeout": 10, "tcp_user_timeout": 30_000, "keepalives_idle": 20}
         options: dict[str, Any] = defaults | psycopg.conninfo.conninfo_to_dict(self.location.target)
         # The best plan for a read depends on its values, so only writers prepare their statements.
-        return psycopg.connect(**options | {"client_encoding": "utf8"}, prepare_threshold=5 if self.create else None)
+        options.update(client_encoding="utf8", prepare_threshold=5 if self.create else None)
+        return psycopg.connect(**options)
 
     def _probe(self) -> int:
         with self.engine.connect() as connection:
@@ -210,5 +214,5 @@ class Postgres(Database):
             stripes = {zlib.crc32(run_id.encode()) % self._STRIPES for run_id in run_ids}
         connection.execute(self._LOCK, {"stripes": sorted(stripes)})
 
-    def _compact(self, connection: Connection) -> None:
-        connection.exec_driver_sql(f"VACUUM {', '.join(schema.metadata.tables)}")
+    def compact(self) -> None:
+        self._maintain(lambda connection: connection.exec_driver_sql(f"VACUUM {', '.join(schema.metadata.tables)}"))

@@ -97,7 +97,12 @@ def estimate(lines: Iterable[bytes], by: str, zone: times.Zone = None) -> tuple[
 def _shares(run: _Run, calls: list[_Call], by: str, zone: tzinfo | None) -> dict[str | None, list[_Call]]:
     if by == "model":
         names = {share.model for share in run.metrics.by_model} or {run.model}
-        return {name: [call for call in calls if call.model == name or len(names) == 1] for name in names}
+        if len(names) == 1:
+            return {names.pop(): calls}
+        # Where the harness accounted a call under another name, only its own totals say whose it was.
+        if any(call.model not in names for call in calls):
+            calls = run.metrics.by_model
+        return {name: [call for call in calls if call.model == name] for name in names}
     if by in TIME_FORMATS:
         return {times.from_micros(times.to_micros(run.started_at)).astimezone(zone).strftime(TIME_FORMATS[by]): calls}
     sdk = run.metadata.get("sdk")

@@ -8,7 +8,7 @@ from harnesslog.store.errors import StoreError
 PathOrUrl = str | os.PathLike[str] | None
 
 # The first reaches to the last "@", because people leave special characters in passwords unescaped.
-_PASSWORDS = (r"(?s)(://[^:/]*:)(.*)(?=@)", r"(password=)([^&]*)")
+_PASSWORDS = (r"(?s)(:/+[^:/]*:)(.*)(?=@)", r"(password=)([^&]*)")
 
 
 class Location:
@@ -24,7 +24,8 @@ class Location:
             self.target = f"postgresql://{rest}"
             return
         path = self.target.removeprefix("sqlite:///")
-        if "://" in path or "password=" in path or path in ("", ":memory:"):
+        # A mistyped URL must not become a file that has the password in its name.
+        if re.search(r"://|password=|^postgres[\w+]*:", path) or path in ("", ":memory:"):
             raise StoreError(f"{self} is not a store's address: give a file's path or a postgresql:// URL")
         self.target = os.path.abspath(os.path.expanduser(path))
 

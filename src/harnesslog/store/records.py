@@ -41,7 +41,7 @@ def find(connection: Connection, run_id: str) -> int:
 
 def short_id(connection: Connection, run_id: str) -> str:
     neighbours = connection.execute(_NEIGHBOURS, {"run_id": key(run_id)}).one()
-    shared = [len(commonprefix([run_id, other])) for other in neighbours if other]
+    shared = [len(commonprefix([run_id, other])) for other in neighbours if other]  # noqa: RUF071 (not paths)
     return run_id[: max([7, *shared]) + 1]
 
 

@@ -39,7 +39,7 @@ class RollupChanges:
 
     def save(self, connection: Connection) -> None:
         # In order, so that two PostgreSQL transactions cannot wait for each other's rows.
-        changed = [
+        changed: list[Values] = [
             dict(zip((*_PLACE, *MEASURES), (*place, *sums), strict=True))
             for place, sums in sorted(self._sums.items())
             if any(sums)

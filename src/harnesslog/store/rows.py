@@ -70,15 +70,13 @@ def _failed_tools(run: Run) -> list[str]:
 
 
 def _rows(run: Run, counts: dict[str, int], body: bytes) -> RunRows:
-    summary = RunSummary.model_construct(
-        **{name: getattr(run, name) for name in _HEADER},
-        **{f"{name.removesuffix('s')}_count": count for name, count in counts.items()},
-        input_preview=run.input and " ".join(run.input[:SEARCHED_LENGTH].split())[:PREVIEW_LENGTH],
-    )
+    summary = {name: getattr(run, name) for name in _HEADER}
+    summary |= {f"{name.removesuffix('s')}_count": count for name, count in counts.items()}
+    summary["input_preview"] = run.input and " ".join(run.input[:SEARCHED_LENGTH].split())[:PREVIEW_LENGTH]
     searched = (run.input, run.content, run.error and run.error.message)
     return RunRows(
         header=_header(run, counts["tools"]),
-        summary=to_json(summary),
+        summary=to_json(RunSummary.model_construct(**summary)),
         body=compress(body),
         text=storable("\n".join(text[:SEARCHED_LENGTH] for text in searched if text)).casefold(),
         models=_models(run),

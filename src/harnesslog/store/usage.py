@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, Select, case, func, literal, literal_column, select
 
@@ -21,6 +21,9 @@ from harnesslog.store.filters import (
 )
 from harnesslog.store.rollups import PERIODS
 from harnesslog.store.schema import AMOUNTS, MEASURES, NANO, TOKENS, models, rollups, runs, warnings
+
+if TYPE_CHECKING:
+    Query = Select[*tuple[Any, ...]]
 
 Grouping = Literal["day", "hour", "model", "agent", "project", "session", "user", "build", "sdk", "warning"]
 Sums = defaultdict[Any, Counter[str]]
@@ -141,7 +144,7 @@ def _sums(connection: Connection, by: str, filters: Filters, now: int) -> Sums:
     if other_than_time(filters, now) or dimension not in PERIODS:
         return _collect(connection, [direct.where(*conditions(filters, now))])
 
-    def between(low: int, high: int) -> Select[Any]:
+    def between(low: int, high: int) -> "Query":
         return direct.where(runs.c.started_at >= low, runs.c.started_at < high)
 
     period = PERIODS[dimension]
@@ -178,7 +181,7 @@ def _clock(connection: Connection, by: str, filters: Filters) -> tuple[Clock, st
     return clock, fitting[0] if fitting else ""
 
 
-def _from_runs(by: str, clock: Clock | None, now: int) -> Select[Any]:
+def _from_runs(by: str, clock: Clock | None, now: int) -> "Query":
     """The group, then the sums in the order of `MEASURES`."""
     side = {"model": models, "warning": warnings}.get(by)
     amounts = [models.c[name] if side is models and name in models.c else runs.c[name] for name in AMOUNTS]
@@ -195,12 +198,12 @@ def _from_runs(by: str, clock: Clock | None, now: int) -> Select[Any]:
     return query.select_from(runs if side is None else runs.join(side)).group_by(literal_column("1"))
 
 
-def _collect(connection: Connection, queries: list[Select[Any]]) -> Sums:
+def _collect(connection: Connection, queries: list["Query"]) -> Sums:
     sums: Sums = defaultdict(Counter)
     for query in queries:
-        for name, *values in connection.execute(query):
-            measures = dict(zip(MEASURES, [int(value or 0) for value in values], strict=True))
-            sums["" if name is None else name].update(measures)
+        for row in connection.execute(query):
+            measures = dict(zip(MEASURES, [int(value or 0) for value in row[1:]], strict=True))
+            sums["" if row[0] is None else row[0]].update(measures)
     return sums
 
 

@@ -61,7 +61,10 @@ def print_runs(store: Store, runs: Sequence["RunSummary"], zone: Zone = None) ->
     short_ids = store.short_ids(run.run_id for run in runs)
     rows = [_row(run, short_ids[run.run_id], zone) for run in runs]
     used = [index for index in range(len(_COLUMNS)) if any(row[index] for row in rows)]
-    print_table(make_console(), [_COLUMNS[index] for index in used], [[row[index] for index in used] for row in rows])
+    console = make_console()
+    print_table(console, [_COLUMNS[index] for index in used], [[row[index] for index in used] for row in rows])
+    if any(run.warnings for run in runs):
+        console.print("\n! has warnings: see harnesslog show RUN", style="dim")
 
 
 def _row(run: "RunSummary", short_id: str, zone: Zone) -> list[Cell]:

@@ -1,0 +1,177 @@
+import csv
+import io
+import json
+import subprocess
+import sys
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+import jsonschema
+import pytest
+from rich.cells import cell_len
+
+from harnesslog.__main__ import run
+from harnesslog.record import Run, RunError
+from harnesslog.sinks.store import StoreSink
+from tests.support.runs import START, make_progress, make_run, make_tool, make_warning
+
+HOSTILE = "=\x1b]0;x\x07\x9b31m\u202e\r[/bold][link=x]:smile:"
+
+
+@pytest.fixture
+def sink():
+    with closing(StoreSink()) as sink:
+        yield sink
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments, code=0):
+        assert run(arguments) == code
+        out, err = capsys.readouterr()
+        return out + err
+
+    return call
+
+
+@pytest.fixture
+def stored(sink):
+    tools = [make_tool("a", name="Agent"), make_tool("b", parent_tool_call_id="a", status="error", exit_code=2)]
+    runs = [
+        make_run("claude-0123456789", agent_id="support", tools=tools, warnings=[make_warning()], cost=1234.5),
+        make_run("codex-0123456789", sdk="codex", started_at=START + timedelta(hours=12), input="長い" * 200),
+    ]
+    sink.write(runs)
+    return runs
+
+
+@pytest.mark.parametrize("width", [80, 160])
+def test_output_fits_the_screen_and_cuts_no_figure(cli, stored, monkeypatch, width):
+    monkeypatch.setenv("COLUMNS", str(width))
+    for arguments in (["runs"], ["show", "cl"], ["usage", "--by", "model", "--estimate"]):
+        out = cli(*arguments)
+        assert max(map(cell_len, out.splitlines())) <= width
+        assert "$1,234.50" in out
+
+
+def test_runs_lists_the_newest_first_and_pages(cli, stored):
+    assert [line.split()[0] for line in cli("runs").splitlines()[1:3]] == ["codex-01", "claude-0"]
+    page = json.loads(cli("runs", "-n", "1", "--json"))
+    rest = json.loads(cli("runs", "--json", "--cursor", page["next_cursor"]))
+    assert [(item["run_id"], item["tool_count"]) for item in rest["items"]] == [("claude-0123456789", 2)]
+    assert cli("runs", "--status", "failed,lost") == "No runs match.\n"
+
+
+def test_an_empty_store_says_what_to_do(cli):
+    assert "harnesslog.instrument()" in cli("runs")
+    assert "harnesslog.instrument()" in cli("usage")
+    assert cli("export") == ""
+
+
+def test_show_has_the_tool_tree_usage_and_advice(cli, stored):
+    out = cli("show", "cl")
+    assert "└ Bash  error (2)" in out
+    assert "claude-sonnet-4-5  3,000" in out
+    assert "To do: Check the provider's status." in out
+    assert "not reported" in cli("show", "co")
+    assert Run.model_validate_json(cli("show", "cl", "--json")) == stored[0]
+
+
+def test_export_prints_whole_runs_that_meet_the_published_schema(cli, stored):
+    lines = cli("export", "--format", "jsonl").splitlines()
+    assert [Run.model_validate_json(line) for line in lines] == stored
+    jsonschema.validate(json.loads(lines[0]), json.loads(cli("schema")))
+    assert cli("export", "--sdk", "codex").splitlines() == cli("export", "co").splitlines() == lines[1:]
+
+
+def test_the_committed_schema_is_current(cli):
+    committed = Path(__file__).parents[2] / "docs/run.schema.json"
+    assert json.loads(committed.read_text()) == json.loads(cli("schema")), "harnesslog schema > docs/run.schema.json"
+
+
+def test_usage_keeps_reported_cost_apart_from_estimates(cli, stored):
+    report = json.loads(cli("usage", "--by", "sdk", "--estimate", "--json"))
+    codex = report["rows"][1]
+    assert (codex["key"], codex["cost"], codex["unpriced_runs"]) == ("codex", None, 1)
+    assert 0 < codex["estimated_cost"] < report["total"]["estimated_cost"] < 1
+    assert (report["total"]["cost"], report["estimate_source"].split()[0]) == (1234.5, "genai-prices")
+    assert "estimate" not in cli("usage", "--json")
+
+
+def test_usage_counts_days_in_the_timezone(cli, stored):
+    def days(*options):
+        return [(row["day"], row["cost"]) for row in csv.DictReader(io.StringIO(cli("usage", "--csv", *options)))]
+
+    assert days("--timezone", "UTC") == [("2026-03-02", "1234.5")]
+    assert days("--timezone", "Asia/Tokyo") == [("2026-03-02", "1234.5"), ("2026-03-03", "")]
+    assert days("--timezone", "Asia/Tokyo", "--since", "2026-03-03", "--until", "2026-03-03") == [("2026-03-03", "")]
+
+
+def test_hostile_text_stays_text(cli, sink):
+    hostile = make_run(
+        "a" + HOSTILE,
+        **dict.fromkeys(("input", "content", "agent_id", "model", "stop_reason"), HOSTILE),
+        tools=[make_tool(name=HOSTILE, arguments=HOSTILE)],
+        error=RunError(type=HOSTILE, message=HOSTILE),
+        warnings=[make_warning(HOSTILE, evidence=[HOSTILE], action=HOSTILE)],
+    )
+    sink.write([hostile])
+    for arguments in (["runs"], ["show", "a"], ["usage", "--by", "agent"], ["export"], ["wait", "a"]):
+        assert not set(cli(*arguments)) & set("\x1b\x07\x9b\u202e\r"), arguments
+    assert "[/bold][link=x]:smile:" in cli("show", "a")
+    assert Run.model_validate_json(cli("export")) == hostile
+    assert cli("usage", "--by", "agent", "--csv").splitlines()[1].startswith("'=\\x1b")
+
+
+def test_wait_tells_the_outcome_by_its_exit_code(cli, sink):
+    sink.write([make_run("completed"), make_run("failed", status="failed")])
+    sink.progress([make_progress(status, status=status) for status in ("running", "blocked")])
+    for status, code in {"completed": 0, "failed": 3, "blocked": 4, "running": 124}.items():
+        assert cli("wait", status, "--timeout", "0", code=code) == f"{status} {status}\n"
+
+
+def test_prune_says_what_it_did(cli, sink, stored):
+    sink.progress([make_progress("live")])
+    assert cli("prune", "--older-than", "1s", "--dry-run") == "Would delete 2 runs.\n"
+    assert cli("prune", "--session", "session-1") == "Deleted 2 runs.\nKept 1 live run: prune again once settled.\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "says"),
+    [
+        (["show", "nothing"], 1, "no run has the id"),
+        (["show", "c"], 1, "more than one run"),
+        (["runs", "--db", __file__], 1, "not a harnesslog store"),
+        (["runs", "--db", "missing.db"], 1, "there is no store"),
+        (["runs", "--db", "."], 1, "is a folder"),
+        (["usage", "--since", "2026-13-01"], 1, "is not a date"),
+        (["usage", "--timezone", "Mars"], 1, "unknown timezone"),
+        (["usage", "--by", "colour"], 2, "--by"),
+        (["export", "--format", "xml"], 1, "unknown format"),
+        (["wait", "cl", "--timeout", "nan"], 1, "timeout"),
+        (["prune"], 1, "say what to prune"),
+        (["show"], 2, "Missing argument"),
+        (["nonsense"], 2, "No such command"),
+    ],
+)
+def test_an_error_is_one_line_on_stderr(stored, capsys, arguments, code, says):
+    assert run(arguments) == code
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert says in err
+
+
+@pytest.mark.parametrize("command", ["export", "runs", "schema", "--version"])
+def test_a_closed_pipe_is_quiet(stored, command):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-m", "harnesslog", command], **pipes) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_usage_does_not_load_the_record_or_other_commands(stored):
+    code = "import sys; from harnesslog.__main__ import run; run(['usage']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "harnesslog.store.usage" in loaded
+    assert not {"harnesslog.record", "harnesslog.inspector.cli.show", "genai_prices", "psycopg"} & set(loaded)

@@ -1,0 +1,74 @@
+import threading
+from contextlib import closing
+
+import pytest
+
+from harnesslog.record import Actor, Task
+from harnesslog.store import NotFound
+from harnesslog.store.engines import open_database
+from tests.support.runs import make_call, make_progress, make_run, make_tool
+
+
+def stored_deltas(db):
+    with closing(open_database(db, create=False)) as database:
+        return database.read(lambda c: c.exec_driver_sql("SELECT count(*) FROM harnesslog_deltas").scalar())
+
+
+def test_updates_are_merged_on_read_and_dropped_at_the_end(db, sink, store):
+    first = make_progress("a", tools=[make_tool("t1", status="unfinished")])
+    sink.progress([first, make_progress("a", tools=[make_tool("t2")])])
+    sink.progress([make_progress("a", tools=[make_tool("t1", status="error")])])
+    for _ in range(5):
+        sink.progress([make_progress("a", status="finalizing")])
+    run, summary = store.get("a"), store.summary("a")
+    assert [(call.tool_call_id, call.status) for call in run.tools] == [("t1", "error"), ("t2", "ok")]
+    assert (run.status, run.input, summary.tool_count, summary.tool_error_count) == (
+        "finalizing",
+        "Run the tests",
+        2,
+        1,
+    )
+    assert list(store.iter_runs()) == [run]
+    assert stored_deltas(db) == 3
+
+    final = make_run("a")
+    sink.write([final])
+    sink.progress([first])
+    assert (store.get("a"), stored_deltas(db), store.total().runs) == (final, 0, 1)
+
+
+def test_a_run_whose_lease_has_expired_is_lost_everywhere(sink, store, later):
+    parts = {"actors": [Actor(actor_id="main")], "tasks": [Task(task_id="t")], "model_calls": [make_call()]}
+    sink.progress([make_progress("a", tools=[make_tool(status="unfinished")], **parts)])
+    assert (store.count(status="live"), store.count(status="running"), store.count(status="lost")) == (1, 1, 0)
+    assert (store.session("session-1").metrics.runs, store.overview().live_runs) == (0, 1)
+
+    later(21)
+    run = store.wait("a", timeout=600)
+    assert (run.status, run.metrics.complete, run.metrics.input_tokens) == ("lost", False, 1000)
+    assert {run.tools[0].status, run.actors[0].status, run.tasks[0].state} == {"unfinished"}
+    assert (store.count(status="live"), store.count(status="running")) == (0, 0)
+    assert [summary.status for summary in store.runs(status="lost").items] == ["lost"]
+    assert [exported.status for exported in store.iter_runs()] == ["lost"]
+    assert [(row.lost_runs, row.input_tokens) for row in store.usage()] == [(1, 1000)]
+    assert (store.session("session-1").metrics.lost_runs, store.overview().live_runs) == (1, 0)
+
+    sink.progress([make_progress("a")])
+    assert store.get("a").status == "running"
+
+
+@pytest.mark.parametrize("status", ["completed", "blocked"])
+def test_wait_returns_when_the_run_settles_or_is_blocked(sink, store, status):
+    sink.progress([make_progress("a")])
+    change = sink.write if status == "completed" else sink.progress
+    timer = threading.Timer(0.2, change, [[make_run("a", status=status)]])
+    timer.start()
+    assert store.wait("a", timeout=600).status == status
+    timer.join()
+
+
+def test_wait_is_bounded(sink, store):
+    sink.progress([make_progress("a")])
+    assert store.wait("a", timeout=0.1).status == "running"
+    with pytest.raises(NotFound):
+        store.wait("b", timeout=0.1)
