@@ -19,6 +19,8 @@ COMMANDS = {
     "export": "harnesslog.inspector.cli.export",
     "wait": "harnesslog.inspector.cli.wait",
     "prune": "harnesslog.inspector.cli.prune",
+    "demo": "harnesslog.commands.demo",
+    "doctor": "harnesslog.commands.doctor",
     "schema": "harnesslog.inspector.cli.schema",
 }
 

@@ -47,11 +47,17 @@ class Recorder:
     def __init__(self, harnesses: Iterable[Harness], outlet: Outlet) -> None:
         self._harnesses = list(harnesses)
         self._outlet = outlet
+        self.stands_in_for: type | None = None  # it closes once a later recorder has a sink of this type
+        replaced = [
+            other for other in _open if any(type(each.sink) is other.stands_in_for for each in outlet.deliveries)
+        ]
         with _lock:
             _open.append(self)
             worker.outlets += (outlet,)
         for harness in self._harnesses:
             taps.acquire(harness)
+        for other in replaced:
+            other.close()
 
     def flush(self, timeout: float = 5) -> bool:
         """Waits for the runs that have ended. True if every settled run has reached every sink."""

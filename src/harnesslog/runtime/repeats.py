@@ -51,7 +51,7 @@ class Repeats:
 
         for sink in stores:
             try:
-                with Store(sink.location) as store:
+                with Store(sink.location.target) as store:
                     effects = fingerprints(map(vars, store.get(run_id).tools))
             except Exception as error:
                 logger.debug("harnesslog: the retried run %s was not read: %s", run_id, type(error).__name__)
