@@ -104,6 +104,15 @@ def test_a_run_that_is_always_rejected_takes_no_other_with_it():
     assert (len(sink.runs), delivery.stats().dropped) == (202, 1)
 
 
+def test_closing_need_not_wait_out_its_timeout_for_a_sink_that_only_fails():
+    delivery = Delivery(Scripted(down=True))
+    delivery.put(make_run())
+    closing = threading.Thread(target=lambda: delivery.close(3600, retry_for=0.1), daemon=True)
+    closing.start()
+    closing.join(60)
+    assert (closing.is_alive(), delivery.stats().dropped) == (False, 1)
+
+
 def test_retries_end_and_no_later_flush_hides_the_loss():
     delivery = Delivery(Scripted(), retry_seconds=0.1)
     delivery.put(make_run("poison"))

@@ -192,6 +192,12 @@ def test_a_backend_that_takes_no_metrics_is_no_failure(receiver):
     assert sink.stats()["metrics_unsupported"] == 1
 
 
+def test_an_endpoint_for_traces_alone_switches_metrics_off():
+    sink = OtelSink()
+    sink._variables = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": "set"}
+    assert (sink._exports("TRACES"), sink._exports("METRICS")) == (True, False)
+
+
 def test_spans_that_the_collector_rejects_in_part_are_counted_and_not_repeated(receiver):
     partial = ExportTraceServiceResponse(partial_success={"rejected_spans": 3}).SerializeToString()
     receiver.answer = lambda request: (200, partial if request.path.endswith("traces") else b"")

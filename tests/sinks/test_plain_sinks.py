@@ -70,6 +70,7 @@ def test_the_log_has_an_event_for_each_warning_and_run_with_content_only_if_aske
 
 
 def test_the_log_leaves_structlog_unconfigured_and_escapes_terminal_controls(capsys):
+    structlog.reset_defaults()
     LogSink().write([make_run(user_id="\x1b[2Jeve")])
     assert not structlog.is_configured()
     assert "\\x1b[2Jeve" in capsys.readouterr().out

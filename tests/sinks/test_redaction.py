@@ -78,6 +78,7 @@ def test_secrets_are_known_by_what_stands_around_them(text, secret):
         "def login(password: str, token: Base64Str, secret: bytes32 = None): max_tokens = 32000",
         'TOKEN=$GITHUB_TOKEN API_KEY="${API_KEY}" password: "{{ vault_password }}" SECRET=<your-secret>',
         'API_KEY = "ANTHROPIC_API_KEY"; token = "identifier"; "password": "Password"; CACHE_KEY=users-v2',
+        'METADATA_KEY = "plugin-metadata"; private_key: Ed25519PrivateKey; Token: "#d8dee9"',
         'password = "Enter your password"; PASSWORD_MIN_LENGTH=123456',
         'f"Authorization: Bearer {token}" uses bearer authentication/authorization',
         f'next_page_token = "{RANDOM}"; cache_key = "{RANDOM}"',
@@ -198,4 +199,4 @@ FRAGMENTS = [KEY, "token", "=", ": ", '"', "://", "@", " ", "\n", "é", "\ud800"
 def test_the_quick_scan_of_many_texts_agrees_with_masking_each(texts):
     masked = Gate().value(texts)
     assert masked == Gate(redact=str).value(texts)
-    assert f" {KEY}" not in " ".join(text.encode().decode() for text in masked if not text.startswith("sk"))
+    assert not any(f" {KEY}".encode() in text.encode() for text in masked)

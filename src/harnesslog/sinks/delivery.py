@@ -5,7 +5,6 @@ The lock is never held while the sink or a log handler runs, so neither can hold
 
 from __future__ import annotations
 
-import logging
 import math
 import threading
 import time
@@ -14,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from harnesslog._log import logger
 from harnesslog.sinks.backlog import MAX_BYTES, Backlog, Entry
 from harnesslog.sinks.content import weight
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from harnesslog.record import Run
     from harnesslog.sinks.protocol import Sink
 
-logger = logging.getLogger("harnesslog")
 
 RETRY_SECONDS = 900.0
 _FIRST_PAUSE = 0.05
@@ -62,7 +61,8 @@ class Delivery:
         self._name = type(sink).__name__
         self._max_bytes = max_bytes
         self._retry_seconds = retry_seconds
-        self._give_up_at: float | None = None  # Set by `close`.
+        self._give_up_at: float | None = None  # These two are set by `close`.
+        self._stop_retrying_at = math.inf
         self.reset_after_fork()
 
     def reset_after_fork(self) -> None:
@@ -105,13 +105,17 @@ class Delivery:
                 self._flushes.remove(request)
         return request.succeeded and not (self._backlog.dropped or self._backlog.content_shed)
 
-    def close(self, timeout: float) -> bool:
-        """Delivers what it can, counts the rest as dropped and closes the sink. Returns what `flush` would."""
+    def close(self, timeout: float, *, retry_for: float = math.inf) -> bool:
+        """Delivers what it can, counts the rest as dropped and closes the sink. Returns what `flush` would.
+
+        A sink that only fails is given up after `retry_for` seconds, while one that works has the whole timeout.
+        """
         with self._changed:
             first = self._give_up_at is None
             if first:
                 # The last tenth is for the sink to flush the runs that it did take.
                 self._give_up_at = time.monotonic() + timeout * 0.9
+                self._stop_retrying_at = time.monotonic() + retry_for
             self._retry_at = 0.0
             running = self._wake()
         if first and not running:
@@ -187,12 +191,17 @@ class Delivery:
             while True:
                 now = time.monotonic()
                 give_up_at = math.inf if self._give_up_at is None else self._give_up_at
-                if self._give_up_at is not None and (now >= give_up_at or not backlog.holds_any_up_to(2**63)):
+                if self._give_up_at is not None and (
+                    now >= give_up_at or not backlog.holds_any_up_to(backlog.last_number)
+                ):
                     backlog.drop_waiting()
                     return None
                 if self._flushes and not backlog.holds_any_up_to(self._flushes[0].up_to):
                     return partial(self._flush_sink, self._flushes.pop(0))
                 batch = backlog.take_untried()
+                if not batch and self._stop_retrying_at <= now < self._retry_at and self._pause > _FIRST_PAUSE:
+                    backlog.drop_waiting()
+                    return None
                 if not batch and now >= self._retry_at:
                     batch = backlog.take_failed()
                 if batch:

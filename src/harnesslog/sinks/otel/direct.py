@@ -1,6 +1,5 @@
 """Export straight to a collector, where the application has no provider. Every request's result is checked."""
 
-import logging
 import threading
 import uuid
 from collections import Counter, deque
@@ -22,6 +21,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.sampling import Decision
 
+from harnesslog._log import logger
 from harnesslog.record import Run
 from harnesslog.sinks.otel import names
 from harnesslog.sinks.otel.encode import add_attributes, encode_spans, split_off_content, trace_id_of
@@ -29,8 +29,6 @@ from harnesslog.sinks.otel.provider import caller_context
 from harnesslog.sinks.otel.spans import build_spans
 from harnesslog.sinks.otel.transport import TooLarge, Unsupported, connect, read_settings
 from harnesslog.sinks.protocol import SinkError
-
-logger = logging.getLogger("harnesslog")
 
 _REQUEST_BYTES = 3 * 2**20  # gRPC servers stop at 4 MiB.
 _SPAN_BYTES = 16 * 2**20  # The reference collector stops at 20 MiB over HTTP.
@@ -83,10 +81,8 @@ class SpanExport:
 
     def _spans(self, run: Run, content: bool) -> Iterator[Span]:
         trace_id = int.from_bytes(trace_id_of(run))
-        if (
-            self._sampler.should_sample(caller_context(run), trace_id, "invoke_agent").decision
-            is Decision.RECORD_AND_SAMPLE
-        ):
+        sampling = self._sampler.should_sample(caller_context(run), trace_id, "invoke_agent")
+        if sampling.decision is Decision.RECORD_AND_SAMPLE:
             yield from encode_spans(run, build_spans(run, content=content), self._max_length)
 
     def _send(self, chunk: list[tuple[str, Span]], size: int) -> None:

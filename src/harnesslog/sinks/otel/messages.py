@@ -39,6 +39,15 @@ def agent_content(run: Run) -> Json:
     return _attributes(inputs, outputs, "error" if run.status == "failed" else run.stop_reason)
 
 
+def tool_content(tool: ToolCall) -> Json:
+    arguments = as_text(tool.arguments)
+    return {
+        names.TOOL_ARGUMENTS: arguments,
+        names.TOOL_RESULT: as_text(tool.result),
+        "input.value": arguments and cut(arguments, _MAX_REPEATED),
+    }
+
+
 def chat_content(run: Run) -> dict[str, Json]:
     """By model call: its response, and what was new since its actor's call before. So each text is sent once."""
     outputs: dict[str | None, list[Json]] = defaultdict(list)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from harnesslog.sinks.otel.direct import MetricExport, SpanExport
     from harnesslog.sinks.otel.metrics import Instruments
 
+_ENDPOINT = "OTEL_EXPORTER_OTLP_{}ENDPOINT"
 _COUNTS = ("spans_exported", "spans_rejected", "spans_split", "data_points_rejected", "failed_metric_exports")
 
 
@@ -111,7 +112,11 @@ class OtelSink:
 
     def _exports(self, signal: str) -> bool:
         exporters = self._variables.get(f"OTEL_{signal}_EXPORTER", "").strip().lower()
-        return not exporters or "otlp" in exporters
+        if exporters:
+            return "otlp" in exporters
+        # Whoever names an endpoint for one signal alone has no collector at the default address.
+        endpoints = {own for own in ("", "TRACES_", "METRICS_") if self._variables.get(_ENDPOINT.format(own))}
+        return not endpoints or bool(endpoints & {"", f"{signal}_"})
 
     def _application_tracer_provider(self) -> TracerProvider | None:
         from opentelemetry import trace

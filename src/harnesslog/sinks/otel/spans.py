@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from harnesslog.record import MAIN_ACTOR, Actor, ModelCall, Run, ToolCall
 from harnesslog.sinks.otel import names
-from harnesslog.sinks.otel.messages import agent_content, as_text, chat_content
+from harnesslog.sinks.otel.messages import agent_content, as_text, chat_content, tool_content
 
 ROOT = "run"
 _RUN_FIELDS = (
@@ -172,8 +172,7 @@ class _Tree:
             "harnesslog.status": tool.status,
         }
         if self._content:
-            attributes[names.TOOL_ARGUMENTS] = as_text(tool.arguments)
-            attributes[names.TOOL_RESULT] = as_text(tool.result)
+            attributes |= tool_content(tool)
         # A subagent's calls name the call that started it, but belong under the subagent's own span.
         outer = self._tools.get(tool.parent_tool_call_id or "")
         nested = outer and (outer.actor_id == tool.actor_id or not subagent)

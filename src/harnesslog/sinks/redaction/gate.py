@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from harnesslog._log import logger
 from harnesslog.sinks.content import change_content, change_evidence, change_fields, contents, cut_mark, without_content
 from harnesslog.sinks.redaction.names import secret_values
 from harnesslog.sinks.redaction.values import MASK, clean, plain_texts
@@ -17,7 +17,6 @@ from harnesslog.sinks.redaction.values import MASK, clean, plain_texts
 if TYPE_CHECKING:
     from harnesslog.record import Run, RunWarning
 
-logger = logging.getLogger("harnesslog")
 
 MAX_TEXT = 64 * 2**20
 MAX_SECRETS = 256

@@ -39,7 +39,12 @@ _KEY_BODY = re.compile(rb"[A-Za-z0-9+/=]{40,}")
 _NAME = re.compile(rb"[\w-]*")
 # A reference to a value, a template or an example. None of them is the secret itself.
 _STAND_IN = re.compile(rb"\$[{(]|\$[A-Za-z_]+$|\{|<|%[(s]|\[REDACTED|\*+$|\.\.\.|(?i:your[_-]|x+$)")
-_CODE = re.compile(rb"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+|[A-Za-z_]+[0-9]{0,3}(?:_[A-Za-z_]+[0-9]{0,3})*|[0-9._-]+")
+# An attribute, a name, a number or a colour. The quantifiers are possessive, because this is Python's engine.
+_CODE = re.compile(
+    rb"[A-Za-z_]\w*+(?:\.[A-Za-z_]\w*+)++"
+    rb"|[A-Za-z_]++(?:[0-9]{1,5}+(?:_|[A-Z][a-z]{2})[A-Za-z_]*+){0,2}+[0-9]{0,3}"
+    rb"|[0-9._-]++|#[0-9A-Fa-f]{6}"
+)
 
 
 def _secret_group(pattern: Any, data: bytes) -> Iterator[Span]:
@@ -68,26 +73,33 @@ def _assigned(pattern: Any, data: bytes) -> Iterator[Span]:
         backwards = _NAME.match(data[max(0, name_end - 60) : name_end][::-1])
         name = backwards[0][::-1].decode() if backwards else ""
         start, end = match.span(2)
-        value = data[start:end]
-        if not (is_secret_variable(name) if name.isupper() else is_secret_key(name)) or _STAND_IN.match(value):
-            continue
         quoted = data[start - 1] in b"\"'"
-        if len(value) < 6 or (not quoted and data[end : end + 1] in (b"(", b"[")):
-            continue
-        if b" " in value and not (_is_password(name, value) and name.islower()):
-            continue
-        if _CODE.fullmatch(value[:200]):
-            is_password = _is_password(name, value)
-            is_setting = name.isupper() and start == name_end + 1 and not (value.isupper() or b"." in value)
-            is_random = value.isalpha() and len(value) >= 20
-            if not (is_setting or (quoted and is_random) or (is_password and (quoted or value[-1:].isdigit()))):
-                continue
-        yield start, end
+        is_called = not quoted and data[end : end + 1] in (b"(", b"[")
+        is_setting = name.isupper() and start == name_end + 1
+        if not is_called and _is_secret(name, data[start:end][:200], quoted=quoted, is_setting=is_setting):
+            yield start, end
 
 
-def _is_password(name: str, value: bytes) -> bool:
-    """People choose words as passwords, but a label or an attribute is none."""
-    return "pass" in name.lower() and b"pass" not in value.lower() and b"." not in value
+def _is_secret(name: str, value: bytes, *, quoted: bool, is_setting: bool) -> bool:
+    """`is_setting` is for `NAME=value`, as in a shell or a `.env` file, where a bare word is no variable."""
+    if len(value) < 6 or _STAND_IN.match(value):
+        return False
+    if not is_secret_key(name):
+        # `STRIPE_KEY` is a secret and `METADATA_KEY` is a constant, so the value has to decide.
+        if not (name.isupper() and is_secret_variable(name)):
+            return False
+        if name.endswith("KEY") and not (len(value) >= 12 and re.search(rb"[0-9][^0-9]+[0-9]", value)):
+            return False
+    # People choose words as passwords, but a label or an attribute is none.
+    is_password = "pass" in name.lower() and b"pass" not in value.lower() and b"." not in value
+    if b" " in value:
+        return is_password and name.islower()
+    if not _CODE.fullmatch(value):
+        return True
+    if is_setting and not (value.isupper() or b"." in value):
+        return True
+    is_long_word = value.isalpha() and len(value) >= 20
+    return (quoted and (is_password or is_long_word)) or (is_password and value[-1:].isdigit())
 
 
 def _private_keys(pattern: Any, data: bytes) -> Iterator[Span]:
