@@ -1,0 +1,1 @@
+"""Taps the Codex SDK and follows its rollout files."""

@@ -1,0 +1,78 @@
+"""Where Codex keeps rollouts: `sessions/YYYY/MM/DD/rollout-<local time>-<thread id>.jsonl` under its home.
+
+A thread's id begins with the time it was made, so finding its file never takes more than a look at three days.
+"""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harnesslog.normalize.codex.rows import RolloutHeader
+
+_SUFFIX = ".jsonl"
+_ZONE_SECONDS = 14 * 3600  # the process may keep a time zone other than ours
+
+
+def codex_home(env: Mapping[str, str], cwd: str | None = None) -> str:
+    """The folder that a Codex process with this whole environment uses."""
+    user_home = env.get("HOME") or env.get("USERPROFILE") or os.path.expanduser("~")
+    return os.path.abspath(os.path.join(cwd or "", env.get("CODEX_HOME") or os.path.join(user_home, ".codex")))
+
+
+def made_at(thread_id: str) -> float | None:
+    try:
+        return int(thread_id[:13].replace("-", ""), 16) / 1000 if thread_id[14:15] == "7" else None
+    except ValueError:
+        return None
+
+
+def guess_rollout(home: str, thread_id: str) -> str | None:
+    """Finds the file without listing a folder, if the process keeps our time zone."""
+    if made := made_at(thread_id):
+        for moment in (made, made + 1, made - 1):
+            name = time.strftime("%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S", time.localtime(moment))
+            if os.path.exists(path := os.path.join(home, "sessions", f"{name}-{thread_id}{_SUFFIX}")):
+                return path
+    return None
+
+
+def find_rollout(home: str, thread_id: str) -> str | None:
+    if path := guess_rollout(home, thread_id):
+        return path
+    around = rollouts_around(home, [made_at(thread_id) or time.time()])
+    return next((path for other_id, path in around if other_id == thread_id), None)
+
+
+def rollouts_around(home: str, moments: Iterable[float]) -> Iterator[tuple[str, str]]:
+    """The thread id and the path of each rollout that was begun on the day of one of the moments."""
+    shifted = (moment + shift for moment in moments for shift in (-_ZONE_SECONDS, 0, _ZONE_SECONDS))
+    for day in sorted({time.strftime("%Y/%m/%d", time.gmtime(moment)) for moment in shifted}):
+        folder = os.path.join(home, "sessions", day)
+        with suppress(OSError):
+            for name in os.listdir(folder):
+                if name.endswith(_SUFFIX):
+                    yield name.removesuffix(_SUFFIX)[-36:], f"{folder}/{name}"
+
+
+def header_of(path: str) -> "RolloutHeader | None":
+    try:
+        return _whole_header(path)
+    except (OSError, EOFError):
+        return None
+
+
+@lru_cache(maxsize=4096)
+def _whole_header(path: str) -> "RolloutHeader | None":
+    """Raises for a file whose first line is not there yet, so that this is not remembered."""
+    # Imported here, so that tapping the SDK does not load the normalizers.
+    from harnesslog.normalize.codex.rows import rollout_header
+
+    with open(path, "rb") as file:
+        line = file.readline()
+    if not line.endswith(b"\n"):
+        raise EOFError(path)
+    return rollout_header(line)

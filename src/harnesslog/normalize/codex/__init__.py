@@ -1,0 +1,1 @@
+"""Codex: its app-server wire, its rollout files and the stream of `codex exec --json`."""

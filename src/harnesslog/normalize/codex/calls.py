@@ -1,0 +1,172 @@
+"""Reads one tool call, as the model asked for it or as an item tells of it."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from harnesslog.normalize.codex.shapes import Item, text_of
+from harnesslog.record import ToolKind, ToolStatus
+
+Change = Literal["add", "update", "delete"]
+
+_NAMES: dict[ToolKind, str] = {
+    "shell": "exec_command write_stdin shell shell_command local_shell container.exec",
+    "edit": "apply_patch",
+    "read": "view_image read_file list_dir",
+    "search": "tool_search grep_files",
+    "web": "web_search",
+    "code": "exec js_repl",
+    "mcp": "list_mcp_resources list_mcp_resource_templates read_mcp_resource",
+    "agent": "spawn_agent wait_agent send_input send_message followup_task resume_agent close_agent interrupt_agent "
+    "list_agents",
+}
+_KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+
+# The wire, the rollouts and the exec stream each spell an item's type in their own way.
+_SPELLINGS = {
+    "command": "commandExecution CommandExecution command_execution exec_command_end",
+    "patch": "fileChange FileChange file_change patch_apply_end",
+    "mcp": "mcpToolCall McpToolCall mcp_tool_call",
+    "dynamic": "dynamicToolCall DynamicToolCall",
+    "collab": "collabAgentToolCall CollabAgentToolCall collab_tool_call",
+    "activity": "subAgentActivity SubAgentActivity",
+    "web": "webSearch WebSearch web_search",
+    "image": "imageView ImageView",
+}
+TOOL_ITEMS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+# An activity does not say whether it was `send_message` or `followup_task`. The rollout does.
+_ACTIVITIES = {"started": "spawn_agent", "interacted": "message_agent", "interrupted": "interrupt_agent"}
+_STATUSES: dict[str, ToolStatus] = {"failed": "error", "declined": "denied", "interrupted": "unfinished"}
+_CHANGES: dict[str, Change] = {"add": "add", "update": "update", "delete": "delete"}
+
+_SHELL = re.compile(r"\S*sh -l?c (?:'([^']*)'\Z)?")
+_CAPITAL = re.compile("[A-Z]")
+_PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)$", re.MULTILINE)
+_EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$", re.MULTILINE)
+_OLD_EXIT_CODE = re.compile(r'"metadata": ?\{"exit_code": ?(-?\d{1,10})')
+_STILL_RUNNING = re.compile(r"^(?:Process running with session|Script running with cell) ID (\S+)", re.MULTILINE)
+_ABORTED = re.compile(r"(?:Wall time: .*\n)?aborted(?: by user|\Z)")
+_DENIED = re.compile(r"approval policy is |(?:exec command|patch) rejected|\w+ failed.*Rejected\(|user rejected ")
+_FAILED = re.compile(
+    r"Script (?:failed|terminated)|unsupported (?:custom tool )?call|failed (?:to|in) |unable to |invalid |err(?:or)?: "
+    r"|execution error|[\w ]{1,30} failed\b|Full-history forked agents|[\w `/-]{1,80} (?:not found|is unavailable)"
+)
+
+
+class Call(NamedTuple):
+    name: str
+    kind: ToolKind
+    arguments: Any
+
+
+class Verdict(NamedTuple):
+    status: ToolStatus
+    exit_code: int | None = None
+    handle: str | None = None  # of a process or a cell that goes on running
+
+
+def asked_call(name: str, namespace: str | None, arguments: Any) -> Call:
+    if namespace and namespace.startswith("mcp__"):
+        name = f"{namespace.removesuffix('__')}__{name}"
+    return Call(name, _KINDS.get(name) or ("mcp" if name.startswith("mcp__") else "other"), arguments)
+
+
+def item_call(item: Item) -> Call | None:
+    """Under the name that the model calls it by. None for an item that is no call."""
+    match TOOL_ITEMS.get(item.type):
+        case "command":
+            return Call("exec_command", "shell", {"cmd": _script(item.command or "")})
+        case "patch":
+            return Call("apply_patch", "edit", {"paths": [path for path, _, _ in changes_of(item)]})
+        case "mcp":
+            return Call(f"mcp__{item.server}__{item.tool}", "mcp", item.arguments)
+        case "dynamic":
+            return Call(item.tool or "unknown", "other", item.arguments)
+        case "collab":
+            name = _CAPITAL.sub(lambda capital: f"_{capital[0].lower()}", item.tool or "unknown")
+            arguments = {"message": item.prompt} if item.prompt else {"targets": item.receiver_thread_ids}
+            return Call("wait_agent" if name == "wait" else name, "agent", arguments)
+        case "activity" if item.kind in _ACTIVITIES:
+            return Call(_ACTIVITIES[item.kind], "agent", {"target": item.agent_path})
+        case "web":
+            return Call("web_search", "web", {"query": item.query})
+        case "image":
+            return Call("view_image", "read", {"path": item.path})
+    return None
+
+
+def item_status(item: Item) -> ToolStatus:
+    return _STATUSES.get(item.status, "ok") if isinstance(item.status, str) else "ok"
+
+
+def item_result(item: Item) -> Any:
+    if item.command is not None:
+        return item.aggregated_output or (None if item.status == "declined" else "")
+    if isinstance(item.error, dict):
+        return item.error.get("message")
+    if isinstance(item.result, dict):
+        return as_result(item.result.get("content")) or item.result
+    return as_result(item.content_items)
+
+
+def as_result(content: Any) -> Any:
+    """Text where the blocks hold only text."""
+    if isinstance(content, list) and all(isinstance(block, dict) and "text" in block for block in content):
+        return text_of(content)
+    return content
+
+
+def judge_output(result: Any) -> Verdict:
+    """What the model got back has no error flag, so for a call with no item only its wording tells how it went."""
+    text = result if isinstance(result, str) else text_of(result) or ""
+    head = text[:300].partition("\nOutput:")[0]  # the rest is the tool's own, and may say anything
+    if running := _STILL_RUNNING.search(head):
+        return Verdict("ok", handle=running[1])
+    exited = _OLD_EXIT_CODE.search(text[-200:]) if text.startswith('{"output"') else _EXIT_CODE.search(head)
+    if exited:
+        return Verdict("error" if int(exited[1]) else "ok", int(exited[1]))
+    if _ABORTED.match(head):
+        return Verdict("unfinished")
+    if _DENIED.match(head):
+        return Verdict("denied")
+    return Verdict("error" if _FAILED.match(head) else "ok")
+
+
+def changes_of(item: Item) -> Iterator[tuple[str, Change | None, str | None]]:
+    """Each file's path, change and diff, in an order that both witnesses agree on."""
+    changes = item.changes or {}
+    by_path = changes if isinstance(changes, dict) else {str(change.get("path")): change for change in changes}
+    for path in sorted(by_path):
+        change = by_path[path]
+        kind = change.get("kind", change)
+        kind = _CHANGES.get(str(kind.get("type") if isinstance(kind, dict) else kind))
+        text = change.get("unified_diff") or change.get("diff") or change.get("content")
+        yield path, kind, _as_diff(kind, text) if isinstance(text, str) else None
+
+
+def changes_in_patch(patch: Any) -> Iterator[tuple[str, Change | None, str | None]]:
+    """For old rollouts, which hold only the patch that the model wrote."""
+    for kind, path in _PATCHED_FILE.findall(patch) if isinstance(patch, str) else ():
+        yield path, _CHANGES[kind.lower()], None
+
+
+def _as_diff(kind: Change | None, text: str) -> str:
+    """Codex gives a file that is added or deleted as its bare content."""
+    if kind not in ("add", "delete"):
+        return text
+    lines = text.removesuffix("\n").split("\n")
+    header, sign = (f"@@ -0,0 +1,{len(lines)} @@", "+") if kind == "add" else (f"@@ -1,{len(lines)} +0,0 @@", "-")
+    return f"\n{sign}".join([header, *lines]) + "\n"
+
+
+def _script(command: str | list[str]) -> str:
+    """The command as the model wrote it, without the shell that Codex puts around it."""
+    if isinstance(command, list):
+        return command[2] if len(command) == 3 and command[1] in ("-c", "-lc") else shlex.join(command)
+    if not (shell := _SHELL.match(command)):
+        return command
+    try:
+        return shell[1] or _script(shlex.split(command))
+    except ValueError:
+        return command

@@ -1,0 +1,136 @@
+"""Turns the rollouts of one session into runs.
+
+Feed `CodexHistory` the lines of a thread's rollout and of all its descendants' (see `rollout_header`) in the order of
+`in_time_order`, each as a `line` frame whose source names its file, and then `closed`. A subagent or a reviewer whose
+parent is not among the files gets runs of its own. A fork is a session of its own, and the turns that it copied are
+marked `Facts(copied=True)`.
+"""
+
+import heapq
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from operator import itemgetter
+
+import msgspec
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.base import Normalizer, Unreadable
+from harnesslog.normalize.codex import rows
+from harnesslog.normalize.codex.rollout import Rollout
+from harnesslog.normalize.codex.rows import RolloutHeader, rollout_header
+from harnesslog.normalize.codex.runs import Run, Runs, Thread
+from harnesslog.normalize.codex.turn import Turn
+from harnesslog.normalize.frames import Frame
+
+__all__ = ["CodexHistory", "RolloutHeader", "in_time_order", "rollout_header"]
+
+OPEN_RUNS = 20  # a run waits for its subagents and background commands until so many later ones have begun
+
+_TIMESTAMP = re.compile(rb'"timestamp": ?"([^"]*)"')
+
+
+def in_time_order(files: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
+    """Merges the files' lines: each file's first, then the rest by time. Give parents before their children."""
+    rests = [iter(file) for file in files]
+    if len(rests) == 1:
+        return rests[0]
+    return _merged(rests)
+
+
+def _merged(files: Sequence[Iterator[Frame]]) -> Iterator[Frame]:
+    for file in files:
+        yield from islice(file, 1)
+    yield from map(itemgetter(1), heapq.merge(*map(_timed, files), key=itemgetter(0)))
+
+
+def _timed(file: Iterable[Frame]) -> Iterator[tuple[bytes, Frame]]:
+    time = b""
+    for frame in file:
+        if found := _TIMESTAMP.search(frame.data, 0, 200):
+            time = found[1]
+        yield time, frame
+
+
+class CodexHistory(Normalizer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.runs = Runs(self.out)
+        self._rollouts: dict[str, Rollout] = {}  # by source
+        self._threads: dict[str, Thread] = {}
+        self._unnamed_turns = 0
+
+    def take(self, frame: Frame) -> None:
+        if frame.kind == "line":
+            try:
+                kind, line = rows.classify(frame.data)
+            except (Unreadable, msgspec.ValidationError) as error:
+                self.out.append(e.Skipped(str(error) if isinstance(error, Unreadable) else "not a rollout row"))
+                return
+            rollout = self._rollouts.get(frame.source) or (kind and self._open(frame))
+            if rollout and (reason := rollout.take(kind, line)):
+                self.out.append(e.Skipped(reason))
+        elif frame.kind == "closed":
+            self.settle_all()
+
+    def settle_all(self) -> None:
+        for rollout in reversed(self._rollouts.values()):
+            rollout.leave_turn()
+        for run in list(self.runs.open.values()):
+            self._settle(run)
+
+    def begin_run(self, thread: Thread, turn_id: str, at: float) -> Turn:
+        earlier = self.runs.find(thread.last_root_id)
+        waiting = list(self.runs.open.values())
+        for later, run in enumerate(reversed(waiting), 1):
+            if not run.busy or later >= OPEN_RUNS:
+                self._settle(run)
+        run = self.runs.begin(thread.id, turn_id, at, held=True)
+        run.follows = earlier.number if earlier else None
+        return Turn(self.runs, run, thread, turn_id, at)
+
+    def _open(self, frame: Frame) -> Rollout:
+        header = rollout_header(frame.data)
+        thread = Thread(header.thread_id if header else _id_in_name(frame.source))
+        self._threads[thread.id] = thread
+        rollout = self._rollouts[frame.source] = Rollout(thread, self._begin)
+        return rollout
+
+    def _begin(self, rollout: Rollout, started: rows.Started, at: float) -> Turn | None:
+        thread, forked_from = rollout.thread, rollout.meta and rollout.meta.forked_from_id
+        turn_id = started.turn_id
+        parent = self._threads.get(thread.parent_id or "")
+        copied = bool(forked_from and turn_id and (_is_older(turn_id, thread.id) or self.runs.find(turn_id)))
+        if copied and thread.parent_id:
+            return None  # a subagent inherits its parent's words, and not what they cost
+        if not turn_id:
+            self._unnamed_turns += 1
+            turn_id = f"{thread.id}:{self._unnamed_turns}"
+        run = self.runs.find(started.root_turn_id) if started.root_turn_id != turn_id else None
+        if run is None and parent and started.root_turn_id != turn_id:
+            run = self.runs.find(parent.last_root_id)
+        if run:
+            return Turn(self.runs, run, thread, turn_id, at)
+        turn = self.begin_run(thread, turn_id, at)
+        if copied:
+            turn.run.out.append(e.Facts(turn.run.number, at, native_session_id=forked_from, copied=True))
+        return turn
+
+    def _settle(self, run: Run) -> None:
+        if run.awaited:  # a subagent's file is absent
+            run.out.append(e.Inexact(run.number, 0))
+        unprompted = run.out is not self.out and not any(turn.compacted for turn in run.turns)
+        if unprompted and run.follows and run.turns[0].rollout_responses:
+            run.opened.trigger, run.opened.parent = "background", run.follows
+        self.runs.settle(run, 0)
+
+
+def _is_older(turn_id: str, thread_id: str) -> bool:
+    """Copied rows get new timestamps, but a version 7 UUID begins with the millisecond that it was made in."""
+    return turn_id[14:15] == thread_id[14:15] == "7" and turn_id[:13] < thread_id[:13]
+
+
+def _id_in_name(source: str) -> str:
+    """For a file that has lost its first line."""
+    found = re.search(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?!.*[/\\])", source)
+    return found[0] if found else source

@@ -1,0 +1,175 @@
+"""A turn that the wire tells of. Its usage there is only a fallback for what the rollout does not show."""
+
+from collections import Counter
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.codex import wire
+from harnesslog.normalize.codex.faults import fault_of
+from harnesslog.normalize.codex.runs import Run, Runs, Thread
+from harnesslog.normalize.codex.shapes import text_of
+from harnesslog.normalize.codex.turn import Ending, Turn
+from harnesslog.record import MAIN_ACTOR
+
+_OUTCOMES: dict[str, e.Outcome] = {"completed": "completed", "failed": "failed", "interrupted": "cancelled"}
+
+
+class _Spending(NamedTuple):
+    tokens: e.Tokens
+    model: str | None
+    began: float
+    at: float
+    compaction: bool
+    guessed: bool
+
+
+class LiveTurn(Turn):
+    wired = True
+
+    def __init__(self, runs: Runs, run: Run, thread: Thread, turn_id: str, at: float) -> None:
+        super().__init__(runs, run, thread, turn_id, at)
+        self.phase: e.Phase = "running"
+        self.wants_json = False
+        self.interrupted = False
+        self.unsaved = False
+        self.reviews = 0  # that the wire has announced and no reviewer's rollout has shown yet
+        self.has_output = False  # the model has produced something since its last usage
+        self._spendings: list[_Spending] = []
+        self._billed = 0
+        self._has_gap = False
+        self._asked_at = at
+        self._has_prompt = False
+        self._compacting_from: int | None = None
+        self._drafts: dict[str, list[str]] = {}
+
+    def enter_phase(self, phase: e.Phase, at: float) -> None:
+        run = self.run
+        run.out.append(
+            e.PhaseChanged(run.number, at, phase if run.ended_at is None or phase == "blocked" else "finalizing")
+        )
+
+    def item_started(self, changed: wire.ItemChanged, at: float) -> None:
+        item = changed.item
+        if item.type == "agentMessage":
+            self._drafts[item.id] = []
+            self.has_output = True
+        elif item.type == "contextCompaction":
+            self._compacting_from = len(self._spendings)
+        elif self.tools.started(item, changed.started_at_ms / 1000 if changed.started_at_ms else at):
+            self.has_output = True
+
+    def item_completed(self, changed: wire.ItemChanged, at: float) -> None:
+        item = changed.item
+        at = changed.completed_at_ms / 1000 if changed.completed_at_ms else at
+        if item.type == "agentMessage":
+            self._drafts.pop(item.id, None)
+            self.said(item.id, item.text, at)
+            self.answered(item.text, item.phase)
+        elif item.type == "plan":
+            self.said(item.id, item.text, at)
+            self.answer = self.answer or item.text
+        elif item.type == "reasoning":
+            self.has_output = True
+            self.said(item.id, text_of(item.summary) or text_of(item.content), at, "reasoning")
+        elif item.type == "userMessage":
+            self._has_prompt = True
+            self.prompted(item.id, text_of(item.content), at)
+        elif item.type == "contextCompaction":
+            self._has_gap |= self._compacting_from == len(self._spendings)  # a remote one is left out of the total
+            self._compacting_from = None
+        else:
+            self.tools.completed(item, at, at)
+
+    def delta(self, delta: wire.Delta, at: float) -> None:
+        if (draft := self._drafts.get(delta.item_id)) is not None:
+            draft.append(delta.delta)
+
+    def failed(self, failed: wire.Failed, at: float) -> None:
+        self._abandon(at)
+        if failed.will_retry:  # the last failure comes again with the ending
+            self.attempt_failed(fault_of(failed.error), True, at)
+            self._asked_at = at
+
+    def model_rerouted(self, rerouted: wire.Rerouted, at: float) -> None:
+        run, first = self.active(at), len(self._spendings) + 1
+        run.out.append(e.Noticed(run.number, at, "model_changed", f"{rerouted.from_model} to {rerouted.to_model}"))
+        self.rerouted = (first, rerouted.to_model)
+        for number in range(first, len(self.responses) + 1):  # the rollout may have been ahead
+            self.amend(number, model=rerouted.to_model)
+
+    def plan_updated(self, updated: wire.PlanUpdated, at: float) -> None:
+        self.planned(updated.plan, at)
+
+    def reviewed(self, _: wire.InTurn, at: float) -> None:
+        self.reviews += 1
+
+    def report_unsaved(self, evidence: str, at: float) -> None:
+        self.unsaved = True
+        self.run.out.append(e.Noticed(self.run.number, at, "transcript_persistence_failed", evidence, self.id))
+
+    def spent(self, tokens: e.Tokens | None, guessed: bool, at: float) -> None:
+        """`tokens` is None for an update that only repeats the total."""
+        if tokens is None:
+            self._has_gap |= self.has_output or guessed
+        else:
+            self.active(at)
+            compaction = self._compacting_from is not None
+            model = self.thread.previous_model if compaction and not self._has_prompt else None
+            self._spendings.append(
+                _Spending(tokens, model or self.thread.model, self._asked_at, at, compaction, guessed)
+            )
+            self._asked_at = at
+        self.has_output = False
+
+    def bill_unwitnessed(self) -> None:
+        """Keeps the usage current while there is no rollout to take it from."""
+        if not self.in_rollout:
+            for spending in self._spendings[self._billed :]:
+                self._billed += 1
+                self._bill(self._billed, spending)
+
+    def completed(self, info: wire.TurnInfo, at: float) -> None:
+        fault = fault_of(info.error) if info.error else None
+        outcome = _OUTCOMES.get(info.status) or ("failed" if fault else "lost")
+        self.end(Ending(outcome, at, info.status, fault if outcome == "failed" else None))
+
+    def end(self, ending: Ending) -> None:
+        self._abandon(ending.at)
+        super().end(ending)
+        if self.wants_json and self.answer and self.actor == MAIN_ACTOR:
+            with suppress(msgspec.DecodeError, RecursionError):  # Codex does not check the answer against the schema
+                value, run = msgspec.json.decode(self.answer), self.run
+                run.out.append(e.Produced(run.number, ending.at, f"{self.id}:output", "structured_output", value=value))
+
+    def finish(self) -> None:
+        recorded = [self.responses[number].tokens for number in range(1, self.rollout_responses + 1)]
+        sure = sum(not spending.guessed for spending in self._spendings)
+        if self.rollout_ending is None or sum(tokens[0] is not None for tokens in recorded) < sure:
+            self._bill_beyond(recorded)
+        if self.reviews > 0:
+            self.inexact()
+        self.thread.previous_model = self.thread.model
+        super().finish()
+
+    def _bill_beyond(self, recorded: list[e.Tokens]) -> None:
+        unmatched, number = Counter(tokens[:2] for tokens in recorded), len(recorded)
+        for spending in self._spendings:
+            if unmatched[spending.tokens[:2]]:
+                unmatched[spending.tokens[:2]] -= 1
+            else:
+                number += 1
+                self._bill(number, spending)
+        if self._has_gap or self.has_output or any(spending.guessed for spending in self._spendings):
+            self.inexact()
+
+    def _bill(self, number: int, spending: _Spending) -> None:
+        self.responded(number, spending.tokens, spending.model, spending.began, spending.at, None, spending.compaction)
+
+    def _abandon(self, at: float) -> None:
+        for message_id, draft in self._drafts.items():
+            self.said(message_id, "".join(draft), at, abandoned=True)
+            self.inexact()
+        self._drafts.clear()

@@ -1,0 +1,211 @@
+"""The rows of a rollout file, from the unwrapped ones of 2025 to today's."""
+
+import re
+from codecs import BOM_UTF8
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from harnesslog.normalize.base import Unreadable, decode
+from harnesslog.normalize.codex.shapes import Error, Item, Usage
+
+P = TypeVar("P")
+
+# Codex writes its keys in one order, so a row's first bytes tell its type and most rows need no parsing.
+_HEAD = re.compile(
+    rb'\{"timestamp":"[^"]*",(?:"ordinal":\d+,)?"type":"(?:'
+    rb'event_msg","payload":\{"type":"item_completed","thread_id":"[^"]*","turn_id":"[^"]*","item":\{"type":"([A-Z]\w*)'
+    rb'|(?:event_msg|response_item)","payload":\{"type":"(\w+)'
+    rb'|(?!event_msg|response_item)(\w+))"'
+)
+_WRAPPERS = ("event_msg", "response_item")
+
+
+class Row(Struct, Generic[P], gc=False):
+    payload: P
+    timestamp: str | None = None
+
+
+class Meta(Struct):
+    id: str
+    timestamp: str | None = None
+    cwd: str | None = None
+    cli_version: str | None = None
+    model_provider: str | None = None
+    forked_from_id: str | None = None
+    parent_thread_id: str | None = None
+    source: Any = None
+    thread_source: Any = None
+    agent_path: str | None = None
+    agent_nickname: str | None = None
+    history_base: Any = None
+
+    @property
+    def parent_id(self) -> str | None:
+        match self.source:
+            case {"subagent": {"thread_spawn": {"parent_thread_id": str(parent_id)}}}:
+                return parent_id
+        return self.parent_thread_id
+
+    @property
+    def is_reviewer(self) -> bool:
+        return bool(self.thread_source == "guardian_review" or self.source == {"subagent": {"other": "guardian"}})
+
+
+class Attribution(Struct):
+    parent_turn_id: str | None = None
+
+
+class Started(Struct):
+    turn_id: str | None = None
+    root_turn_id: str | None = None
+    turn_attribution: Attribution | None = None
+
+
+class Ended(Struct):
+    type: str
+    turn_id: str | None = None
+    last_agent_message: str | None = None
+    error: Error | None = None
+    reason: str | None = None
+    time_to_first_token_ms: float | None = None
+
+
+class Context(Struct):
+    model: str | None = None
+    cwd: str | None = None
+
+
+class Settings(Struct):
+    model_provider_id: str | None = None
+
+
+class SettingsApplied(Struct):
+    thread_settings: Settings
+
+
+class Record(Struct, gc=False):
+    usage: Usage
+    response_id: str | None = None
+    turn_id: str | None = None
+
+
+class Counts(Struct, gc=False):
+    total_token_usage: Usage
+    last_token_usage: Usage | None = None
+
+
+class Count(Struct, gc=False):
+    info: Counts | None = None
+
+
+class Message(Struct, gc=False):
+    role: str
+    content: Any = None
+    id: str | None = None
+    phase: str | None = None
+
+
+class Reasoning(Struct, gc=False):
+    id: str | None = None
+    summary: Any = None
+    content: Any = None
+
+
+class Prompt(Struct):
+    message: str
+
+
+class Request(Struct, gc=False):
+    type: str
+    call_id: str | None = None
+    id: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    arguments: Any = None
+    input: Any = None
+    action: Any = None
+    status: str | None = None
+
+
+class Output(Struct, gc=False):
+    call_id: str | None = None
+    output: Raw = Raw(b"null")  # most often an item has told it already
+
+
+class Completed(Struct, gc=False):
+    item: Item
+    turn_id: str | None = None
+    started_at_ms: float | None = None
+    completed_at_ms: float | None = None
+
+
+class OldItem(Item, gc=False):
+    """The `*_end` events, which older rollouts have in place of items."""
+
+    call_id: str = ""
+
+
+class Nothing(Struct):
+    pass
+
+
+class _Typed(Struct):
+    type: str | None = None
+
+
+class _Payload(_Typed):
+    item: Any = None
+
+
+class _Outline(_Typed):
+    payload: _Payload | None = None
+    record_type: str | None = None
+    id: Any = None
+    timestamp: Any = None
+    instructions: Any = msgspec.UNSET
+
+
+class RolloutHeader(NamedTuple):
+    thread_id: str
+    parent_thread_id: str | None  # of a subagent or a reviewer. A fork has none: it is a session of its own.
+    is_reviewer: bool
+
+
+_outline = msgspec.json.Decoder(_Outline)
+_meta = msgspec.json.Decoder(Row[Meta])
+
+
+def classify(line: bytes) -> tuple[bytes, bytes]:
+    """The row's innermost type, empty for a blank line, and the row in today's envelope.
+
+    Raises `Unreadable` or `msgspec.ValidationError`.
+    """
+    if head := _HEAD.match(line):
+        return head[head.lastindex], line  # type: ignore[index]
+    line = line.removeprefix(BOM_UTF8).strip()
+    if not line:
+        return b"", line
+    row = decode(_outline, line)
+    if row.payload is None:
+        is_header = row.type is None and row.id and row.timestamp and row.instructions is not msgspec.UNSET
+        kind = "unwrapped_meta" if is_header else row.type or row.record_type
+        line = b'{"payload":%b}' % line
+    elif row.payload.type == "item_completed" and isinstance(row.payload.item, dict):
+        kind = row.payload.item.get("type")
+    else:
+        kind = row.payload.type if row.type in _WRAPPERS else row.type
+    return str(kind).encode(errors="replace") or b"None", line
+
+
+def rollout_header(first_line: bytes) -> RolloutHeader | None:
+    """What a file's first line says of it. None if the file is no rollout."""
+    try:
+        kind, line = classify(first_line)
+        if kind not in (b"session_meta", b"unwrapped_meta"):
+            return None
+        meta = decode(_meta, line).payload
+    except (Unreadable, msgspec.ValidationError):
+        return None
+    return RolloutHeader(meta.id, meta.parent_id, meta.is_reviewer)

@@ -1,0 +1,175 @@
+"""Which runs are open, and which threads work for each."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.base import Output
+from harnesslog.normalize.codex.shapes import SDK
+
+if TYPE_CHECKING:
+    from harnesslog.normalize.codex.turn import Turn
+
+REMEMBERED_RUNS = 200  # settled ones, as parents for what their subagents spend later
+
+
+@dataclass(slots=True, eq=False)
+class Thread:
+    id: str
+    parent_id: str | None = None
+    name: str | None = None
+    is_reviewer: bool = False
+    model: str | None = None
+    previous_model: str | None = None  # a turn that changes the model first compacts on this one
+    provider: str | None = None
+    cwd: str | None = None
+    version: str | None = None
+    last_root_id: str | None = None
+    turns: dict[str, Turn] = field(default_factory=dict)  # until they are over and their run has settled
+
+
+class Caller(NamedTuple):
+    """The call that set a subagent to work."""
+
+    tool_call_id: str
+    actor_id: str
+    model: str | None = None
+
+
+class Run:
+    def __init__(self, opened: e.RunOpened, thread_id: str, root_id: str, out: list[Output]) -> None:
+        self.number = opened.run
+        self.opened = opened
+        self.thread_id = thread_id
+        self.root_id = root_id  # the id of the turn that caused it all
+        self.out = out
+        self.turns: list[Turn] = []
+        self.awaited: set[str] = set()  # subagents that were spawned and have not begun yet
+        self.ended_at: float | None = None  # of the main agent's turn
+        self.settled = False
+        self.successor: Run | None = None
+        self.follows: int | None = None  # in a file, the number of its thread's previous run
+        # Both by a subagent's thread id and by its path, since a call may name only one. Either side can come first.
+        self._subagents: dict[str, Thread] = {}
+        self._callers: dict[str, Caller] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.awaited) or any(not turn.finished or turn.tools.background for turn in self.turns)
+
+    def admit(self, thread: Thread, at: float) -> None:
+        self.awaited.discard(thread.id)
+        kind = "reviewer" if thread.is_reviewer else "subagent"
+        parent = thread.parent_id if thread.parent_id in self._subagents else None
+        self.out.append(e.ActorChanged(self.number, at, thread.id, "running", kind, thread.name, parent))  # type: ignore[arg-type]
+        for key in filter(None, (thread.id, thread.name)):
+            self._subagents[key] = thread
+            self._link(key, at)
+
+    def called(self, key: str, caller: Caller, at: float) -> None:
+        if key != self.thread_id and key not in self._callers:
+            self._callers[key] = caller
+            self._link(key, at)
+
+    def spawned(self, thread_id: str, name: str | None, caller: Caller, at: float) -> None:
+        if thread_id not in self._subagents:
+            self.awaited.add(thread_id)
+        self.out.append(e.ActorChanged(self.number, at, thread_id, None, "subagent", name, None, caller.tool_call_id))
+        self.called(thread_id, caller, at)
+
+    def release(self) -> None:
+        """Keeps only what a successor needs."""
+        self.settled = True
+        self.opened = e.RunOpened(self.number, 0, SDK, origin=self.opened.origin)
+        self.turns, self._subagents, self._callers = [], {}, {}
+
+    def _link(self, key: str, at: float) -> None:
+        if (thread := self._subagents.get(key)) and (caller := self._callers.get(key)):
+            thread.model = thread.model or caller.model
+            self.out.append(
+                e.ActorChanged(
+                    self.number, at, thread.id, parent_actor_id=caller.actor_id, tool_call_id=caller.tool_call_id
+                )
+            )
+
+
+class Runs:
+    def __init__(self, out: list[Output]) -> None:
+        self.out = out
+        self.open: dict[int, Run] = {}
+        self.versions: dict[str, str] = {}
+        self._numbers = count(1)
+        self._roots: dict[str, Run] = {}
+        self._settled_roots: OrderedDict[str, Run] = OrderedDict()
+
+    def find(self, root_id: str | None) -> Run | None:
+        return self._roots.get(root_id or "") or self._settled_roots.get(root_id or "")
+
+    def begin(
+        self,
+        thread_id: str,
+        root_id: str,
+        at: float,
+        prompt: str | None = None,
+        origin: object = None,
+        *,
+        held: bool = False,
+    ) -> Run:
+        """The events of a `held` run wait for `publish`, because a file tells of the prompt only after the start."""
+        opened = e.RunOpened(next(self._numbers), at, SDK, prompt, origin)
+        run = self.open[opened.run] = Run(opened, thread_id, root_id, [] if held else self.out)
+        run.out.append(opened)
+        run.out.append(e.Facts(run.number, at, native_session_id=thread_id or None, versions=self.versions or None))
+        self.name(run, root_id)
+        return run
+
+    def begin_unprompted(self, thread_id: str, root_id: str, at: float, parent: Run | None) -> Run:
+        run = self.begin(thread_id, root_id, at, origin=parent and parent.opened.origin)
+        run.opened.trigger, run.opened.parent = "background", parent.number if parent else None
+        return run
+
+    def name(self, run: Run, root_id: str) -> None:
+        run.root_id = root_id
+        if root_id:
+            self._roots[root_id] = run
+
+    def current(self, run: Run, at: float) -> Run:
+        """The run itself, or once it has settled the background run that carries its work on."""
+        while run.settled:
+            if run.successor is None:
+                run.successor = self.begin_unprompted(run.thread_id, run.root_id, at, run)
+            run = run.successor
+        return run
+
+    def publish(self, run: Run) -> None:
+        if run.out is not self.out:
+            self.out += run.out
+            run.out = self.out
+
+    def fail(self, thread_id: str, at: float, fault: e.Fault, prompt: str | None, origin: object, ended: float) -> None:
+        """A run that never got a turn."""
+        run = self.begin(thread_id, "", at, prompt, origin)
+        run.ended_at = ended
+        self.out.append(e.TurnEnded(run.number, ended, "failed", fault=fault))
+        self.settle(run, ended)
+
+    def settle(self, run: Run, at: float) -> None:
+        self.publish(run)
+        if run.ended_at is None and run.turns:  # only subagents worked in it, so their ending is its own
+            ending = run.turns[-1].ending
+            if ending and all(turn.ending for turn in run.turns):
+                self.out.append(e.TurnEnded(run.number, ending.at, ending.outcome, ending.reason, ending.fault))
+        for turn in run.turns:
+            if turn.finished:
+                turn.thread.turns.pop(turn.id, None)
+        self.out.append(e.Settled(run.number, at))
+        del self.open[run.number]
+        run.release()
+        if self._roots.pop(run.root_id, None):
+            self._settled_roots[run.root_id] = run
+            if len(self._settled_roots) > REMEMBERED_RUNS:
+                self._settled_roots.popitem(last=False)

@@ -1,0 +1,205 @@
+"""One turn of one thread. Both witnesses report to it, and it speaks for them in neutral events."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.codex.runs import Run, Runs, Thread
+from harnesslog.normalize.codex.shapes import Step
+from harnesslog.normalize.codex.tools import Tools
+from harnesslog.record import MAIN_ACTOR
+
+_STEP_STATES: dict[str, e.TaskState] = {"completed": "completed", "in_progress": "running", "inProgress": "running"}
+_BROKEN_OFF = ("stream_broken", "unknown")  # the provider may have billed a request that failed in these ways
+
+
+class Ending(NamedTuple):
+    outcome: e.Outcome
+    at: float
+    reason: str | None = None
+    fault: e.Fault | None = None
+
+
+class Turn:
+    wired = False  # whether the wire tells of it too, and so has the last word on its ending
+
+    def __init__(self, runs: Runs, run: Run, thread: Thread, turn_id: str, at: float) -> None:
+        self._runs = runs
+        self.thread = thread
+        self.id = turn_id
+        self.actor = MAIN_ACTOR if thread.id == run.thread_id else thread.id
+        self.tools = Tools(self)
+        self.model: str | None = None
+        self.rerouted: tuple[int, str] | None = None  # from which response on, and to which model
+        self.responses: dict[int, e.Responded] = {}
+        self.answer: str | None = None
+        self.ending: Ending | None = None
+        self.finished = False  # nothing more is expected from either witness
+        self.compacted = False
+        # What the rollout has shown.
+        self.in_rollout = False
+        self.rollout_ending: Ending | None = None
+        self.rollout_responses = 0
+        self._answer_is_final = False
+        self._failures = 0
+        self._steps = 0
+        self._is_task = False
+        thread.turns[turn_id] = self
+        thread.last_root_id = run.root_id
+        self._join(runs.current(run, at), at)
+
+    def active(self, at: float) -> Run:
+        """The run for new work. A subagent can outlive the run that it began in."""
+        if self.run.settled and not self.finished:
+            self.tools.background.clear()
+            self._join(self._runs.current(self.run, at), at)
+        return self.run
+
+    def describe(self, at: float) -> None:
+        """Passes on what is known of the thread."""
+        thread, run = self.thread, self.run
+        if self.actor == MAIN_ACTOR or run.opened.trigger == "background":
+            versions = {"cli": thread.version} if thread.version else None
+            run.out.append(e.Facts(run.number, at, cwd=thread.cwd, provider=thread.provider, versions=versions))
+
+    def prompted(self, message_id: str, text: str | None, at: float) -> None:
+        if self.thread.is_reviewer:
+            return  # its prompt is the harness's own
+        run = self.active(at)
+        run.out.append(e.Said(run.number, at, message_id, "user", text, "text", self.actor))
+        if run.out is not self._runs.out and self.actor == MAIN_ACTOR:
+            run.opened.input = text
+            self._runs.publish(run)
+
+    def said(
+        self,
+        message_id: str,
+        text: str | None,
+        at: float,
+        kind: Literal["text", "reasoning"] = "text",
+        model_call_id: str | None = None,
+        abandoned: bool = False,
+    ) -> None:
+        if text:
+            run = self.active(at)
+            run.out.append(
+                e.Said(run.number, at, message_id, "assistant", text, kind, self.actor, model_call_id, abandoned)
+            )
+
+    def answered(self, text: str | None, phase: str | None) -> None:
+        """Chooses the final answer as the SDK does."""
+        if text and (phase == "final_answer" or (phase is None and not self._answer_is_final)):
+            self.answer, self._answer_is_final = text, phase is not None
+
+    def model_call_id(self, number: int) -> str:
+        return f"{self.id}:{number}"
+
+    def responded(
+        self,
+        number: int,
+        tokens: e.Tokens,
+        model: str | None,
+        began: float,
+        at: float,
+        response_id: str | None = None,
+        compaction: bool = False,
+    ) -> None:
+        """Both witnesses number a turn's responses from 1, so a later report replaces an earlier one."""
+        earlier = self.responses.get(number)
+        run_number = earlier.run if earlier else self.active(at).number
+        if self.rerouted and number >= self.rerouted[0]:
+            model = self.rerouted[1]
+        response = self.responses[number] = e.Responded(
+            run_number,
+            at,
+            f"{self.id}:{number}",
+            tokens,
+            model,
+            self.thread.provider,
+            response_id,
+            self.actor,
+            "review" if self.thread.is_reviewer else "compaction" if compaction else "turn",
+            None,
+            tokens[0] is not None,
+            began or None,
+        )
+        self.run.out.append(response)
+
+    def amend(self, number: int, **changes: object) -> None:
+        self.responses[number] = replace(self.responses[number], **changes)
+        self.run.out.append(self.responses[number])
+
+    def planned(self, steps: Sequence[Step], at: float) -> None:
+        run = self.active(at)
+        for index in range(max(len(steps), self._steps)):
+            task = e.TaskChanged(run.number, at, f"{self.id}:plan:{index}", "cancelled", "plan", actor_id=self.actor)
+            if index < len(steps):
+                task.state, task.description = _STEP_STATES.get(steps[index].status, "pending"), steps[index].step
+            run.out.append(task)
+        self._steps = len(steps)
+
+    def attempt_failed(self, fault: e.Fault, retried: bool, at: float) -> None:
+        run = self.active(at)
+        self._failures += 1
+        attempt_id = f"{self.id}:attempt:{self._failures}" if retried else f"{self.id}:attempt:last"
+        run.out.append(e.AttemptFailed(run.number, at, attempt_id, fault, retried, self.actor))
+        if fault.type in _BROKEN_OFF:
+            self.inexact()
+
+    def inexact(self) -> None:
+        self.run.out.append(e.Inexact(self.run.number, 0))
+
+    def unreadable(self, what: str, at: float) -> None:
+        self.run.out.append(e.Noticed(self.run.number, at, "unrecognized_format", what))
+        self.inexact()
+
+    def end(self, ending: Ending) -> None:
+        self.ending, run = ending, self.run
+        if ending.outcome == "failed" and ending.fault and not run.settled:
+            self.attempt_failed(ending.fault, False, ending.at)
+        # With no tool running, the turn was waiting for a response, which may be billed though it never came.
+        if ending.outcome == "lost" or (ending.outcome == "cancelled" and not self.tools.running):
+            self.inexact()
+        self.tools.turn_ended(ending.outcome == "completed")
+        if self.actor != MAIN_ACTOR:
+            self._end_actor(ending)
+            return
+        run.ended_at = ending.at
+        run.out.append(e.TurnEnded(run.number, ending.at, ending.outcome, ending.reason, ending.fault, self.answer))
+        for turn in run.turns:
+            if turn.ending is None and not turn.thread.is_reviewer:
+                turn.move_to_background(ending.at)
+
+    def move_to_background(self, at: float) -> None:
+        self._is_task, run = True, self.run
+        run.out.append(e.TaskChanged(run.number, at, self.id, "running", "agent", self.thread.name, None, self.actor))
+
+    def finish(self) -> None:
+        self.tools.adopt_all()
+        self.finished = True
+        if self.run.settled:
+            self.thread.turns.pop(self.id, None)
+
+    def _end_actor(self, ending: Ending) -> None:
+        run, outcome = self.run, ending.outcome
+        error = ending.fault.message if ending.fault else None
+        status: e.ActorStatus = "unfinished" if outcome == "lost" else outcome
+        run.out.append(e.ActorChanged(run.number, ending.at, self.actor, status, error=error))
+        if self._is_task and outcome != "lost":
+            run.out.append(
+                e.TaskChanged(run.number, ending.at, self.id, "cancelled" if outcome == "stopped" else outcome)
+            )
+
+    def _join(self, run: Run, at: float) -> None:
+        self.run, self._is_task = run, False
+        if self.actor != MAIN_ACTOR:
+            run.admit(self.thread, at)
+        elif run.ended_at is None:
+            run.out.append(e.Facts(run.number, at, native_turn_id=self.id or None))
+        if self.actor == MAIN_ACTOR or (run.ended_at is None and not run.turns):
+            run.ended_at = None
+            run.out.append(e.PhaseChanged(run.number, at, "running"))
+        run.turns.append(self)
+        self.describe(at)

@@ -1,0 +1,121 @@
+"""The messages of the app-server's JSON-RPC stream, as far as the tap passes them on."""
+
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from harnesslog.normalize.codex.shapes import Step, WireError, WireItem, WireUsage
+
+
+class Wire(Struct, rename="camel"):
+    pass
+
+
+class Refusal(Wire):
+    message: str = ""
+
+
+class Envelope(Wire):
+    id: str | int | None = None
+    method: str | None = None
+    params: Raw = Raw(b"{}")
+    result: Raw = Raw(b"{}")
+    error: Refusal | None = None
+
+
+class Opened(Wire):
+    sdk_version: str | None = None
+
+
+class Mode(Wire):
+    mode: str | None = None
+
+
+class Request(Wire):
+    thread_id: str = ""
+    turn_id: str = ""
+    input: Any = None
+    objective: str | None = None
+    tool_output: dict[str, Any] | None = None
+    output_schema: Any = None
+
+
+class ThreadInfo(Wire):
+    id: str
+    ephemeral: bool = False
+    model: str | None = None
+    cli_version: str | None = None
+
+
+class Settings(Wire):
+    model: str | None = None
+    model_provider: str | None = None
+    cwd: str | None = None
+    collaboration_mode: Mode | None = None
+
+
+class TurnInfo(Wire):
+    id: str
+    root_turn_id: str | None = None
+    status: str = "inProgress"
+    error: WireError | None = None
+
+
+class Result(Settings):
+    user_agent: str | None = None
+    thread: ThreadInfo | None = None
+    turn: TurnInfo | None = None
+
+
+class SettingsUpdated(Wire):
+    thread_id: str
+    thread_settings: Settings
+
+
+class TurnChanged(Wire):
+    thread_id: str
+    turn: TurnInfo
+
+
+class Notice(Wire):
+    thread_id: str | None = None
+    message: str = ""
+
+
+class InTurn(Wire):
+    thread_id: str
+    turn_id: str
+
+
+class ItemChanged(InTurn):
+    item: WireItem
+    started_at_ms: float | None = None
+    completed_at_ms: float | None = None
+
+
+class Delta(InTurn):
+    item_id: str
+    delta: str
+
+
+class Counts(Wire):
+    total: WireUsage
+    last: WireUsage
+
+
+class UsageUpdated(InTurn):
+    token_usage: Counts
+
+
+class Failed(InTurn):
+    error: WireError
+    will_retry: bool = False
+
+
+class Rerouted(InTurn):
+    to_model: str
+    from_model: str | None = None
+
+
+class PlanUpdated(InTurn):
+    plan: list[Step]
