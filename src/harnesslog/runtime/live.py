@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from harnesslog._loading import loading
 from harnesslog.normalize.events import RunOpened, Settled
 from harnesslog.normalize.fold import Draft, Fold
 from harnesslog.normalize.frames import Frame
@@ -94,7 +95,10 @@ class LiveRuns:
     def _open(self, connection: Connection, frame: Frame) -> Channel | None:
         if connection.closed or not _outlets(self.worker, connection):
             return None
-        channel = self.channels[connection] = Channel(self, connection)
+        with loading():
+            channel = self.channels[connection] = Channel(self, connection)
+            for outlet in channel.outlets:
+                outlet.start()
         if frame.kind != "opened":  # the connection has outlived an earlier recorder, or this is a forked child
             self.feed(connection, connection.opened._replace(at=frame.at, source="late", origin=None))
         return channel

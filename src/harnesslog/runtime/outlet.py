@@ -37,6 +37,15 @@ class Outlet:
         self.wants_progress = any(delivery.wants_progress for delivery in self.deliveries)
         self.alerts = Alerts(on_warning) if on_warning else None
         self.settled_runs = 0
+        self._started = False
+
+    def start(self) -> None:
+        """Gets ready while the first run is under way, since a program may be gone moments after its last."""
+        if not self._started:
+            self._started = True
+            for delivery in self.deliveries:
+                delivery.start()
+            Gate().text("loads the patterns")
 
     def deliver(self, run: Run) -> Run:
         """Returns the run as the sinks get it."""
@@ -52,7 +61,7 @@ class Outlet:
             delivery.put_progress(update)
 
     def reset_after_fork(self) -> None:
-        self.settled_runs = 0
+        self.settled_runs, self._started = 0, False
         for delivery in self.deliveries:
             delivery.reset_after_fork()
         if self.alerts:

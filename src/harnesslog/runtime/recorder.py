@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 SETTLE_TIMEOUT = 300.0
 DETECTOR_GROUP = "harnesslog.detectors"
+_SECONDS_AT_EXIT = 5.0
 _COROUTINE_FLAG = 0x80  # `inspect.CO_COROUTINE`, without importing inspect
 
 _open: list[Recorder] = []
@@ -67,6 +69,9 @@ class Recorder:
 
     def close(self, timeout: float = 5) -> bool:
         """Stops recording, settles the open runs and closes the sinks. True if every run was delivered."""
+        return self._close(timeout, Delivery.close)
+
+    def _close(self, timeout: float, close_sink: Callable[[Delivery, float], bool]) -> bool:
         deadline = time.monotonic() + timeout
         with _lock:
             first = self in _open
@@ -80,7 +85,7 @@ class Recorder:
             settled = worker.call(lambda live: live.settle_for(self._outlet), _left(deadline) * 0.8)
             with _lock:
                 worker.outlets = tuple(outlet for outlet in worker.outlets if outlet is not self._outlet)
-        delivered = self._finish(Delivery.close, deadline)
+        delivered = self._finish(close_sink, deadline)
         if alerts := self._outlet.alerts:
             self._outlet.alerts = None
             alerts.close()
@@ -210,8 +215,9 @@ def _left(deadline: float) -> float:
 
 
 def _close_all() -> None:
+    """At exit, a sink that works gets its time, and one that only fails does not hold the program up."""
     for recorder in reversed(_open.copy()):
-        recorder.close()
+        recorder._close(_SECONDS_AT_EXIT, partial(Delivery.close, retry_for=1))
 
 
 atexit.register(_close_all)

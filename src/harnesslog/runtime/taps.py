@@ -17,9 +17,9 @@ _awaited: set[Harness] = set()
 def acquire(harness: Harness) -> None:
     with _lock:
         _users[harness] += 1
-    if harness.sdk_module in sys.modules:
+    if sys.modules.get(harness.sdk_module):
         _tap(harness)
-    elif harness not in _awaited:
+    elif harness not in _awaited and harness.sdk_module not in sys.modules:
         from wrapt import register_post_import_hook
 
         _awaited.add(harness)

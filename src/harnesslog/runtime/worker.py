@@ -16,6 +16,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple
 
+from harnesslog._loading import loading
 from harnesslog._log import report_once
 
 if TYPE_CHECKING:
@@ -99,7 +100,8 @@ class Worker:
 
     def _work(self) -> None:
         # Imported here, so that the host's thread does not wait for pydantic.
-        from harnesslog.runtime.live import LiveRuns
+        with loading():
+            from harnesslog.runtime.live import LiveRuns
 
         live = LiveRuns(self)
         while True:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from harnesslog._loading import loading
 from harnesslog._log import logger
 from harnesslog.sinks.backlog import MAX_BYTES, Backlog, Entry
 from harnesslog.sinks.content import weight
@@ -79,6 +80,11 @@ class Delivery:
         self._last_error: str | None = None
         self._logged_at: dict[str, float] = {}
         self._logged_loss = (0, 0)
+
+    def start(self) -> None:
+        """Starts the thread, which warms the sink up. Python may refuse both to a program that is exiting."""
+        with self._changed:
+            self._wake()
 
     def put(self, run: Run) -> None:
         """Queues a settled run. Never blocks or raises."""
@@ -173,6 +179,9 @@ class Delivery:
         return True
 
     def _work(self) -> None:
+        if self._give_up_at is None:
+            with loading():
+                self._call("warm_up")
         while job := self._next_job():
             job()
             del job  # An idle thread must not keep the last batch alive.

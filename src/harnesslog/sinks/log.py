@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -20,6 +21,9 @@ class LogSink:
     def __init__(self, logger: Any = None, *, content: bool = False) -> None:
         self._logger = logger
         self._content = content
+
+    def warm_up(self) -> None:
+        import_module("structlog")
 
     def write(self, runs: Sequence[Run]) -> None:
         import structlog

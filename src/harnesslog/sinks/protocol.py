@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 class Sink(Protocol):
     """Any object with `write(runs)`. It may also have:
 
+    - `warm_up()`, called as the first run starts, for slow imports that would otherwise delay the first write;
     - `flush()` and `close()`, which raise or return False where something was not delivered;
     - `stats()`, which returns a mapping of its own counters and may be called from any thread;
     - `progress(runs)`, which opts in to updates of live runs: the whole header, and only the parts that changed.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from harnesslog.store.location import Location, PathOrUrl
@@ -12,12 +13,20 @@ if TYPE_CHECKING:
     from harnesslog.store.writer import StoreWriter
 
 
+_SQLITE = ("sqlalchemy.dialects.sqlite", "sqlite3")
+_POSTGRES = ("sqlalchemy.dialects.postgresql", "psycopg")
+
+
 class StoreSink:
     """Keeps runs, live ones too, where `Store` and the commands read them. The first write makes the store."""
 
     def __init__(self, path_or_url: PathOrUrl = None) -> None:
         self.location = Location(path_or_url)
         self._opened: StoreWriter | None = None
+
+    def warm_up(self) -> None:
+        for module in ("harnesslog.store.writer", *(_POSTGRES if self.location.is_postgres else _SQLITE)):
+            import_module(module)
 
     def write(self, runs: Sequence[Run]) -> None:
         self._writer().write(runs)

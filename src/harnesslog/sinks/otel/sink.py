@@ -1,4 +1,4 @@
-"""Chooses where spans and metrics go. It imports OpenTelemetry only at the first write."""
+"""Chooses where spans and metrics go. It imports OpenTelemetry only once a run has started."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -42,6 +43,12 @@ class OtelSink:
         self._content = content
         self._early_variables = _otel_variables()
         self._process = _Process()
+
+    def warm_up(self) -> None:
+        for module in ("direct", "metrics"):
+            import_module(f"harnesslog.sinks.otel.{module}")
+        if self._application_tracer_provider() is None:
+            import_module("grpc" if "grpc" in _otel_variables().values() else "requests")
 
     def write(self, runs: Sequence[Run]) -> None:
         from harnesslog.sinks.otel.provider import emit
