@@ -76,14 +76,10 @@ class Endings:
     def totals_restarted(self) -> None:
         self._totals, self.settings.inherits_totals = {}, False
 
-    def result(self, result: Result | None, at: float, now: float) -> None:
-        """`None` stands for a result that did not parse."""
-        turn, self.due = self._turns.answer(result or Result()), True
+    def result(self, result: Result, at: float, now: float) -> None:
+        turn, self.due = self._turns.answer(result), True
         work = turn.work
         self._idle_since[work] = self._quiet_since = now
-        if result is None:
-            self._out.append(e.TurnEnded(work.run, at, "lost"))
-            return
         self._prompts.join_by_uuid(work, result.user_message_uuids or [])
         for denial in result.permission_denials or ():
             if denial.tool_use_id and denial.tool_use_id not in work.unfinished_tools:
@@ -163,6 +159,9 @@ class Endings:
             self._totals = running
         elif result.modelUsage is not None:
             self._report_running(work, running, report.at)
+        else:  # the next result must not be charged for this one's calls
+            self._session.ledger.report(work, {}, report.at)
+            self._totals, settings.inherits_totals = None, True
 
     def _report_running(self, work: Work, running: Totals, at: float) -> None:
         settings = self.settings

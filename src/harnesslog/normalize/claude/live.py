@@ -10,7 +10,7 @@ from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Failure, Normalizer, Unreadable, decode, seconds
 from harnesslog.normalize.claude.endings import Endings, Settings
 from harnesslog.normalize.claude.prompts import Prompt, Prompts
-from harnesslog.normalize.claude.rows import RESULT, Body, Misshapen, Result, Row, parse, text_of
+from harnesslog.normalize.claude.rows import ANY, RESULT, Body, Misshapen, Result, Row, parse, text_of
 from harnesslog.normalize.claude.session import Session
 from harnesslog.normalize.claude.turns import Turns
 from harnesslog.normalize.claude.wire import Wire
@@ -167,9 +167,12 @@ class ClaudeLive(Normalizer):
             result = decode(RESULT, data)
         except msgspec.ValidationError as error:
             self._misshapen(error)
-            self._endings.result(None, at, self._now)
+            frame = decode(ANY, data)  # how the turn ended is worth having even so
+            result = Result(str(frame.get("subtype", "success")), bool(frame.get("is_error")))
         else:
-            self._endings.result(result, at, self._now)
+            if result.modelUsage is None and result.model_usage_since_last_result is None and not result.is_error:
+                self._misshapen(ValueError("result: it has no modelUsage"))
+        self._endings.result(result, at, self._now)
 
     def _misshapen(self, error: Exception) -> None:
         self.out.append(e.Skipped(f"unexpected shape ({error})"))

@@ -49,7 +49,7 @@ class _Requests:
     after: str = ""  # the id of that response, for the main agent
     failures: int = 0
     open_at: float = 0
-    source: str | None = None
+    open_id: str | None = None
 
 
 def entry_of(line: bytes) -> Entry | None:
@@ -185,11 +185,11 @@ class Transcript:
 
     def _request(self, work: Work, actor: str, row: Row, at: float) -> None:
         requests = self._requests_of(work, actor)
-        if requests.open_at and requests.source == row.querySource:
+        if requests.open_at and row.base == requests.open_id:
             # Some retries leave no other trace than a second request.
             self._failed(work, actor, e.Fault("unknown"), at)
             self._out.append(e.Inexact(work.run, at))
-        requests.open_at, requests.source = at, row.querySource
+        requests.open_at, requests.open_id = at, row.id
 
     def _system(self, work: Work, actor: str, row: Row, at: float, data: bytes) -> None:
         if row.subtype == "api_error":
