@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from harnesslog.harnesses.codex.files import find_rollout, guess_rollout, header_of, made_at, rollouts_around
 from harnesslog.harnesses.tail import Tail
@@ -19,6 +20,7 @@ class _Files:
     promised: bool = False  # the wire gave its path, or it has been there before
     loaded_at: float = field(default_factory=time.time)
     has_new_review: bool = False
+    needs_header: bool = False  # the wire has not told us the thread's provider, so the file's first line has to
     reviewers: dict[str, Tail] = field(default_factory=dict)
 
     def tails(self) -> list[Tail]:
@@ -44,7 +46,8 @@ class Rollouts:
     def expect_turn(self, thread_id: str) -> None:
         """Before a prompt, for a thread whose start we may not have seen."""
         if thread_id not in self._threads and (path := find_rollout(self.home, thread_id)):
-            self._files(thread_id).tail = _from_end(path)
+            files = self._files(thread_id)
+            files.tail, files.needs_header = _from_end(path), True
 
     def turn_started(self, thread_id: str) -> None:
         self._active[thread_id] = self._files(thread_id)
@@ -85,6 +88,9 @@ class Rollouts:
             files.tail = Tail(path)
         if files.has_new_review and not files.reviewers:
             self._find_reviewers(source, files)
+        if files.tail and files.needs_header:
+            files.needs_header = False
+            yield from islice(Tail(files.tail.path).read(source), 1)
         if files.tail:
             yield from files.tail.read(source)
         for reviewer_id, tail in list(files.reviewers.items()):

@@ -41,10 +41,11 @@ def in_time_order(files: Sequence[Iterable[Frame]]) -> Iterator[Frame]:
 def _merged(files: Sequence[Iterator[Frame]]) -> Iterator[Frame]:
     for file in files:
         yield from islice(file, 1)
-    yield from map(itemgetter(1), heapq.merge(*map(_timed, files), key=itemgetter(0)))
+    yield from map(itemgetter(1), heapq.merge(*map(timed, files), key=itemgetter(0)))
 
 
-def _timed(file: Iterable[Frame]) -> Iterator[tuple[bytes, Frame]]:
+def timed(file: Iterable[Frame]) -> Iterator[tuple[bytes, Frame]]:
+    """Each line with its timestamp, unparsed: Codex writes them all in UTC and to the millisecond."""
     time = b""
     for frame in file:
         if found := _TIMESTAMP.search(frame.data, 0, 200):
@@ -79,14 +80,17 @@ class CodexHistory(Normalizer):
         for run in list(self.runs.open.values()):
             self._settle(run)
 
-    def begin_run(self, thread: Thread, turn_id: str, at: float) -> Turn:
+    def begin_run(self, thread: Thread, turn_id: str, copied_from: str | None, at: float) -> Turn | None:
         earlier = self.runs.find(thread.last_root_id)
         waiting = list(self.runs.open.values())
         for later, run in enumerate(reversed(waiting), 1):
-            if not run.busy or later >= OPEN_RUNS:
+            may_go_on = run.busy or any(turn.tools.running or turn.tools.has_loose_ends for turn in run.turns)
+            if not may_go_on or later >= OPEN_RUNS:
                 self._settle(run)
         run = self.runs.begin(thread.id, turn_id, at, held=True)
         run.follows = earlier.number if earlier else None
+        if copied_from:
+            run.out.append(e.Facts(run.number, at, native_session_id=copied_from, copied=True))
         return Turn(self.runs, run, thread, turn_id, at)
 
     def _open(self, frame: Frame) -> Rollout:
@@ -97,7 +101,7 @@ class CodexHistory(Normalizer):
         return rollout
 
     def _begin(self, rollout: Rollout, started: rows.Started, at: float) -> Turn | None:
-        thread, forked_from = rollout.thread, rollout.meta and rollout.meta.forked_from_id
+        thread, forked_from = rollout.thread, rollout.meta.forked_from_id if rollout.meta else None
         turn_id = started.turn_id
         parent = self._threads.get(thread.parent_id or "")
         copied = bool(forked_from and turn_id and (_is_older(turn_id, thread.id) or self.runs.find(turn_id)))
@@ -111,10 +115,7 @@ class CodexHistory(Normalizer):
             run = self.runs.find(parent.last_root_id)
         if run:
             return Turn(self.runs, run, thread, turn_id, at)
-        turn = self.begin_run(thread, turn_id, at)
-        if copied:
-            turn.run.out.append(e.Facts(turn.run.number, at, native_session_id=forked_from, copied=True))
-        return turn
+        return self.begin_run(thread, turn_id, forked_from if copied else None, at)
 
     def _settle(self, run: Run) -> None:
         if run.awaited:  # a subagent's file is absent

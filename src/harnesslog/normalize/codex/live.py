@@ -165,7 +165,7 @@ class CodexLive(Normalizer):
         for turn in turns:
             turn.unreadable(f"a {method or 'JSON-RPC'} message did not parse", frame.at)
             if method == "turn/completed" and len(turns) == 1:  # the rollout can still say how it ended
-                turn.wired = False
+                turn.ends_by_rollout = True
                 if turn.rollout_ending:
                     turn.end(turn.rollout_ending)
                 self._look_at(turn.run)
@@ -331,7 +331,7 @@ class CodexLive(Normalizer):
         for turn, live in self._unfinished.items():
             if poll or turn.ending:
                 self._read(live)
-            if turn.ending or not turn.wired:
+            if turn.ending or turn.ends_by_rollout:
                 self._due[turn.run] = None
         for run in self._runs.open.values():
             if self._is_overdue(run, now):

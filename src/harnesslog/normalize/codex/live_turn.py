@@ -28,6 +28,7 @@ class _Spending(NamedTuple):
 
 class LiveTurn(Turn):
     wired = True
+    ends_by_rollout = False
 
     def __init__(self, runs: Runs, run: Run, thread: Thread, turn_id: str, at: float) -> None:
         super().__init__(runs, run, thread, turn_id, at)
@@ -94,11 +95,9 @@ class LiveTurn(Turn):
             self._asked_at = at
 
     def model_rerouted(self, rerouted: wire.Rerouted, at: float) -> None:
-        run, first = self.active(at), len(self._spendings) + 1
+        run = self.active(at)
         run.out.append(e.Noticed(run.number, at, "model_changed", f"{rerouted.from_model} to {rerouted.to_model}"))
-        self.rerouted = (first, rerouted.to_model)
-        for number in range(first, len(self.responses) + 1):  # the rollout may have been ahead
-            self.amend(number, model=rerouted.to_model)
+        self.reroute(len(self._spendings) + 1, rerouted.to_model)
 
     def plan_updated(self, updated: wire.PlanUpdated, at: float) -> None:
         self.planned(updated.plan, at)

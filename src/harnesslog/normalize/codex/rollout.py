@@ -67,7 +67,7 @@ class Rollout:
         """The file has moved on, or ended, without saying how the turn did."""
         if turn := self.turn:
             self._close_response(turn)
-            if not turn.wired:
+            if turn.ends_by_rollout:
                 answered = not self._marks_turns and self._answered_last
                 outcome: e.Outcome = "failed" if self._fault else "completed" if answered else "lost"
                 turn.end(Ending(outcome, self._busy_at, fault=self._fault))
@@ -91,6 +91,7 @@ class Rollout:
         self.turn = self._begin(self, started, self.at)
         if self.turn:
             self.turn.in_rollout = True
+            self.turn.describe(self.at)
 
     def _current(self) -> Turn | None:
         if self.turn is None and not self._marks_turns:
@@ -127,6 +128,8 @@ class Rollout:
             thread.name = meta.agent_path or meta.agent_nickname
             thread.provider, thread.cwd = thread.provider or meta.model_provider, thread.cwd or meta.cwd
             thread.version = thread.version or meta.cli_version
+            # A subagent's copy of its parent's history can begin in the middle of a turn.
+            self._marks_turns = bool(meta.history_mode or (meta.parent_id and meta.forked_from_id))
             if meta.history_base is None:
                 self._totals.append(NOTHING)
 
@@ -155,7 +158,7 @@ class Rollout:
             turn.run.out.append(e.Facts(turn.run.number, self.at, time_to_first_token=waited))
         turn.answer = turn.answer or ended.last_agent_message
         turn.rollout_ending, self.turn = ending, None
-        if not turn.wired:
+        if turn.ends_by_rollout:
             turn.end(ending)
             turn.finish()
 
@@ -190,7 +193,9 @@ class Rollout:
         if count.info is None or (total := count.info.total_token_usage.tokens) in self._totals:
             return
         before = self._totals[-1] if self._totals else None
-        last = count.info.last_token_usage and count.info.last_token_usage.tokens
+        if before is NOTHING and self.turn and not self.turn.ends_by_rollout:
+            before = None  # live capture passes over the rows between the first and its own
+        last = count.info.last_token_usage.tokens if count.info.last_token_usage else None
         # `last` is stale after a response that was incomplete, and only then is the total's growth the better guide.
         spent = less(total, before or NOTHING) if last is None or (before and last == self._last) else last
         self._totals.append(total)
@@ -360,5 +365,6 @@ _CHATTER = frozenset(
     entered_review_mode exited_review_mode thread_rolled_back thread_name_updated thread_goal_updated undo_completed
     item_started mcp_tool_call_end web_search_end view_image_tool_call image_generation_end guardian_assessment
     dynamic_tool_call_request dynamic_tool_call_response collab_agent_spawn_end collab_agent_interaction_end
-    collab_waiting_end collab_close_end collab_resume_end sub_agent_activity additional_tools""".split()
+    collab_waiting_end collab_close_end collab_resume_end sub_agent_activity additional_tools
+    configuration_update""".split()
 ) | {b""}

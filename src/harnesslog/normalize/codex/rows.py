@@ -40,6 +40,7 @@ class Meta(Struct):
     agent_path: str | None = None
     agent_nickname: str | None = None
     history_base: Any = None
+    history_mode: Any = None
 
     @property
     def parent_id(self) -> str | None:

@@ -43,6 +43,7 @@ class Tools:
         self.known: dict[str, Tool] = {}
         self.running: dict[str, Tool] = {}
         self.background: set[str] = set()  # commands that the run waits for after its turn
+        self.has_loose_ends = False  # a command that began in a cell may be told of after the turn
         self._handles: dict[str, Tool] = {}
         self._open_cells: dict[str, Tool] = {}
         self._closed_cells: list[tuple[float, Tool]] = []
@@ -94,6 +95,7 @@ class Tools:
                 return
         elif call.kind == "code":
             self._close_cell(tool, at)
+            self.has_loose_ends |= verdict.status == "unfinished" or "session_id" in str(result)
         if verdict.status == "unfinished":
             return
         self._end(tool, verdict, result, at)

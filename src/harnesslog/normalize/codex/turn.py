@@ -23,7 +23,8 @@ class Ending(NamedTuple):
 
 
 class Turn:
-    wired = False  # whether the wire tells of it too, and so has the last word on its ending
+    wired = False  # whether the wire tells of its messages and its plan too
+    ends_by_rollout = True  # False where a live witness has the last word on that
 
     def __init__(self, runs: Runs, run: Run, thread: Thread, turn_id: str, at: float) -> None:
         self._runs = runs
@@ -126,6 +127,12 @@ class Turn:
             began or None,
         )
         self.run.out.append(response)
+
+    def reroute(self, first: int, model: str) -> None:
+        """The rollout keeps the model that was requested, and may have been read ahead."""
+        self.rerouted = (first, model)
+        for number in range(first, len(self.responses) + 1):
+            self.amend(number, model=model)
 
     def amend(self, number: int, **changes: object) -> None:
         self.responses[number] = replace(self.responses[number], **changes)

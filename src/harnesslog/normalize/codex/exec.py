@@ -1,0 +1,236 @@
+"""Turns the output of `codex exec --json` into runs: a saved stream, or a live one with its rollouts.
+
+Each line is a `received` frame. A live process begins with an `opened` frame (see `Launch`), may get a `failed` frame
+if it exits with an error, and is answered from `harnesses.codex.exec.ExecRollouts`.
+
+The stream numbers its items afresh, so they cannot be matched with the rollout's. Where the rollout shows the turn it
+tells of the tools, messages and usage, and the stream adds only retries, warnings and the ending.
+"""
+
+import msgspec
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.base import Failure, Unreadable, decode
+from harnesslog.normalize.codex.faults import UNSAVED, failure_fault, fault_of
+from harnesslog.normalize.codex.history import CodexHistory
+from harnesslog.normalize.codex.live import POLL_SECONDS
+from harnesslog.normalize.codex.runs import Thread
+from harnesslog.normalize.codex.shapes import Error, Item, Step, Usage
+from harnesslog.normalize.codex.turn import Ending, Turn
+from harnesslog.normalize.frames import Frame, ReadTranscript
+from harnesslog.normalize.totals import NOTHING, less
+
+PROMPT_SECONDS = 1.0  # how long a live run stays unpublished while the rollout may yet tell of its prompt
+
+_VITAL = ("turn.completed", "turn.failed", "item.started", "item.completed")
+
+
+class Launch(msgspec.Struct):
+    """What the command line says and the stream does not."""
+
+    prompt: str | None = None
+    cwd: str | None = None
+    resumed: bool = False  # `resume` or `fork`: the stream's total includes earlier turns
+    ephemeral: bool = False
+
+
+class _Todo(msgspec.Struct):
+    text: str
+    completed: bool = False
+
+
+class _Item(Item, gc=False):
+    message: str | None = None
+    items: list[_Todo] | None = None
+
+
+class _Typed(msgspec.Struct):
+    type: str
+
+
+class _Line(_Typed):
+    thread_id: str | None = None
+    item: _Item | None = None
+    usage: Usage | None = None
+    error: Error | None = None
+    message: str = ""
+
+
+_launch = msgspec.json.Decoder(Launch)
+_failure = msgspec.json.Decoder(Failure)
+_typed = msgspec.json.Decoder(_Typed)
+_line = msgspec.json.Decoder(_Line)
+
+
+class CodexExec(CodexHistory):
+    def __init__(self) -> None:
+        super().__init__()
+        self._launch: Launch | None = None  # None for a saved stream
+        self._opened = Frame("opened", 0)
+        self._thread = Thread("")
+        self._turn: Turn | None = None
+        self._items: list[tuple[_Item, bool, float]] = []
+        self._ending: Ending | None = None
+        self._total: e.Tokens | None = None
+        self._baselines: dict[str, tuple[e.Tokens, bool]] = {}  # each thread's last total, and whether it is current
+        self._fault: e.Fault | None = None
+        self._polled_at = 0.0
+        self._closing = False
+
+    def take(self, frame: Frame) -> None:
+        match frame.kind:
+            case "line":
+                super().take(frame)
+            case "received":
+                self._received(frame)
+            case "opened":
+                self._opened, self._launch = frame, decode(_launch, frame.data or b"{}")
+            case "failed":
+                self._fault = failure_fault(decode(_failure, frame.data))
+            case "tick" if self._turn and frame.at - self._polled_at >= POLL_SECONDS:
+                self._polled_at = frame.at
+                self._ask()
+                if frame.at - self._opened.at > PROMPT_SECONDS:
+                    self.runs.publish(self._turn.run)
+            case "closed":
+                self._closing = True
+                if not self._ask():
+                    self._close(frame.at)
+            case "read" if self._closing:
+                self._close(frame.at)
+
+    def waiting(self) -> list[object]:
+        return [self._opened.origin] if self._launch and not self._closing else []
+
+    def begin_run(self, thread: Thread, turn_id: str, copied_from: str | None, at: float) -> Turn | None:
+        """The rollout has come to a turn that this process ran."""
+        turn = self._turn
+        if turn is None or turn.in_rollout or copied_from or thread.id != self._thread.id:
+            return None
+        turn.id, turn.thread, thread.last_root_id = turn_id, thread, turn_id
+        thread.turns[turn_id] = turn
+        self.runs.name(turn.run, turn_id)
+        turn.run.out.append(e.Facts(turn.run.number, at, native_turn_id=turn_id))
+        turn.describe(at)
+        return turn
+
+    def _ask(self) -> bool:
+        has_files = bool(self._turn and self._launch and not self._launch.ephemeral)
+        if has_files:
+            self.out.append(ReadTranscript(self._thread.id))
+        return has_files
+
+    def _received(self, frame: Frame) -> None:
+        data, at = frame.data.removeprefix(b"\xef\xbb\xbf").strip(), frame.at
+        if not data:
+            return
+        try:
+            kind = decode(_typed, data).type
+        except (Unreadable, msgspec.ValidationError) as error:
+            self.out.append(e.Skipped(str(error) if isinstance(error, Unreadable) else "not an event"))
+            return
+        try:
+            self._handle(decode(_line, data), at)
+        except msgspec.ValidationError:
+            self.out.append(e.Skipped("an event of an unknown shape"))
+            if self._turn and kind in _VITAL:
+                self._turn.unreadable(f"a {kind} event did not parse", at)
+
+    def _handle(self, line: _Line, at: float) -> None:
+        match line.type:
+            case "thread.started":
+                self._finish(at)
+                self._thread = Thread(line.thread_id or "", cwd=self._launch.cwd if self._launch else None)
+            case "turn.started":
+                if self._ending:
+                    self._finish(at)
+                self._current(at)
+            case "item.started" | "item.updated" | "item.completed" if line.item:
+                self._item(line.item, line.type == "item.completed", at)
+            case "error":
+                if line.message.startswith("Reconnecting"):  # the last failure comes again with the ending
+                    turn = self._current(at)
+                    turn.attempt_failed(fault_of(Error(line.message)), True, at)
+                    self.runs.publish(turn.run)
+                else:
+                    self._fault = fault_of(Error(line.message))
+            case "turn.completed":
+                self._current(at)
+                self._ending, self._total = (
+                    Ending("completed", at, "completed"),
+                    line.usage.tokens if line.usage else None,
+                )
+            case "turn.failed":
+                self._current(at)
+                self._ending = Ending("failed", at, "failed", fault_of(line.error or Error()))
+            case _:
+                self.out.append(e.Skipped("unknown event type"))
+
+    def _current(self, at: float) -> Turn:
+        if self._turn is None:
+            prompt, began = self._launch.prompt if self._launch else None, self._opened.at or at
+            run = self.runs.begin(self._thread.id, "", began, prompt, self._opened.origin, held=prompt is None)
+            self._turn = _StreamTurn(self.runs, run, self._thread, "", at)
+        return self._turn
+
+    def _item(self, item: _Item, completed: bool, at: float) -> None:
+        turn, message = self._current(at), item.message or ""
+        if item.type != "error":
+            self._items.append((item, completed, at))
+        elif UNSAVED in message:
+            turn.run.out.append(e.Noticed(turn.run.number, at, "transcript_persistence_failed", message))
+        elif message.startswith("model rerouted: "):
+            turn.run.out.append(e.Noticed(turn.run.number, at, "model_changed", message))
+            if model := message.partition(" -> ")[2].partition(" ")[0]:
+                turn.reroute(1, model)
+
+    def _close(self, at: float) -> None:
+        if self._turn is None and self._fault and self._launch:
+            self.runs.fail(self._thread.id, self._opened.at, self._fault, self._launch.prompt, self._opened.origin, at)
+        self._finish(at)
+
+    def _finish(self, at: float) -> None:
+        turn = self._turn
+        if turn is None:
+            return
+        if not turn.in_rollout:
+            self._play_items(turn)
+            self._bill(turn, at)
+        elif turn.rollout_ending is None:
+            turn.inexact()
+        turn.end(self._ending or turn.rollout_ending or Ending("lost", at, fault=self._fault))
+        turn.finish()
+        self.settle_all()
+        self._turn, self._items, self._ending, self._total, self._fault = None, [], None, None, None
+
+    def _play_items(self, turn: Turn) -> None:
+        for item, completed, at in self._items:
+            if item.items is not None:
+                turn.planned([Step(todo.text, "completed" if todo.completed else "pending") for todo in item.items], at)
+            elif not completed:
+                turn.tools.started(item, at)
+            elif item.type in ("agent_message", "reasoning"):
+                turn.said(item.id, item.text, at, "reasoning" if item.type == "reasoning" else "text")
+                turn.answered(item.text if item.type == "agent_message" else None, None)
+            else:
+                turn.tools.completed(item, at, at)
+
+    def _bill(self, turn: Turn, at: float) -> None:
+        """The stream gives the thread's lifetime total, without subagents or reviewers, and zeros for unknown."""
+        thread_id, total, launch = self._thread.id, self._total, self._launch
+        # A saved stream does not say whether its first turn was the thread's first.
+        before, exact = self._baselines.get(thread_id, (NOTHING, launch is not None))
+        self._baselines[thread_id] = (total or before, total is not None)
+        spent = total and less(total, before)
+        if total is None or spent is None or not any(spent) or (launch and launch.resumed):
+            turn.inexact()
+            return
+        key = f"{thread_id}:{total.input_tokens}+{total.output_tokens}"
+        response = e.Responded(turn.run.number, at, key, spent, response_id=key, actor_id=None, purpose="unattributed")
+        turn.run.out.append(response)
+        if not exact or any(tool.call.kind == "agent" for tool in turn.tools.known.values()):
+            turn.inexact()
+
+
+class _StreamTurn(Turn):
+    ends_by_rollout = False
