@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from harnesslog.harnesses.registry import Harness
+from harnesslog.runtime.import_hook import after_import
 
 _lock = threading.RLock()
 _users: Counter[Harness] = Counter()
@@ -20,10 +21,8 @@ def acquire(harness: Harness) -> None:
     if sys.modules.get(harness.sdk_module):
         _tap(harness)
     elif harness not in _awaited and harness.sdk_module not in sys.modules:
-        from wrapt import register_post_import_hook
-
         _awaited.add(harness)
-        register_post_import_hook(lambda module: _tap(harness), harness.sdk_module)
+        after_import(harness.sdk_module, partial(_tap, harness))
 
 
 def release(harness: Harness) -> None:
