@@ -1,0 +1,53 @@
+"""Every Python block of the README and the docs runs, and every link leads somewhere."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harnesslog.testing import Forever, ScriptedClaude, ScriptedCodex
+from harnesslog.warnings.advice import ADVICE
+from tests.support.collector import Receiver
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted((ROOT / "examples").rglob("*.md"))]
+BLOCKS = {
+    f"{page.name}:{number}": block
+    for page in PAGES
+    for number, block in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M), 1)
+    if not block.startswith("# fragment")
+}
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_the_example_runs(name):
+    with (
+        ScriptedClaude([Forever("Done.")]) as claude,
+        ScriptedCodex([Forever("Done.")]) as codex,
+        Receiver() as collector,
+    ):
+        (claude.cwd / "example.py").write_text(BLOCKS[name])
+        env = claude.environ() | codex.environ() | collector.environment()
+        done = subprocess.run(
+            [sys.executable, "example.py"], env=env, cwd=claude.cwd, capture_output=True, text=True, timeout=180
+        )
+    assert done.returncode == 0, done.stderr
+    assert "harnesslog met" not in done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_each_link_has_its_file_and_its_heading(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.S)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_warning_is_explained():
+    explained = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "warnings.md").read_text(), re.M)
+    assert sorted(explained) == sorted(ADVICE)
