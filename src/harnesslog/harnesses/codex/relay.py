@@ -12,7 +12,7 @@ Json = dict[str, Any]
 # Requests that may start a run, if only by failing.
 STARTERS = frozenset(
     {"initialize", "thread/start", "thread/resume", "thread/fork"}
-    | {"turn/start", "thread/compact/start", "thread/goal/set", "review/start"}
+    | {"turn/start", "thread/compact/start", "thread/goal/set"}
 )
 _PLAIN = frozenset({"item/started", "item/completed", "thread/tokenUsage/updated", "turn/plan/updated"})
 _URGENT = frozenset({"error", "warning", "model/rerouted"})

@@ -10,7 +10,7 @@ from harnesslog.harnesses.codex.files import find_rollout, guess_rollout, header
 from harnesslog.harnesses.tail import Tail
 from harnesslog.normalize.frames import Frame
 
-REMEMBERED_THREADS = 1000
+REMEMBERED_THREADS = 400  # at least, and at most twice as many, which the normalizer still remembers
 
 
 @dataclass(slots=True)
@@ -98,6 +98,7 @@ class Rollouts:
 
     def close(self) -> None:
         for files in [*self._threads.values(), *self._active.values()]:
+            files.needs_header = True  # the client may outlive its recorder and get another
             for tail in files.tails():
                 tail.close()
 

@@ -107,7 +107,8 @@ class _Tap:
         config = client.config
         home = codex_home({**os.environ, **(config.env or {})}, config.cwd)
         rollouts = Rollouts(home, is_local=config.launch_args_override is None)
-        return Relay(self._connect({"sdkVersion": sdk_version("openai_codex")}, rollouts, config.env), rollouts)
+        settings = {"sdkVersion": sdk_version("openai_codex"), "running": client._proc is not None}
+        return Relay(self._connect(settings, rollouts, config.env), rollouts)
 
     def _starting(self, client: Any) -> Relay | None:
         if client._proc is not None:

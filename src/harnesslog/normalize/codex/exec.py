@@ -75,6 +75,7 @@ class CodexExec(CodexHistory):
         self._baselines: dict[str, tuple[e.Tokens, bool]] = {}  # each thread's last total, and whether it is current
         self._fault: e.Fault | None = None
         self._polled_at = 0.0
+        self._publishing = False
         self._closing = False
 
     def take(self, frame: Frame) -> None:
@@ -89,15 +90,15 @@ class CodexExec(CodexHistory):
                 self._fault = failure_fault(decode(_failure, frame.data))
             case "tick" if self._turn and frame.at - self._polled_at >= POLL_SECONDS:
                 self._polled_at = frame.at
-                self._ask()
-                if frame.at - self._opened.at > PROMPT_SECONDS:
-                    self.runs.publish(self._turn.run)
+                self._catch_up(self._turn, publish=frame.at - self._opened.at > PROMPT_SECONDS)
             case "closed":
                 self._closing = True
                 if not self._ask():
                     self._close(frame.at)
             case "read" if self._closing:
                 self._close(frame.at)
+            case "read" if self._turn and self._publishing:
+                self.runs.publish(self._turn.run)
 
     def waiting(self) -> list[object]:
         return [self._opened.origin] if self._launch and not self._closing else []
@@ -113,6 +114,11 @@ class CodexExec(CodexHistory):
         turn.run.out.append(e.Facts(turn.run.number, at, native_turn_id=turn_id))
         turn.describe(at)
         return turn
+
+    def _catch_up(self, turn: Turn, publish: bool) -> None:
+        self._publishing = publish
+        if not self._ask() and publish:
+            self.runs.publish(turn.run)
 
     def _ask(self) -> bool:
         has_files = bool(self._turn and self._launch and not self._launch.ephemeral)
@@ -151,7 +157,7 @@ class CodexExec(CodexHistory):
                 if line.message.startswith("Reconnecting"):  # the last failure comes again with the ending
                     turn = self._current(at)
                     turn.attempt_failed(fault_of(Error(line.message)), True, at)
-                    self.runs.publish(turn.run)
+                    self._catch_up(turn, publish=True)
                 else:
                     self._fault = fault_of(Error(line.message))
             case "turn.completed":

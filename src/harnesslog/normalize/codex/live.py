@@ -33,7 +33,7 @@ ROLLOUT_GRACE_SECONDS = 1.0  # how long after the wire's ending the rollout's ma
 START_SECONDS = 10.0  # how long after an accepted compaction or goal its turn may start
 REMEMBERED_THREADS = 1000
 
-_STARTS_A_TURN = ("turn/start", "thread/compact/start", "thread/goal/set", "review/start")
+_STARTS_A_TURN = ("turn/start", "thread/compact/start", "thread/goal/set")
 _envelope = msgspec.json.Decoder(wire.Envelope)
 _opened = msgspec.json.Decoder(wire.Opened)
 _request = msgspec.json.Decoder(wire.Request)
@@ -91,9 +91,9 @@ class CodexLive(Normalizer):
             case "tick":
                 self._tick(frame.at)
             case "opened":
-                self._origin, self._has_spoken = frame.origin, frame.source == "late"
-                if version := decode(_opened, frame.data or b"{}").sdk_version:
-                    self._runs.versions = {"sdk": version}
+                opened = decode(_opened, frame.data or b"{}")
+                self._origin, self._has_spoken = frame.origin, opened.running or frame.source == "late"
+                self._runs.versions = {"sdk": opened.sdk_version} if opened.sdk_version else {}
             case "missing":
                 if turn := self._thread(frame.source).turn:
                     turn.report_unsaved("the rollout file is missing", frame.at)
@@ -349,7 +349,7 @@ class CodexLive(Normalizer):
             self.out.append(ReadTranscript(live.thread.id))
 
     def _is_overdue(self, run: Run, now: float) -> bool:
-        return self._over or (run.ended_at is not None and now - run.ended_at >= self._settle_timeout)
+        return self._over or now - run.waiting_since >= self._settle_timeout
 
     def _review(self, now: float) -> None:
         """Finishes the turns and settles the runs that have nothing more to wait for."""
@@ -365,11 +365,16 @@ class CodexLive(Normalizer):
 
     def _try_to_finish(self, turn: LiveTurn, out_of_grace: bool, now: float) -> None:
         live = self._unfinished[turn]
-        behind = live.has_rows and not turn.unsaved and (turn.rollout_ending is None or turn.reviews > 0)
+        reviews = [other for other in turn.run.turns if other.thread.is_reviewer and not other.finished]
+        reviews = [review for review in reviews if review.thread.parent_id == turn.thread.id]
+        behind = live.has_rows and not turn.unsaved and (turn.rollout_ending is None or turn.reviews > 0 or reviews)
         if behind and not (out_of_grace or self._is_overdue(turn.run, now)):
             return
         if behind and out_of_grace and not turn.in_rollout and not self._over:
             turn.report_unsaved("the turn is not in the rollout file", now)
+        for review in reviews:
+            review.end(Ending("lost", turn.ending.at if turn.ending else now))
+            review.finish()
         if not turn.finished:
             turn.finish()
         del self._unfinished[turn]

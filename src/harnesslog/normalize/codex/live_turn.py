@@ -11,7 +11,7 @@ from harnesslog.normalize.codex import wire
 from harnesslog.normalize.codex.faults import fault_of
 from harnesslog.normalize.codex.runs import Run, Runs, Thread
 from harnesslog.normalize.codex.shapes import text_of
-from harnesslog.normalize.codex.turn import Ending, Turn
+from harnesslog.normalize.codex.turn import PREEMPTED_SECONDS, Ending, Turn
 from harnesslog.record import MAIN_ACTOR
 
 _OUTCOMES: dict[str, e.Outcome] = {"completed": "completed", "failed": "failed", "interrupted": "cancelled"}
@@ -76,7 +76,9 @@ class LiveTurn(Turn):
             self.has_output = True
             self.said(item.id, text_of(item.summary) or text_of(item.content), at, "reasoning")
         elif item.type == "userMessage":
-            self._has_prompt = True
+            self._abandon(at)
+            self._has_gap |= self._has_prompt and at - self._asked_at > PREEMPTED_SECONDS
+            self._has_prompt, self._asked_at = True, at
             self.prompted(item.id, text_of(item.content), at)
         elif item.type == "contextCompaction":
             self._has_gap |= self._compacting_from == len(self._spendings)  # a remote one is left out of the total

@@ -18,7 +18,7 @@ from harnesslog.normalize.codex.calls import TOOL_ITEMS, as_result, asked_call
 from harnesslog.normalize.codex.faults import fault_of
 from harnesslog.normalize.codex.runs import Caller, Thread
 from harnesslog.normalize.codex.shapes import Error, Step, text_of
-from harnesslog.normalize.codex.turn import Ending, Turn
+from harnesslog.normalize.codex.turn import PREEMPTED_SECONDS, Ending, Turn
 from harnesslog.normalize.totals import NOTHING, less
 from harnesslog.record import MAIN_ACTOR
 
@@ -223,14 +223,22 @@ class Rollout:
     def _on_prompt(self, prompt: rows.Prompt) -> None:
         if not self._marks_turns and (self._has_prompt or (self.turn and self.turn.rollout_responses)):
             self.leave_turn()
-        if (turn := self._current()) and not turn.wired:
-            turn.prompted(self._new_id(turn), prompt.message, self.at)
-        self._has_prompt, self._asked_at = True, self.at
+        if turn := self._current():
+            self._prompted(turn)
+            if not turn.wired:
+                turn.prompted(self._new_id(turn), prompt.message, self.at)
 
     def _on_user_item(self, completed: rows.Completed) -> None:
         if turn := self._current():
+            self._prompted(turn)
             turn.prompted(completed.item.id or self._new_id(turn), text_of(completed.item.content), self.at)
-        self._asked_at = self.at
+
+    def _prompted(self, turn: Turn) -> None:
+        if self._has_prompt and self._is_recent:
+            if self.at - self._asked_at > PREEMPTED_SECONDS:
+                turn.inexact()
+            self._close_response(turn)
+        self._has_prompt, self._asked_at = True, self.at
 
     def _on_message(self, message: rows.Message) -> None:
         if message.role == "assistant":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from itertools import count
@@ -60,6 +61,13 @@ class Run:
     @property
     def busy(self) -> bool:
         return bool(self.awaited) or any(not turn.finished or turn.tools.background for turn in self.turns)
+
+    @property
+    def waiting_since(self) -> float:
+        """When its turn ended, or in a run of subagents alone when the last of them did."""
+        if self.ended_at is not None:
+            return self.ended_at
+        return max(turn.ending.at if turn.ending else math.inf for turn in self.turns) if self.turns else math.inf
 
     def admit(self, thread: Thread, at: float) -> None:
         self.awaited.discard(thread.id)

@@ -11,6 +11,10 @@ from harnesslog.normalize.codex.shapes import Step
 from harnesslog.normalize.codex.tools import Tools
 from harnesslog.record import MAIN_ACTOR
 
+# A steer makes Codex drop the request in flight, whose usage then shows nowhere. With no request in flight the steer is
+# taken up at once, so a longer wait than this tells that there was one.
+PREEMPTED_SECONDS = 0.25
+
 _STEP_STATES: dict[str, e.TaskState] = {"completed": "completed", "in_progress": "running", "inProgress": "running"}
 _BROKEN_OFF = ("stream_broken", "unknown")  # the provider may have billed a request that failed in these ways
 

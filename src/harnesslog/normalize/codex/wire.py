@@ -25,6 +25,7 @@ class Envelope(Wire):
 
 class Opened(Wire):
     sdk_version: str | None = None
+    running: bool = False  # the process was started before it was tapped
 
 
 class Mode(Wire):

@@ -1,0 +1,64 @@
+"""`codex exec --json` on the real binary."""
+
+import json
+import subprocess
+import time
+
+from codex_cli_bin import bundled_codex_path
+
+from harnesslog.harnesses.codex.exec import ExecRollouts
+from harnesslog.normalize.codex.exec import CodexExec
+from harnesslog.normalize.frames import Frame
+from harnesslog.testing import ScriptedCodex, say, shell
+from tests.codex.helpers import DEADLINE, Offline, collab, served, spent, warned
+
+
+def run_exec(model, *arguments, files=True, **launch):
+    """The run, and the stream."""
+    env = model.environ()
+    offline = Offline(CodexExec(), ExecRollouts(env) if files else None)
+    frames = [Frame("opened", time.time(), json.dumps(launch).encode())]
+    command = [bundled_codex_path(), "exec", "--json", "--skip-git-repo-check", *arguments]
+    done = subprocess.run(
+        command, env=env, cwd=model.cwd, stdin=subprocess.DEVNULL, capture_output=True, timeout=DEADLINE, check=False
+    )
+    frames += [Frame("received", time.time(), line) for line in done.stdout.splitlines()]
+    if done.returncode:
+        failure = {"type": "ProcessError", "message": done.stderr.decode(), "exit_code": done.returncode}
+        frames.append(Frame("failed", time.time(), json.dumps(failure).encode()))
+    [run] = offline.play(frames, time.time()).runs
+    assert offline.skips == []
+    return run, done.stdout.splitlines()
+
+
+def test_the_rollouts_give_a_resumed_turn_its_own_usage_and_its_subagent():
+    main = [
+        "One.",
+        say("Cut", fault="cut"),
+        collab("spawn_agent", task_name="a", message="Go."),
+        collab("wait_agent"),
+        "Two.",
+    ]
+    with ScriptedCodex({"main": main, "subagent": [shell("true"), "Child."]}) as model:
+        first, _ = run_exec(model, "First.")
+        second, _ = run_exec(model, "resume", first.native_session_id, "Second.", resumed=True)
+    assert (first.input, first.content, first.metrics.complete, len(first.model_calls)) == ("First.", "One.", True, 1)
+    assert (second.input, second.content, second.status, warned(second)) == ("Second.", "Two.", "completed", {"retry"})
+    assert (spent(first, second), second.model, len(second.actors)) == (served(model), model.ledger[-1].model, 2)
+    assert second.native_turn_id not in (None, first.native_turn_id)
+
+
+def test_the_stream_alone_gives_a_first_turn_but_not_a_resumed_one_unless_both_were_saved():
+    with ScriptedCodex([shell("exit 3"), "One.", "Two."]) as model:
+        first, one = run_exec(model, "First.", files=False)
+        second, two = run_exec(model, "resume", first.native_session_id, "Second.", files=False, resumed=True)
+    assert [(tool.kind, tool.exit_code) for tool in first.tools] == [("shell", 3)]
+    assert (first.metrics.complete, second.metrics.complete, second.metrics.input_tokens) == (True, False, None)
+    saved = Offline(CodexExec()).play(Frame("received", 0, line) for line in [*one, b"{torn", *two])
+    assert (spent(saved.runs[0]), spent(*saved.runs), len(saved.skips)) == (spent(first), served(model), 1)
+
+
+def test_resuming_an_unknown_thread_is_a_failed_run():
+    with ScriptedCodex() as model:
+        run, _ = run_exec(model, "resume", "01900000-0000-7000-8000-000000000000", "Go.", resumed=True, prompt="Go.")
+    assert (run.status, run.input, warned(run)) == ("failed", "Go.", {"missing_thread", "error"})
