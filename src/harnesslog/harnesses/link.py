@@ -24,10 +24,13 @@ class Link(Protocol):
     def emit_delta(self, message: Any) -> None:
         """Queues a received fragment of text, unless the worker has fallen behind."""
 
-    def emit_prompt(self, message: Any) -> None:
+    def emit_prompt(self, message: Any, *, source: str = "") -> None:
         """Queues a sent message that may start a run, with the caller's scope and trace."""
 
     def emit_failure(self, error: BaseException) -> None: ...
+
+    def mask(self, env: Mapping[str, str]) -> None:
+        """Like the `env` of `Connect`, for secrets that turn up after the link was opened."""
 
     def serve_callbacks(self) -> None:
         """Marks this task or thread, and what it spawns, as working for the connection's current run."""

@@ -51,6 +51,10 @@ class Normalizer(ABC):
         """The origins of prompts that have neither opened a run nor joined one yet."""
         return ()
 
+    def paused(self) -> Iterable[tuple[int, object]]:
+        """The runs that only the program can take further, each with its latest origin. `released` settles one."""
+        return ()
+
     def run_of_callback(self) -> int | None:
         """The run on whose behalf the harness last called into the program."""
         return None

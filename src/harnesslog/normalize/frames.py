@@ -1,6 +1,6 @@
 """What goes into a normalizer. Live capture, pipes, import and replay all speak in frames."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 Kind = Literal[
     "opened",  # a connection began. data: JSON settings that the wire does not show
@@ -13,6 +13,7 @@ Kind = Literal[
     "line",  # data: one line of the native file that `source` names
     "missing",  # the native file that `source` names was not there as an ending arrived
     "read",  # the `ReadTranscript` for `source` has been answered with all the lines there were
+    "released",  # the program is done with the paused run that `source` numbers
     "tick",  # time passed
 ]
 
@@ -23,6 +24,13 @@ class Frame(NamedTuple):
     data: bytes = b""
     source: str = ""
     origin: object = None  # who wrote a prompt. Opaque to normalizers, which hand it back in `RunOpened`.
+
+
+class Asker(Protocol):
+    """The one thing that a normalizer may ask of an origin."""
+
+    def likeness(self, other: object) -> int:
+        """The more labels, trace and task two origins share, the higher."""
 
 
 class ReadTranscript(NamedTuple):

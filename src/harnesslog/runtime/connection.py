@@ -37,9 +37,12 @@ class Connection:
         self.transcripts = transcripts
         self.closed = False
         self.opened = Frame("opened", time.time(), _copy(settings), origin=Origin())
-        if env and (secrets := secret_values(env)):
-            worker.call_soon(lambda live: live.add_secrets(secrets))
+        self.mask(env or {})
         worker.put(self, self.opened, False)
+
+    def mask(self, env: Mapping[str, str]) -> None:
+        if secrets := secret_values(env):
+            worker.call_soon(lambda live: live.add_secrets(secrets))
 
     def emit(
         self, kind: Kind, message: Any = None, *, source: str = "", urgent: bool = False, origin: Origin | None = None
@@ -60,8 +63,8 @@ class Connection:
         else:
             self.emit("received", message)
 
-    def emit_prompt(self, message: Any) -> None:
-        self.emit("sent", message, urgent=True, origin=Origin())
+    def emit_prompt(self, message: Any, *, source: str = "") -> None:
+        self.emit("sent", message, source=source, urgent=True, origin=Origin())
 
     def emit_failure(self, error: BaseException) -> None:
         code = getattr(error, "exit_code", None)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from harnesslog.runtime.callers import Caller
 from harnesslog.runtime.scopes import Scope, current_scope
 
 if TYPE_CHECKING:
@@ -32,6 +33,13 @@ class Origin:
         self._trace = _current_trace()
         self.scopes: list[Scope] = []  # outermost first
         self.fields: dict[str, Any] = {}
+        self.caller = Caller()
+
+    def likeness(self, other: object) -> int:
+        if not isinstance(other, Origin):
+            return 0
+        labels = sum(other.fields.get(name) == value for name, value in self.fields.items())
+        return 2 * (labels + (self._scope is other._scope)) + self.caller.includes(other.caller)
 
     def resolve(self, calling_run: Callable[[Connection], Fold | None]) -> None:
         """Fills in `scopes` and `fields`. Runs on the worker, which knows the run behind a callback."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
+from harnesslog.runtime.callers import release_paused
 from harnesslog.runtime.threads import in_thread
 from harnesslog.runtime.worker import worker
 
@@ -64,11 +65,13 @@ class Scope:
 
     def wait(self, timeout: float = 10) -> list[Run]:
         """Returns `runs` once they have all settled, or as they stand after `timeout` seconds."""
+        release_paused(self)
         worker.until(lambda live: not live.has_work_for(self), timeout)
         return self.runs
 
     async def wait_async(self, timeout: float = 10) -> list[Run]:
         """Like `wait`, but lets the event loop go on, which the SDK needs in order to finish a run."""
+        release_paused(self)
         return await in_thread(self.wait, timeout)
 
     def keep(self, run: Run, size: int) -> None:

@@ -50,8 +50,10 @@ def bad_ending(event: Settled, run: Fold) -> Iterator[Finding]:
 
 @watches(Settled)
 def unfinished_tools(event: Settled, run: Fold) -> Iterator[Finding]:
+    # A call whose arguments are the run's structured output was never meant to be run.
+    answers = {each.get("tool_call_id") for each in run.artifacts.values() if each["kind"] == "structured_output"}
     for key, tool in run.tools.items():
-        if tool.get("status", "unfinished") == "unfinished":
+        if tool.get("status", "unfinished") == "unfinished" and key not in answers:
             yield Finding("tool_effect_unknown", tool["name"], key, [key])
 
 
