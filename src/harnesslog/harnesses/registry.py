@@ -29,6 +29,14 @@ HARNESSES = {
             "harnesslog.harnesses.codex.tap",
             "harnesslog.normalize.codex.live:CodexLive",
         ),
+        Harness(
+            "openai",
+            "openai",
+            "openai",
+            "harnesslog.harnesses.openai.tap",
+            "harnesslog.normalize.openai.live:OpenAILive",
+            default=False,
+        ),
     )
 }
 

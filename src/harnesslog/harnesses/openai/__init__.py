@@ -1,0 +1,1 @@
+"""The `openai` client: its Responses and Chat Completions calls."""

@@ -1,0 +1,139 @@
+"""Picks what may be queued. Headers, tool schemas, resent history and encoded files stay behind."""
+
+from contextlib import suppress
+from typing import Any
+
+from harnesslog.harnesses.openai.history import Batches, answered_id, news
+
+Json = dict[str, Any]
+
+_RESPONSE_FIELDS = ("id", "model", "status", "usage", "error", "incomplete_details", "background")
+_ENDINGS = frozenset({"response.completed", "response.incomplete", "response.failed", "response.cancelled"})
+_BEGINNINGS = frozenset({"response.created", "response.queued", "response.in_progress"})
+_ITEM_EVENTS = frozenset({"response.output_item.added", "response.output_item.done"})
+_OPAQUE = frozenset({"encrypted_content", "logprobs", "annotations", "fingerprint"})
+_TEXT_PARTS = ("text", "input_text", "output_text")
+
+
+def request_excerpt(api: str, options: Any, batches: Batches) -> Json:
+    body = {**_object(options.json_data), **_object(options.extra_json)}
+    history = body.get("messages" if api == "chat" else "input")
+    if isinstance(history, str):
+        history = [{"role": "user", "content": history}]
+    new = news(history if isinstance(history, list | tuple) else (), batches)
+    if "calls" not in new and isinstance(body.get("instructions"), str):
+        new["items"].insert(0, {"role": "system", "content": body["instructions"]})
+    for name in ("items", "interleaved"):
+        new[name] = [_input_item(item) for item in new.get(name, ())]
+    conversation, choice = body.get("conversation"), body.get("tool_choice") or body.get("function_call")
+    text_format = _object(body.get("response_format") or _object(body.get("text")).get("format"))
+    return {
+        **new,
+        "api": api,
+        "previous_response_id": _text(body.get("previous_response_id")),
+        "conversation": _text(conversation) or _text(_object(conversation).get("id")),
+        "streamed": bool(body.get("stream")),
+        "structured": text_format.get("type") in ("json_schema", "json_object"),
+        "forced": choice == "required" or not _object(choice).keys().isdisjoint(("name", "function")),
+        "usage_follows": bool(_object(body.get("stream_options")).get("include_usage")),
+    }
+
+
+def failure_excerpt(error: BaseException) -> Json:
+    cause = error.__cause__ or error
+    excerpt: Json = {
+        "type": type(error).__name__,
+        "message": str(error),
+        "classes": [kind.__name__ for kind in (*type(error).__mro__, *type(cause).__mro__)],
+    }
+    response = getattr(error, "response", None)
+    if isinstance(status := getattr(response, "status_code", None), int):
+        excerpt["status"] = status
+        if excerpt["type"] == "HTTPStatusError":  # its text is the URL, whose query may hold a key
+            excerpt["message"] = ""
+        # A streamed attempt's body has not been read, and `json` then raises instead of reading it.
+        with suppress(RuntimeError, ValueError):
+            body = _object(response.json())  # type: ignore[union-attr]
+            excerpt["error"] = body.get("error", body)
+    return excerpt
+
+
+def event_excerpt(event: Json) -> Json | None:
+    """Of an event of either API's stream. None if it tells nothing that others do not."""
+    kind = event.get("type")
+    if kind == "error" or event.get("error"):
+        return {"type": "error", "error": event.get("error") or event}
+    if not isinstance(kind, str) or "choices" in event:
+        return body_excerpt(event, "chunk")
+    if kind in _ENDINGS or kind in _BEGINNINGS:
+        return body_excerpt(event["response"], "response")
+    if kind in _ITEM_EVENTS:
+        return {"type": kind, "output_index": event.get("output_index"), "item": _item(event["item"])}
+    if kind.endswith(".delta") and "audio" not in kind:
+        return {"type": kind, "output_index": event.get("output_index"), "delta": event.get("delta")}
+    return None
+
+
+def body_excerpt(body: Json, kind: str) -> Json:
+    excerpt = {name: body[name] for name in _RESPONSE_FIELDS if name in body}
+    if isinstance(body.get("output"), list):
+        excerpt["output"] = [_item(item) for item in body["output"]]
+    if isinstance(body.get("choices"), list):
+        excerpt["choices"] = [_choice(choice) for choice in body["choices"]]
+    return {**excerpt, "type": kind}
+
+
+def call_ids(excerpt: Json) -> list[str]:
+    ids = [item.get("call_id") for item in excerpt.get("output", ())]
+    for choice in excerpt.get("choices", ()):
+        ids += [call.get("id") for call in choice["message"].get("tool_calls") or ()]
+    return [call_id for call_id in ids if call_id]
+
+
+def _choice(choice: Json) -> Json:
+    message = _object(choice.get("message") or choice.get("delta"))
+    if audio := _object(message.get("audio")):
+        message = {**message, "audio": None, "content": message.get("content") or audio.get("transcript")}
+    if isinstance(message.get("content"), list):
+        message = {**message, "content": _content(message["content"])}
+    return {"index": choice.get("index"), "finish_reason": choice.get("finish_reason"), "message": message}
+
+
+def _item(item: Json) -> Json:
+    kept = {name: value for name, value in item.items() if name not in _OPAQUE}
+    if isinstance(tools := kept.pop("tools", None), list):
+        kept["output"] = [_object(tool).get("name") or _object(tool).get("type") for tool in tools]
+    if kept.get("type") == "image_generation_call" and kept.get("result"):
+        kept["result"] = "[image]"
+    if isinstance(kept.get("content"), list):
+        kept["content"] = [_item(part) if isinstance(part, dict) else part for part in kept["content"]]
+    return kept
+
+
+def _input_item(item: Json) -> Json:
+    if not (call_id := answered_id(item)):
+        return {"role": _text(item.get("role")), "content": _text(_content(item.get("content")))}
+    output = _item(item).get("output", item.get("reason")) if "role" not in item else item.get("content")
+    if item.get("type") == "computer_call_output":
+        output = "[computer_screenshot]"
+    return {
+        "call_id": call_id,
+        "output": output if item.get("type") in ("shell_call_output", "tool_search_output") else _content(output),
+        "status": _text(item.get("status")),
+        "approve": item.get("approve") is True if "approve" in item else None,
+    }
+
+
+def _content(content: Any) -> Any:
+    if not isinstance(content, list | tuple):
+        return content
+    parts = [part if isinstance(part, dict) else {"type": "text", "text": part} for part in content]
+    return "\n".join(str(p.get("text")) if p.get("type") in _TEXT_PARTS else f"[{p.get('type')}]" for p in parts)
+
+
+def _object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None

@@ -1,0 +1,119 @@
+"""Finds what is new at the end of a request's history. The work does not grow with the history."""
+
+from collections import OrderedDict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+Json = dict[str, Any]
+
+_REMEMBERED_CALLS = 4000
+_PROMPT_LOOKBACK = 200  # items
+
+
+class Batches:
+    """How many calls came in one response with each recent call.
+
+    A program may put each output right after its call. Only this number then tells the last round from earlier ones.
+    """
+
+    def __init__(self) -> None:
+        self._sizes: OrderedDict[str, int] = OrderedDict()
+
+    def add(self, call_ids: Collection[str]) -> None:
+        for call_id in call_ids if len(call_ids) > 1 else ():
+            self._sizes[call_id] = max(len(call_ids), self._sizes.pop(call_id, 0))
+        with suppress(KeyError):  # another thread was trimming too
+            while len(self._sizes) > _REMEMBERED_CALLS:
+                self._sizes.popitem(last=False)
+
+    def size(self, call_id: str) -> int:
+        return self._sizes.get(call_id, 1)
+
+
+def news(history: Sequence[Any], batches: Batches) -> Json:
+    """The messages and tool outputs since the model last spoke, and marks that tell one conversation from another."""
+    end = len(history)
+    if end and _field(history[-1], "role") == "assistant":  # the start of an answer, for the model to go on with
+        end -= 1
+    start = end
+    while start and not _is_models(history[start - 1]):
+        start -= 1
+    items = [item for item in history[start:end] if isinstance(item, dict)]
+    marks = {"prompt_mark": _prompt_mark(history, end), "last_mark": _mark(history, end - 1)}
+    answered = {call_id for item in items if (call_id := answered_id(item))}
+    if not answered:
+        return {"items": items, **marks}
+
+    wanted, earlier = max(map(batches.size, answered)), []
+    calls: dict[str | None, Json] = {}
+    while start:
+        item = history[start - 1]
+        if _is_models(item):
+            calls = {**dict(_calls(item)), **calls}
+        elif (call_id := answered_id(item)) and call_id not in answered and len(answered) < wanted:
+            answered.add(call_id)
+            earlier.append(item)
+        else:
+            break
+        start -= 1
+    return {
+        "items": items,
+        "interleaved": earlier[::-1],
+        "calls": {call_id: call for call_id, call in calls.items() if call_id in answered},
+        "earlier_prompt_mark": _prompt_mark(history, start),
+        "earlier_last_mark": _mark(history, start - 1),
+        **marks,
+    }
+
+
+def answered_id(item: Any) -> str | None:
+    """The id of the call that the item is the output of."""
+    kind, role = _field(item, "type") or "", _field(item, "role")
+    if role in ("tool", "function"):
+        return _field(item, "tool_call_id") or _field(item, "name")
+    if kind == "mcp_approval_response":
+        return _field(item, "approval_request_id")
+    return _field(item, "call_id") or _field(item, "id") if kind.endswith("_output") else None
+
+
+def _field(item: Any, name: str) -> str | None:
+    value = item.get(name) if isinstance(item, dict) else None
+    return value if isinstance(value, str) else None
+
+
+def _is_models(item: Any) -> bool:
+    if role := _field(item, "role"):
+        return role == "assistant"
+    return not answered_id(item) and _field(item, "type") != "compaction_trigger"
+
+
+def _calls(item: Any) -> Iterator[tuple[str | None, Json]]:
+    if not isinstance(item, dict):
+        return
+    found = [(_field(item, "call_id"), item), (_field(item.get("function_call"), "name"), item.get("function_call"))]
+    # Anything but a list may be an iterator, which is the client's to use up.
+    for call in item["tool_calls"] if isinstance(item.get("tool_calls"), list) else ():
+        if call_id := _field(call, "id"):
+            found.append((call_id, call.get("function") or call.get("custom")))
+    for call_id, call in found:
+        if call_id:
+            arguments = _field(call, "arguments") or _field(call, "input")
+            yield call_id, {"name": _field(call, "name"), "arguments": arguments}
+
+
+def _prompt_mark(history: Sequence[Any], end: int) -> int | None:
+    for index in range(end - 1, max(end - _PROMPT_LOOKBACK, 0) - 1, -1):
+        if _field(history[index], "role") == "user":
+            return _mark(history, index)
+    return None
+
+
+def _mark(history: Sequence[Any], index: int) -> int | None:
+    """A string keeps its hash, so a text that is sent again costs nothing."""
+    if index < 0 or not isinstance(item := history[index], dict):
+        return None
+    content = item.get("content") or item.get("output")
+    if isinstance(content, list):
+        return hash(tuple(_field(part, "text") or _field(part, "image_url") for part in content))
+    return hash((content,)) if isinstance(content, str) else None

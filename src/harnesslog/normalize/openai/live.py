@@ -1,0 +1,335 @@
+"""Makes runs of a process's calls.
+
+A request opens a run, unless it brings the outputs that an open run has paused for. A response that asks for tools
+pauses its run, and any other ends it. A paused run is complete as it stands if nobody comes back to it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+import msgspec
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.base import Normalizer, Unreadable, decode
+from harnesslog.normalize.frames import Frame
+from harnesslog.normalize.openai import wire
+from harnesslog.normalize.openai.pauses import Pause, Pauses
+from harnesslog.normalize.openai.reply import Reply
+from harnesslog.normalize.openai.tools import Ask
+from harnesslog.normalize.openai.turn import Turn, answer_of
+from harnesslog.normalize.openai.wire import Echo, Request
+
+MAX_PAUSED = 1000  # runs; likewise for those that wait for a background response
+_REMEMBERED = 200  # settled runs, as parents for what comes late
+
+
+@dataclass(eq=False)
+class Exchange:
+    """A request for one response. Calls that retrieve a background response share the exchange that began it."""
+
+    turn: Turn
+    request: Request
+    origin: object
+    started_at: float
+    resumes: Pause | None = None
+    reply: Reply = field(default_factory=Reply)
+    accepted: bool = False  # the server has begun to answer
+    awaited: bool = True  # the caller is blocked on it
+    unreadable: bool = False
+    over: bool = False
+
+
+class OpenAILive(Normalizer):
+    def __init__(self, settle_timeout: float) -> None:
+        super().__init__()
+        self._timeout = settle_timeout
+        self._versions: dict[str, str] = {}
+        self._numbers = count()
+        self._calls: dict[str, Exchange] = {}
+        self._finished: dict[str, Exchange] = {}  # chat streams that lack only their usage and `[DONE]`
+        self._background: dict[str, Exchange] = {}  # by response id, least recently seen first
+        self._given_up: dict[str, Exchange] = {}
+        self._pauses = Pauses()  # those of settled runs too
+        self._paused: dict[int, Pause] = {}
+        self._past: dict[Pause, None] = {}
+
+    def take(self, frame: Frame) -> None:
+        if frame.kind == "tick":
+            self._expire(frame.at - self._timeout)
+        elif frame.kind == "sent":
+            self._sent(decode(wire.REQUEST, frame.data), frame)
+        elif frame.kind == "opened":
+            self._versions = {"sdk": msgspec.json.decode(frame.data)["version"]}
+        elif frame.kind == "released":
+            self._release(int(frame.source))
+        elif frame.kind == "closed":
+            self._close(frame.at)
+        elif exchange := self._calls.get(frame.source):
+            self._of_call(exchange, frame)
+
+    def paused(self) -> Iterator[tuple[int, object]]:
+        yield from ((number, pause.origin) for number, pause in self._paused.items())
+        unread = (exchange for exchange in self._finished.values() if not exchange.request.usage_follows)
+        yield from ((exchange.turn.number, exchange.origin) for exchange in unread)
+
+    def _sent(self, request: Request, frame: Frame) -> None:
+        if request.follows:
+            if exchange := self._background.get(request.follows) or self._revive(request.follows, frame.at):
+                self._calls[frame.source] = exchange
+            return
+        answered = {item.call_id for item in request.items if item.call_id}
+        # A program may act on the finish reason, and never read the end of that stream.
+        for source, exchange in list(self._finished.items()) if answered else ():
+            calls = (piece.item.get("call_id") for piece in exchange.reply.pieces.values())
+            same_prompt = exchange.request.prompt_mark == request.earlier_prompt_mark
+            if not exchange.awaited and not answered.isdisjoint(calls) and same_prompt:
+                self._end_call(source, exchange, frame.at)
+        pause = self._pauses.answered_by(request, frame.origin)
+        turn = self._resume(pause, frame) if pause else self._open(frame.at, frame.origin, _prompt_of(request))
+        self.out += [
+            e.Facts(turn.number, frame.at, request.conversation, provider=request.provider, versions=self._versions),
+            e.PhaseChanged(turn.number, frame.at, "running"),
+        ]
+        self._record_outputs(turn, request, pause, frame.at)
+        turn.hear(request, frame.at)
+        request.items, request.interleaved, request.calls = [], [], {}
+        self._calls[frame.source] = Exchange(turn, request, frame.origin, frame.at, pause)
+
+    def _open(self, at: float, origin: object, prompt: str | None = None, after: Turn | None = None) -> Turn:
+        turn = Turn(next(self._numbers), self.out)
+        opened = e.RunOpened(turn.number, at, "openai", prompt, origin)
+        if after:
+            opened.trigger, opened.parent = "background", after.number
+        self.out.append(opened)
+        return turn
+
+    def _resume(self, pause: Pause, frame: Frame) -> Turn:
+        self._pauses.remove(pause)
+        if pause.turn.settled:
+            del self._past[pause]
+            pause.asks = [replace(ask, key=None, at=0, model_call_id=None) for ask in pause.asks]
+            return self._open(frame.at, frame.origin, after=pause.turn)
+        del self._paused[pause.turn.number]
+        self.out.append(e.TurnEnded(pause.turn.number, frame.at, "lost"))  # takes back the ending that it stood with
+        return pause.turn
+
+    def _record_outputs(self, turn: Turn, request: Request, pause: Pause | None, at: float) -> None:
+        if pause is None:  # the call was made before we recorded, or by another process
+            for output in (output for output in request.items if output.call_id):
+                echo = request.calls.get(output.call_id or "", Echo())
+                ask = Ask(output.call_id or "", echo.name or "unknown", "other", wire.parsed(echo.arguments), 0)
+                turn.start_tool(ask)
+                turn.answer(ask, output, at)
+        elif not pause.answered:
+            pause.answered = True
+            outputs = {output.call_id: output for output in (*request.interleaved, *request.items)}
+            for ask in _chosen(pause.asks, request):
+                if ask.key is None:
+                    turn.start_tool(ask)
+                if ask.call_id in outputs:
+                    turn.answer(ask, outputs[ask.call_id], at)
+
+    def _of_call(self, exchange: Exchange, frame: Frame) -> None:
+        exchange.awaited = frame.kind == "read"
+        if frame.kind == "received":
+            if not exchange.over:
+                self._received(exchange, frame)
+        elif frame.kind == "failed":
+            self._failed(exchange, decode(wire.FAILURE, frame.data), frame)
+        elif frame.kind == "left":
+            # Hanging up stops a stream. A whole response was finished before its headers were sent.
+            whole = exchange.accepted and not exchange.request.streamed
+            if whole and not exchange.over and exchange.reply.id not in self._background:
+                self._give_up(exchange)
+            self._end_call(frame.source, exchange, frame.at, "cancelled")
+        elif frame.kind == "input_ended":
+            reply = exchange.reply
+            if frame.data and reply.finishes:  # some servers give no finish reason
+                reply.over = True
+            if exchange.unreadable or not exchange.accepted:
+                self._end_call(frame.source, exchange, frame.at, "lost")
+            else:
+                fault = e.Fault("stream_broken", "The response ended before it was complete.")
+                self._end_call(frame.source, exchange, frame.at, "failed", fault)
+
+    def _received(self, exchange: Exchange, frame: Frame) -> None:
+        exchange.accepted, reply = True, exchange.reply
+        try:
+            event = decode(wire.RECEIVED, frame.data)
+            reply.take(event, frame.at)
+            readable = event.type != "unreadable" and (event.type != "response" or reply.over or bool(reply.status))
+        except (msgspec.ValidationError, Unreadable, AttributeError, TypeError):
+            readable = False
+        if not readable:
+            exchange.unreadable, reply.last_at = True, frame.at
+            reason = "a response or an event of its stream is not in the API's format"
+            self.out.append(e.Noticed(exchange.turn.number, frame.at, "unrecognized_format", reason))
+        elif reply.over:
+            self._conclude(exchange, frame.at, *reply.ending())
+        elif reply.finished:
+            self._finished[frame.source] = exchange
+        elif event.type == "response" and reply.id and (reply.background or reply.status == "queued"):
+            self._background.pop(reply.id, None)
+            self._background[reply.id] = exchange
+            phase: e.Phase = "queued" if reply.status == "queued" else "running"
+            self.out.append(e.PhaseChanged(exchange.turn.number, frame.at, phase))
+            if len(self._background) > MAX_PAUSED:
+                self._give_up(next(iter(self._background.values())))
+        if not reply.finished:  # with several choices, another has begun
+            self._finished.pop(frame.source, None)
+
+    def _failed(self, exchange: Exchange, failure: wire.Failure, frame: Frame) -> None:
+        fault, turn = wire.fault_of(failure), exchange.turn
+        if exchange.reply.id in self._background:  # what failed was a look at the response, and not the response
+            if fault.type in ("authentication", "rate_limit"):
+                what = "auth_failure" if fault.type == "authentication" else "rate_limited"
+                self.out.append(e.Noticed(turn.number, frame.at, what, fault.message))  # type: ignore[arg-type]
+        elif exchange.accepted:
+            fault = e.Fault("stream_broken", fault.message)
+        elif failure.may_have_spent:
+            self.out.append(e.Inexact(turn.number, frame.at))
+        if not failure.retried:
+            self._end_call(frame.source, exchange, frame.at, "failed", fault)
+        elif not exchange.accepted:
+            exchange.awaited = True
+            turn.attempt_failed(fault, True, frame.at)
+
+    def _end_call(
+        self, source: str, exchange: Exchange, at: float, outcome: e.Outcome = "lost", fault: e.Fault | None = None
+    ) -> None:
+        """The outcome holds only if the response has neither ended nor goes on in the background."""
+        del self._calls[source]
+        self._finished.pop(source, None)
+        reply = exchange.reply
+        if exchange.over:
+            return
+        if reply.over or reply.finished:
+            reply.over = True
+            self._conclude(exchange, reply.last_at, *reply.ending())
+        elif reply.id not in self._background:
+            reply.last_at = at
+            self._conclude(exchange, at, outcome, fault)
+
+    def _conclude(self, exchange: Exchange, at: float, outcome: e.Outcome, fault: e.Fault | None = None) -> None:
+        turn, request, reply = exchange.turn, exchange.request, exchange.reply
+        exchange.over = True
+        self._background.pop(reply.id or "", None)
+        asks: list[Ask] = []
+        if exchange.accepted:
+            whole = reply.over and reply.fault is None and outcome != "cancelled"
+            try:
+                asks = turn.respond(request, reply, exchange.started_at, whole, outcome == "failed")
+            except (AttributeError, TypeError):  # the usage has been recorded, and the run still has to end
+                self.out.append(e.Noticed(turn.number, at, "unrecognized_format", "an output item has another shape"))
+        if outcome == "cancelled" and not exchange.accepted:
+            self.out.append(e.Inexact(turn.number, at))
+        if fault:
+            turn.attempt_failed(fault, False, at)
+        content = answer_of(reply) if outcome in ("completed", "stopped") and request.api != "compact" else None
+        ending = e.TurnEnded(turn.number, at, outcome, reply.stop_reason, fault, content)
+        pause = Pause(turn, request, exchange.origin, reply.id, asks, ending)
+        if asks and outcome == "completed":
+            self._pause(pause)
+            return
+        if request.structured and outcome == "completed":
+            turn.produce_answer(content, at)
+        self._settle(pause)
+        if exchange.resumes and outcome in ("failed", "cancelled"):  # the program may send the same outputs again
+            self._remember(replace(exchange.resumes, turn=turn), new=True)
+
+    def _pause(self, pause: Pause) -> None:
+        number, at = pause.turn.number, pause.ending.at
+        self._pauses.add(pause)
+        self._paused[number] = pause
+        # Whoever has to take the run as it stands finds it completed.
+        self.out += [
+            e.TurnEnded(number, at, "completed", pause.ending.stop_reason),
+            e.PhaseChanged(number, at, "blocked" if any(ask.approval for ask in pause.asks) else "running"),
+        ]
+        if len(self._paused) > MAX_PAUSED:
+            self._release(next(iter(self._paused)))
+
+    def _release(self, number: int) -> None:
+        for source, exchange in list(self._finished.items()):
+            if exchange.turn.number == number:
+                self._end_call(source, exchange, exchange.reply.last_at)
+        if number in self._paused:
+            self._settle(self._paused[number])
+
+    def _settle(self, pause: Pause) -> None:
+        turn = pause.turn
+        was_paused = self._paused.pop(turn.number, None) is not None
+        for ask in pause.asks:
+            if ask.key is None:
+                turn.start_tool(ask)
+            if was_paused and pause.request.forced:  # the arguments were the answer that the program wanted
+                turn.produce(ask.arguments, ask.at, ask.key)
+        turn.end(pause.ending)
+        if pause.asks:
+            self._remember(pause, new=not was_paused)
+
+    def _remember(self, pause: Pause, new: bool) -> None:
+        if new:
+            self._pauses.add(pause)
+        self._past[pause] = None
+        if len(self._past) > _REMEMBERED:
+            oldest = next(iter(self._past))
+            del self._past[oldest]
+            self._pauses.remove(oldest)
+
+    def _give_up(self, exchange: Exchange) -> None:
+        reply = exchange.reply
+        self.out.append(e.Noticed(exchange.turn.number, reply.last_at, "caller_left"))
+        if reply.id in self._background:
+            self._given_up[reply.id] = exchange
+            if len(self._given_up) > _REMEMBERED:
+                del self._given_up[next(iter(self._given_up))]
+        self._conclude(exchange, reply.last_at, "lost")
+
+    def _revive(self, response_id: str, at: float) -> Exchange | None:
+        if (earlier := self._given_up.pop(response_id, None)) is None:
+            return None
+        turn = self._open(at, earlier.origin, after=earlier.turn)
+        self.out.append(e.Facts(turn.number, at, provider=earlier.request.provider, versions=self._versions))
+        exchange = self._background[response_id] = Exchange(turn, earlier.request, earlier.origin, at)
+        exchange.reply.id, exchange.reply.last_at = response_id, at
+        return exchange
+
+    def _expire(self, before: float) -> None:
+        while self._paused and (oldest := next(iter(self._paused.values()))).ending.at <= before:
+            self._settle(oldest)
+        for source, exchange in list(self._finished.items()):
+            if exchange.reply.last_at <= before and not (exchange.awaited or exchange.request.usage_follows):
+                self._end_call(source, exchange, before)
+        if stale := [exchange for exchange in self._background.values() if exchange.reply.last_at <= before]:
+            watched = set(self._calls.values())
+            for exchange in stale:
+                if exchange not in watched:
+                    self._give_up(exchange)
+
+    def _close(self, at: float) -> None:
+        for source, exchange in list(self._calls.items()):
+            if not (exchange.over or exchange.awaited or exchange.reply.finished):
+                self._give_up(exchange)
+            self._end_call(source, exchange, at)
+        for exchange in list(self._background.values()):
+            self._give_up(exchange)
+        for pause in list(self._paused.values()):
+            self._settle(pause)
+
+
+def _prompt_of(request: Request) -> str | None:
+    prompts = [item.content for item in request.items if item.role == "user" and item.content]
+    return "\n\n".join(prompts) if prompts and request.api != "compact" else None
+
+
+def _chosen(asks: list[Ask], request: Request) -> list[Ask]:
+    """The calls of the choice that the program went on with."""
+
+    def fit(ask: Ask) -> tuple[bool, bool]:
+        echo = request.calls.get(ask.call_id)
+        return echo is not None, echo is not None and wire.parsed(echo.arguments) == ask.arguments
+
+    choice = max(asks, key=fit).choice
+    return [ask for ask in asks if ask.choice == choice]
