@@ -271,10 +271,11 @@ def test_a_shell_call_has_its_exit_code(rig):
 
 def test_an_item_of_another_shape_costs_neither_the_usage_nor_the_ending(rig):
     odd = [{"type": "message", "content": "Plain."}, {"type": "function_call", "call_id": "c", "caller": 1}]
-    rig.start([Reply(odd)]).responses.create(model="m", input="Go.")
+    body = {"status": "completed", "output": odd, "usage": {"input_tokens": 9}}
+    rig.mocked(lambda request: rig.http.Response(200, json=body)).responses.create(model="m", input="Go.")
     run = rig.run()
     assert (run.status, run.content, run.warnings[0].type) == ("completed", "Plain.", "unrecognized_format")
-    assert run.metrics.input_tokens == rig.model.ledger.total().input_tokens
+    assert run.metrics.input_tokens == 9
 
 
 def test_a_compaction_is_a_model_call_that_repeats_no_message(rig):
