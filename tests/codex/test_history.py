@@ -7,8 +7,8 @@ from openai_codex import Codex, Thread
 
 from harnesslog.normalize.codex.history import CodexHistory, rollout_header
 from harnesslog.normalize.frames import Frame
-from harnesslog.testing import ScriptedCodex, shell
-from tests.codex.helpers import Offline, collab, imported, rollouts, served, spent
+from harnesslog.testing import ScriptedCodex, call, shell
+from tests.codex.helpers import Offline, collab, eventually, imported, rollouts, served, spent
 
 
 @pytest.fixture(scope="module", params=["paginated", "legacy"])
@@ -126,3 +126,17 @@ def test_an_unwrapped_rollout_has_tools_and_unknown_usage():
     [run] = imported([json.dumps(row).encode() for row in rows]).runs
     assert (run.input, run.content, run.started_at.year, run.metrics.input_tokens) == ("Go.", "Done.", 2025, None)
     assert [(tool.status, tool.exit_code) for tool in run.tools] == [("ok", 0)]
+
+
+@pytest.mark.parametrize("yields", ['// @exec: {"yield_time_ms": 250}\n%s}));', "%s, yield_time_ms: 250}));"])
+def test_a_command_of_a_cell_that_ends_after_the_next_turn_stays_with_its_own_run(yields):
+    source = yields % 'text(await tools.exec_command({cmd: "until [ -e go ]; do sleep 0.05; done"'
+    with ScriptedCodex([call("exec", source), "Started.", "Next."]) as model, Codex(model.config()) as codex:
+        thread = codex.thread_start()
+        thread.run("First.")
+        thread.run("Second.")
+        (model.cwd / "go").touch()
+        eventually(lambda: any(b'"type":"CommandExecution"' in line for line in rollouts(model)[0]))
+        first, second = imported(*rollouts(model)).runs
+    cell, command = first.tools
+    assert (command.status, command.parent_tool_call_id, second.tools) == ("ok", cell.tool_call_id, [])

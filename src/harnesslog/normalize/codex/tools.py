@@ -93,6 +93,7 @@ class Tools:
             if call.kind == "shell":
                 self._move_to_background(tool)
                 return
+            self.has_loose_ends = True
         elif call.kind == "code":
             self._close_cell(tool, at)
             self.has_loose_ends |= verdict.status == "unfinished" or "session_id" in str(result)
