@@ -12,8 +12,10 @@ from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self
 
+from harnesslog._lazy import uncollected
 from harnesslog.harnesses.registry import HARNESSES, Harness, find_harness
 from harnesslog.runtime import taps
+from harnesslog.runtime.callers import release_paused
 from harnesslog.runtime.outlet import Outlet
 from harnesslog.runtime.threads import in_thread
 from harnesslog.runtime.worker import worker
@@ -64,6 +66,7 @@ class Recorder:
     def flush(self, timeout: float = 5) -> bool:
         """Waits for the runs that have ended. True if every settled run has reached every sink."""
         deadline = time.monotonic() + timeout
+        release_paused()
         caught_up = worker.until(lambda live: not live.about_to_settle(), timeout)
         return self._finish(Delivery.flush, deadline) and caught_up
 
@@ -92,6 +95,7 @@ class Recorder:
         return delivered and settled
 
     async def flush_async(self, timeout: float = 5) -> bool:
+        release_paused()
         return await in_thread(self.flush, timeout)
 
     async def close_async(self, timeout: float = 5) -> bool:
@@ -143,6 +147,7 @@ class Recorder:
         return all(results)
 
 
+@uncollected()
 def instrument(
     sinks: Iterable[Sink | str] | None = None,
     *,
@@ -157,7 +162,7 @@ def instrument(
 
     Args:
         sinks: Where runs go, as objects or by name. They replace the default store.
-        harnesses: Which SDKs to record. The default is `claude` and `codex`.
+        harnesses: Which SDKs to record. The default is `claude` and `codex`; `openai` is opt-in.
         content: False leaves out prompts, answers, tool arguments and results, diffs and error texts.
         redact: Gets each piece of content after the built-in masking, and returns what to keep.
         on_warning: Gets a run's first warning of each type as it arises, on a thread of its own.
@@ -176,7 +181,7 @@ def instrument(
     chosen = dict.fromkeys(defaults if harnesses is None else map(find_harness, harnesses))
     outlet = Outlet(
         {harness.name for harness in chosen},
-        [_sink(sink) for sink in (["store"] if sinks is None else sinks)],
+        [check_sink(sink) for sink in (["store"] if sinks is None else sinks)],
         Gate(content, redact),
         on_warning,
         [_detector(detector) for detector in detectors],
@@ -185,7 +190,7 @@ def instrument(
     return Recorder(chosen, outlet)
 
 
-def _sink(sink: Sink | str) -> Sink:
+def check_sink(sink: Sink | str) -> Sink:
     if isinstance(sink, str):
         return find_sink(sink)
     if isinstance(sink, type) or not callable(getattr(sink, "write", None)) or _is_async(sink.write):

@@ -16,9 +16,9 @@ ADVICE = {
         "Set a valid key or log in again. Retrying will not help, so stop the run.",
     ),
     "missing_thread": (
-        "The session or thread to resume was not found.",
-        "Check the id, and that this process has the same harness folder and working directory as the one that "
-        "made it. Otherwise start a new session, or let the scope recover from stored history.",
+        "The session, thread or response to continue was not found.",
+        "Check the id. Claude and Codex also need the home folder of the process that made it. "
+        "Otherwise start a new session, or let the scope recover from stored history.",
     ),
     "error": (
         "The run failed, or its ending was never seen.",
@@ -38,7 +38,7 @@ ADVICE = {
     ),
     "caller_left": (
         "The caller stopped listening while the agent was still working.",
-        "Leaving a stream or cancelling a task does not stop the agent. Call interrupt(), or give the scope a budget.",
+        "Leaving a stream or cancelling a task does not stop the work. Interrupt it, or give the scope a budget.",
     ),
     "model_changed": (
         "The harness switched to another model.",
