@@ -5,6 +5,7 @@ import pytest
 
 from harnesslog.record import TOKEN_FIELDS
 from harnesslog.store import StoreError, StoreWriter, schema, to_rows
+from harnesslog.store.keys import response_keys
 from tests.support.runs import make_call, make_run, make_tool, make_warning
 
 
@@ -90,7 +91,8 @@ def test_runs_are_found_by_their_native_keys_and_may_share_them(db):
         writer.write([make_run(name, native_turn_id="t", model_calls=[make_call("msg")]) for name in "ab"])
         writer.write([make_run("c", native_turn_id="t", sdk="codex")])
         assert writer.transact(lambda work: work.runs_of_turns("codex", ["t", "u"])) == {"t": ["c"]}
-        assert sorted(writer.transact(lambda work: work.runs_of_responses(["msg", "x"]))["msg"]) == ["a", "b"]
+        [wanted, *_] = response_keys(make_run("a", model_calls=[make_call("msg")]))
+        assert sorted(writer.transact(lambda work: work.runs_of_responses([wanted, "x"]))[wanted]) == ["a", "b"]
 
 
 def test_a_transaction_that_raises_leaves_nothing(db, store):

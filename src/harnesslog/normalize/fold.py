@@ -60,6 +60,8 @@ class Fold:
         self.phase = event.phase
 
     def _said(self, event: e.Said) -> None:
+        if self.header["input"] is None and event.role == "user" and event.actor_id == MAIN_ACTOR:
+            self.header["input"] = event.content  # a command line's prompt is known only from the transcript
         self._put(
             "messages",
             event.message_id,

@@ -21,6 +21,7 @@ LEASE_SECONDS = 20
 # Built once, since building a statement costs more than running it.
 _VALUES = bindparam("values", expanding=True, type_=runs.c.id.type)
 _FIND = select(runs).where(runs.c.run_id.in_(bindparam("values", expanding=True)))
+_OF_TURNS = select(runs).where(runs.c.native_turn_id.in_(bindparam("values", expanding=True)))
 _INSERT_WITH_ID = runs.insert().returning(runs.c.run_id, runs.c.id)
 _UPDATE = runs.update().where(runs.c.id == bindparam("run"))
 _DELETE = runs.delete().where(runs.c.id.in_(_VALUES))
@@ -50,7 +51,8 @@ def put(connection: Connection, batch: Sequence["RunRows"]) -> None:
         latest[rows.run_id] = rows
 
     sums = RollupChanges()
-    _remove(connection, [stored[run_id] for run_id in latest if run_id in stored], sums)
+    twins = [twin for twin in _imported_twins(connection, batch) if twin["run_id"] not in latest]
+    _remove(connection, [*twins, *(stored[run_id] for run_id in latest if run_id in stored)], sums)
     headers = []
     for rows in latest.values():
         settled = rows.header["status"] in FINAL_STATUSES
@@ -67,6 +69,8 @@ def put_progress(connection: Connection, batch: Sequence["RunRows"]) -> None:
     stored = _find(connection, batch)
     batch = [rows for rows in batch if rows.run_id not in stored or stored[rows.run_id]["lease_until"] is not None]
     latest = {rows.run_id: rows for rows in batch}
+    named = [rows for rows in latest.values() if not (rows.run_id in stored and stored[rows.run_id]["native_turn_id"])]
+    remove(connection, _imported_twins(connection, named))
     live = {"lease_until": _new_lease(), "incomplete": 1, "duration": None}
     ids = {run_id: stored[run_id]["id"] for run_id in latest if run_id in stored}
     if ids:
@@ -98,6 +102,18 @@ def _find(connection: Connection, batch: Sequence["RunRows"]) -> dict[str, RowMa
         for some in chunks(batch)
         for row in connection.execute(_FIND, {"values": [rows.run_id for rows in some]}).mappings()
     }
+
+
+def _imported_twins(connection: Connection, batch: Sequence["RunRows"]) -> list[RowMapping]:
+    """An import may get to a turn's file before its recorder gets to the store. The live record replaces it."""
+    live = (rows.header for rows in batch if rows.header["source"] == "live" and rows.header["native_turn_id"])
+    turns = {(header["native_turn_id"], header["sdk"]) for header in live}
+    return [
+        row
+        for some in chunks(list({turn for turn, _ in turns}))
+        for row in connection.execute(_OF_TURNS, {"values": some}).mappings()
+        if row["source"] == "imported" and (row["native_turn_id"], row["sdk"]) in turns
+    ]
 
 
 def _remove(connection: Connection, headers: Sequence[RowMapping], sums: RollupChanges) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from harnesslog.record import FINAL_STATUSES, PART_KEYS, Metrics, ModelUsage, Run, RunHeader, known_sum
 from harnesslog.store.codec import compress, to_json
+from harnesslog.store.keys import native_keys
 from harnesslog.store.schema import NANO, TOKENS, key, storable
 from harnesslog.store.summaries import RunSummary
 from harnesslog.store.times import to_micros
@@ -30,7 +31,7 @@ class RunRows:
     text: str
     models: list[dict[str, Any]]
     warnings: list[str]
-    response_ids: list[str]
+    response_ids: list[str]  # as `keys.native_keys` spells them
     delta: bytes | None = None
 
     @property
@@ -81,7 +82,7 @@ def _rows(run: Run, counts: dict[str, int], body: bytes) -> RunRows:
         text=storable("\n".join(text[:SEARCHED_LENGTH] for text in searched if text)).casefold(),
         models=_models(run),
         warnings=sorted({key(warning.type) for warning in run.warnings}),
-        response_ids=list({key(call.response_id) for call in run.model_calls if call.response_id}),
+        response_ids=[key(name) for name in native_keys(run)],
     )
 
 

@@ -92,6 +92,25 @@ rollups = Table(
     sqlite_with_rowid=False,
 )
 
+# These two belong to import, and hang from no run: pruning a run must not make its file look unread.
+files = Table(
+    "harnesslog_files",
+    metadata,
+    Column("path", _Key, primary_key=True),
+    Column("stamp", _Key, nullable=False),
+    Column("head", _Key, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+tellings = Table(
+    "harnesslog_tellings",
+    metadata,
+    Column("run_id", _Key, primary_key=True),
+    Column("rank", _Key, nullable=False),
+    Column("copied", _Key, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 
 def storable(text: str) -> str:
     """Text without NUL, which PostgreSQL refuses, and without lone surrogates, which UTF-8 cannot hold."""

@@ -39,7 +39,7 @@ class Transaction:
         return found
 
     def runs_of_responses(self, response_ids: Iterable[str]) -> dict[str, list[str]]:
-        """The ids of the runs that hold each of these responses. Unknown responses are left out."""
+        """The ids of the runs that have each of these `keys.native_keys`. Unknown keys are left out."""
         wanted = {key(response_id): response_id for response_id in response_ids}
         found: dict[str, list[str]] = {}
         for some in changes.chunks(list(wanted)):

@@ -9,11 +9,22 @@ from harnesslog.inspector.cli.errors import CommandError
 from harnesslog.inspector.cli.options import Db, with_filters
 from harnesslog.inspector.cli.output import write_json
 from harnesslog.store import Filters, Store
-from harnesslog.store.codec import to_json
+from harnesslog.store.codec import from_json, to_json
+
+
+def _as_atif(runs: Iterable[bytes]) -> Iterable[bytes]:
+    from pydantic_core import to_json as encode
+
+    from harnesslog.record import Run
+    from harnesslog.record.atif import trajectory
+
+    return (encode(trajectory(from_json(Run, run))) for run in runs)
+
 
 # Each turns the JSON of whole runs into the JSON documents to print, one a line.
 FORMATS: dict[str, Callable[[Iterable[bytes]], Iterable[bytes]]] = {
     "jsonl": lambda runs: runs,
+    "atif": _as_atif,
 }
 
 

@@ -17,6 +17,14 @@ Db = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a unique prefix of it.")]
+# For the commands that record.
+Content = Annotated[
+    bool, typer.Option(" /--no-content", show_default=False, help="Leave out prompts, answers, tool data and diffs.")
+]
+Agent = Annotated[str | None, typer.Option("--agent", metavar="ID", help="Label the runs with this agent.")]
+Project = Annotated[str | None, typer.Option("--project", metavar="NAME", help="Label the runs with this project.")]
+User = Annotated[str | None, typer.Option("--user", metavar="ID", help="Label the runs with this user.")]
+Build = Annotated[str | None, typer.Option("--build", metavar="NAME", help="Label the runs with this build.")]
 
 _FILTERS = {
     "since": ("WHEN", "From this date (2026-03-01), time (2026-03-01T09:30) or age (12h, 7d)."),

@@ -1,14 +1,12 @@
 """A saved session: its transcript and its subagents' files, with no stream beside them.
 
-Feed the lines in the order that `in_time_order` gives. A `line` frame's source is `MAIN`, an agent's id, or that id
-followed by `META` for the agent's `.meta.json`.
+Feed the files' lines merged by `timestamp_of`. A `line` frame's source is `MAIN`, an agent's id, or that id followed
+by `META` for the agent's `.meta.json`.
 """
 
-import heapq
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -23,8 +21,6 @@ from harnesslog.normalize.claude.transcript import AgentMeta, Entry, Opener, Tra
 from harnesslog.normalize.claude.work import Work
 from harnesslog.normalize.frames import Frame
 from harnesslog.record import MAIN_ACTOR
-
-T = TypeVar("T")
 
 _OF_A_TURN = frozenset({"assistant", "user", "api-request", "system", "attachment"})
 _CHATTER = frozenset(
@@ -222,20 +218,10 @@ class _Stamp(msgspec.Struct):
 _STAMP = msgspec.json.Decoder(_Stamp)
 
 
-def in_time_order(files: Iterable[Iterable[T]], line_of: Callable[[T], bytes]) -> Iterator[T]:
-    """Merges a session's files, each in its own order, as their rows were written. Give the main transcript first."""
-
-    def stamped(file: Iterable[T]) -> Iterator[tuple[str, T]]:
-        latest = ""
-        for item in file:
-            latest = max(latest, timestamp_of(line_of(item)))
-            yield latest, item
-
-    return (item for _, item in heapq.merge(*map(stamped, files), key=lambda pair: pair[0]))
-
-
 def timestamp_of(line: bytes) -> str:
     """Sorts in time order. It is empty for a line without one."""
+    if line.startswith(b'{"timestamp":"'):
+        return line[14:50].partition(b'"')[0].decode(errors="replace")
     try:
         return str(decode(_STAMP, line).timestamp or "")
     except (Unreadable, msgspec.ValidationError):

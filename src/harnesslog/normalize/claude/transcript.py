@@ -111,6 +111,8 @@ class Transcript:
             # An offline fork gives its copies new uuids.
             work.turn_id = (row.forkedFrom and row.forkedFrom.messageUuid) or row.uuid
             self._out.append(e.Facts(work.run, at, native_turn_id=work.turn_id))
+            if work.prompt is None and opener.prompted:
+                self._out.append(e.Said(work.run, at, "prompt", "user", opener.text))
         if row.promptId:
             work.prompt_ids.add(row.promptId)
         self._requests.get(work, {}).pop(MAIN_ACTOR, None)

@@ -63,7 +63,8 @@ _line = msgspec.json.Decoder(_Line)
 
 
 class CodexExec(CodexHistory):
-    def __init__(self) -> None:
+    def __init__(self, settle_timeout: float = 0) -> None:
+        """A run settles as its process ends, so the timeout that every live normalizer is given has no use here."""
         super().__init__()
         self._launch: Launch | None = None  # None for a saved stream
         self._opened = Frame("opened", 0)

@@ -1,0 +1,132 @@
+"""Finds saved files and reads their lines, within limits."""
+
+import io
+import os
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import BinaryIO, NamedTuple
+
+import zstandard
+
+from harnesslog.harnesses.claude.files import projects_folder
+from harnesslog.harnesses.codex.files import codex_home
+
+MAX_LINE = 64 << 20
+MAX_UNPACKED_RATIO = 200  # real transcripts come to about a tenth of it
+ALWAYS_UNPACKED = 128 << 20
+MAX_BLANK_LINES = 1_000_000
+
+_ZSTD = b"\x28\xb5\x2f\xfd"
+_BOM = b"\xef\xbb\xbf"
+_BUFFER = 1 << 17
+_OPEN_BRACE = ord("{")
+# Tool output that Claude saves beside a session may itself be a transcript, which is not this history's.
+_PASSED_OVER = frozenset({"tool-results", ".git", "node_modules"})
+# Closing a database file would drop the locks that this process holds on it.
+_DATABASES = (".db", ".sqlite", ".sqlite3", "-wal", "-shm", "-journal")
+
+
+class Refused(Exception):
+    """The rest of a file is not read."""
+
+
+class Found(NamedTuple):
+    path: str
+    size: int
+    modified: float
+    stamp: str  # changes whenever the file does
+
+
+def default_folders(env: Mapping[str, str]) -> list[str]:
+    """Where the harnesses keep their history."""
+    codex = (os.path.join(codex_home(env), name) for name in ("sessions", "archived_sessions"))
+    return [projects_folder(env, os.getcwd()), *codex]
+
+
+def describe(path: str, status: os.stat_result) -> Found:
+    return Found(path, status.st_size, status.st_mtime, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}")
+
+
+def walk(folder: str, failed: Callable[[str, OSError], object]) -> Iterator[Found]:
+    """The regular files under a folder. Links are followed, and a folder is visited once."""
+    pending, visited = [folder], set()
+    while pending:
+        try:
+            status = os.stat(folder := pending.pop())
+            if (status.st_dev, status.st_ino or folder) in visited:
+                continue
+            visited.add((status.st_dev, status.st_ino or folder))
+            entries = list(os.scandir(folder))
+        except OSError as error:
+            failed(folder, error)
+            continue
+        for entry in entries:
+            try:
+                if entry.is_dir():
+                    if entry.name not in _PASSED_OVER:
+                        pending.append(entry.path)
+                elif not entry.name.endswith((".meta.json", *_DATABASES)):
+                    status = entry.stat()
+                    if stat.S_ISREG(status.st_mode):
+                        yield describe(entry.path, status)
+            except OSError as error:
+                failed(entry.path, error)
+
+
+def read_lines(path: str, too_long: Callable[[int], object], *, whole: bool = True) -> Iterator[tuple[int, bytes]]:
+    """Each line that is not blank, with its number. Raises `Refused` or `OSError`.
+
+    Without `whole`, only the first lines are wanted, so a compressed file is not measured beforehand.
+    """
+    with open(path, "rb", buffering=_BUFFER) as file:
+        try:
+            is_packed = file.read(len(_ZSTD)) == _ZSTD
+            file.seek(0)
+            if is_packed:
+                limit = max(os.fstat(file.fileno()).st_size * MAX_UNPACKED_RATIO, ALWAYS_UNPACKED)
+                if whole:
+                    _check_size(_unpacked(file), limit)
+                    file.seek(0)
+                yield from _lines(_unpacked(file), too_long, limit)
+            else:
+                yield from _lines(file, too_long, None)
+        except zstandard.ZstdError as error:
+            raise Refused(f"damaged Zstandard data ({error})") from None
+
+
+def _unpacked(file: BinaryIO) -> BinaryIO:
+    reader = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
+    return io.BufferedReader(reader, _BUFFER)  # type: ignore[arg-type, return-value, type-var, unused-ignore]
+
+
+def _check_size(file: BinaryIO, limit: int) -> None:
+    size = 0
+    try:
+        while size <= limit and (block := file.read(1 << 20)):
+            size += len(block)
+    except zstandard.ZstdError:
+        return  # what comes before the damage is still worth reading
+    if size > limit:
+        raise _bomb()
+
+
+def _bomb() -> Refused:
+    return Refused(f"it unpacks to more than {MAX_UNPACKED_RATIO} times its size; unpack it yourself if that is right")
+
+
+def _lines(file: BinaryIO, too_long: Callable[[int], object], limit: int | None) -> Iterator[tuple[int, bytes]]:
+    blank = passed = 0
+    for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), b""), 1):
+        if len(line) > MAX_LINE:
+            too_long(number)
+            while line and not line.endswith(b"\n"):
+                passed += len(line)
+                if limit and passed > limit:
+                    raise _bomb()
+                line = file.readline(1 << 20)
+        # Files that were joined have a mark in the middle, and a crash can leave zeros before a row.
+        elif line[0] == _OPEN_BRACE or (line := line.removeprefix(_BOM).lstrip(b"\0 \t\r\n")):
+            yield number, line
+        elif (blank := blank + 1) > MAX_BLANK_LINES:
+            raise Refused(f"more than {MAX_BLANK_LINES:,} blank lines")

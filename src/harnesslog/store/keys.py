@@ -1,0 +1,50 @@
+"""The native keys under which a run is indexed, so that an import finds the other tellings of it.
+
+A key only proposes a candidate. Whether two runs really share a response is decided by comparing them.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harnesslog.record import Run
+
+# Providers' ids hold a long random part. Scripted models and some gateways count from one in every session.
+_RANDOM = re.compile(r"[A-Za-z0-9]{20}$|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def is_unique(response_id: str) -> bool:
+    found = _RANDOM.search(response_id[-100:])
+    return found is not None and len(set(found[0])) > 6
+
+
+def is_nameless(run: Run) -> bool:
+    """Whether it names neither its turn nor a response, as with the output of `codex exec`."""
+    return not run.native_turn_id and all(not c.response_id or c.purpose == "unattributed" for c in run.model_calls)
+
+
+def response_keys(run: Run) -> set[str]:
+    keys = set()
+    for call in run.model_calls:
+        if not call.response_id:
+            continue
+        if is_unique(call.response_id):
+            keys.add(call.response_id)
+            continue
+        keys.add(f"{call.response_id} in {run.native_session_id}")
+        if call.ended_at:
+            keys.add(f"{call.response_id} at {call.ended_at.timestamp():.3f}")
+    return keys
+
+
+def session_key(session: str, *, nameless: bool) -> str:
+    return f"{'nameless' if nameless else 'named'} in {session}"
+
+
+def native_keys(run: Run) -> set[str]:
+    keys = response_keys(run)
+    if run.native_session_id:
+        keys.add(session_key(run.native_session_id, nameless=is_nameless(run)))
+    return keys
