@@ -128,6 +128,12 @@ class Store:
 
     def wait(self, run_id: str, timeout: float = 45) -> Run:
         """The run once it has settled or is `blocked`, or as it is after `timeout` seconds."""
+        for pause in self.pauses(run_id, timeout):
+            time.sleep(pause)
+        return self.get(run_id)
+
+    def pauses(self, run_id: str, timeout: float) -> Iterator[float]:
+        """The sleeps that `wait` consists of, for callers that sleep on an event loop. Each step reads the store."""
         from harnesslog.record import FINAL_STATUSES
 
         if not 0 <= timeout < float("inf"):
@@ -143,8 +149,8 @@ class Store:
             else:
                 run_id = summary.run_id
                 if summary.status in FINAL_STATUSES or summary.status == "blocked" or waited >= timeout:
-                    return self.get(run_id)
-            time.sleep(min(_POLL_SECONDS, timeout - waited))
+                    return
+            yield min(_POLL_SECONDS, timeout - waited)
 
     def prune(
         self,

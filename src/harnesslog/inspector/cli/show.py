@@ -1,6 +1,5 @@
 """`harnesslog show`"""
 
-import json
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +9,7 @@ from rich.text import Text
 from harnesslog.inspector.cli import text
 from harnesslog.inspector.cli.options import Db, Json, RunId
 from harnesslog.inspector.cli.output import Cell, Column, make_console, print_table, status_cell, write_json
+from harnesslog.inspector.steps import gist
 from harnesslog.record import TOKEN_FIELDS, Metrics, ModelUsage, Run, ToolCall
 from harnesslog.record.views import tool_tree
 from harnesslog.store import Store
@@ -17,8 +17,6 @@ from harnesslog.store.codec import to_json
 
 _SHORT_LINES = 12
 _SHORT_LENGTH = 1200
-# The argument that says most about a call, for the harnesses' usual tools.
-_TELLING = ("command", "cmd", "file_path", "pattern", "path", "url", "query", "description", "prompt")
 
 
 def command(
@@ -113,16 +111,8 @@ def _tool_row(call: ToolCall, depth: int) -> list[Cell]:
         branch + call.name,
         (f"{status} ({call.exit_code})" if call.exit_code else status, style),
         text.seconds(took),
-        _gist(call.arguments),
+        gist(call.arguments),
     ]
-
-
-def _gist(arguments: Any) -> str:
-    if isinstance(arguments, dict):
-        arguments = next((arguments[name] for name in _TELLING if arguments.get(name)), arguments)
-    if arguments is None:
-        return ""
-    return arguments.lstrip() if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
 def _print_usage(console: Console, metrics: Metrics) -> None:

@@ -1,0 +1,73 @@
+"""The HTTP API and the web pages, as one ASGI application."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exception_handlers import request_validation_exception_handler
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, Response
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from harnesslog.inspector.http import lists, runs
+from harnesslog.inspector.http.guard import Access, Guard
+from harnesslog.inspector.reading import Reader
+from harnesslog.inspector.web import pages, run_page
+from harnesslog.inspector.web.render import error_page, sign_in_page
+from harnesslog.store import InvalidQuery, NotFound, Store, StoreError
+from harnesslog.store.location import PathOrUrl
+
+
+def create_app(
+    db: PathOrUrl = None,
+    *,
+    token: str | None = None,
+    allowed_hosts: Sequence[str] = (),
+    external_auth: bool = False,
+) -> FastAPI:
+    """The inspector, to serve or to mount under any prefix. By default it answers this machine only.
+
+    To let others in, name the `allowed_hosts` that they use (`"*"` for any), and either give a `token` or say with
+    `external_auth=True` that your application or proxy authenticates every request before it gets here.
+    """
+    access = Access(token, allowed_hosts, external_auth)
+    # FastAPI's own documentation pages load their scripts from a CDN.
+    app = FastAPI(title="harnesslog", version=version("harnesslog"), openapi_url=None, redirect_slashes=False)
+    app.state.reader = Reader(Store(db))
+    for router in (lists.router, runs.router):
+        app.include_router(router)
+    for router in (pages.router, run_page.router):
+        app.include_router(router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "web" / "static"))
+    app.add_middleware(Guard, access=access, sign_in_page=sign_in_page)
+    for kind in (StoreError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+
+    @app.get("/openapi.json", include_in_schema=False)
+    def openapi(request: Request) -> Response:
+        schema: dict[str, Any] = app.openapi() | {"servers": [{"url": request.scope["root_path"] or "/"}]}
+        if token:
+            schemes = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
+            schema |= {"components": schema["components"] | schemes, "security": [{"token": []}]}
+        return JSONResponse(schema)
+
+    return app
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    """A page for the pages, and JSON for the API."""
+    is_page = request.scope["path"].startswith(f"{request.scope['root_path']}/ui")
+    headers = None
+    if isinstance(error, RequestValidationError):
+        if not is_page:
+            return await request_validation_exception_handler(request, error)
+        status, message = 422, "; ".join(f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
+    elif isinstance(error, HTTPException):
+        status, message, headers = error.status_code, error.detail, error.headers
+    else:
+        status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, InvalidQuery) else 503
+        message = str(error)
+    return error_page(request, status, message) if is_page else JSONResponse({"detail": message}, status, headers)

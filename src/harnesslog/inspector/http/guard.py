@@ -1,0 +1,149 @@
+"""Decides who gets an answer, and sets the headers that keep a transcript from acting in a browser."""
+
+import hmac
+import ipaddress
+import re
+from collections.abc import Callable, Sequence
+from urllib.parse import parse_qs, quote, unquote, urlencode
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+_COOKIE = "harnesslog"
+_MAX_FORM_BYTES = 4096
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::[0-9]*)?")
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host.lower() == "localhost"
+
+
+def _host_name(header: str) -> str:
+    match = _HOST.fullmatch(header.lower())
+    return match[1] or match[2] if match else ""
+
+
+class Access:
+    def __init__(self, token: str | None, allowed_hosts: Sequence[str], external_auth: bool) -> None:
+        if token is not None and not re.fullmatch(r"[!-~]{1,1000}", token):
+            raise ValueError("the token must be 1 to 1,000 ASCII characters, without spaces")
+        names = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
+        self.token = token
+        self._hosts = {_host_name(name) or name for name in names}
+        self._authenticated = bool(token) or external_auth
+        if not self._authenticated and (remote := [name for name in self._hosts if not is_loopback(name)]):
+            raise ValueError(f"serving {min(remote)} needs a token, or external_auth=True behind your own sign-in")
+
+    @property
+    def cookie(self) -> str:
+        """Stands for the token, which so stays out of the browser's files."""
+        return hmac.new((self.token or "").encode(), b"harnesslog cookie", "sha256").hexdigest()
+
+    def refusal(self, request: Request) -> Response | None:
+        host = _host_name(request.headers.get("host", ""))
+        # Rebinding needs a name, so a bare address is as safe as the sign-in behind it.
+        known = is_loopback(host) or self._hosts & {host, "*"} or (self._authenticated and _address(host))
+        if not known:
+            return JSONResponse({"detail": "this Host is not allowed: add it with --allow-host or allowed_hosts"}, 400)
+        # An application that mounts this one may listen anywhere, and any client can write `Host: localhost`.
+        peer = request.client and _address(request.client.host)
+        if peer and not peer.is_loopback and not self._authenticated:
+            return JSONResponse({"detail": "only this machine is served, since no token was set"}, 403)
+        return None
+
+    def admits(self, request: Request) -> bool:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if not self.token or (scheme.lower() == "bearer" and _same(given.strip(), self.token)):
+            return True
+        return _same(request.cookies.get(_COOKIE, ""), self.cookie)
+
+
+def _same(given: str, expected: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, access: Access, sign_in_page: Callable[[Request, bool], Response]) -> None:
+        self._app = app
+        self._access = access
+        self._sign_in_page = sign_in_page
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        scope = _with_escaped_path(scope)
+        is_asset = scope["path"].startswith(f"{scope['root_path']}/static/")
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(
+                    HEADERS | {"Cache-Control": "no-cache" if is_asset else "no-store"}
+                )
+            await send(message)
+
+        request = Request(scope, receive)
+        answer = self._access.refusal(request)
+        if not answer and not is_asset:
+            answer = await self._sign_in(request)
+        return await (answer or self._app)(scope, receive, send_with_headers)
+
+    async def _sign_in(self, request: Request) -> Response | None:
+        """Nothing if the request may go on. A browser trades the token for a cookie, by form or by `?token=`."""
+        if not self._access.token:
+            return None
+        admitted = self._access.admits(request)
+        offered = request.query_params.get("token")
+        if request.method == "POST" and not admitted:
+            offered = await _posted_token(request)
+        if offered is not None and _same(offered.strip(), self._access.token):
+            query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
+            # One slash only: two would name another site.
+            response = RedirectResponse(f"/{request.scope['path'].lstrip('/')}?{query}".rstrip("?"), 303)
+            path, secure = request.scope["root_path"] or "/", request.scope["scheme"] == "https"
+            response.set_cookie(_COOKIE, self._access.cookie, path=path, secure=secure, httponly=True, samesite="lax")
+            return response
+        if admitted:
+            return None
+        if "text/html" in request.headers.get("accept", ""):
+            refusal = self._sign_in_page(request, offered is not None)
+        else:
+            refusal = JSONResponse({"detail": "send the token as `Authorization: Bearer TOKEN`"}, 401)
+        refusal.headers["WWW-Authenticate"] = "Bearer"
+        return refusal
+
+
+async def _posted_token(request: Request) -> str:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_FORM_BYTES:
+            return ""
+    return parse_qs(body.decode(errors="replace")).get("token", [""])[0]
+
+
+def _with_escaped_path(scope: Scope) -> Scope:
+    """Routes see the path still escaped, because an id may hold a slash. `PathId` unescapes their parameters."""
+    raw = (scope.get("raw_path") or b"").decode(errors="replace")
+    segments = map(unquote, raw.split("/")) if unquote(raw) == scope["path"] else scope["path"].split("/")
+    path = "/".join(quote(segment, safe="") for segment in segments)
+    root = quote(scope.get("root_path", "").rstrip("/"))
+    # Some servers leave the root path out of the path.
+    return {**scope, "path": path if f"{path}/".startswith(f"{root}/") else root + path, "root_path": root}

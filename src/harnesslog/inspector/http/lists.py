@@ -1,0 +1,81 @@
+"""Routes over many runs."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from fastapi.responses import Response
+from pydantic import ConfigDict, Field
+
+from harnesslog.inspector.http.parameters import PROBLEMS, PathId, Reading, RunId, reply
+from harnesslog.inspector.reading import RunFilters
+from harnesslog.inspector.views import UsageReport, usage_report
+from harnesslog.store import Grouping, Overview, Page, RunSummary, Session
+
+router = APIRouter(responses=PROBLEMS)
+
+
+class _Strict(RunFilters):
+    # A misspelt filter must not give the whole store as its answer.
+    model_config = ConfigDict(extra="forbid")
+
+
+class PageQuery(_Strict):
+    limit: int = Field(50, ge=1, le=1000, description="The most items to return.")
+    cursor: str | None = Field(None, description="The `next_cursor` of the page before.")
+
+
+class UsageQuery(_Strict):
+    by: Grouping = Field("day", description="What to group the runs by.")
+
+
+class OverviewQuery(_Strict):
+    step: Literal["day", "hour"] = Field("day", description="The period of each row of `over_time`.")
+
+
+Paging = Annotated[PageQuery, Query()]
+
+
+@router.get("/runs", response_model=Page[RunSummary], tags=["Runs"])
+def list_runs(reader: Reading, query: Paging) -> Response:
+    """Runs without their transcripts, newest first, as `harnesslog runs --json` prints them."""
+    return reply(reader.runs(query.limit, query.cursor, **query.filters()))
+
+
+@router.get("/runs/{run_id}/children", response_model=Page[RunSummary], tags=["Runs"])
+def list_children(reader: Reading, run_id: RunId, query: Paging) -> Response:
+    """The runs that name this one as their parent."""
+    filters = query.filters()
+    filters["parent"] = reader.store.summary(run_id).run_id
+    return reply(reader.runs(query.limit, query.cursor, **filters))
+
+
+@router.get("/sessions", response_model=Page[Session], tags=["Sessions"])
+def list_sessions(reader: Reading, query: Paging) -> Response:
+    """The sessions that have a matching run, the most recently used first."""
+    return reply(reader.sessions(query.limit, query.cursor, **query.filters()))
+
+
+@router.get("/sessions/{session_id:path}/runs", response_model=Page[RunSummary], tags=["Sessions"])
+def list_session_runs(reader: Reading, session_id: PathId, query: Paging) -> Response:
+    """A session's runs, newest first."""
+    filters = query.filters()
+    filters["session"] = reader.store.session(session_id).session_id
+    return reply(reader.runs(query.limit, query.cursor, **filters))
+
+
+@router.get("/sessions/{session_id:path}", response_model=Session, tags=["Sessions"])
+def get_session(reader: Reading, session_id: PathId) -> Response:
+    """One session. Its metrics add up its settled runs, failed ones too."""
+    return reply(reader.session(session_id))
+
+
+@router.get("/usage", response_model=UsageReport, tags=["Usage"])
+def get_usage(reader: Reading, query: Annotated[UsageQuery, Query()]) -> Response:
+    """Tokens and reported cost for each group, as `harnesslog usage --json` prints them."""
+    return reply(usage_report(reader.store, query.by, query.filters()))
+
+
+@router.get("/overview", tags=["Usage"])
+def get_overview(reader: Reading, query: Annotated[OverviewQuery, Query()]) -> Overview:
+    """Usage over time, failure rate and latency, with sums by agent, build and warning."""
+    return reader.store.overview(query.step, **query.filters())

@@ -1,0 +1,103 @@
+"""What the HTTP API, the web pages and MCP read through: the store, with content masked on its way out.
+
+The recorder has masked it once already. This catches what reached the store another way, and the serving process's
+own secrets.
+"""
+
+import time
+from functools import lru_cache
+from typing import Annotated, Any, Unpack, cast
+
+import anyio
+from pydantic import BaseModel, Field
+
+from harnesslog.inspector.caps import PREVIEW, cap_run
+from harnesslog.record import FINAL_STATUSES, Run
+from harnesslog.sinks.redaction import Gate
+from harnesslog.store import Filters, Page, RunSummary, Session, Store
+from harnesslog.store.codec import to_json
+
+_KEPT_RUNS = 4
+_KEPT_SECONDS = 60
+# Carries a summary's content through the gate, which takes runs.
+_BLANK = Run.model_validate({"run_id": "", "started_at": 0})
+
+Text = Annotated[str | None, Field(max_length=4000)]
+
+
+class RunFilters(BaseModel):
+    """Which runs. A run must pass every filter that is given."""
+
+    status: list[str] = Field(default=[], description="Any of these statuses. `live` is any unsettled one.")
+    since: Text = Field(
+        default=None, description="From this date (2026-03-01), time (2026-03-01T09:30) or age (12h, 7d)."
+    )
+    until: Text = Field(default=None, description="Through this date, or up to this time or age.")
+    timezone: Text = Field(default=None, description="For dates, such as UTC or Europe/Paris. By default the server's.")
+    agent: Text = Field(default=None, description="An `agent_id`.")
+    project: Text = Field(default=None, description="A project, or the working directory of runs that have none.")
+    session: Text = Field(default=None, description="A `session_id`.")
+    user: Text = Field(default=None, description="A `user_id`.")
+    build: Text = Field(default=None, description="A build.")
+    sdk: Text = Field(default=None, description="`claude-agent-sdk`, `codex` or `openai`.")
+    model: Text = Field(default=None, description="A model that any actor used.")
+    warning: Text = Field(default=None, description="A type of warning.")
+    parent: Text = Field(default=None, description="The whole id of the parent run.")
+    text: Text = Field(default=None, description="Text in the prompt, the answer or the error, in any case.")
+
+    def filters(self) -> Filters:
+        given = {name: getattr(self, name) for name in RunFilters.model_fields}
+        given["status"] = [status.strip() for listed in self.status for status in listed.split(",") if status.strip()]
+        return cast(Filters, {name: value for name, value in given.items() if value})
+
+
+class Reader:
+    """Safe to share between threads. Sums hold no content, and are read from `store` itself."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._gate = Gate()
+        # A person opens one step after another, and a large run is slow to load.
+        self._settled = lru_cache(_KEPT_RUNS)(self._load)
+        # However many clients wait, they take one thread between them, and none of the application's.
+        self._waiters = anyio.CapacityLimiter(1)
+
+    def run(self, run_id: str) -> Run:
+        """Masked but not capped, since a secret must be whole to be recognised."""
+        summary = self.store.summary(run_id)
+        if summary.status not in FINAL_STATUSES:
+            return self._load(summary.run_id)
+        return self._settled(summary.run_id, to_json(summary), time.monotonic() // _KEPT_SECONDS)
+
+    async def wait(self, run_id: str, timeout: float) -> None:
+        """Returns when `Store.wait` would, but holds no thread meanwhile and can be cancelled."""
+        pauses = self.store.pauses(run_id, timeout)
+        while (pause := await anyio.to_thread.run_sync(next, pauses, None, limiter=self._waiters)) is not None:
+            await anyio.sleep(pause)
+
+    def summary(self, run_id: str) -> RunSummary:
+        return self._served(self.store.summary(run_id))
+
+    def runs(self, limit: int = 50, cursor: str | None = None, **filters: Unpack[Filters]) -> Page[RunSummary]:
+        page = self.store.runs(limit=limit, cursor=cursor, **filters)
+        return page.model_copy(update={"items": [self._served(summary) for summary in page.items]})
+
+    def sessions(self, limit: int = 50, cursor: str | None = None, **filters: Unpack[Filters]) -> Page[Session]:
+        page = self.store.sessions(limit=limit, cursor=cursor, **filters)
+        return page.model_copy(update={"items": [self._served_session(session) for session in page.items]})
+
+    def session(self, session_id: str) -> Session:
+        return self._served_session(self.store.session(session_id))
+
+    def _load(self, run_id: str, *version: object) -> Run:
+        """`version` only tells the cache when to load again."""
+        return self._gate.run(self.store.get(run_id))
+
+    def _served(self, summary: RunSummary) -> RunSummary:
+        fields: dict[str, Any] = {"metadata": summary.metadata, "error": summary.error, "warnings": summary.warnings}
+        bare = _BLANK.model_copy(update=fields | {"input": summary.input_preview})
+        run = cap_run(self._gate.run(bare), PREVIEW)
+        return summary.model_copy(update={name: getattr(run, name) for name in fields} | {"input_preview": run.input})
+
+    def _served_session(self, session: Session) -> Session:
+        return session.model_copy(update={"input_preview": self._gate.value(session.input_preview)})

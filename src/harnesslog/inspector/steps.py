@@ -1,0 +1,140 @@
+"""A run as a tree of steps: model and tool calls, under the call that started their subagent."""
+
+import json
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from harnesslog.inspector.caps import shorten
+from harnesslog.record import Actor, Attempt, ModelCall, Run, ToolCall
+from harnesslog.store import NotFound
+
+_GIST_LENGTH = 160
+# The argument that says most about a call, for the harnesses' usual tools.
+_TELLING = ("command", "cmd", "file_path", "pattern", "path", "url", "query", "description", "prompt")
+
+
+@dataclass(slots=True)
+class Step:
+    """With neither `tool` nor `call`, it stands for failed requests that no response followed."""
+
+    step_id: str
+    name: str
+    status: str
+    actor_id: str | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    parent_id: str | None
+    tool: ToolCall | None = None
+    call: ModelCall | None = None
+    subagent: Actor | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+    depth: int = 0
+    has_children: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.tool.kind if self.tool else "model"
+
+    @property
+    def duration(self) -> float | None:
+        return max((self.ended_at - self.started_at).total_seconds(), 0) if self.started_at and self.ended_at else None
+
+    @property
+    def troubled(self) -> bool:
+        return self.status not in ("ok", "running") or bool(self.attempts)
+
+
+def gist(arguments: Any, cwd: str | None = None) -> str:
+    """What a tool was asked, in brief. A path inside `cwd` is given from there."""
+    if isinstance(arguments, dict):
+        arguments = next((arguments[name] for name in _TELLING if arguments.get(name)), arguments)
+    if arguments is None:
+        return ""
+    if not isinstance(arguments, str):
+        arguments = json.dumps(shorten(arguments, 100 * _GIST_LENGTH), ensure_ascii=False)
+    if cwd:
+        arguments = arguments[: 20 * _GIST_LENGTH].removeprefix(f"{cwd}/")
+    return " ".join(arguments[: 10 * _GIST_LENGTH].split())[:_GIST_LENGTH]
+
+
+def steps_of(run: Run, *, live: bool) -> list[Step]:
+    """Parents before their children, and otherwise in the order they began."""
+    started_by = {actor.actor_id: actor.tool_call_id for actor in run.actors}
+    subagents = {actor.tool_call_id: actor for actor in run.actors}
+    calls = [_model_step(call, started_by.get(call.actor_id or ""), live) for call in run.model_calls]
+    tools = [
+        Step(
+            tool.tool_call_id,
+            tool.name,
+            "running" if live and tool.status == "unfinished" else tool.status,
+            tool.actor_id,
+            tool.started_at,
+            tool.ended_at,
+            tool.parent_tool_call_id or started_by.get(tool.actor_id),
+            tool=tool,
+            subagent=subagents.get(tool.tool_call_id),
+        )
+        for tool in run.tools
+    ]
+    return _nested(run, [*calls, *_place_attempts(run, calls, started_by), *tools])
+
+
+def find_step(steps: list[Step], step_id: str) -> Step:
+    for step in steps:
+        if step.step_id == step_id:
+            return step
+    raise NotFound(f"this run has no step with the id {step_id!r}")
+
+
+def _model_step(call: ModelCall, parent_id: str | None, live: bool) -> Step:
+    status = "ok" if call.complete else "running" if live and not call.ended_at else "incomplete"
+    name = call.model or "Model"
+    return Step(call.model_call_id, name, status, call.actor_id, call.started_at, call.ended_at, parent_id, call=call)
+
+
+def _place_attempts(run: Run, calls: list[Step], started_by: dict[str, str | None]) -> list[Step]:
+    """Puts each failed request under its actor's next response, and returns steps for those that had none."""
+    responses: dict[str | None, list[tuple[datetime, Step]]] = defaultdict(list)
+    for step in calls:
+        if at := step.ended_at or step.started_at:
+            responses[step.actor_id].append((at, step))
+    for timed in responses.values():
+        timed.sort(key=lambda pair: pair[0])
+    unanswered: dict[str, Step] = {}
+    for attempt in run.attempts:
+        actor, timed = attempt.actor_id, responses[attempt.actor_id]
+        place = bisect_left(timed, attempt.at or run.started_at, key=lambda pair: pair[0])
+        if place < len(timed):
+            timed[place][1].attempts.append(attempt)
+            continue
+        first = Step(f"attempts-{actor}", "Model request", "error", actor, attempt.at, None, started_by.get(actor))
+        step = unanswered.setdefault(actor, first)
+        step.attempts.append(attempt)
+        step.ended_at = attempt.at
+    return list(unanswered.values())
+
+
+def _nested(run: Run, steps: list[Step]) -> list[Step]:
+    known = {tool.tool_call_id for tool in run.tools}
+    children: dict[str | None, list[Step]] = defaultdict(list)
+    # Usage that belongs to no response has no time, and comes last.
+    for step in sorted(
+        steps, key=lambda step: (step.actor_id is None, step.started_at or step.ended_at or run.started_at)
+    ):
+        children[step.parent_id if step.parent_id in known else None].append(step)
+    ordered = []
+    # What is left after the roots names itself as an ancestor, which only a damaged file can cause.
+    for parent in [None, *children]:
+        stack = children.pop(parent, [])[::-1]
+        while stack:
+            step = stack.pop()
+            below = children.pop(step.step_id, []) if step.tool else []
+            step.has_children = bool(below)
+            for child in below:
+                child.depth = step.depth + 1
+            ordered.append(step)
+            stack += reversed(below)
+    return ordered

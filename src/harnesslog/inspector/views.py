@@ -1,0 +1,111 @@
+"""Parts of a run and of the store, in the shapes that HTTP and MCP share."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from harnesslog.inspector.caps import PREVIEW
+from harnesslog.record import PART_KEYS, Artifact, Message, Model, Run, ToolCall
+from harnesslog.record.views import transcript
+from harnesslog.sinks.content import cut
+from harnesslog.store import Filters, Grouping, NotFound, Store, UsageRow
+
+T = TypeVar("T")
+
+
+class Slice(Model, Generic[T]):
+    """Part of one of a run's lists, oldest first."""
+
+    items: list[T]
+    total: int
+    next_offset: int | None = Field(description="Pass it as `offset` for the next items. Null after the last.")
+
+
+class Counts(Model):
+    total: int
+    by_state: dict[str, int] = Field(description="Only the states that occur.")
+    by_kind: dict[str, int]
+
+
+class ArtifactEntry(Model):
+    """An artifact without its content, which is a file's diff or the structured output."""
+
+    artifact_id: str
+    kind: Literal["file", "structured_output"]
+    path: str | None
+    change: Literal["add", "update", "delete"] | None
+    tool_call_id: str | None
+    content_type: Literal["text/x-diff", "application/json"] | None = Field(description="Null if it has no content.")
+    size_bytes: int | None = Field(description="Of the whole masked content, in UTF-8.")
+    sha256: str | None = Field(description="Of the same bytes.")
+
+
+class UsageReport(Model):
+    """What `harnesslog usage --json` prints."""
+
+    by: Grouping
+    rows: list[UsageRow]
+    total: UsageRow
+
+
+def sliced(items: Sequence[T], total: int, offset: int) -> Slice[T]:
+    """`items` are those that begin at `offset`."""
+    end = offset + len(items)
+    return Slice(items=list(items), total=total, next_offset=end if end < total else None)
+
+
+def find_part(parts: Sequence[T], name: str, part_id: str) -> T:
+    """`name` is that of the run's list."""
+    for part in parts:
+        if getattr(part, PART_KEYS[name]) == part_id:
+            return part
+    raise NotFound(f"this run has no {name.removesuffix('s')} with the id {part_id!r}")
+
+
+def log(run: Run, actor_id: str | None = None) -> list[Message | ToolCall]:
+    """What one actor said and did, or all of them."""
+    if actor_id is not None:
+        find_part(run.actors, "actors", actor_id)
+    return [entry for entry in transcript(run) if actor_id in (None, entry.actor_id)]
+
+
+def counts(states: Sequence[str], kinds: Sequence[str]) -> Counts:
+    return Counts(total=len(states), by_state=Counter(states), by_kind=Counter(kinds))
+
+
+def artifact_text(artifact: Artifact) -> str | None:
+    return artifact.diff if artifact.value is None else json.dumps(artifact.value, ensure_ascii=False, indent=2)
+
+
+def artifact_content(run: Run, artifact_id: str) -> str:
+    text = artifact_text(find_part(run.artifacts, "artifacts", artifact_id))
+    if text is None:
+        raise NotFound(f"no content was recorded for the artifact {artifact_id!r}")
+    return text
+
+
+def manifest(run: Run, offset: int, limit: int) -> Slice[ArtifactEntry]:
+    return sliced([_entry(artifact) for artifact in run.artifacts[offset : offset + limit]], len(run.artifacts), offset)
+
+
+def _entry(artifact: Artifact) -> ArtifactEntry:
+    text = artifact_text(artifact)
+    data = None if text is None else text.encode()
+    return ArtifactEntry(
+        artifact_id=artifact.artifact_id,
+        kind=artifact.kind,
+        path=artifact.path and cut(artifact.path, PREVIEW),
+        change=artifact.change,
+        tool_call_id=artifact.tool_call_id,
+        content_type=None if data is None else "text/x-diff" if artifact.value is None else "application/json",
+        size_bytes=None if data is None else len(data),
+        sha256=None if data is None else hashlib.sha256(data).hexdigest(),
+    )
+
+
+def usage_report(store: Store, by: Grouping, filters: Filters) -> UsageReport:
+    return UsageReport(by=by, rows=store.usage(by, **filters), total=store.total(**filters))

@@ -1,0 +1,139 @@
+"""The geometry of the overview's charts, in percent, so that they fit any width and their text keeps its size."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from harnesslog.inspector.cli import text
+from harnesslog.record import known_sum
+from harnesslog.store import UsageRow
+
+_MOST_BARS = 92
+_STEPS = {"hour": timedelta(hours=1), "day": timedelta(days=1)}
+
+Figure = Callable[[list[UsageRow]], float | None]
+
+
+@dataclass(slots=True)
+class Period:
+    start: datetime
+    end: datetime
+    label: str
+    rows: list[UsageRow]
+
+
+@dataclass(slots=True)
+class Bar:
+    period: Period
+    x: float
+    tip: str
+    pieces: list[tuple[str, float, float]]  # Colour, top and height.
+
+
+@dataclass(slots=True)
+class Chart:
+    title: str
+    legend: list[tuple[str, str]]
+    ticks: list[str]  # From the top.
+    bars: list[Bar]
+    width: float
+    reported: bool
+
+
+def periods(rows: Sequence[UsageRow], step: str, first: datetime | None) -> list[Period]:
+    """From `first` until now without gaps. Over a long range, each period is several days."""
+    starts = [datetime.fromisoformat(row.key or "") for row in rows]
+    now = datetime.now()
+    start = min([first or now, *starts]).replace(minute=0, second=0, microsecond=0)
+    if step == "day":
+        start = start.replace(hour=0)
+    count = (max([now, *starts]) - start) // _STEPS[step] + 1
+    joined = math.ceil(count / _MOST_BARS)
+    length, shown = _STEPS[step] * joined, "%H:%M" if step == "hour" else "%b %d" if count < 330 else "%b %d, %Y"
+    found = []
+    for index in range(math.ceil(count / joined)):
+        at = start + index * length
+        found.append(Period(at, at + min(length, datetime.max - at), at.strftime(shown), []))
+    for at, row in zip(starts, rows, strict=True):
+        found[(at - start) // length].rows.append(row)
+    return found
+
+
+def overview_charts(spans: list[Period]) -> list[Chart]:
+    def count(value: float) -> str:
+        return text.short_count(round(value))
+
+    tokens: list[tuple[str, str, Figure]] = [
+        ("Cached input", "pale", _sum("cache_read_tokens")),
+        ("Other input", "accent", _rest("input_tokens", "cache_read_tokens")),
+        ("Output", "teal", _sum("output_tokens")),
+    ]
+    runs: list[tuple[str, str, Figure]] = [
+        ("Not failed", "pale", _rest("runs", "failed_runs", "lost_runs")),
+        ("Lost", "amber", _sum("lost_runs")),
+        ("Failed", "red", _sum("failed_runs")),
+    ]
+    return [
+        _chart("Tokens", spans, tokens, count, least=2),
+        _chart("Runs", spans, runs, count, least=2),
+        _chart("Reported cost", spans, [("Cost", "accent", _sum("cost"))], text.dollars),
+        _chart("Failure rate", spans, [("Failed", "red", _failure_rate)], lambda rate: f"{rate * 100:.3g}%"),
+        _chart("Mean latency", spans, [("Mean", "teal", _mean_duration)], text.seconds),
+    ]
+
+
+def _round_up(value: float) -> float:
+    """The next number that halves into a round one."""
+    unit = 10.0 ** math.floor(math.log10(value))
+    return next(unit * factor for factor in (1, 2, 4, 6, 8, 10) if unit * factor >= value * 0.999999)
+
+
+def _chart(
+    title: str, spans: list[Period], series: list[tuple[str, str, Figure]], show: Callable[[float], str], least: int = 0
+) -> Chart:
+    table = [[figure(span.rows) for _, _, figure in series] for span in spans]
+    top = _round_up(max(least, *(known_sum(values) or 0 for values in table)) or 1)
+    width = 100 / len(spans)
+    bars = []
+    for index, (span, values) in enumerate(zip(spans, table, strict=True)):
+        pieces, notes, level = [], [], 100.0
+        for (name, colour, _), value in zip(series, values, strict=True):
+            notes.append(f"{name}: {'not reported' if value is None else show(value)}")
+            if value and value > 0:
+                level -= value / top * 100
+                pieces.append((colour, level, value / top * 100))
+        bars.append(Bar(span, index * width, "\n".join([span.label, *notes]), pieces))
+    legend = [(name, colour) for name, colour, _ in series] if len(series) > 1 else []
+    reported = any(value is not None for values in table for value in values)
+    return Chart(title, legend, [_plain(show(level)) for level in (top, top / 2)] + ["0"], bars, width, reported)
+
+
+def _plain(label: str) -> str:
+    """Without zeros at the end of its fraction."""
+    return re.sub(r"\.?0+(?=[^0-9]*$)", "", label) if "." in label else label
+
+
+def _sum(name: str) -> Figure:
+    return lambda rows: known_sum(getattr(row, name) for row in rows)
+
+
+def _rest(whole: str, *parts: str) -> Figure:
+    def rest(rows: list[UsageRow]) -> float | None:
+        total = _sum(whole)(rows)
+        return None if total is None else total - sum(_sum(part)(rows) or 0 for part in parts)
+
+    return rest
+
+
+def _failure_rate(rows: list[UsageRow]) -> float | None:
+    runs = sum(row.runs for row in rows)
+    return sum(row.failed_runs for row in rows) / runs if runs else None
+
+
+def _mean_duration(rows: list[UsageRow]) -> float | None:
+    # A row's mean is over its settled runs, whose number it does not hold.
+    timed = sum((row.duration or 0) / row.mean_duration if row.mean_duration else 0 for row in rows)
+    total = _sum("duration")(rows)
+    return total / timed if total and timed else total

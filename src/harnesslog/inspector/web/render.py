@@ -1,0 +1,92 @@
+"""Turns templates into pages. Everything is escaped, and no template marks a value as safe."""
+
+from datetime import datetime
+from functools import cache, partial
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from harnesslog.inspector.caps import FIELD, PREVIEW, as_text, shorten
+from harnesslog.inspector.cli import text
+from harnesslog.inspector.steps import gist
+from harnesslog.inspector.web.diffs import read_diff
+from harnesslog.record import FINAL_STATUSES, known_sum
+
+_HARNESSES = {"claude-agent-sdk": "Claude", "codex": "Codex", "openai": "OpenAI"}
+_TITLES = {400: "That filter makes no sense", 404: "Not found", 503: "The store cannot be read"}
+
+
+def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    root = request.scope["root_path"]
+    links = {"root": root, "url": partial(_url, root), "here": partial(_here, request), "query": request.query_params}
+    zone = datetime.now().astimezone().tzname()
+    return HTMLResponse(_templates().get_template(template).render(**links, zone=zone, **values), status)
+
+
+def error_page(request: Request, status: int, message: str) -> HTMLResponse:
+    return page(request, "error.html", status, title=_TITLES.get(status, "Bad request"), message=message, code=status)
+
+
+def sign_in_page(request: Request, refused: bool) -> HTMLResponse:
+    return page(request, "sign_in.html", 401, refused=refused)
+
+
+def _url(root: str, *segments: str, **query: Any) -> str:
+    return "/".join([root, *(quote(segment, safe="") for segment in segments)]) + _query(query)
+
+
+def _here(request: Request, **changes: Any) -> str:
+    """This page, with some of its query changed."""
+    query: dict[str, Any] = {name: request.query_params.getlist(name) for name in request.query_params}
+    path: str = request.scope["path"]
+    return path + _query(query | changes)
+
+
+def _query(values: dict[str, Any]) -> str:
+    query = urlencode({name: value for name, value in values.items() if value and value != [""]}, doseq=True)
+    return f"?{query}" if query else ""
+
+
+def _visible(value: Any) -> Any:
+    """Control characters and those that reorder text are shown, not obeyed."""
+    return text.printable(value) if type(value) is str and not value.isprintable() else value
+
+
+def _percent(rate: float | None) -> str:
+    if rate is None:
+        return text.UNKNOWN
+    return "<0.1%" if 0 < rate < 0.001 else f"{rate * 100:.1f}".removesuffix(".0") + "%"
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("harnesslog.inspector.web"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals.update(FIELD=FIELD, PREVIEW=PREVIEW)
+    templates.tests["live"] = lambda status: status not in FINAL_STATUSES
+    templates.filters.update(
+        number=text.count,
+        short=text.short_count,
+        seconds=text.seconds,
+        plural=text.plural,
+        cost=lambda cost: "not reported" if cost is None else text.dollars(cost),
+        percent=_percent,
+        tokens=lambda usage: known_sum([usage.input_tokens, usage.output_tokens]),
+        when=lambda moment, shown="%b %d, %H:%M": text.local_time(moment, None, shown),
+        harness=lambda sdk: _HARNESSES.get(str(sdk), sdk),
+        text=as_text,
+        shorten=shorten,
+        gist=gist,
+        diff=read_diff,
+    )
+    return templates
