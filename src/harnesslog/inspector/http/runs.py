@@ -35,7 +35,7 @@ def get_agent_run(
     session_id: Annotated[str | None, Query(description="If given, the run must be of this session.")] = None,
     max_chars: MaxChars = FIELD,
 ) -> Response:
-    """The same, if the run is this agent's."""
+    """The whole run, if it is this agent's."""
     if run.agent_id != agent_id or session_id not in (None, run.session_id):
         raise NotFound(f"the run {run.run_id!r} belongs to another agent or session")
     return reply(cap_run(run, max_chars))

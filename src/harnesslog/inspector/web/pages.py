@@ -109,13 +109,13 @@ def builds(request: Request, reader: Reading, query: Ranged) -> Response:
 
 
 def _per_run(totals: list[UsageRow]) -> dict[str, list[float | None]]:
-    def mean(amount: float | None, runs: int, digits: int | None) -> float | None:
-        return round(amount / runs, digits) if amount is not None and runs else None
+    def mean(amount: float | None, runs: int) -> float | None:
+        return amount / runs if amount is not None and runs else None
 
     return {
-        "tool_calls": [mean(row.tool_calls, row.runs, 1) for row in totals],
-        "tokens": [mean(known_sum([row.input_tokens, row.output_tokens]), row.runs, None) for row in totals],
-        "cost": [mean(row.cost, row.runs - row.unpriced_runs, 9) for row in totals],
+        "tool_calls": [mean(row.tool_calls, row.runs) for row in totals],
+        "tokens": [mean(known_sum([row.input_tokens, row.output_tokens]), row.runs) for row in totals],
+        "cost": [mean(row.cost, row.runs - row.unpriced_runs) for row in totals],
     }
 
 

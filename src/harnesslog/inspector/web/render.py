@@ -81,6 +81,7 @@ def _templates() -> Environment:
         plural=text.plural,
         cost=lambda cost: "not reported" if cost is None else text.dollars(cost),
         percent=_percent,
+        mean=lambda value: f"{value:.1f}" if value < 100 else text.short_count(round(value)),
         tokens=lambda usage: known_sum([usage.input_tokens, usage.output_tokens]),
         when=lambda moment, shown="%b %d, %H:%M": text.local_time(moment, None, shown),
         harness=lambda sdk: _HARNESSES.get(str(sdk), sdk),

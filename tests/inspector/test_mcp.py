@@ -1,0 +1,118 @@
+import asyncio
+import json
+import sys
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from harnesslog.inspector.mcp import REPLY_CHARS, Tools
+from harnesslog.inspector.reading import Reader
+from harnesslog.store import Store
+from tests.inspector.support import DIFF, long_run, rich_run
+from tests.support.runs import make_progress, make_run, make_tool, make_warning
+
+
+def drive(path, scenario, **options):
+    """Runs `scenario(call, client)` against a real `harnesslog mcp`."""
+
+    async def main():
+        server = StdioServerParameters(command=sys.executable, args=["-m", "harnesslog", "mcp", "--db", path])
+        async with Client(server, **options) as client:
+
+            async def call(name, **arguments):
+                result = await client.call_tool(name, arguments)
+                (content,) = result.content
+                assert len(content.text) <= REPLY_CHARS
+                return content.text if result.is_error else json.loads(content.text)
+
+            await scenario(call, client)
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "legacy"}])
+def test_a_client_drives_every_tool(sink, path, options):
+    sink.write([rich_run(text="key sk-ant-" + "A1b2" * 10), make_run("other", sdk="codex")])
+
+    async def scenario(call, client):
+        tools = (await client.list_tools()).tools
+        assert [tool.name for tool in tools] == [
+            "list_runs",
+            "inspect_run",
+            "get_transcript",
+            "get_artifacts",
+            "get_usage",
+        ]
+        assert all(tool.annotations.read_only_hint for tool in tools)
+
+        (listed,) = (await call("list_runs", filters={"sdk": "codex"}))["items"]
+        assert (listed["run_id"], listed["metrics"]["cost"]) == ("other", None)
+        compact = await call("inspect_run", run_id="ric")
+        assert (compact["done"], compact["call_again"], compact["run"]["status"]) == (True, False, "completed")
+        assert [step["depth"] for step in compact["steps"]["items"]] == [0, 0, 1, 1, 1]
+        expanded = await call("inspect_run", run_id="rich", step="edit")
+        assert (expanded["tool"]["result"], expanded["artifacts"][0]["path"]) == ("key [REDACTED]", "page.html")
+        assert (await call("inspect_run", run_id="rich", step="rich_first"))["attempts"][0]["cause"] == "overloaded"
+        assert (await call("get_transcript", run_id="rich", actor_id="sub/1"))["total"] == 1
+        assert (await call("get_artifacts", run_id="rich"))["total"] == 3
+        assert (await call("get_artifacts", run_id="rich", artifact_id="file/1"))["text"].startswith(DIFF)
+        usage = await call("get_usage", by="sdk")
+        assert (len(usage["rows"]), usage["total"]["unpriced_runs"]) == (2, 1)
+
+        assert "no run has the id" in await call("inspect_run", run_id="none")
+        assert "no step" in await call("inspect_run", run_id="rich", step="none")
+        assert "is not a date" in await call("list_runs", filters={"since": "soon"})
+
+    drive(path, scenario, **options)
+
+
+def test_no_reply_passes_the_cap_and_paging_loses_nothing(sink, path):
+    result = '\x01"é\n' * 20_000
+    noisy = [make_warning(f"type{number}", evidence=["long " * 400] * 10) for number in range(14)]
+    sink.write([long_run("long", 600), make_run("big", tools=[make_tool(result=result)], warnings=noisy)])
+
+    async def scenario(call, client):
+        async def pages(name, inner=None, **arguments):
+            found, offset = [], 0
+            while offset is not None:
+                reply = await call(name, offset=offset, **arguments)
+                found.append(reply[inner] if inner else reply)
+                offset = found[-1]["next_offset"]
+            return found
+
+        steps = await pages("inspect_run", "steps", run_id="long")
+        assert len({step["step_id"] for page in steps for step in page["items"]}) == 600
+        assert sum(len(page["items"]) for page in await pages("get_transcript", run_id="long", limit=500)) == 302
+        pieces = await pages("inspect_run", run_id="big", step="toolu_1", field="result")
+        assert "".join(piece["text"] for piece in pieces) == result
+        assert "[cut: was 80000" in (await call("inspect_run", run_id="big", step="toolu_1"))["tool"]["result"]
+        assert (await call("inspect_run", run_id="big"))["run"]["status"] == "completed"
+        assert (await call("list_runs", limit=500))["items"]
+
+    drive(path, scenario)
+
+
+def test_a_wait_says_whether_to_call_again_and_blocks_no_other_call(sink, path):
+    async def scenario(call, client):
+        sink.progress([make_progress("a")])
+        assert (await call("inspect_run", run_id="a", wait=True, max_wait_seconds=0.1))["call_again"]
+        waiting = asyncio.create_task(call("inspect_run", run_id="a", wait=True))
+        assert (await call("list_runs"))["items"][0]["status"] == "running"
+        assert not waiting.done()
+        sink.progress([make_progress("a", status="blocked")])
+        reply = await waiting
+        assert (reply["done"], reply["call_again"], reply["run"]["status"]) == (False, False, "blocked")
+
+    sink.write([make_run("earlier")])
+    drive(path, scenario)
+
+
+def test_a_wait_is_45_seconds_by_default_and_55_at_most(sink, path, monkeypatch):
+    sink.write([make_run("a")])
+    asked = []
+    with Store(path) as store:
+        monkeypatch.setattr(store, "pauses", lambda run_id, timeout: asked.append(timeout) or iter([]))
+        tools = Tools(Reader(store))
+        asyncio.run(tools.inspect_run("a", wait=True))
+        asyncio.run(tools.inspect_run("a", wait=True, max_wait_seconds=600))
+    assert asked == [45, 55]

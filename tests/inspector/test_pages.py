@@ -1,0 +1,111 @@
+import json
+from datetime import UTC, datetime, timedelta
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harnesslog.inspector.caps import shorten
+from harnesslog.inspector.steps import steps_of
+from harnesslog.inspector.web.charts import overview_charts, periods
+from harnesslog.inspector.web.diffs import read_diff
+from harnesslog.record import Metrics, ModelCall, ToolCall
+from harnesslog.sinks.content import size_of
+from harnesslog.store import Store
+from tests.inspector.support import DIFF, long_run, rich_run
+from tests.support.runs import make_run, make_tool
+
+TABS = ("timeline", "transcript", "artifacts", "usage", "related", "details")
+LISTS = ("/ui", "/ui/runs", "/ui/sessions", "/ui/agents", "/ui/builds", "/ui/warnings")
+
+
+def test_steps_nest_by_subagent_and_hold_their_failed_attempts():
+    steps = steps_of(rich_run(), live=False)
+    assert [(step.step_id, step.depth, [attempt.attempt_id for attempt in step.attempts]) for step in steps] == [
+        ("rich_first", 0, ["a1"]),
+        ("spawn", 0, []),
+        ("rich_inner", 1, []),
+        ("edit", 1, []),
+        ("attempts-sub/1", 1, ["a2"]),
+    ]
+
+
+def test_tools_that_name_each_other_as_parent_are_all_shown():
+    tools = [make_tool("a", parent_tool_call_id="b"), make_tool("b", parent_tool_call_id="a")]
+    assert sorted(step.step_id for step in steps_of(make_run(tools=tools, model_calls=[]), live=False)) == ["a", "b"]
+
+
+def test_a_diff_has_line_numbers_and_marks_what_changed():
+    diff = read_diff(f"--- a/x\n+++ b/x\n{DIFF}--- not a header\n", 1000)
+    assert (diff.added, diff.removed) == (1, 2)
+    assert [(line.old, line.new, line.pieces[1]) for line in diff.lines[3:]] == [
+        (7, 7, ""),
+        (8, None, "1"),
+        (None, 8, "2"),
+        (9, None, ""),
+    ]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    st.recursive(
+        st.none() | st.integers() | st.builds(str.__mul__, st.text(max_size=3), st.integers(0, 3000)),
+        lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+        max_leaves=20,
+    )
+)
+def test_a_shortened_value_is_whole_or_marked_and_near_its_limit(value):
+    short = shorten(value, 500)
+    assert size_of(short) < 1000
+    assert short == value or "[cut: was" in json.dumps(short) or short == json.dumps(value, ensure_ascii=False)
+
+
+def test_charts_leave_gaps_for_quiet_days_and_draw_no_unreported_cost(sink, path):
+    now = datetime.now(UTC)
+    sink.write(
+        [
+            make_run(sdk="codex", started_at=now - timedelta(days=days), status=status)
+            for days, status in [(4, "failed"), (4, "completed"), (0, "completed")]
+        ]
+    )
+    with Store(path) as store:
+        charts = {chart.title: chart for chart in overview_charts(periods(store.usage("day"), "day", None))}
+    assert [bool(bar.pieces) for bar in charts["Runs"].bars][:4] == [True, False, False, False]
+    assert charts["Failure rate"].bars[0].tip.endswith("Failed: 50%")
+    assert (charts["Tokens"].ticks, charts["Reported cost"].reported) == (["6,000", "3,000", "0"], False)
+
+
+def test_a_run_of_which_almost_nothing_is_known_has_every_page(sink, client):
+    nothing = dict.fromkeys(("input", "content", "model", "model_provider", "session_id", "ended_at", "cwd"))
+    parts = {
+        "tools": [ToolCall(tool_call_id="t", name="x")],
+        "model_calls": [ModelCall(model_call_id="m", actor_id=None)],
+    }
+    sink.write(
+        [
+            make_run(
+                "bare", status="lost", build="1", metadata={}, metrics=Metrics(), retry_of="gone", **nothing, **parts
+            )
+        ]
+    )
+    for route in (*LISTS, "/ui/runs/bare?step=m", *(f"/ui/runs/bare?tab={tab}" for tab in TABS)):
+        text = client.get(route).raise_for_status().text
+        assert ("None" in text, "$0" in text) == (False, False), route
+    assert client.get("/ui/runs/bare?step=m").text.count("not reported") == 8
+
+
+def test_wild_dates_break_no_page(sink, client):
+    sink.write([make_run(f"y{year}", started_at=datetime(year, 6, 1, tzinfo=UTC)) for year in (1, 2026, 9999)])
+    for route in (*LISTS, "/ui?range=24h", "/ui?range=all", "/ui/runs/y1", "/ui/runs/y9999"):
+        assert len(client.get(route).raise_for_status().content) < 100_000
+
+
+def test_a_link_to_a_late_step_opens_its_page_of_the_waterfall(sink, client):
+    sink.write([long_run("long", 2010)])
+    text = client.get("/ui/runs/long?step=toolu_1004").text
+    assert (text.count('class="row step'), "2,001 to 2,010 of 2,010" in text, "line 1004" in text) == (10, True, True)
+
+
+def test_characters_that_reorder_text_are_shown(sink, client):
+    sink.write([rich_run(text="rm \u202efdp.exe")])
+    text = client.get("/ui/runs/rich?step=edit").text
+    assert ("\u202e" in text, "rm \\u202efdp.exe" in text) == (False, True)
