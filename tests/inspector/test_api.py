@@ -1,5 +1,6 @@
 import asyncio
 import hashlib
+import http.client
 import json
 from contextlib import closing
 from urllib.parse import quote
@@ -14,7 +15,7 @@ from harnesslog.inspector.caps import FIELD, REPLY
 from harnesslog.record import RunError
 from harnesslog.sinks.store import StoreSink
 from harnesslog.store import times
-from tests.inspector.support import DIFF, MARKUP, ODD_ID, hosting, rich_run
+from tests.inspector.support import DIFF, MARKUP, ODD_ID, hosting, rich_run, serving
 from tests.support.runs import make_progress, make_run, make_tool, make_warning
 
 KEY = "sk-ant-" + "api03-A1b2C3d4" * 4
@@ -198,3 +199,13 @@ def test_a_store_that_is_not_there_yet_works_once_runs_arrive(sink, client):
     assert (client.get("/runs").status_code, client.get("/ui").status_code) == (503, 503)
     sink.write([make_run("a")])
     assert ids(client.get("/runs")) == ["a"]
+
+
+def test_an_open_wait_is_answered_when_the_server_stops(sink, path):
+    sink.progress([make_progress("a")])
+    with serving("--db", path) as url:
+        waiting = http.client.HTTPConnection(url.removeprefix("http://"))
+        waiting.request("GET", "/runs/a/wait?timeout=300")
+        httpx.get(f"{url}/runs/a/wait?timeout=0.5", timeout=60).raise_for_status()
+    with closing(waiting):
+        assert json.load(waiting.getresponse())["run_id"] == "a"

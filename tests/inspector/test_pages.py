@@ -1,6 +1,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -109,3 +110,17 @@ def test_characters_that_reorder_text_are_shown(sink, client):
     sink.write([rich_run(text="rm \u202efdp.exe")])
     text = client.get("/ui/runs/rich?step=edit").text
     assert ("\u202e" in text, "rm \\u202efdp.exe" in text) == (False, True)
+
+
+@pytest.mark.parametrize("value", ["", "0", "-1", "9" * 30, "\x00", "%", "é/..", "9999-12-31", "all"])
+def test_no_query_breaks_a_page(sink, client, value):
+    sink.write([rich_run(build="1")])
+    names = ("since", "status", "agent", "range", "offset", "cursor", "compare", "tab", "step", "actor", "id")
+    tabs = [{"tab": tab} for tab in TABS]
+    for route, fixed in [
+        *((route, {}) for route in (*LISTS, "/ui/session")),
+        *(("/ui/runs/rich", tab) for tab in tabs),
+    ]:
+        for name in names:
+            response = client.get(route, params=fixed | {name: value})
+            assert (response.status_code < 500, response.headers["content-type"][:9]) == (True, "text/html")

@@ -37,6 +37,8 @@ def create_app(
     # FastAPI's own documentation pages load their scripts from a CDN.
     app = FastAPI(title="harnesslog", version=version("harnesslog"), openapi_url=None, redirect_slashes=False)
     app.state.reader = Reader(Store(db))
+    # A server replaces this, so that open waits are answered when it shuts down.
+    app.state.stopping = lambda: False
     for router in (lists.router, runs.router):
         app.include_router(router)
     for router in (pages.router, run_page.router):

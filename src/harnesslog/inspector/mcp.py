@@ -85,7 +85,7 @@ class Tools:
             raise ToolError("`field` needs a `step`")
         if wait:
             with _as_tool_errors():
-                await self._reader.wait(run_id, min(max_wait_seconds, LONGEST_WAIT))
+                run_id = await self._reader.wait(run_id, min(max_wait_seconds, LONGEST_WAIT))
         return await anyio.to_thread.run_sync(self._inspect, run_id, step, field, offset)
 
     def get_transcript(

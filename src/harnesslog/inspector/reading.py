@@ -5,6 +5,7 @@ own secrets.
 """
 
 import time
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import Annotated, Any, Unpack, cast
 
@@ -69,11 +70,15 @@ class Reader:
             return self._load(summary.run_id)
         return self._settled(summary.run_id, to_json(summary), time.monotonic() // _KEPT_SECONDS)
 
-    async def wait(self, run_id: str, timeout: float) -> None:
-        """Returns when `Store.wait` would, but holds no thread meanwhile and can be cancelled."""
+    async def wait(self, run_id: str, timeout: float, give_up: Callable[[], Awaitable[bool]] | None = None) -> str:
+        """Returns the run's id when `Store.wait` would return, but holds no thread meanwhile and can be cancelled."""
         pauses = self.store.pauses(run_id, timeout)
-        while (pause := await anyio.to_thread.run_sync(next, pauses, None, limiter=self._waiters)) is not None:
+        while step := await anyio.to_thread.run_sync(next, pauses, None, limiter=self._waiters):
+            pause, run_id = step
+            if give_up and await give_up():
+                break
             await anyio.sleep(pause)
+        return run_id
 
     def summary(self, run_id: str) -> RunSummary:
         return self._served(self.store.summary(run_id))

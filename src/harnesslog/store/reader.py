@@ -120,20 +120,29 @@ class Store:
         """Sums over all matching runs, live ones included."""
         return self._database.read(lambda connection: usage.total(connection, filters, times.now()))
 
-    def overview(self, step: Literal["day", "hour"] = "day", **filters: Unpack[Filters]) -> Overview:
-        """Usage over time, failures, latency, agents, builds and warnings, from one snapshot."""
+    def overview(
+        self, step: Literal["day", "hour"] = "day", *, breakdown: bool = True, **filters: Unpack[Filters]
+    ) -> Overview:
+        """Usage over time, failures, latency, agents, builds and warnings, from one snapshot.
+
+        `breakdown=False` leaves `by_agent` and `by_build` empty, which saves two passes over the runs.
+        """
         if step not in ("day", "hour"):
             raise InvalidQuery(f"the step must be day or hour, not {step!r}")
-        return self._database.read(lambda connection: usage.overview(connection, step, filters, times.now()))
+        return self._database.read(lambda connection: usage.overview(connection, step, filters, times.now(), breakdown))
 
     def wait(self, run_id: str, timeout: float = 45) -> Run:
         """The run once it has settled or is `blocked`, or as it is after `timeout` seconds."""
-        for pause in self.pauses(run_id, timeout):
+        whole_id = run_id
+        for pause, whole_id in self.pauses(run_id, timeout):  # noqa: B007
             time.sleep(pause)
-        return self.get(run_id)
+        return self.get(whole_id)
 
-    def pauses(self, run_id: str, timeout: float) -> Iterator[float]:
-        """The sleeps that `wait` consists of, for callers that sleep on an event loop. Each step reads the store."""
+    def pauses(self, run_id: str, timeout: float) -> Iterator[tuple[float, str]]:
+        """The sleeps of `wait`, for callers on an event loop. Each step reads the store.
+
+        Each comes with the run's whole id once that is known, since a prefix may not stay unique.
+        """
         from harnesslog.record import FINAL_STATUSES
 
         if not 0 <= timeout < float("inf"):
@@ -150,7 +159,7 @@ class Store:
                 run_id = summary.run_id
                 if summary.status in FINAL_STATUSES or summary.status == "blocked" or waited >= timeout:
                     return
-            yield min(_POLL_SECONDS, timeout - waited)
+            yield min(_POLL_SECONDS, timeout - waited), run_id
 
     def prune(
         self,

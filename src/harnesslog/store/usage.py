@@ -82,7 +82,7 @@ def total(connection: Connection, filters: Filters, now: int) -> UsageRow:
     return _total(_sums(connection, "sdk", filters, now))
 
 
-def overview(connection: Connection, step: str, filters: Filters, now: int) -> Overview:
+def overview(connection: Connection, step: str, filters: Filters, now: int, breakdown: bool) -> Overview:
     where = conditions(filters, now)
     over_time = _sums(connection, step, filters, now)
     timed = sum(sums["duration_known"] for sums in over_time.values())
@@ -93,8 +93,8 @@ def overview(connection: Connection, step: str, filters: Filters, now: int) -> O
         median_duration=_percentile(connection, where, timed, 50),
         p95_duration=_percentile(connection, where, timed, 95),
         over_time=_rows(step, over_time),
-        by_agent=usage(connection, "agent", filters, now),
-        by_build=usage(connection, "build", filters, now),
+        by_agent=usage(connection, "agent", filters, now) if breakdown else [],
+        by_build=usage(connection, "build", filters, now) if breakdown else [],
         warnings=sorted(usage(connection, "warning", filters, now), key=lambda row: -row.runs),
     )
 

@@ -46,9 +46,11 @@ def command(
             address = f"[{host}]" if ":" in host else host
             print(f"Serving {one_line(store.location)} at http://{address}:{listener.getsockname()[1]}/", flush=True)
             # No access log: a query holds what people searched for, and may hold the token.
-            config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=1)
+            config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=10)
+            server = uvicorn.Server(config)
+            app.state.stopping = lambda: server.should_exit
             with suppress(KeyboardInterrupt):
-                uvicorn.Server(config).run([listener])
+                server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, Response
 
@@ -43,13 +43,18 @@ def get_agent_run(
 
 @router.get("/runs/{run_id}/wait", response_model=Run)
 async def wait_for_run(
+    request: Request,
     reader: Reading,
     run_id: RunId,
     timeout: Annotated[float, Query(ge=0, le=300, description="The longest to wait, in seconds.")] = 45,
     max_chars: MaxChars = FIELD,
 ) -> Response:
     """The run once it has settled or is `blocked`, or as it is after the timeout. Its `status` says which."""
-    await reader.wait(run_id, timeout)
+
+    async def give_up() -> bool:
+        return request.app.state.stopping() or await request.is_disconnected()
+
+    run_id = await reader.wait(run_id, timeout, give_up)
     return await run_in_threadpool(lambda: get_run(reader.run(run_id), max_chars))
 
 

@@ -56,7 +56,7 @@ def overview(request: Request, reader: Reading, query: Ranged) -> Response:
     recent = reader.runs(8, **filters).items
     if not recent:
         return _empty(request, reader, "Overview", chosen)
-    found = reader.store.overview(step, **filters)
+    found = reader.store.overview(step, breakdown=False, **filters)
     drawn = charts.overview_charts(charts.periods(found.over_time, step, first))
     return page(request, "overview.html", range=chosen, filters=filters, overview=found, charts=drawn, recent=recent)
 
@@ -101,7 +101,7 @@ def builds(request: Request, reader: Reading, query: Ranged) -> Response:
     compared = {}
     for name in names[:_MOST_COMPARED]:
         filters["build"] = name
-        compared[name] = reader.store.overview(**filters)
+        compared[name] = reader.store.overview(breakdown=False, **filters)
     places = {name: place for place, name in enumerate(compared)}
     rows.sort(key=lambda row: places.get(row.key or "", len(places)))
     shown = {"compared": compared, "per_run": _per_run([side.total for side in compared.values()])}

@@ -1,5 +1,6 @@
 """Turns templates into pages. Everything is escaped, and no template marks a value as safe."""
 
+import re
 from datetime import datetime
 from functools import cache, partial
 from typing import Any
@@ -55,6 +56,12 @@ def _visible(value: Any) -> Any:
     return text.printable(value) if type(value) is str and not value.isprintable() else value
 
 
+def _when(moment: datetime, shown: str = "%b %d, %H:%M") -> str:
+    if moment.year != datetime.now().year:
+        shown = shown.replace("%b %d,", "%b %d, %Y,")
+    return text.local_time(moment, None, shown)
+
+
 def _percent(rate: float | None) -> str:
     if rate is None:
         return text.UNKNOWN
@@ -83,11 +90,12 @@ def _templates() -> Environment:
         percent=_percent,
         mean=lambda value: f"{value:.1f}" if value < 100 else text.short_count(round(value)),
         tokens=lambda usage: known_sum([usage.input_tokens, usage.output_tokens]),
-        when=lambda moment, shown="%b %d, %H:%M": text.local_time(moment, None, shown),
+        when=_when,
         harness=lambda sdk: _HARNESSES.get(str(sdk), sdk),
         text=as_text,
         shorten=shorten,
         gist=gist,
+        code_spans=re.compile(r"`([^`\n]{1,200})`").split,
         diff=read_diff,
     )
     return templates

@@ -133,7 +133,8 @@ async function keepFresh() {
     const [began, url] = [performance.now(), location.href];
     const next = await load(url).then((page) => page.getElementById("main"), () => null);
     document.getElementById("offline").hidden = Boolean(next);
-    if (next && url === location.href) update(next);
+    // A link that is replaced while the button is down would lose its click.
+    if (next && url === location.href && !main().matches(":active")) update(next);
     took = performance.now() - began;
   }
 }
