@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 COMMANDS = {
     "runs": "harnesslog.inspector.cli.runs",
     "show": "harnesslog.inspector.cli.show",
+    "diff": "harnesslog.inspector.cli.diff",
     "usage": "harnesslog.inspector.cli.usage",
     "export": "harnesslog.inspector.cli.export",
     "import": "harnesslog.inspector.cli.importing",

@@ -38,10 +38,15 @@ class Link(Protocol):
 
 class Connect(Protocol):
     def __call__(
-        self, settings: Mapping[str, Any], transcripts: Transcripts | None = None, env: Mapping[str, str] | None = None
+        self,
+        settings: Mapping[str, Any],
+        transcripts: Transcripts | None = None,
+        env: Mapping[str, str] | None = None,
+        carrier: object = None,
     ) -> Link:
         """Opens a link.
 
         `settings` become the `opened` frame, which carries the caller's scope too. `env` holds the variables that the
         program gave the SDK. It is not recorded: the values of its secret-named ones are masked from then on.
+        `carrier` is the SDK's transport or client, by which a cassette knows the connection.
         """

@@ -16,7 +16,7 @@ Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]  # wrapt's:
 
 class Seam(NamedTuple):
     module: str
-    method: str  # `Class.method`
+    method: str  # `Class.method`, or a function of the module
     wrapper: Wrapper | None  # None for a method that we only rely on
     parameters: Sequence[str] = ()  # the leading ones, after `self`, that the wrapper depends on
 
@@ -76,9 +76,10 @@ def sdk_version(module: str) -> str:
     return str(getattr(sys.modules.get(module), "__version__", "unknown"))
 
 
-def _owner(seam: Seam) -> tuple[type, str]:
-    owner, name = seam.method.split(".")
-    return getattr(import_module(seam.module), owner), name
+def _owner(seam: Seam) -> tuple[Any, str]:
+    owner, _, name = seam.method.rpartition(".")
+    module = import_module(seam.module)
+    return getattr(module, owner) if owner else module, name
 
 
 def _holds(seam: Seam) -> bool:

@@ -2,8 +2,8 @@
 
 import json
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Protocol
 
 import msgspec
 
@@ -23,8 +23,20 @@ _KEPT_UNDER_PRESSURE = 1000  # characters; ids, paths and error texts are shorte
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
+class Deck(Protocol):
+    """A cassette's hold on a connection, through which it records or replays the times and the native files."""
+
+    def pipeline(self, normalizer: Any, listener: Any, transcripts: Transcripts | None, detectors: Any) -> Any:
+        """Called in place of `Pipeline`."""
+
+    def put(self, frame: Frame) -> None:
+        """Queues the frame, in its own time."""
+
+
 class Connection:
     """Implements `harnesses.link.Link`."""
+
+    find_deck: ClassVar["Callable[[Connection, object], Deck | None] | None"] = None  # set while a cassette is in use
 
     def __init__(
         self,
@@ -32,13 +44,18 @@ class Connection:
         settings: Mapping[str, Any],
         transcripts: Transcripts | None = None,
         env: Mapping[str, str] | None = None,
+        carrier: object = None,
     ) -> None:
         self.harness = harness
         self.transcripts = transcripts
         self.closed = False
         self.opened = Frame("opened", time.time(), _copy(settings), origin=Origin())
         self.mask(env or {})
-        worker.put(self, self.opened, False)
+        self.deck = Connection.find_deck(self, carrier) if Connection.find_deck else None
+        if self.deck:
+            self.deck.put(self.opened)
+        else:
+            worker.put(self, self.opened, False)
 
     def mask(self, env: Mapping[str, str]) -> None:
         if secrets := secret_values(env):
@@ -53,7 +70,11 @@ class Connection:
             if worker.backlog_bytes > SHED_CONTENT_BYTES:
                 message = _without_long_text(message)
             data = b"" if message is None else _copy(message)
-            worker.put(self, Frame(kind, time.time(), data, source, origin), urgent)
+            frame = Frame(kind, time.time(), data, source, origin)
+            if self.deck:
+                self.deck.put(frame)
+            else:
+                worker.put(self, frame, urgent)
         except Exception as error:
             report_once("copying a frame", error)
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from harnesslog._loading import loading
+from harnesslog._log import report_once
 from harnesslog.normalize.events import RunOpened, Settled
 from harnesslog.normalize.fold import Draft, Fold
 from harnesslog.normalize.frames import Frame
@@ -47,7 +48,7 @@ class LiveRuns:
         if channel is None:
             return
         if isinstance(frame.origin, Origin):
-            frame.origin.resolve(self._calling_run)
+            frame.origin.resolve(self.calling_run)
         if frame.kind == "closed":
             connection.closed = True
             self.channels.pop(connection).pipeline.close(frame.at)
@@ -59,6 +60,16 @@ class LiveRuns:
             if channel.busy:
                 channel.pipeline.feed(Frame("tick", now))
                 channel.report_progress()
+
+    def review(self, now: float) -> bool:
+        """Lets the watchers act. Says whether one of them wants to be called again at once."""
+        watchers = [watcher for channel in self.channels.values() for watcher in channel.pipeline.watchers.values()]
+        for watcher in watchers:
+            try:
+                watcher.review(now)
+            except Exception as error:
+                report_once("steering a run", error)
+        return any(watcher.eager for watcher in watchers)
 
     def settle_for(self, outlet: Outlet) -> None:
         """Gives a recorder that is closing its open runs. They go on for as long as another recorder wants them."""
@@ -103,7 +114,7 @@ class LiveRuns:
             self.feed(connection, connection.opened._replace(at=frame.at, source="late", origin=None))
         return channel
 
-    def _calling_run(self, connection: Connection) -> Fold | None:
+    def calling_run(self, connection: Connection) -> Fold | None:
         if (channel := self.channels.get(connection)) is None:
             return None
         run = channel.pipeline.normalizer.run_of_callback()
@@ -122,7 +133,8 @@ class Channel:
         timeout = max(outlet.settle_timeout for outlet in self.outlets)
         normalizer = pkgutil.resolve_name(connection.harness.normalizer)(settle_timeout=timeout)
         detectors = dict.fromkeys(detector for outlet in self.outlets for detector in outlet.detectors)
-        self.pipeline = Pipeline(normalizer, self, connection.transcripts, [live.repeats.detect, *detectors])
+        make = connection.deck.pipeline if connection.deck else Pipeline
+        self.pipeline: Pipeline = make(normalizer, self, connection.transcripts, [live.repeats.detect, *detectors])
 
     @property
     def outlets(self) -> list[Outlet]:

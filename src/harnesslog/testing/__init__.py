@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 from harnesslog._lazy import exports
 
 if TYPE_CHECKING:
+    from harnesslog.testing.assertions import assert_no_warnings, assert_snapshot, assert_tokens_at_most, assert_tools
+    from harnesslog.testing.cassette.session import Cassette, use_cassette
+    from harnesslog.testing.cassette.tape import CassetteError
     from harnesslog.testing.claude import ScriptedClaude
     from harnesslog.testing.codex import ScriptedCodex
     from harnesslog.testing.environment import DUMMY_KEY, clean_environment
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DUMMY_KEY",
+    "Cassette",
+    "CassetteError",
     "Forever",
     "HttpError",
     "Ledger",
@@ -43,16 +48,23 @@ __all__ = [
     "Thinking",
     "Tokens",
     "Tool",
+    "assert_no_warnings",
+    "assert_snapshot",
+    "assert_tokens_at_most",
+    "assert_tools",
     "call",
     "clean_environment",
     "say",
     "shell",
+    "use_cassette",
 ]
 
 __getattr__ = exports(
     __name__,
     {
         "DUMMY_KEY": ".environment",
+        "Cassette": ".cassette.session",
+        "CassetteError": ".cassette.tape",
         "Forever": ".script",
         "HttpError": ".script",
         "Ledger": ".ledger",
@@ -68,9 +80,14 @@ __getattr__ = exports(
         "Thinking": ".script",
         "Tokens": ".script",
         "Tool": ".script",
+        "assert_no_warnings": ".assertions",
+        "assert_snapshot": ".assertions",
+        "assert_tokens_at_most": ".assertions",
+        "assert_tools": ".assertions",
         "call": ".script",
         "clean_environment": ".environment",
         "say": ".script",
         "shell": ".script",
+        "use_cassette": ".cassette.session",
     },
 )

@@ -42,3 +42,7 @@ def clean_environment(root: Path) -> dict[str, str]:
 def blanks() -> dict[str, str]:
     """This process's variables, emptied. The SDKs merge `env` over `os.environ`, so nothing can be unset."""
     return dict.fromkeys(os.environ, "")
+
+
+def in_ci() -> bool:
+    return os.environ.get("CI", "").lower() not in ("", "0", "false", "no")

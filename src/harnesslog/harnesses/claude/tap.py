@@ -133,7 +133,7 @@ class TransportTap:
         options = transport._options if is_cli else getattr(self._startup, "options", None)
         settings = _settings(options, self._startup)
         self.files = _files(options, settings) if is_cli else None
-        self.link: Link = connect(settings, self.files, _env(options))
+        self.link: Link = connect(settings, self.files, _env(options), transport)
         self.transport = transport
         self.closed = False
         self._mirrored: bool = settings["mirrored"]
@@ -141,7 +141,7 @@ class TransportTap:
         self._held: Json | None = None
         self._stream_over = False
         self._shadowed = {name: vars(transport)[name] for name in _TAPPED if name in vars(transport)}
-        self._inner = {name: getattr(transport, name) for name in _TAPPED}
+        self.inner = {name: getattr(transport, name) for name in _TAPPED}
         vars(transport).update({name: getattr(self, name) for name in _TAPPED})
         if self._startup:
             self._startup.tap = self
@@ -149,7 +149,7 @@ class TransportTap:
     def read_messages(self) -> AsyncIterator[Json]:
         # Hooks, permission callbacks and in-process tools all run in tasks that this one spawns.
         self.link.serve_callbacks()
-        self._next = aiter(self._inner["read_messages"]()).__anext__
+        self._next = aiter(self.inner["read_messages"]()).__anext__
         return self
 
     def __aiter__(self) -> "TransportTap":
@@ -178,7 +178,7 @@ class TransportTap:
         except Exception as error:
             report_once("tapping a Claude frame", error)
         try:
-            await self._inner["write"](data)
+            await self.inner["write"](data)
         except Exception as error:
             if not self.closed:
                 self.link.emit_failure(error)
@@ -186,14 +186,14 @@ class TransportTap:
 
     async def end_input(self) -> None:
         self.link.emit("input_ended")
-        await self._inner["end_input"]()
+        await self.inner["end_input"]()
 
     async def close(self) -> None:
         self._release()
         if not self._stream_over:
             self.link.emit("left", urgent=True)
         try:
-            await self._inner["close"]()
+            await self.inner["close"]()
         finally:
             self._closed()
 

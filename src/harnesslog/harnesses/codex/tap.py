@@ -108,7 +108,7 @@ class _Tap:
         home = codex_home({**os.environ, **(config.env or {})}, config.cwd)
         rollouts = Rollouts(home, is_local=config.launch_args_override is None)
         settings = {"sdkVersion": sdk_version("openai_codex"), "running": client._proc is not None}
-        return Relay(self._connect(settings, rollouts, config.env), rollouts)
+        return Relay(self._connect(settings, rollouts, config.env, client), rollouts)
 
     def _starting(self, client: Any) -> Relay | None:
         if client._proc is not None:

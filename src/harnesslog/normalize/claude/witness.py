@@ -24,6 +24,10 @@ _OF_A_TURN = frozenset({"assistant", "user", "api-request", "system"})
 _USEFUL_ATTACHMENTS = ("queued_command", "max_turns_reached", "structured_output")
 
 
+def is_useful(row_type: str, attachment_type: object) -> bool:
+    return row_type in _OF_A_TURN or attachment_type in _USEFUL_ATTACHMENTS
+
+
 class Witness:
     def __init__(self, session: Session, prompts: Prompts) -> None:
         self._session = session
@@ -51,7 +55,7 @@ class Witness:
         if entry is None or entry.at < self.since:
             return
         row = entry.row
-        if row.type in _OF_A_TURN or (row.attachment and row.attachment.type in _USEFUL_ATTACHMENTS):
+        if is_useful(row.type, row.attachment and row.attachment.type):
             self.has_spoken, self.closing_totals = True, self.closing_totals if row.type == "user" else None
             (self._main if source == MAIN else self._agents[source]).append(entry)
 

@@ -7,7 +7,7 @@ carries over from a parent and leaves out remote compaction.
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -376,3 +376,9 @@ _CHATTER = frozenset(
     collab_waiting_end collab_close_end collab_resume_end sub_agent_activity additional_tools
     configuration_update""".split()
 ) | {b""}
+
+
+def fields_read(kind: bytes) -> tuple[str, ...] | None:
+    """The keys of a row's payload that we read, or None for a kind of row that we pass over."""
+    reader = _READERS.get(kind)
+    return get_args(reader.decoder.type)[0].__struct_encode_fields__ if reader else None

@@ -1,0 +1,98 @@
+"""A run without what differs every time, so that two runs, or a run and a snapshot, can be compared."""
+
+import os
+import re
+import tempfile
+from typing import Any
+
+from harnesslog.record.parts import MAIN_ACTOR
+from harnesslog.record.run import PART_KEYS, Run
+
+UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+LOOPBACK_PORT = r"(?:(?<=127\.0\.0\.1:)|(?<=localhost:)|(?<=\[::1\]:))\d+"
+END_OF_NAME = r"(?![\w-]|\.\w)"
+
+_VOLATILE = frozenset(
+    {"run_id", "native_session_id", "native_turn_id", "native_leaf_id", "response_id", "schema_version", "source"}
+    | {"trace_id", "parent_span_id", "trace_sampled", "cwd", "started_at", "ended_at", "at", "action"}
+    | {"duration", "time_to_first_token"}
+)
+_LINKS = frozenset({"parent_run_id", "retry_of", "checkpoint_id"})
+_SHORTEST_QUOTED_ID = 8  # a shorter id could be an ordinary word of a text
+# What the harnesses' own tools say about their timing.
+_TIMINGS = re.compile(r"(?<=Wall time)(:? )[\d.]+|(?<=duration_ms)(: |>)\d+|(?<=Chunk ID)(: )\w+")
+
+
+def temporary_folders(*roots: str) -> str:
+    """A pattern for a folder that `tempfile` or pytest made, here or in one of `roots`."""
+    here = tempfile.gettempdir()
+    known = sorted({*roots, here, os.path.realpath(here), "/tmp", "/var/tmp"}, key=len, reverse=True)
+    pytest = r"(?:[/\\]pytest-of-[^/\\\s]+[/\\]pytest-\d+)?(?:[/\\]popen-gw\d+)?"
+    name = r"[/\\][\w+-]+(?:\.[\w+-]+)*"
+    return rf"(?<![\w.-])(?:{'|'.join(map(re.escape, known))}){pytest}{name}(?:[/\\]tmp\w{{8}}\b)*"
+
+
+def slug(folder: str) -> str:
+    """A folder's path as Claude Code spells it in the names of its own folders."""
+    return re.sub(r"[^a-zA-Z0-9]", "-", folder)
+
+
+def stable(run: Run) -> dict[str, Any]:
+    """The whole record as JSON, less times, versions and empty fields. Ids are numbered, and folders are named."""
+    record = run.model_dump(mode="json")
+    record["metadata"].pop("versions", None)
+    if run.session_id == run.native_session_id:
+        del record["session_id"]
+    names = _Names(run, record)
+    return {key: "<set>" if key in _LINKS else value for key, value in names.fields(record).items()}
+
+
+class _Names:
+    def __init__(self, run: Run, record: dict[str, Any]) -> None:
+        self._ids = {
+            key: {part[key]: f"{key.removesuffix('_id')}-{n}" for n, part in enumerate(record[name], 1)}
+            for name, key in PART_KEYS.items()
+        }
+        self._ids["actor_id"][MAIN_ACTOR] = MAIN_ACTOR
+        quoted = {**self._ids["task_id"], **self._ids["actor_id"], **self._ids["tool_call_id"]}
+        self._quoted = {old: new for old, new in quoted.items() if len(old) >= _SHORTEST_QUOTED_ID}
+        self._folders: list[tuple[re.Pattern[str], str]] = []
+        if run.cwd and len(run.cwd) > 1:
+            self._folders += [(_folder(run.cwd), "<cwd>"), (_folder(slug(run.cwd)), "<cwd>")]
+        self._folders.append((re.compile(temporary_folders()), "<tmp>"))
+        if (home := os.path.expanduser("~")) not in ("/", "/root"):  # Codex calls its main agent `/root`
+            self._folders.append((_folder(home), "<home>"))
+
+    def fields(self, model: dict[str, Any]) -> dict[str, Any]:
+        kept = {key: value for key, value in model.items() if key not in _VOLATILE and value not in (None, [])}
+        return {key: self._field(key, value) for key, value in kept.items()}
+
+    def _field(self, key: str, value: Any) -> Any:
+        if key in PART_KEYS or key in ("warnings", "by_model"):
+            return [self.fields(part) for part in value]
+        if key in ("metrics", "usage", "error") and isinstance(value, dict):
+            return self.fields(value)
+        if key == "cost":
+            return round(value, 9)
+        if key == "tool_call_ids":
+            return [self._field("tool_call_id", each) for each in value]
+        if (ids := self._ids.get(key.removeprefix("parent_"))) is not None:
+            return ids.get(value, "<unknown>")
+        return self._content(value)
+
+    def _content(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._content(key): self._content(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._content(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        for pattern, name in self._folders:
+            value = pattern.sub(name, value)
+        value = re.sub(r"[\w-]{8,}", lambda word: self._quoted.get(word[0], word[0]), value)
+        value = re.sub(LOOPBACK_PORT, "<port>", re.sub(UUID, "<uuid>", value))
+        return _TIMINGS.sub(r"\1\2\3<n>", value)
+
+
+def _folder(path: str) -> re.Pattern[str]:
+    return re.compile(re.escape(path) + END_OF_NAME)

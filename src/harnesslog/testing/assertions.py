@@ -1,0 +1,85 @@
+"""Checks on runs that say what differed. Each takes one run or several."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from harnesslog.record import Run
+from harnesslog.record.differences import describe
+from harnesslog.record.stable import stable
+from harnesslog.testing.cassette.file import write_atomically
+from harnesslog.testing.environment import in_ci
+
+_UPDATE = "To accept the runs as they are, use update=True, or pytest --update-run-snapshots."
+
+
+def assert_tools(runs: Run | Iterable[Run], names: Sequence[str]) -> None:
+    """The runs called exactly these tools, in this order. Subagents' calls count."""
+    __tracebackhide__ = True
+    if isinstance(names, str):
+        raise TypeError(f"names must be a list, such as [{names!r}]")
+    called = [tool.name for run in _listed(runs) for tool in run.tools]
+    if called != list(names):
+        found = describe({"tools": list(names)}, {"tools": called})
+        raise AssertionError(f"Expected the tools {list(names)} (-), but these were called: {called} (+)\n{found}")
+
+
+def assert_no_warnings(runs: Run | Iterable[Run], allow: Iterable[str] = ()) -> None:
+    """No run has a warning, other than of the types in `allow`."""
+    __tracebackhide__ = True
+    allowed = {allow} if isinstance(allow, str) else set(allow)
+    found = [
+        f"  run {number}: {warning.type}: {warning.message} {' '.join(map(repr, warning.evidence[:1]))[:300]}".rstrip()
+        for number, run in enumerate(_listed(runs), 1)
+        for warning in run.warnings
+        if warning.type not in allowed
+    ]
+    if found:
+        raise AssertionError("\n".join(["Expected no warnings, but:", *found]))
+
+
+def assert_tokens_at_most(runs: Run | Iterable[Run], limit: int) -> None:
+    """Input, cache included, and output come to no more than `limit`. Counts that are not known to be exact fail."""
+    __tracebackhide__ = True
+    spent_in = spent_out = 0
+    for number, run in enumerate(_listed(runs), 1):
+        metrics = run.metrics
+        if metrics.input_tokens is None or metrics.output_tokens is None or not metrics.complete:
+            raise AssertionError(
+                f"Expected at most {limit:,} tokens, but the counts of run {number} ({run.status}) are not known in "
+                f"full: input {metrics.input_tokens}, output {metrics.output_tokens}, complete {metrics.complete}."
+            )
+        spent_in, spent_out = spent_in + metrics.input_tokens, spent_out + metrics.output_tokens
+    if not (spent := spent_in + spent_out) <= limit:
+        raise AssertionError(
+            f"Expected at most {limit:,} tokens, but {spent:,} were spent: {spent_in:,} in and {spent_out:,} out."
+        )
+
+
+def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, update: bool = False) -> None:
+    """The whole records, less times, ids, versions and folders, are as the file has them.
+
+    A file that is missing is written, except where the variable CI is set.
+    """
+    __tracebackhide__ = True
+    path, found = Path(path), {"runs": [stable(run) for run in _listed(runs)]}
+    if update or not (path.exists() or in_ci()):
+        write_atomically(path, json.dumps(found, indent=1, ensure_ascii=False) + "\n")
+        return
+    try:
+        expected = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise AssertionError(f"The snapshot {path} does not exist, and CI is set. Commit it.") from None
+    except ValueError as error:
+        raise AssertionError(f"The snapshot {path} is not valid JSON: {error}. {_UPDATE}") from None
+    if differences := describe(expected, found, limit=20):
+        raise AssertionError(f"The runs (+) differ from the snapshot {path} (-):\n{differences}\n{_UPDATE}")
+
+
+def _listed(runs: Run | Iterable[Run]) -> list[Run]:
+    __tracebackhide__ = True
+    listed = [runs] if isinstance(runs, Run) else list(runs)
+    if not listed:
+        raise AssertionError("There is no run to check. Has the agent been called, and has it finished?")
+    return listed

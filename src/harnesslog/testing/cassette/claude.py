@@ -1,0 +1,304 @@
+"""Cassettes for the Claude Agent SDK, at its subprocess transport."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import ExitStack, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+import msgspec
+
+from harnesslog.harnesses.claude.files import projects_folder
+from harnesslog.harnesses.seams import Seam
+from harnesslog.normalize.base import Unreadable, decode
+from harnesslog.normalize.claude import META
+from harnesslog.normalize.claude.rows import ANY, CostState, Row
+from harnesslog.normalize.claude.transcript import AgentMeta
+from harnesslog.normalize.claude.witness import is_useful
+from harnesslog.testing.cassette.deck import RecordingDeck, in_callback
+from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
+from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply, returning
+from harnesslog.testing.cassette.player import Player
+from harnesslog.testing.cassette.session import Cassette
+from harnesslog.testing.cassette.tape import Json, from_exception
+
+_INTERNAL = "claude_agent_sdk._internal"
+_DECK = "_harnesslog_deck"
+_POLL_SECONDS = 0.1
+_IDLE_ROUNDS = 20  # of the event loop, after which a reader that has not moved is stuck behind a full buffer
+# Hooks and agents are compared in the `initialize` request.
+_UNMATCHED_OPTIONS = frozenset(
+    {"cwd", "cli_path", "env", "user", "stderr", "debug_stderr", "client_app", "hooks", "agents", "load_timeout_ms"}
+)
+_FOLDER_VARIABLES = ("HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR")
+_CATALOGUES = ("commands", "slash_commands", "terminal_slash_commands", "skills", "plugins")
+_ROW_FIELDS = {*Row.__struct_fields__, *CostState.__struct_fields__, "content"}
+
+
+class Claude(Dialect):
+    harness = "claude"
+    made_up_ids = ("uuid", "session_id")
+
+    def envelope(self, message: Json) -> Envelope | None:
+        match message:
+            case {"type": "control_request" | "control_cancel_request", "request_id": _}:
+                return Envelope("request", message, "request_id")
+            case {"type": "control_response", "response": {"request_id": _} as response}:
+                return Envelope("response", response, "request_id")
+        return None
+
+    def name(self, message: Json) -> str:
+        match message:
+            case {"request": {"subtype": "mcp_message", "message": {"method": name}}} | {"request": {"subtype": name}}:
+                return str(name)
+        return str(message.get("type"))
+
+    def is_prompt(self, message: Json) -> bool:
+        return message.get("type") == "user"
+
+    def comparable(self, sent: Json) -> Json:
+        return {key: value for key, value in sent.items() if key not in ("request_id", *self.made_up_ids)}
+
+    def trimmed(self, received: Json) -> Json | None:
+        match received:
+            case {"type": "system", "subtype": "init"}:
+                received.update({key: [] for key in _CATALOGUES if key in received})
+            case {"type": "control_response", "response": {"response": dict(body)}}:
+                if "commands" in body:
+                    body.update({key: [] for key in (*_CATALOGUES, "agents", "models") if key in body})
+                if isinstance(account := body.get("account"), dict):
+                    body["account"] = {"apiProvider": account.get("apiProvider")}
+                body.pop("pid", None)
+                received["response"]["response"] = without_credentials(body)
+            case {"type": "transcript_mirror", "entries": list(entries)}:
+                received["entries"] = [_mirrored(row) for row in entries if not row["type"].startswith("api-request")]
+        return received
+
+    def trimmed_row(self, source: str, line: bytes) -> Json | None:
+        try:
+            row = decode(ANY, line)
+            if source.endswith(META):
+                return {key: row[key] for key in AgentMeta.__struct_fields__ if key in row}
+            if is_useful(row["type"], row.get("attachment", {}).get("type")) or row["type"] == "cost-state":
+                return {key: value for key, value in row.items() if key in _ROW_FIELDS}
+        except (Unreadable, msgspec.ValidationError, LookupError, TypeError, AttributeError):
+            pass  # the normalizer has no use for it either
+        return None
+
+    def deltas(self, received: Json) -> Iterable[Delta]:
+        match received:
+            case {"type": "stream_event", "event": {"type": "content_block_delta", "delta": dict(delta)}}:
+                for key in delta.keys() & {"text", "thinking", "partial_json"}:
+                    yield Delta((received.get("parent_tool_use_id"), key), delta, key)
+
+
+def _mirrored(row: Json) -> Json:
+    """An attachment holds the harness's prompts, but later rows name it as their parent."""
+    if attachment := row.get("attachment"):
+        row = {**row, "attachment": attachment if is_useful("", attachment["type"]) else {"type": attachment["type"]}}
+    return {key: value for key, value in row.items() if key != "rendered"}
+
+
+def _launch(options: Any) -> tuple[Json, dict[str, object], dict[str, str]]:
+    settings: Json = {}
+    for field in dataclasses.fields(options):
+        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        if field.name not in _UNMATCHED_OPTIONS and (value := getattr(options, field.name)) != default:
+            settings[field.name] = sorted(value) if field.name.endswith("tools") and isinstance(value, list) else value
+    settings |= {name: value for name, value in options.env.items() if name.endswith("_MODEL") and value}
+    match settings:
+        case {"system_prompt": {"type": "file", "path": path}} if os.path.isfile(path):
+            text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+            settings["system_prompt"] = {"type": "file", "sha256": hashlib.sha256(text.encode()).hexdigest()}
+    for name in settings.keys() & {"settings", "mcp_servers"}:
+        with suppress(TypeError, ValueError):
+            settings[name] = json.loads(settings[name])
+    plain = json.loads(json.dumps(settings, default=lambda value: str(value) if isinstance(value, Path) else True))
+    env, cwd = {**os.environ, **options.env}, os.path.abspath(options.cwd or ".")
+    folders = {"cwd": cwd, "config": os.path.dirname(projects_folder(env, cwd)), "binary": options.cli_path}
+    return without_credentials(plain), folders | {name: env.get(name) for name in _FOLDER_VARIABLES}, env
+
+
+def _deck(transport: object) -> Any:
+    return getattr(transport, _DECK, None)
+
+
+class _Recorded:
+    """The transport's methods while recording."""
+
+    def __init__(self, deck: RecordingDeck, transport: Any) -> None:
+        self.deck = deck
+        self._transport = transport
+
+    async def connect(self, wrapped: Call) -> None:
+        options = self._transport._options
+        self.deck.launch(*_launch(options))
+
+        def stderr(line: str) -> None:
+            self.deck.note("stderr", line)
+            options.stderr(line)
+
+        if options.stderr:
+            self._transport._options = dataclasses.replace(options, stderr=stderr)
+        try:
+            await wrapped()
+        except Exception as error:
+            self.deck.note("no_start", error=error)
+            raise
+
+    async def write(self, wrapped: Call, data: str) -> None:
+        event = self.deck.note("send", json.loads(data))
+        try:
+            await wrapped(data)
+        except Exception as error:
+            event.error = from_exception(error)
+            raise
+
+    async def read_messages(self, wrapped: Call) -> AsyncIterator[Json]:
+        try:
+            async for message in wrapped():
+                self.deck.note("receive", message)
+                yield message
+        except Exception as error:
+            self.deck.note("end", error=error)
+            raise
+        self.deck.note("end")
+
+    async def end_input(self, wrapped: Call) -> None:
+        self.deck.note("end_input")
+        await wrapped()
+
+    async def close(self, wrapped: Call) -> None:
+        self.deck.note("close")
+        await wrapped()
+
+
+class _Replayed:
+    """The transport's methods in a replay."""
+
+    def __init__(self, deck: Player, transport: Any) -> None:
+        self.deck = deck
+        self._transport = transport
+        self._moved = anyio.Event()
+        self._compared: set[object] = set()
+
+    async def connect(self, wrapped: Call) -> None:
+        self.deck.launch(*_launch(self._transport._options))
+        self._transport._ready = True
+
+    async def write(self, wrapped: Call, data: str) -> None:
+        if not self._transport._ready:
+            await wrapped(data)  # raises as the SDK does
+        message = json.loads(data)
+        envelope = self.deck.dialect.envelope(message)
+        try:
+            self.deck.send(message, compare=bool(envelope and envelope.id in self._compared))
+        except AssertionError:
+            if not (envelope and envelope.role == "response"):  # nobody awaits an answer's task, so the reader raises
+                raise
+        finally:
+            self._moved.set()
+
+    async def read_messages(self, wrapped: Call) -> AsyncIterator[Json]:
+        while not self.deck.cassette.over:
+            self._moved = anyio.Event()
+            if (event := self.deck.next()) is None:
+                with anyio.move_on_after(_POLL_SECONDS):
+                    await self._moved.wait()
+            elif event.kind == "receive":
+                yield event.value
+            elif event.kind == "stderr":
+                self._stderr(event.value)
+            else:
+                self._last_stderr()
+                self.deck.raise_error(event)
+                return
+
+    async def end_input(self, wrapped: Call) -> None:
+        self.deck.note("end_input")
+        self._moved.set()
+
+    async def close(self, wrapped: Call) -> None:
+        self._transport._ready = False
+        self.deck.note("close")
+        self._last_stderr()
+
+    async def drain(self) -> None:
+        """Lets the SDK read all that had arrived by the time that the recorded program closed."""
+        assert self.deck.head
+        idle = 0
+        with anyio.CancelScope(shield=True):
+            while (left := len(self.deck.head.ready)) and idle < _IDLE_ROUNDS:
+                await anyio.sleep(0)
+                idle = idle + 1 if left == len(self.deck.head.ready) else 0
+
+    async def called_back(self, wrapped: Call, request: Json) -> None:
+        name, request_id = self.deck.dialect.name(request), request["request_id"]
+        # An in-process server's handshake runs none of the program's tools, and it is what lists them.
+        handshake = name in ("initialize", "notifications/initialized")
+        if name == "tools/list" or (self.deck.cassette.rerun_callbacks and not handshake):
+            self._compared.add(request_id)
+        if handshake or request_id in self._compared:
+            await wrapped(request)
+        elif answer := self.deck.recorded_answer(request_id):
+            await self._transport.write(json.dumps(answer) + "\n")
+
+    def _last_stderr(self) -> None:
+        while self.deck.head and self.deck.head.ready and self.deck.head.ready[0].kind == "stderr":
+            self._stderr(self.deck.bindings.text(self.deck.head.ready.popleft().value))
+
+    def _stderr(self, line: str) -> None:
+        with suppress(Exception):  # as the SDK does
+            self._transport._options.stderr(line)
+
+
+def install(cassette: Cassette, stack: ExitStack) -> None:
+    def connect(wrapped: Call, transport: Any, args: Arguments, kwargs: Keywords) -> Any:
+        deck = cassette.new_deck(Claude())
+        stand_in = _Replayed(deck, transport) if isinstance(deck, Player) else _Recorded(deck, transport)
+        setattr(transport, _DECK, stand_in)
+        return stand_in.connect(wrapped)
+
+    def passed_on(wrapped: Call, transport: Any, args: Arguments, kwargs: Keywords) -> Any:
+        if stand_in := _deck(transport):
+            return getattr(stand_in, wrapped.__name__)(wrapped, *args, **kwargs)
+        return wrapped(*args, **kwargs)
+
+    async def called_back(wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> None:
+        in_callback.set(True)
+        stand_in = _deck(query.transport)
+        await (stand_in.called_back(wrapped, *args) if isinstance(stand_in, _Replayed) else wrapped(*args, **kwargs))
+
+    async def listens(wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> Any:
+        stand_in = _deck(query.transport)
+        with stand_in.deck.listening() if stand_in else nullcontext():
+            return await wrapped(*args, **kwargs)
+
+    async def closes(wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> None:
+        try:
+            if stand_in := _deck(query.transport):
+                await stand_in.drain()
+        finally:
+            await wrapped(*args, **kwargs)
+
+    cli, query = f"{_INTERNAL}.transport.subprocess_cli", f"{_INTERNAL}.query"
+    methods = ("write", "read_messages", "end_input", "close")
+    seams = [
+        Seam(cli, "SubprocessCLITransport.connect", connect),
+        *(Seam(cli, f"SubprocessCLITransport.{name}", passed_on) for name in methods),
+        Seam(query, "Query._handle_control_request", called_back, ["request"]),
+    ]
+    if not cassette.recording:
+        seams += [
+            Seam(query, "Query.receive_frame", listens),
+            Seam(query, "Query.close", closes),
+            # These two would look into the real home.
+            Seam(f"{_INTERNAL}.session_resume", "_copy_auth_files", returning(None)),
+            Seam("harnesslog.harnesses.claude.files", "ClaudeFiles._find", returning(None)),
+        ]
+    apply(seams, stack)
+    cassette.deck_finders["claude"] = lambda transport: getattr(_deck(transport), "deck", None)

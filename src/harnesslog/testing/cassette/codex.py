@@ -1,0 +1,295 @@
+"""Cassettes for the Codex SDK, at its client's process."""
+
+import json
+import os
+import subprocess
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import msgspec
+from openai_codex import client as sdk
+from openai_codex.errors import TransportClosedError
+
+from harnesslog.harnesses.codex.files import codex_home
+from harnesslog.harnesses.seams import Seam
+from harnesslog.normalize.base import Unreadable, decode
+from harnesslog.normalize.codex import rows
+from harnesslog.normalize.codex.rollout import fields_read
+from harnesslog.testing.cassette.deck import RecordingDeck, in_callback
+from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
+from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply, returning
+from harnesslog.testing.cassette.player import Player
+from harnesslog.testing.cassette.session import Cassette
+from harnesslog.testing.cassette.tape import Event, Json, from_exception
+
+_DECK = "_harnesslog_deck"  # kept on the router, which the client and its subscriptions can both reach
+_POLL_SECONDS = 0.1
+_LONGEST_DRAIN = 10.0
+_PROMPTS = frozenset({"turn/start", "thread/compact/start", "thread/goal/set", "review/start"})
+# They tell of the machine and the account, and belong to no turn.
+_PRIVATE = frozenset({"remoteControl/status/changed", "account/rateLimits/updated", "configWarning"})
+_STAND_INS = {"email": "user@example.com", "accountId": "account", "gitInfo": None, "developer_instructions": None}
+_JSON = msgspec.json.Decoder()
+
+_starting: ContextVar[Any] = ContextVar("harnesslog_cassette_codex_client")
+
+
+class Codex(Dialect):
+    harness = "codex"
+
+    def envelope(self, message: Json) -> Envelope | None:
+        return Envelope("request" if "method" in message else "response", message, "id") if "id" in message else None
+
+    def name(self, message: Json) -> str:
+        return str(message.get("method", "response"))
+
+    def is_prompt(self, message: Json) -> bool:
+        return message.get("method") in _PROMPTS
+
+    def thread(self, message: Json) -> str | None:
+        match message.get("params") or message.get("result"):
+            case {"threadId": str(thread)} | {"thread": {"id": str(thread)}}:
+                return thread
+        return None
+
+    def comparable(self, sent: Json) -> Json:
+        kept = {key: value for key, value in sent.items() if key != "id"}
+        if sent.get("method") in ("initialize", "account/login/start"):  # the SDK's version, and credentials
+            kept["params"] = {key: value for key, value in sent["params"].items() if key in ("capabilities", "type")}
+        elif "config" in (sent.get("params") or {}):
+            kept["params"] = {**sent["params"], "config": without_credentials(sent["params"]["config"])}
+        return kept
+
+    def trimmed(self, received: Json) -> Json | None:
+        if received.get("method") in _PRIVATE:
+            return None
+        trimmed: Json = _without_account(received)
+        return trimmed
+
+    def trimmed_row(self, source: str, line: bytes) -> Json | None:
+        try:
+            kind, line = rows.classify(line)
+            fields, row = fields_read(kind), decode(_JSON, line)
+        except (Unreadable, msgspec.ValidationError):
+            return None
+        if fields is None or (kind == b"message" and row["payload"].get("role") != "assistant"):
+            # That the file has rows at all is known from the others.
+            return None
+        payload = {key: value for key, value in row["payload"].items() if key in fields or key == "type"}
+        if settings := payload.get("thread_settings"):
+            payload["thread_settings"] = {key: settings.get(key) for key in rows.Settings.__struct_fields__}
+        return {"timestamp": row.get("timestamp"), "type": row.get("type"), "payload": payload}
+
+    def deltas(self, received: Json) -> Iterable[Delta]:
+        match received:
+            case {"method": method, "params": {"delta": str()} as params}:
+                yield Delta((method, params.get("threadId"), params.get("itemId")), params, "delta")
+
+
+def _without_account(value: Any) -> Any:
+    """Items are the conversation itself, where these keys may mean anything."""
+    if isinstance(value, list):
+        return [_without_account(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: item if key in ("item", "items") or not item else _STAND_INS.get(key, _without_account(item))
+        for key, item in value.items()
+    }
+
+
+def _launch(config: Any) -> tuple[Json, dict[str, object], dict[str, str]]:
+    env = {**os.environ, **(config.env or {})}
+    folders = {"cwd": config.cwd or ".", "config": codex_home(env, config.cwd), "binary": config.codex_bin}
+    settings = {"config_overrides": list(config.config_overrides)} if config.config_overrides else {}
+    return settings, folders | {name: env.get(name) for name in ("HOME", "TMPDIR")}, env
+
+
+class _RecordedInput:
+    def __init__(self, deck: RecordingDeck, stdin: Any) -> None:
+        self._deck = deck
+        self._stdin = stdin
+
+    def write(self, line: str) -> None:
+        message = json.loads(line)
+        if message.get("method") == "account/login/start":  # a provider's error may quote the key
+            self._deck.cassette.secrets.update(filter(None, map(message["params"].get, ("apiKey", "accessToken"))))
+        with _keeping_error(self._deck.note("send", message)):
+            self._stdin.write(line)
+            self._stdin.flush()
+
+    def flush(self) -> None:
+        """`write` has."""
+
+    def close(self) -> None:
+        with _keeping_error(self._deck.note("close")):
+            self._stdin.close()
+
+
+@contextmanager
+def _keeping_error(event: Event) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        event.error = from_exception(error)
+        raise
+
+
+class _Process:
+    """Stands in for the process and for its input. Messages are read past it, so `stdout` only has to be there."""
+
+    pid = returncode = stderr = None
+
+    def __init__(self, player: Player) -> None:
+        self.stdin = self.stdout = self
+        self._player = player
+        self._idle = False
+
+    def write(self, line: str) -> None:
+        self._player.send(json.loads(line), compare=self._player.cassette.rerun_callbacks)
+
+    def close(self) -> None:
+        self._player.raise_error(self._player.note("close"))
+
+    def _nothing(self, timeout: float | None = None) -> None:
+        """How the process ended is on the tape."""
+
+    flush = terminate = kill = wait = poll = _nothing
+
+    def read(self) -> Any:
+        player = self._player
+        with player.lock:
+            try:
+                while (event := player.next()) is None and not player.closed:
+                    self._rest()
+                    player.lock.wait(_POLL_SECONDS)
+                player.raise_error(event)
+                if event is None:
+                    raise TransportClosedError("Codex process is not running")
+            except Exception:
+                self._rest()
+                raise
+            self._idle = False
+            return event.value
+
+    def drain(self) -> None:
+        """Lets the SDK read all that had arrived by the time that the recorded program closed."""
+        player, deadline = self._player, time.monotonic() + _LONGEST_DRAIN
+        with player.lock:
+            while player.head and not player.failure and time.monotonic() < deadline:
+                if self._idle and not player.head.ready:
+                    return
+                player.lock.wait(_POLL_SECONDS)
+
+    def _rest(self) -> None:
+        if not self._idle:
+            self._idle = True
+            self._player.lock.notify_all()
+
+
+def _deck(router: object) -> Any:
+    return getattr(router, _DECK, None)
+
+
+class _Seams:
+    def __init__(self, cassette: Cassette) -> None:
+        self._cassette = cassette
+
+    def deck_of(self, client: Any) -> Any:
+        """The tap may come to a starting client before `start` does, or after."""
+        if client is None or client._proc is not None:
+            return None
+        if _deck(client._router) is None or client._router._harnesslog_launched:
+            setattr(client._router, _DECK, self._cassette.new_deck(Codex()))
+            client._router._harnesslog_launched = False
+        return _deck(client._router)
+
+    def start(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> None:
+        if (deck := self.deck_of(client)) is None:
+            return
+        token = _starting.set(client)
+        try:
+            if isinstance(deck, RecordingDeck):
+                deck.launch(*_launch(client.config))
+            wrapped(*args, **kwargs)
+        except Exception as error:
+            if isinstance(deck, RecordingDeck):
+                deck.note("no_start", error=error)
+            raise
+        finally:
+            client._router._harnesslog_launched = True
+            _starting.reset(token)
+
+    def popen(self, *args: Any, **kwargs: Any) -> Any:
+        client = _starting.get()
+        if isinstance(deck := _deck(client._router), Player):
+            deck.launch(*_launch(client.config))
+            client._router._harnesslog_process = _Process(deck)
+            return client._router._harnesslog_process
+        process: Any = subprocess.Popen(*args, **kwargs)
+        process.stdin = _RecordedInput(deck, process.stdin)
+        return process
+
+    def read(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+        if (deck := _deck(client._router)) is None:
+            return wrapped(*args, **kwargs)
+        if isinstance(deck, Player):
+            return client._router._harnesslog_process.read()
+        try:
+            message = wrapped(*args, **kwargs)
+        except Exception as error:
+            deck.note("end", error=error)
+            raise
+        deck.note("receive", message)
+        return message
+
+    def called_back(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+        in_callback.set(True)
+        deck, handler = _deck(client._router), client._approval_handler
+        if isinstance(deck, Player) and not self._cassette.rerun_callbacks:
+            answer = deck.recorded_answer(args[0]["id"]) or {}
+            client._approval_handler = lambda method, params: answer.get("result", {})
+        try:
+            return wrapped(*args, **kwargs)
+        finally:
+            if isinstance(deck, Player) and not self._cassette.rerun_callbacks:
+                client._approval_handler = handler
+
+    def close(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+        if isinstance(client._proc, _Process):
+            client._proc.drain()
+        return wrapped(*args, **kwargs)
+
+    def listens(self, wrapped: Call, listener: Any, args: Arguments, kwargs: Keywords) -> Any:
+        deck = _deck(listener._router)
+        with deck.listening() if deck else nullcontext():
+            return wrapped(*args, **kwargs)
+
+
+def install(cassette: Cassette, stack: ExitStack) -> None:
+    own, client, files = _Seams(cassette), sdk.__name__, "harnesslog.harnesses.codex.rollouts"
+    seams = [
+        Seam(client, "CodexClient.start", own.start),
+        Seam(client, "CodexClient._read_message", own.read),
+        Seam(client, "CodexClient._handle_server_request", own.called_back, ["msg"]),
+    ]
+    if not cassette.recording:
+        waits = ("_request_raw", "next_notification", "next_login_notification", "next_goal_notification")
+        seams += [
+            Seam(client, "CodexClient.close", own.close),
+            *(Seam(client, f"CodexClient.{name}", own.listens) for name in waits),
+            Seam("openai_codex._message_router", "_TurnSubscription.next", own.listens),
+            Seam(client, "_resolve_codex_bin", returning(Path("codex"))),
+            Seam(client, "_installed_codex_path_dirs", returning(())),
+            # These would look into the real home.
+            *(Seam(files, f"Rollouts.{name}", returning(True)) for name in ("follow", "expect_turn", "pin")),
+        ]
+    apply(seams, stack)
+    stack.callback(setattr, sdk, "subprocess", vars(sdk)["subprocess"])
+    vars(sdk)["subprocess"] = SimpleNamespace(**{**vars(subprocess), "Popen": own.popen})
+    cassette.deck_finders["codex"] = own.deck_of

@@ -1,0 +1,132 @@
+"""One connection's end of a cassette, and how it records."""
+
+from __future__ import annotations
+
+import copy
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from harnesslog.harnesses.link import Transcripts
+from harnesslog.normalize.base import Normalizer
+from harnesslog.normalize.frames import Frame
+from harnesslog.runtime.pipeline import Listener, Pipeline
+from harnesslog.runtime.worker import worker
+from harnesslog.sinks.redaction import secret_values
+from harnesslog.testing.cassette.dialect import Dialect
+from harnesslog.testing.cassette.places import surroundings, texts
+from harnesslog.testing.cassette.tape import Cue, Event, EventKind, Json, Line, Tape, from_exception
+from harnesslog.warnings import Detector
+
+if TYPE_CHECKING:
+    from harnesslog.runtime.connection import Connection
+    from harnesslog.testing.cassette.session import Cassette
+
+in_callback: ContextVar[bool] = ContextVar("harnesslog_cassette_callback", default=False)
+
+
+def micros(seconds: float) -> int:
+    return round(seconds * 1e6)
+
+
+class Deck:
+    """Implements `runtime.connection.Deck`. A frame of the wire takes its event's time, which then identifies it."""
+
+    def __init__(self, cassette: Cassette, dialect: Dialect) -> None:
+        self.cassette = cassette
+        self.dialect = dialect
+        self.connection: Connection | None = None
+        self.lock = threading.Condition()
+        self._received_at = 0
+        self._unsent: dict[int, Frame] = {}  # by thread: a tap tells of a message just before it is written
+
+    def put(self, frame: Frame) -> None:
+        with self.lock:
+            self._pass_sent(None)
+            if frame.kind == "sent":
+                self._unsent[threading.get_ident()] = frame
+                return
+            if frame.kind == "left" and frame.source:
+                self.note("left")
+            self._forward(frame._replace(at=self._received_at / 1e6) if frame.kind == "received" else frame)
+
+    def note(self, kind: EventKind) -> object:
+        """The program has done something other than to send a message."""
+        raise NotImplementedError
+
+    def pipeline(
+        self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Detector]
+    ) -> Pipeline:
+        raise NotImplementedError
+
+    def _pass_sent(self, event: Event | None) -> None:
+        if frame := self._unsent.pop(threading.get_ident(), None):
+            self._forward(frame._replace(at=event.at / 1e6) if event else frame)
+
+    def _forward(self, frame: Frame) -> None:
+        assert self.connection
+        worker.put(self.connection, frame, True)
+
+
+class RecordingDeck(Deck):
+    def __init__(self, cassette: Cassette, dialect: Dialect) -> None:
+        super().__init__(cassette, dialect)
+        self.tape = Tape(dialect.harness, in_callback=in_callback.get())
+        self.temporary: list[str] = []
+        self._latest = 0
+
+    def launch(self, settings: Json, folders: Mapping[str, object], env: Mapping[str, str]) -> None:
+        self.tape.launch, self.tape.folders = settings, surroundings(folders, self.cassette.temporary)
+        self.cassette.secrets.update(secret_values(env))
+        self._find_temporary(settings)
+        self.cassette.recordings.append(self)
+
+    def note(self, kind: EventKind, value: Any = None, error: BaseException | None = None) -> Event:
+        with self.lock:
+            self._latest = max(self._latest + 1, micros(time.time()))
+            event = Event(kind, self._latest, copy.deepcopy(value), from_exception(error) if error else None)
+            self.tape.events.append(event)
+            if kind == "receive":
+                self._received_at = event.at
+            elif kind == "send":
+                self._find_temporary(value)
+                self._pass_sent(event)
+            return event
+
+    def pipeline(
+        self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Detector]
+    ) -> Pipeline:
+        copied = transcripts and _Copied(transcripts, self.tape, self.dialect.trimmed_row)
+        pipeline = _Cued(normalizer, listener, copied, detectors)
+        pipeline.cues = self.tape.cues
+        return pipeline
+
+    def _find_temporary(self, value: Any) -> None:
+        """At once, because by the end they may be gone."""
+        self.temporary += [path for text in texts(value) for path in self.cassette.temporary_in(text)]
+
+
+class _Cued(Pipeline):
+    cues: list[Cue]
+
+    def feed(self, frame: Frame) -> None:
+        self.cues.append(Cue(frame.kind, micros(frame.at), frame.source if frame.kind == "missing" else ""))
+        super().feed(frame._replace(at=self.cues[-1].at / 1e6))
+
+
+class _Copied:
+    def __init__(self, transcripts: Transcripts, tape: Tape, trim: Callable[[str, bytes], Json | None]) -> None:
+        self._transcripts = transcripts
+        self._tape = tape
+        self._trim = trim
+
+    def read(self, source: str) -> Iterator[Frame]:
+        for frame in self._transcripts.read(source):
+            if (row := self._trim(frame.source, frame.data)) is not None:
+                self._tape.lines.append(Line(source, frame.source, row, len(self._tape.cues)))
+            yield frame
+
+    def close(self) -> None:
+        self._transcripts.close()

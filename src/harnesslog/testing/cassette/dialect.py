@@ -1,0 +1,77 @@
+"""What a cassette has to know of a harness's messages."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from harnesslog.sinks.redaction.values import MASK
+from harnesslog.testing.cassette.tape import Json
+
+_HOLD_CREDENTIALS = frozenset({"env", "headers", "http_headers"})
+
+
+class Envelope(NamedTuple):
+    """Where a request or a response has its id."""
+
+    role: Literal["request", "response"]
+    holder: Json
+    key: str
+
+    @property
+    def id(self) -> Any:
+        return self.holder[self.key]
+
+
+class Delta(NamedTuple):
+    """Where a message has a fragment of a longer text."""
+
+    stream: object
+    holder: Json
+    key: str
+
+
+class Dialect:
+    harness: str
+    made_up_ids: tuple[str, ...] = ()  # the keys under which a program may send a new uuid each time
+
+    def envelope(self, message: Json) -> Envelope | None:
+        return None
+
+    def name(self, message: Json) -> str:
+        """The kind of message, in the harness's word."""
+        raise NotImplementedError
+
+    def is_prompt(self, message: Json) -> bool:
+        return True
+
+    def thread(self, message: Json) -> str | None:
+        """Where a connection carries several conversations, the one that the message belongs to."""
+        return None
+
+    def comparable(self, sent: Json) -> Json:
+        """The part of a sent message that is kept, and has to match."""
+        return sent
+
+    def trimmed(self, received: Json) -> Json | None:
+        """A received message without the harness's own prompts and the user's account."""
+        return received
+
+    def trimmed_row(self, source: str, line: bytes) -> Json | None:
+        """The part of a native file's line that a run is made from."""
+        return None
+
+    def deltas(self, received: Json) -> Iterable[Delta]:
+        return ()
+
+
+def without_credentials(settings: Any) -> Any:
+    """A variable or a header may hold a credential under any name."""
+    if isinstance(settings, list):
+        return [without_credentials(item) for item in settings]
+    if not isinstance(settings, dict):
+        return settings
+    return {
+        key: dict.fromkeys(item, MASK)
+        if key in _HOLD_CREDENTIALS and isinstance(item, dict)
+        else without_credentials(item)
+        for key, item in settings.items()
+    }

@@ -1,0 +1,197 @@
+"""Cassettes for the `openai` client. Each HTTP exchange is a tape, and vcrpy records it.
+
+Only what is sent from inside the client's `request` is seen, so an exporter's traffic and the program's own stay out.
+"""
+
+import base64
+import hashlib
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from importlib.util import find_spec
+from typing import Any
+
+from harnesslog.harnesses.seams import Seam
+from harnesslog.testing.cassette.deck import RecordingDeck
+from harnesslog.testing.cassette.dialect import Delta, Dialect
+from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply, returning
+from harnesslog.testing.cassette.player import Player
+from harnesslog.testing.cassette.session import Cassette
+from harnesslog.testing.cassette.tape import CassetteError, Json
+
+# The others name the organization or the project, set cookies, or differ each time. No request header is kept.
+_KEPT_HEADERS = frozenset({"content-type", "retry-after", "retry-after-ms", "x-should-retry", "x-request-id"})
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key")
+
+_requesting: ContextVar[bool] = ContextVar("harnesslog_cassette_openai", default=False)
+
+
+class OpenAI(Dialect):
+    harness = "openai"
+
+    def name(self, message: Json) -> str:
+        return str(message.get("request", "response"))
+
+    def deltas(self, received: Json) -> Iterable[Delta]:
+        for event in received.get("events", ()):
+            match event.get("data"):
+                case {"type": kind, "delta": str()} as data:
+                    yield Delta((kind, data.get("item_id")), data, "delta")
+                case {"choices": list(choices)}:
+                    for choice in choices:
+                        yield from _chat_deltas(choice.get("index"), choice.get("delta") or {})
+
+
+def _chat_deltas(choice: object, delta: Json) -> Iterator[Delta]:
+    yield from (Delta((choice, key), delta, key) for key in delta if key != "role" and isinstance(delta[key], str))
+    for call in delta.get("tool_calls") or ():
+        if isinstance((call.get("function") or {}).get("arguments"), str):
+            yield Delta((choice, call.get("index")), call["function"], "arguments")
+
+
+def _request(request: Any) -> Json:
+    """The host is left out: it is where a scripted model, a gateway and the real service differ."""
+    sent: Json = {"request": f"{request.method} {request.url.path}"}
+    if request.url.params:
+        sent["query"] = dict(request.url.params)
+    kind, _, boundary = request.headers.get("content-type", "").partition("; boundary=")
+    if request.content and "json" in kind:
+        sent["json"] = json.loads(request.content)
+    elif request.content:
+        sent["sha256"] = hashlib.sha256(request.content.replace(boundary.encode(), b"")).hexdigest()
+    return sent
+
+
+def _response(recorded: Json) -> Json:
+    """From vcrpy's form into one that can be masked, and read in a diff."""
+    headers = {name.lower(): values[0] for name, values in recorded["headers"].items()}
+    kept = {"status": recorded["status"]["code"], "headers": {k: v for k, v in headers.items() if k in _KEPT_HEADERS}}
+    body = recorded["body"]["string"]
+    try:
+        text = body if isinstance(body, str) else body.decode()
+    except UnicodeDecodeError:
+        return {**kept, "base64": base64.b64encode(body).decode()}
+    if "event-stream" not in headers.get("content-type", ""):
+        return {**kept, **_parsed(text, "json")}
+    *blocks, unfinished = re.split(r"\r?\n\r?\n", text)
+    return {**kept, "events": [_event(block) for block in blocks], **({"text": unfinished} if unfinished else {})}
+
+
+def _event(block: str) -> Json:
+    match = re.fullmatch(r"(?:event: ?(.*?)\r?\n)?data: ?(.*)", block)
+    if match is None or "text" in (data := _parsed(match[2], "data")):
+        return {"text": block}
+    return {"event": match[1], **data} if match[1] else data
+
+
+def _parsed(text: str, key: str) -> Json:
+    try:
+        return {key: json.loads(text)}
+    except ValueError:
+        return {"text": text}
+
+
+def _body(response: Json) -> bytes:
+    if "base64" in response:
+        return base64.b64decode(response["base64"])
+    if "json" in response:
+        return json.dumps(response["json"]).encode()
+    blocks = [
+        event["text"]
+        if "text" in event
+        else (f"event: {event['event']}\n" if "event" in event else "") + f"data: {json.dumps(event['data'])}"
+        for event in response.get("events", ())
+    ]
+    return "\n\n".join([*blocks, response.get("text", "")]).encode()
+
+
+class _Transport:
+    """In front of the client's own, whichever kind that is."""
+
+    def __init__(self, cassette: Cassette, inner: Any, httpx: Any) -> None:
+        self._deck = cassette.new_deck(OpenAI())
+        self._inner = inner
+        self._httpx = httpx
+
+    def handle_request(self, request: Any) -> Any:
+        request.read()
+        if isinstance(self._deck, Player):
+            return self._play(self._deck, request)
+        with self._recording(self._deck, request) as (stubs, recorded):
+            send = stubs.vcr_handle_request(recorded, type(self._inner).handle_request, self._httpx)
+            return send(self._inner, request)
+
+    async def handle_async_request(self, request: Any) -> Any:
+        await request.aread()
+        if isinstance(self._deck, Player):
+            return self._play(self._deck, request)
+        with self._recording(self._deck, request) as (stubs, recorded):
+            send = stubs.vcr_handle_async_request(recorded, type(self._inner).handle_async_request, self._httpx)
+            return await send(self._inner, request)
+
+    @contextmanager
+    def _recording(self, deck: RecordingDeck, request: Any) -> Iterator[tuple[Any, Call]]:
+        try:
+            import vcr.cassette
+            import vcr.filters
+            import vcr.stubs.httpx_stubs
+        except ImportError:
+            problem = "Recording the openai client needs vcrpy: pip install 'harnesslog[testing]'"
+            raise deck.cassette.fail(problem) from None
+        recorded = vcr.cassette.Cassette("", record_mode=vcr.mode.ALL)
+        keys = {name: request.headers.get(name, "").removeprefix("Bearer ") for name in _KEY_HEADERS}
+        deck.launch({}, {}, keys)
+        deck.note("send", _request(request))
+        try:
+            yield vcr.stubs.httpx_stubs, lambda: recorded
+        except Exception as error:
+            deck.note("end", error=error)
+            raise
+        deck.note("receive", _response(vcr.filters.decode_response(recorded.responses[0])))
+
+    def _play(self, player: Player, request: Any) -> Any:
+        player.launch({}, {}, {})
+        player.send(_request(request))
+        if (event := player.next()) is None:
+            raise player.cassette.fail("The program waits for a response to a request that it had cancelled before.")
+        player.raise_error(event)
+        stream = self._httpx.ByteStream(_body(event.value))
+        return self._httpx.Response(event.value["status"], headers=event.value["headers"], stream=stream)
+
+
+def install(cassette: Cassette, stack: ExitStack) -> None:
+    @contextmanager
+    def requesting() -> Iterator[None]:
+        token = _requesting.set(True)
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error.__cause__, CassetteError):  # the client takes it for a fault of the network
+                raise error.__cause__ from None
+            raise
+        finally:
+            _requesting.reset(token)
+
+    def request(wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+        with requesting():
+            return wrapped(*args, **kwargs)
+
+    async def async_request(wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+        with requesting():
+            return await wrapped(*args, **kwargs)
+
+    def transport(wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+        inner = wrapped(*args, **kwargs)
+        httpx = sys.modules[wrapped.__module__.partition(".")[0]]
+        return _Transport(cassette, inner, httpx) if _requesting.get() else inner
+
+    module = "openai._base_client"
+    seams = [Seam(module, "SyncAPIClient.request", request), Seam(module, "AsyncAPIClient.request", async_request)]
+    for httpx in filter(find_spec, ("httpx", "httpx2")):
+        seams += [Seam(httpx, f"{owner}._transport_for_url", transport) for owner in ("Client", "AsyncClient")]
+    if not cassette.recording:
+        seams.append(Seam(module, "BaseClient._calculate_retry_timeout", returning(0)))
+    apply(seams, stack)

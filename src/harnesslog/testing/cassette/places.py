@@ -1,0 +1,177 @@
+"""What belongs to one machine or one run: folders, ports and the host's name.
+
+A recording has a «name» for each, and a replay binds the names to its own. A « of the text itself is written «».
+"""
+
+import os
+import re
+import socket
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from harnesslog.record.stable import END_OF_NAME, LOOPBACK_PORT, UUID, slug, temporary_folders
+from harnesslog.sinks.redaction.values import MASK
+
+_NAME = re.compile(r"«(\w*)(-slug)?»")
+_HOLE = re.compile(rf"(«\w*(?:-slug)?»|{re.escape(MASK)})")
+_UUID = re.compile(UUID)
+_PORT = re.compile(LOOPBACK_PORT)
+_SHORTEST_HOST = 6  # a shorter name is likely to be an ordinary word too
+
+
+def texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts(item)
+
+
+def change_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(key): change_texts(item, change) for key, item in value.items()}
+    return [change_texts(item, change) for item in value] if isinstance(value, list) else value
+
+
+def surroundings(own: Mapping[str, object], temporary: re.Pattern[str]) -> dict[str, str]:
+    """A connection's own folders, those of this process, and the temporary ones that hold them."""
+    process = {"project": os.getcwd(), "python": sys.executable, "venv": sys.prefix}
+    process |= {"home": os.path.expanduser("~"), "temp": tempfile.gettempdir()}
+    folders = {label: os.path.abspath(str(path)) for label, path in {**own, **process}.items() if path}
+    for label, path in list(folders.items()):
+        if label in own and (found := temporary.match(path)):
+            folders[f"{label}_root"] = found[0]
+        if label in own and (real := os.path.realpath(path)) != path:
+            folders[f"{label}_real"] = real
+    return folders
+
+
+def temporary_pattern(*roots: str) -> re.Pattern[str]:
+    return re.compile(temporary_folders(*roots))
+
+
+class Namer:
+    """Takes the places out of a recording."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._pattern: re.Pattern[str] | None = None
+        self.used: set[str] = set()
+        if len(host := socket.gethostname()) >= _SHORTEST_HOST and host != "localhost":
+            self._names[host] = "host"
+
+    def add(self, label: str, path: str) -> str | None:
+        if path not in self._names and os.path.dirname(path) != path and path != "/tmp":
+            self._counts[label] += 1
+            name = self._names[path] = label + (str(self._counts[label]) if self._counts[label] > 1 else "")
+            if not _is_top_level(path):
+                self._names.setdefault(slug(path), f"{name}-slug")
+            self._pattern = None
+        return self._names.get(path)
+
+    def text(self, text: str) -> str:
+        if self._pattern is None:
+            spellings = [
+                # A slug goes on with a dash where the path goes on with a slash.
+                re.escape(old) + ("(?![a-zA-Z0-9])" if new.endswith("-slug") else END_OF_NAME)
+                for old, new in sorted(self._names.items(), key=lambda item: -len(item[0]))
+            ]
+            self._pattern = re.compile("|".join(["«", *spellings]))
+        return _PORT.sub("«port»", self._pattern.sub(self._name, text))
+
+    def _name(self, match: re.Match[str]) -> str:
+        found = match[0]
+        if found == "«":
+            return "«»"
+        name, before = self._names[found], match.string[: match.start()][-1:]
+        # `/root` and `/app` also begin routes and the names of Codex's agents.
+        if _is_top_level(found) or name == "host":
+            inside = re.compile(r"/[\w.-]+").match(match.string, match.end())
+            is_path = os.path.exists(found + inside[0]) if inside else found != "/root"
+            if before.isalnum() or not (is_path or name == "host"):
+                return found
+        self.used.add(name.removesuffix("-slug"))
+        return f"«{name}»"
+
+
+class Bindings:
+    """Puts this run's places, and the ids that this run made up, into a recording."""
+
+    def __init__(self, temporary: re.Pattern[str], ids: dict[str, str], places: Mapping[str, str]) -> None:
+        self._temporary = temporary
+        self.ids = ids
+        self.places = dict(places)
+
+    def fill(self, value: Any) -> Any:
+        return change_texts(value, self.text)
+
+    def text(self, text: str) -> str:
+        text = self._with_ids(text)
+        return _NAME.sub(self._place, text) if "«" in text else text
+
+    def match(self, recorded: Any, live: Any) -> bool:
+        """Whether the two are the same but for places and secrets. If they are, binds the names that it met."""
+        before = self.places.copy()
+        if self.resolve(recorded, live) == live:
+            return True
+        self.places = before
+        return False
+
+    def resolve(self, recorded: Any, live: Any) -> Any:
+        """The recorded value, with each text that matches the live one replaced by it."""
+        if isinstance(recorded, dict) and isinstance(live, dict):
+            return {self.text(key): self.resolve(item, live.get(self.text(key))) for key, item in recorded.items()}
+        if isinstance(recorded, list) and isinstance(live, list) and len(recorded) == len(live):
+            return [self.resolve(*pair) for pair in zip(recorded, live, strict=True)]
+        if recorded == MASK or (isinstance(recorded, str) and isinstance(live, str) and self._fits(recorded, live)):
+            return live
+        return self.fill(recorded)
+
+    def _fits(self, recorded: str, live: str) -> bool:
+        first, *rest = _HOLE.split(self._with_ids(recorded))
+        position = len(first)
+        if not live.startswith(first):
+            return False
+        for index in range(0, len(rest), 2):
+            hole, literal = rest[index : index + 2]
+            if (end := self._end_of(hole, literal, live, position, index + 2 == len(rest))) is None:
+                return False
+            position = end + len(literal)
+        return position == len(live)
+
+    def _end_of(self, hole: str, literal: str, live: str, start: int, is_last: bool) -> int | None:
+        if live.startswith((known := self.text(hole)) + literal, start):
+            return start + len(known)
+        end = len(live) - len(literal) if is_last else live.find(literal, start) if literal else len(live)
+        if end < start or not live.startswith(literal, end):
+            return None
+        found, name = live[start:end], hole.strip("«»")
+        if hole == MASK:  # where there is no key, a program has a dummy or nothing
+            return None if re.search(r"\s", found) else end
+        if found.isdigit() if name == "port" else name.isidentifier() and self._is_temporary(found):
+            self.places[name] = found
+            return end
+        return None
+
+    def _is_temporary(self, path: str) -> bool:
+        return bool(self._temporary.fullmatch(path) or (self._temporary.match(path) and os.path.isdir(path)))
+
+    def _with_ids(self, text: str) -> str:
+        return _UUID.sub(lambda match: self.ids.get(match[0], match[0]), text) if self.ids else text
+
+    def _place(self, match: re.Match[str]) -> str:
+        name = match[1]
+        if name in ("", "port", "host"):
+            return self.places.get(name) or {"": "«", "port": "0", "host": socket.gethostname()}[name]
+        path = self.places.get(name) or os.path.join(tempfile.gettempdir(), name)
+        return slug(path) if match[2] else path
+
+
+def _is_top_level(path: str) -> bool:
+    return path.startswith("/") and path.count("/") == 1

@@ -1,0 +1,341 @@
+"""Plays a tape to one connection.
+
+Connections with the same settings can be told apart only by their first prompts. Until then a player reads the
+handshake from any tape that fits, goes over to another if it has to, and keeps the tap's frames back.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from harnesslog.harnesses.link import Transcripts
+from harnesslog.normalize.base import Normalizer
+from harnesslog.normalize.frames import Frame
+from harnesslog.record.differences import describe, differences
+from harnesslog.runtime.pipeline import Listener, Pipeline
+from harnesslog.testing.cassette.deck import Deck, micros
+from harnesslog.testing.cassette.dialect import Dialect
+from harnesslog.testing.cassette.file import dumps
+from harnesslog.testing.cassette.places import Bindings, change_texts, surroundings
+from harnesslog.testing.cassette.playhead import Playhead, exchanges, is_answer
+from harnesslog.testing.cassette.sequence import Sequenced
+from harnesslog.testing.cassette.tape import CassetteError, Event, EventKind, Json, Tape, to_exception
+from harnesslog.warnings import Detector
+
+if TYPE_CHECKING:
+    from harnesslog.testing.cassette.session import Cassette
+
+_DEEDS = {"end_input": "end its input", "left": "stop listening to the turn", "close": "close the connection"}
+
+
+class Player(Deck):
+    def __init__(self, cassette: Cassette, dialect: Dialect) -> None:
+        super().__init__(cassette, dialect)
+        self.lock = cassette.lock  # players choose among the same tapes
+        self.head: Playhead | None = None
+        self.failure: CassetteError | None = None
+        self.closed = False
+        self.bindings = Bindings(cassette.temporary, cassette.shelf.ids, {})
+        self._launch: Json = {}
+        self._folders: dict[str, str] = {}
+        self._committed = False
+        self._history: list[tuple[Event, Json | None]] = []  # until it is committed, with the live messages
+        self._frames: list[Frame] = []
+        self._request_ids: dict[object, object] = {}
+        self._listeners = 0
+        self._moved_at = time.monotonic()
+
+    def launch(self, settings: Json, folders: Mapping[str, object], env: Mapping[str, str]) -> None:
+        """Raises what the recorded start did."""
+        with self.lock:
+            self.cassette.add_secrets(env)
+            self._launch = self.cassette.gate.value(settings)
+            self._folders = surroundings(folders, self.cassette.temporary)
+            self.cassette.players.append(self)
+            if not self._go_over(None):
+                self._fail_to_launch()
+            assert self.head
+            if (events := self.head.tape.events) and events[0].kind == "no_start":
+                self._commit()
+                self.raise_error(events[0])
+
+    def send(self, message: Json, compare: bool = True) -> Event | None:
+        """Raises a mismatch, or what the recorded write did."""
+        with self.lock:
+            self._check()
+            envelope = self.dialect.envelope(message)
+            if envelope and envelope.role == "response":
+                return self._answered(message, compare)
+            taken = not self._committed and self.head and self.head.tape not in self.cassette.shelf.unclaimed
+            event = None if taken else self._find(self.head, self.bindings, message)
+            if event is None and not self._committed and self._go_over(message):
+                event = self._find(self.head, self.bindings, message)
+            if event is None:
+                self._fail_to_send(message)
+            self._take(event, message)
+            if self.dialect.is_prompt(message):
+                self._commit()
+            self.raise_error(event)
+            return event
+
+    def note(self, kind: EventKind) -> Event | None:
+        with self.lock:
+            event = next((event for event in self.head.awaited if event.kind == kind), None) if self.head else None
+            if event:
+                self._take(event, None)
+            if kind == "close":
+                self.closed = True
+                self._commit()
+                self.lock.notify_all()
+            return event
+
+    def next(self) -> Event | None:
+        """The harness's next event, filled in, or None if it is the program's move. Raises once that is overdue."""
+        with self.lock:
+            if self.failure:
+                raise self.failure
+            assert self.head
+            if not self.head.ready:
+                self._check_patience()
+                return None
+            event = self.head.ready.popleft()
+            self._moved_at = time.monotonic()
+            if not self._committed:
+                self._history.append((event, None))
+            value = self.bindings.fill(event.value)
+            if event.kind == "receive":
+                self._received_at = event.at
+                if (envelope := self.dialect.envelope(value)) and envelope.role == "response":
+                    envelope.holder[envelope.key] = self._request_ids.pop(envelope.id, envelope.id)
+            return Event(event.kind, event.at, value, event.error)
+
+    def raise_error(self, event: Event | None) -> None:
+        if event and event.error:
+            raise to_exception(self.bindings.fill(event.error))
+
+    def recorded_answer(self, request_id: object) -> Json | None:
+        with self.lock:
+            event = self._answer_to(request_id)
+            return self.bindings.fill(event.value) if event else None
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """The program waits for a message. At other times it may take as long as it likes."""
+        with self.lock:
+            if not self._listeners:
+                self._moved_at = time.monotonic()
+            self._listeners += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self._listeners -= 1
+
+    def unsent(self) -> list[Event]:
+        awaited = self.head.awaited if self.head else []
+        return [event for event in awaited if event.kind == "send" and not is_answer(event, self.dialect)]
+
+    def finish(self) -> None:
+        """The block has ended, so nothing more can be played."""
+        with self.lock:
+            self.closed = True
+            self._commit()
+            self.lock.notify_all()
+        if self.connection:
+            self.connection.emit("closed")
+
+    def pipeline(
+        self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Detector]
+    ) -> Pipeline:
+        tape = self.head.tape if self.head else Tape(self.dialect.harness)
+        return Sequenced(tape, self.bindings.fill, normalizer, listener, detectors)
+
+    def _forward(self, frame: Frame) -> None:
+        self._frames.append(frame)
+        if self._committed or frame.kind == "closed":
+            self._commit()
+
+    def _commit(self) -> None:
+        if not self._committed and self.head and not self.failure:
+            if self.head.tape in self.cassette.shelf.unclaimed or self._go_over(None):
+                self.cassette.shelf.unclaimed.remove(self.head.tape)
+            else:
+                self.failure = self.cassette.fail(f"The program opened one {self.dialect.harness} connection too many.")
+        self._committed = True
+        frames, self._frames = self._frames, []
+        for frame in frames:
+            super()._forward(frame)
+
+    def _take(self, event: Event, message: Json | None) -> None:
+        assert self.head
+        self.head.mark(event)
+        self.head.release()
+        if message is not None:
+            self._adopt_ids(event, message)
+            self._pass_sent(event)
+            self.cassette.shelf.places.update(self.bindings.places)
+        if not self._committed:
+            self._history.append((event, message))
+        self._moved_at = time.monotonic()
+        self.lock.notify_all()
+
+    def _adopt_ids(self, event: Event, message: Json) -> None:
+        recorded, live = self.dialect.envelope(event.value), self.dialect.envelope(message)
+        if recorded and live and live.role == "request":
+            self._request_ids[recorded.id] = live.id
+        for key in self.dialect.made_up_ids:
+            if isinstance(event.value.get(key), str) and isinstance(message.get(key), str):
+                self.bindings.ids[event.value[key]] = message[key]
+        self.cassette.shelf.pair_threads(self.dialect.thread(event.value), self.dialect.thread(message))
+
+    def _find(self, head: Playhead | None, bindings: Bindings, message: Json) -> Event | None:
+        name, live, thread = self.dialect.name(message), self._comparable(message), self.dialect.thread(message)
+        for event in head.awaited if head else ():
+            if event.kind != "send":
+                continue
+            if self.dialect.name(event.value) == name:
+                same_thread = self.cassette.shelf.may_pair(self.dialect.thread(event.value), thread)
+                if same_thread and bindings.match(self._recorded(event, message), live):
+                    return event
+            # One conversation's prompts have to come in their order, or each would get another's answer.
+            if self.dialect.is_prompt(event.value) and self.dialect.is_prompt(message):
+                recorded = self.dialect.thread(event.value)
+                if not thread or (recorded and self.cassette.shelf.is_paired(recorded, thread)):
+                    break
+        return None
+
+    def _comparable(self, message: Json) -> Json:
+        comparable: Json = self.cassette.gate.value(self.dialect.comparable(message))
+        return comparable
+
+    def _recorded(self, event: Event, message: Json) -> Any:
+        """The event as it would be on the message's thread."""
+        recorded, value = self.dialect.thread(event.value), self.dialect.comparable(event.value)
+        if recorded and (live := self.dialect.thread(message)) and self.cassette.shelf.may_pair(recorded, live):
+            twin = self.cassette.shelf.recorded_id(live)
+            return change_texts(value, lambda text: twin if text == recorded else text)
+        return value
+
+    def _answer_to(self, request_id: object) -> Event | None:
+        for event in self.head.awaited if self.head else ():
+            if is_answer(event, self.dialect) and (to := self.dialect.envelope(event.value)) and to.id == request_id:
+                return event
+        return None
+
+    def _answered(self, message: Json, compare: bool) -> Event | None:
+        envelope = self.dialect.envelope(message)
+        assert envelope and self.head
+        if (event := self._answer_to(envelope.id)) is None:
+            return None  # the recorded callback was cancelled
+        if compare and not self.bindings.match(self._recorded(event, message), self._comparable(message)):
+            asked = next(request for request, answer in exchanges(self.head.tape, self.dialect) if answer is event)
+            self._differs(f"answer to {self.dialect.name(asked.value)}", [self._recorded(event, message)], message)
+        self._take(event, message)
+        return event
+
+    def _bindings_for(self, tape: Tape) -> Bindings:
+        bindings = Bindings(self.cassette.temporary, self.bindings.ids, self.cassette.shelf.places)
+        named = reversed(tape.folders.items())  # of labels that had the same folder, the first counts
+        bindings.places |= {name: self._folders[label] for label, name in named if label in self._folders}
+        return bindings
+
+    def _go_over(self, message: Json | None) -> bool:
+        """To the first free tape that has this player's settings, all that it has sent, and `message`."""
+        in_use = {player.head.tape for player in self.cassette.players if player.head and player is not self}
+        for tape in sorted(self.cassette.shelf.free(self.dialect.harness), key=in_use.__contains__):
+            bindings = self._bindings_for(tape)
+            if not bindings.match(self._settings(tape.launch), self._settings(self._launch)):
+                continue
+            head = Playhead(tape, self.dialect)
+            twins = self._catch_up(head, bindings)
+            if twins is None or (message is not None and not self._find(head, bindings, message)):
+                continue
+            times = {old.at: new.at / 1e6 for old, new in twins.items()}
+            self._frames = [frame._replace(at=times.get(micros(frame.at), frame.at)) for frame in self._frames]
+            self._history = [(twins[event], live) for event, live in self._history if event in twins]
+            for key in self.dialect.made_up_ids:
+                if tape.launch.get(key) and self._launch.get(key):
+                    bindings.ids[tape.launch[key]] = self._launch[key]
+            self.head, self.bindings = head, bindings
+            head.release()
+            return True
+        return False
+
+    def _settings(self, launch: Json) -> Json:
+        return {key: key in self.dialect.made_up_ids or value for key, value in launch.items()}
+
+    def _catch_up(self, head: Playhead, bindings: Bindings) -> dict[Event, Event] | None:
+        """Plays this player's history on another tape, in silence."""
+        twins: dict[Event, Event] = {}
+        for event, live in self._history:
+            if live is not None and not is_answer(event, self.dialect):
+                if (twin := self._find(head, bindings, live)) is None:
+                    return None
+            else:
+                alike = (other for other in head.tape.events if self._signature(other) == self._signature(event))
+                twin = next((other for other in alike if other not in twins.values()), None)
+            if twin:
+                head.mark(twin)
+                twins[event] = twin
+        return twins
+
+    def _signature(self, event: Event) -> object:
+        if event.kind not in ("send", "receive"):
+            return event.kind
+        envelope = self.dialect.envelope(event.value)
+        return event.kind, self.dialect.name(event.value), envelope and envelope.id
+
+    def _check(self) -> None:
+        if self.failure:
+            raise self.failure
+        if self.cassette.over:
+            raise CassetteError(f"The block of {self.cassette.path} has ended, so this connection cannot go on.")
+
+    def _check_patience(self) -> None:
+        assert self.head
+        blocker, waited = self.head.blocker, time.monotonic() - self._moved_at - self.cassette.patience
+        if waited < 0 or self.closed or not (self._listeners or self.head.owes_a_response):
+            return
+        if (blocker and is_answer(blocker, self.dialect)) or waited < self.head.pause():
+            return
+        if blocker is None:
+            self._fail("The program waits for a message, but the recording has no more.")
+        deed = _DEEDS.get(blocker.kind) or f"send {self.summary(blocker.value)}"
+        self._fail(f"The program waits for a message, but what it did next in the recording was to {deed}.")
+
+    def summary(self, message: Json) -> str:
+        text = dumps(self.dialect.comparable(message))
+        return text if len(text) <= 300 else text[:300] + "…"
+
+    def _fail_to_launch(self) -> NoReturn:
+        if not (tapes := self.cassette.shelf.free(self.dialect.harness)):
+            self._fail(f"The program opened a {self.dialect.harness} connection, but the recording has none left.")
+        self.bindings = self._bindings_for(tapes[0])
+        launches = [self._settings(tape.launch) for tape in tapes]
+        self._report(f"{self.dialect.harness} options", launches, self._settings(self._launch))
+
+    def _fail_to_send(self, message: Json) -> NoReturn:
+        name = self.dialect.name(message)
+        others = [] if self._committed else self.cassette.shelf.free(self.dialect.harness)
+        events = [*self.unsent(), *(event for tape in others for event in tape.events if event.kind == "send")]
+        alike = [self._recorded(event, message) for event in events if self.dialect.name(event.value) == name]
+        if not alike:
+            self._fail(f"The program sent a message that the recording does not have: {self.summary(message)}")
+        self._differs(f"{name} message", alike, message)
+
+    def _differs(self, what: str, recorded: list[Json], message: Json) -> NoReturn:
+        self._report(what, recorded, self._comparable(message))
+
+    def _report(self, what: str, recorded: list[Json], live: Json) -> NoReturn:
+        resolved = [self.bindings.resolve(each, live) for each in recorded]
+        nearest = min(resolved, key=lambda each: len(list(differences(each, live))) or float("inf"))
+        found = describe(nearest, live) or "The same was recorded, but later in the conversation."
+        self._fail(f"The program's {what} (+) and the recording (-) differ:\n{found}")
+
+    def _fail(self, problem: str) -> NoReturn:
+        self.failure = self.cassette.fail(problem)
+        self.lock.notify_all()
+        raise self.failure

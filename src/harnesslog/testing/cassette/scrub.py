@@ -1,0 +1,91 @@
+"""Makes a recording safe to commit."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from harnesslog.record.differences import shared_start
+from harnesslog.sinks.redaction import Gate
+from harnesslog.sinks.redaction.values import MASK
+from harnesslog.testing.cassette.deck import RecordingDeck
+from harnesslog.testing.cassette.dialect import Delta, Dialect
+from harnesslog.testing.cassette.places import Namer, change_texts
+from harnesslog.testing.cassette.tape import CassetteError, Event, Tape
+
+
+def scrubbed(decks: Sequence[RecordingDeck], gate: Gate) -> list[Tape]:
+    namer = Namer()
+    names = [{label: namer.add(label, path) for label, path in deck.tape.folders.items()} for deck in decks]
+    for deck in decks:
+        for path in deck.temporary:
+            namer.add("tmp", path)
+
+    def clean(value: Any) -> Any:
+        # Masking comes first, since a secret may have a folder or the host's name in it.
+        masked = gate.value(value)
+        if masked == MASK and not isinstance(value, str):
+            raise CassetteError("The recording was not saved, because masking it failed. Check your `redact`.")
+        return change_texts(masked, namer.text)
+
+    tapes = [_scrubbed(deck.tape, deck.dialect, clean) for deck in decks]
+    for tape, named in zip(tapes, names, strict=True):
+        tape.folders = {label: name for label, name in named.items() if name and name in namer.used}
+    return tapes
+
+
+def _scrubbed(tape: Tape, dialect: Dialect, clean: Callable[[Any], Any]) -> Tape:
+    events = [event for event in (_trimmed(event, dialect) for event in tape.events.copy()) if event]
+    _number_requests(events, dialect)
+    streams: dict[object, list[Delta]] = defaultdict(list)
+    for event in events:
+        for delta in dialect.deltas(event.value) if event.kind == "receive" else ():
+            streams[delta.stream].append(delta)
+    for deltas in streams.values():
+        _join_what_is_split(deltas, clean)
+    return replace(
+        tape,
+        launch=clean(tape.launch),
+        events=[Event(event.kind, event.at, *clean([event.value, event.error])) for event in events],
+        lines=[line._replace(row=clean(line.row)) for line in tape.lines.copy()],
+        cues=tape.cues.copy(),
+    )
+
+
+def _trimmed(event: Event, dialect: Dialect) -> Event | None:
+    value = copy.deepcopy(event.value)
+    if event.kind == "receive" and (value := dialect.trimmed(value)) is None:
+        return None
+    if event.kind == "send":
+        envelope = dialect.envelope(value)
+        ids = [*dialect.made_up_ids, *([envelope.key] if envelope else [])]
+        value = {**dialect.comparable(value), **{key: value[key] for key in ids if key in value}}
+    return replace(event, value=value)
+
+
+def _number_requests(events: list[Event], dialect: Dialect) -> None:
+    """Then the handshakes of two tapes are alike, and a replay can go over from one to the other."""
+    numbers: dict[str, dict[str, str]] = {"request": {}, "callback": {}}
+    for event in events:
+        envelope = dialect.envelope(event.value) if event.kind in ("send", "receive") else None
+        if envelope and isinstance(envelope.id, str):
+            side = "request" if (event.kind == "send") == (envelope.role == "request") else "callback"
+            envelope.holder[envelope.key] = numbers[side].setdefault(envelope.id, f"{side}-{len(numbers[side]) + 1}")
+
+
+def _join_what_is_split(deltas: list[Delta], clean: Callable[[Any], Any]) -> None:
+    """A secret or a path that is spread over fragments is moved into one, where it will be found."""
+    pieces: list[str] = [delta.holder[delta.key] for delta in deltas]
+    whole = "".join(pieces)
+    cleaned = clean(whole)
+    if cleaned == "".join(clean(pieces)):
+        return
+    safe, first = shared_start(whole, cleaned), 0
+    while first < len(pieces) - 1 and len(pieces[first]) <= safe:
+        safe, first = safe - len(pieces[first]), first + 1
+    if clean("".join(pieces[:first])) + clean("".join(pieces[first:])) != cleaned:
+        first = 0  # the secret is known only by the words before it
+    for delta in deltas[first:]:
+        delta.holder[delta.key] = ""
+    deltas[first].holder[deltas[first].key] = "".join(pieces[first:])

@@ -1,0 +1,107 @@
+"""Feeds a replay's frames to the normalizer in the recorded order, at the recorded times, with the recorded lines."""
+
+import math
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from harnesslog.normalize.base import Normalizer
+from harnesslog.normalize.frames import Frame
+from harnesslog.runtime.pipeline import Listener, Pipeline
+from harnesslog.testing.cassette.deck import micros
+from harnesslog.testing.cassette.file import dumps
+from harnesslog.testing.cassette.tape import Line, Tape
+from harnesslog.warnings import Detector
+
+_LONGEST_HOLD = 1.0  # seconds that frames wait for an earlier one, which this version's tap may never emit
+_OF_THE_RECORDING = ("tick", "missing")
+
+
+class RecordedLines:
+    """Implements `Transcripts`."""
+
+    def __init__(self, tape: Tape, fill: Callable[[Any], Any]) -> None:
+        self.position: float = 0
+        self._fill = fill
+        self._unread: dict[str, deque[Line]] = defaultdict(deque)
+        self._lines = tape.lines
+
+    def read(self, source: str) -> Iterator[Frame]:
+        if source not in self._unread:
+            self._unread[source] += (line for line in self._lines if self._fill(line.asked) == source)
+        unread = self._unread[source]
+        while unread and unread[0].after <= self.position:
+            line = unread.popleft()
+            yield Frame("line", 0, dumps(self._fill(line.row)).encode(), self._fill(line.source))
+
+    def close(self) -> None:
+        """Holds no file."""
+
+
+class Sequenced(Pipeline):
+    def __init__(
+        self,
+        tape: Tape,
+        fill: Callable[[Any], Any],
+        normalizer: Normalizer,
+        listener: Listener,
+        detectors: Sequence[Detector],
+    ) -> None:
+        self._lines = RecordedLines(tape, fill)
+        super().__init__(normalizer, listener, self._lines, detectors)
+        self._fill = fill
+        self._cues = deque(tape.cues)
+        self._awaited = Counter(_key(cue.kind, cue.at) for cue in tape.cues)
+        self._held: dict[object, deque[list[Frame]]] = defaultdict(deque)
+        self._newest: list[Frame] = []  # a frame with no cue follows the one that came before it
+        self._now = tape.cues[0].at / 1e6 if tape.cues else time.time()
+        self._moved_at = time.monotonic()
+
+    def feed(self, frame: Frame) -> None:
+        if frame.kind == "closed":
+            super().feed(frame)
+            return
+        if frame.kind in _OF_THE_RECORDING:
+            self._advance(skip=time.monotonic() - self._moved_at > _LONGEST_HOLD)
+            return
+        self._moved_at = time.monotonic()
+        if self._awaited[key := _key(frame.kind, micros(frame.at))] > 0:
+            self._awaited[key] -= 1
+            self._newest = [frame]
+            self._held[key].append(self._newest)
+        elif self._newest:
+            self._newest.append(frame)
+        else:
+            super().feed(frame._replace(at=self._now))
+        self._advance(skip=False)
+
+    def close(self, at: float) -> None:
+        self._advance(skip=True)
+        self._lines.position = math.inf
+        super().close(next((cue.at / 1e6 for cue in self._cues if cue.kind == "closed"), self._now))
+
+    def _advance(self, skip: bool) -> None:
+        while self._cues:
+            cue = self._cues[0]
+            if cue.kind in _OF_THE_RECORDING:
+                frames = [Frame("tick" if cue.kind == "tick" else "missing", 0, source=self._fill(cue.source))]
+            elif (key := _key(cue.kind, cue.at)) in self._held:
+                frames = self._held[key].popleft()
+                if not self._held[key]:
+                    del self._held[key]
+            elif skip and self._held:
+                self._awaited[key] -= 1
+                frames = []
+            else:
+                return
+            self._cues.popleft()
+            self._lines.position += 1
+            self._now = cue.at / 1e6
+            for frame in frames:
+                super().feed(frame._replace(at=self._now))
+            frames.clear()
+
+
+def _key(kind: str, at: int) -> object:
+    return (kind, at) if kind in ("sent", "received") else kind

@@ -1,0 +1,205 @@
+"""`use_cassette` and what it returns."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Literal, Self, get_args
+
+from harnesslog.record import Run
+from harnesslog.runtime.connection import Connection
+from harnesslog.sinks.redaction import Gate, secret_values
+from harnesslog.testing.cassette import file
+from harnesslog.testing.cassette.deck import Deck, RecordingDeck
+from harnesslog.testing.cassette.dialect import Dialect
+from harnesslog.testing.cassette.places import temporary_pattern
+from harnesslog.testing.cassette.player import Player
+from harnesslog.testing.cassette.scrub import scrubbed
+from harnesslog.testing.cassette.shelf import Shelf
+from harnesslog.testing.cassette.tape import CassetteError
+from harnesslog.testing.environment import in_ci
+from harnesslog.testing.runs import Runs
+
+Mode = Literal["once", "none", "all"]
+
+# Each has `install(cassette, stack)`, which is called once its SDK has been imported.
+_MODULES = {"claude_agent_sdk": "claude", "openai_codex": "codex", "openai": "openai"}
+_MADE_BY_TEMPFILE = re.compile(r"[/\\]tmp\w{8}|pytest-\d")
+
+_active: list[Cassette] = []
+_lock = threading.RLock()
+
+
+class Cassette:
+    """Made by `use_cassette`. `path`, `recording` and `runs` are for users, and the rest is for its decks."""
+
+    def __init__(
+        self, path: Path, mode: Mode, rerun_callbacks: bool, redact: Callable[[str], str] | None, patience: float
+    ) -> None:
+        self.path = path
+        self.recording = mode == "all" or (mode == "once" and not os.path.lexists(path))
+        self.rerun_callbacks = rerun_callbacks
+        self.patience = patience
+        self.gate = Gate(redact=redact)
+        self.secrets: set[str] = set()
+        self.temporary = temporary_pattern()
+        self.lock = threading.Condition()
+        self.shelf = Shelf([])
+        self.recordings: list[RecordingDeck] = []
+        self.players: list[Player] = []
+        self.failures: list[CassetteError] = []
+        self.deck_finders: dict[str, Callable[[object], Deck | None]] = {}
+        self.over = False
+        self._runs = Runs()
+        self._patches = ExitStack()
+        self._installed: set[str] = set()
+
+    @property
+    def runs(self) -> list[Run]:
+        """The block's settled runs in the order they started. Waits for those that have ended."""
+        return self._runs.settled()
+
+    def __enter__(self) -> Self:
+        if self.over:
+            raise CassetteError("A cassette can be entered only once. Call use_cassette() again for the next block.")
+        if not self.recording:
+            if not os.path.lexists(self.path):
+                raise CassetteError(
+                    f'{self.path} does not exist, and the mode is "none", as it is by default where CI is set. '
+                    'Record it with mode="once", or pytest --cassette-mode=once, and commit it.'
+                )
+            self.shelf = Shelf(file.load(self.path))
+        with _lock:
+            if _active:
+                raise CassetteError(f"{_active[0].path} is in use, and a process can use only one cassette at a time.")
+            _active.append(self)
+        try:
+            self._start()
+        except BaseException:
+            self._stop()
+            raise
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.finish(passed=error is None, error=error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def finish(self, passed: bool, error: BaseException | None = None) -> None:
+        self._stop()
+        self.raise_failure(error)
+        if passed and self.recording:
+            self.gate.add_secrets(self.secrets)
+            file.save(self.path, scrubbed(self.recordings, self.gate))
+        elif passed and (unused := self.unused()):
+            raise self._error("The program did not do all that was recorded:\n" + "\n".join(unused))
+
+    def raise_failure(self, error: BaseException | None) -> None:
+        """Raises the first mismatch, which the program or the SDK may have swallowed. `error` is what they raised."""
+        failures, self.failures = self.failures, []
+        if failures and error is not failures[0] and isinstance(error, Exception | None):
+            raise failures[0]
+
+    def unused(self) -> list[str]:
+        unused = [f"  {player.summary(event.value)}" for player in self.players for event in player.unsent()[:1]]
+        for tape in self.shelf.unclaimed:
+            if self.rerun_callbacks or not tape.in_callback:
+                last = [file.dumps(event.value)[:300] for event in tape.events if event.kind == "send"][-1:]
+                unused.append(" that sent ".join([f"  a {tape.harness} connection", *last]))
+        return unused[:5]
+
+    def new_deck(self, dialect: Dialect) -> RecordingDeck | Player:
+        return RecordingDeck(self, dialect) if self.recording else Player(self, dialect)
+
+    def add_secrets(self, env: Mapping[str, str]) -> None:
+        self.gate.add_secrets(secret_values(env))
+
+    def temporary_in(self, text: str) -> list[str]:
+        """The temporary folders that a text names. A file with a name of the program's choice is no such thing."""
+        return [path for path in self.temporary.findall(text) if _MADE_BY_TEMPFILE.search(path) or os.path.isdir(path)]
+
+    def fail(self, problem: str) -> CassetteError:
+        self.failures.append(self._error(problem))
+        return self.failures[-1]
+
+    def install(self, sdk: str) -> None:
+        if sdk not in self._installed:
+            self._installed.add(sdk)
+            import_module(f"{__package__}.{_MODULES[sdk]}").install(self, self._patches)
+
+    def _error(self, problem: str) -> CassetteError:
+        return CassetteError(f"{problem}\nCassette: {self.path}\n{file.RECORD_AGAIN}")
+
+    def _start(self) -> None:
+        for sdk in _MODULES:
+            if sys.modules.get(sdk):
+                self.install(sdk)
+            elif sdk not in sys.modules:
+                _install_on_import(sdk)
+        Connection.find_deck = self._find_deck
+        self._runs.start()
+
+    def _stop(self) -> None:
+        try:
+            for player in self.players:
+                player.finish()
+            self.over = True
+            self._runs.stop()
+        finally:
+            Connection.find_deck = None
+            self._patches.close()
+            _active.remove(self)
+
+    def _find_deck(self, connection: Connection, carrier: object) -> Deck | None:
+        find = self.deck_finders.get(connection.harness.name)
+        if deck := find and find(carrier):
+            deck.connection = connection
+        return deck
+
+
+@cache
+def _install_on_import(sdk: str) -> None:
+    from wrapt import register_post_import_hook
+
+    def imported(module: object) -> None:
+        for cassette in _active:
+            cassette.install(sdk)
+
+    register_post_import_hook(imported, sdk)
+
+
+def use_cassette(
+    path: str | os.PathLike[str],
+    mode: Mode | None = None,
+    *,
+    rerun_callbacks: bool = False,
+    redact: Callable[[str], str] | None = None,
+    patience: float = 2,
+) -> Cassette:
+    """Records the block's conversations with Claude, Codex and the `openai` client, or plays them back.
+
+    Args:
+        path: The cassette's file. It is written only if the block ends without an exception.
+        mode: "once" records if there is no file, "none" never records, and "all" always does. The default is "once",
+            and "none" where the variable CI is set.
+        rerun_callbacks: Whether hooks, permission callbacks and in-process tools run in a replay. Their answers then
+            have to match the recording.
+        redact: Gets each text after the built-in masking, and returns what to keep.
+        patience: By how many seconds a waiting program may be later than it was in the recording.
+    """
+    if mode is None:
+        mode = "none" if in_ci() else "once"
+    if mode not in get_args(Mode):
+        raise ValueError(f'mode must be "once", "none" or "all", not {mode!r}')
+    return Cassette(Path(path).absolute(), mode, rerun_callbacks, redact, patience)

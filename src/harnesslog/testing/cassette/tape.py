@@ -1,0 +1,84 @@
+"""What is kept of one connection."""
+
+import sys
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+Json = dict[str, Any]
+
+# Of the program: send, end_input, left (it stopped listening to a turn), close. Of the harness: the rest.
+EventKind = Literal["send", "end_input", "left", "close", "receive", "stderr", "end", "no_start"]
+PROGRAM_KINDS = frozenset({"send", "end_input", "left", "close"})
+
+
+class CassetteError(AssertionError):
+    """A cassette cannot be used, or the program did not do what it holds."""
+
+
+@dataclass(slots=True, eq=False)
+class Event:
+    kind: EventKind
+    at: int  # microseconds since the epoch, and different for each event of a tape
+    value: Any = None
+    error: Json | None = None  # what the SDK raised
+
+
+class Cue(NamedTuple):
+    """A frame as it reached the normalizer. Replay keeps their order and times, which is why it gives the same run."""
+
+    kind: str
+    at: int
+    source: str = ""  # of a `missing` frame
+
+
+class Line(NamedTuple):
+    """A row of a native file."""
+
+    asked: str  # the session or thread that was being read
+    source: str
+    row: Any
+    after: int  # how many cues had passed when it was read
+
+
+@dataclass(eq=False)
+class Tape:
+    harness: str
+    launch: Json = field(default_factory=dict)  # the settings, which have to match
+    folders: dict[str, str] = field(default_factory=dict)  # which do not
+    in_callback: bool = False  # a hook or a tool opened it, so it is played only if they run again
+    events: list[Event] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+    cues: list[Cue] = field(default_factory=list)
+
+
+def from_exception(error: BaseException) -> Json:
+    kind = type(error)
+    arguments = [error.errno, error.strerror, error.filename] if isinstance(error, OSError) and error.errno else None
+    return {
+        "type": f"{kind.__module__}.{kind.__qualname__}",
+        "args": [_kept(value) for value in arguments or error.args],
+        "attributes": {name: _kept(value) for name, value in vars(error).items() if not name.startswith("_")},
+    }
+
+
+def to_exception(kept: Json) -> Exception:
+    """Imports nothing and calls no constructor but OSError's, since a cassette may come from anybody."""
+    module, _, name = kept["type"].rpartition(".")
+    kind = getattr(sys.modules.get(module), name, None)
+    if not (isinstance(kind, type) and issubclass(kind, Exception)):
+        kind = type(name, (Exception,), {})
+    arguments = [_restored(value) for value in kept["args"]]
+    error: Exception = kind(*arguments) if module == "builtins" and issubclass(kind, OSError) else kind.__new__(kind)
+    error.args = error.args or tuple(arguments)
+    vars(error).update({name: _restored(value) for name, value in kept["attributes"].items()})
+    return error
+
+
+def _kept(value: Any) -> Any:
+    if isinstance(value, BaseException):
+        return {"exception": from_exception(value)}
+    return value if value is None or isinstance(value, str | int | float | list | dict) else str(value)
+
+
+def _restored(value: Any) -> Any:
+    return to_exception(value["exception"]) if isinstance(value, dict) and set(value) == {"exception"} else value

@@ -1,0 +1,128 @@
+"""The pytest plugin. Every pytest process loads it, so it imports the rest only for a test that asks."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from harnesslog.record import Run
+    from harnesslog.testing.cassette.session import Cassette
+
+_MARKER = "cassette"
+_LONGEST_NAME = 100
+_CASSETTE = pytest.StashKey["Cassette"]()
+_PASSED = pytest.StashKey[bool]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("harnesslog")
+    group.addoption(
+        "--cassette-mode",
+        choices=("once", "none", "all"),
+        help="once: record the cassettes that are missing (the default). none: never record (the default in CI). "
+        "all: record again.",
+    )
+    group.addoption("--update-run-snapshots", action="store_true", help="Write run snapshots, and do not compare.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", f"{_MARKER}(path=None, **options): record this test's agent runs once, and replay them after that"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Puts the cassette before the test's other fixtures, one of which may start a client."""
+    if item.get_closest_marker(_MARKER) and isinstance(item, pytest.Function):
+        definitions = item._fixtureinfo.name2fixturedefs
+        names = [name for name in item.fixturenames if name != "harness_cassette"]
+        early = [name for name in names if name in definitions and definitions[name][-1].scope != "function"]
+        item.fixturenames = [*early, "harness_cassette", *(name for name in names if name not in early)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """A mismatch fails the test itself, even if the program swallowed it."""
+    __tracebackhide__ = True
+    if (cassette := item.stash.get(_CASSETTE, None)) is None:
+        return (yield)
+    try:
+        yield
+    except Exception as error:
+        cassette.raise_failure(error)
+        raise
+    cassette.raise_failure(None)
+    item.stash[_PASSED] = True
+
+
+@pytest.fixture
+def harness_cassette(request: pytest.FixtureRequest, _harness_store: None) -> Iterator[Cassette]:
+    """The test's cassette. Asking for it does what the `cassette` marker does."""
+    __tracebackhide__ = True
+    from harnesslog.testing.cassette.session import use_cassette
+
+    item = request.node
+    marker = item.get_closest_marker(_MARKER)
+    arguments = {**dict(zip(("path", "mode"), marker.args, strict=False)), **marker.kwargs} if marker else {}
+    given = arguments.pop("path", None)
+    if mode := request.config.getoption("cassette_mode"):
+        arguments["mode"] = mode
+    cassette = use_cassette(item.path.parent / given if given else _file_of(item, ".jsonl"), **arguments)
+    item.stash[_CASSETTE], item.stash[_PASSED] = cassette.__enter__(), False
+    yield cassette
+    del item.stash[_CASSETTE]
+    cassette.finish(passed=item.stash[_PASSED])
+
+
+@pytest.fixture
+def harness_runs(_harness_store: None) -> Iterator[Sequence[Run]]:
+    """The test's settled runs so far, in the order they started."""
+    from harnesslog.testing.runs import Runs
+
+    runs = Runs()
+    runs.start()
+    yield runs
+    runs.stop()
+
+
+@pytest.fixture
+def run_snapshot(request: pytest.FixtureRequest) -> Callable[[Run | Iterable[Run]], None]:
+    """A function that compares runs with this test's snapshot file."""
+    from harnesslog.testing.assertions import assert_snapshot
+
+    taken = 0
+
+    def compare(runs: Run | Iterable[Run]) -> None:
+        __tracebackhide__ = True
+        nonlocal taken
+        taken += 1
+        path = _file_of(request.node, ".runs.json" if taken == 1 else f".runs{taken}.json")
+        assert_snapshot(runs, path, update=request.config.getoption("update_run_snapshots"))
+
+    return compare
+
+
+@pytest.fixture
+def _harness_store(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """Code under test may call `instrument()`, and a test's runs do not belong in the user's own store."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HARNESSLOG_DB", str(tmp_path_factory.mktemp("harnesslog") / "runs.db"))
+        yield
+
+
+def _file_of(item: pytest.Item, suffix: str) -> Path:
+    classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+    name = ".".join([*classes, item.name])
+    function, _, parameters = name.partition("[")
+    safe = re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{function}-{parameters[:-1]}" if parameters else name)[:_LONGEST_NAME]
+    # Two ids must not share a file, even on a disk that ignores case.
+    if safe != (f"{function}-{parameters[:-1].lower()}" if parameters else name):
+        safe += f"-{zlib.crc32(name.encode(errors='replace')):08x}"
+    return item.path.parent / "cassettes" / item.path.stem / (safe + suffix)
