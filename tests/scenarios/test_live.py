@@ -10,6 +10,7 @@ import harnesslog
 import harnesslog.sinks
 from tests.scenarios.catalogue import SCENARIOS
 from tests.scenarios.checker import check_runs
+from tests.scenarios.importing import check_import, copy_history
 from tests.scenarios.rig import DEADLINE, check_played, staged
 
 
@@ -20,14 +21,16 @@ def scenario(request):
     return SCENARIOS[request.param]
 
 
-def test_each_run_is_recorded_as_it_happened(scenario):
+def test_each_run_is_recorded_as_it_happened(scenario, tmp_path):
     sink = harnesslog.sinks.MemorySink()
     with staged(scenario) as stage, harnesslog.instrument(sinks=[sink]) as recorder:
         stage.settle = lambda: recorder.flush(DEADLINE)
         stage.play()
         assert recorder.close(DEADLINE)
+        saved = copy_history(stage.model.root, tmp_path)
     check_played(scenario, stage)
     check_runs(scenario, stage.model.ledger, sink.runs)
+    check_import(scenario, saved, sink.runs, tmp_path)
 
 
 if os.environ.get("HARNESSLOG_TEST_BARE"):

@@ -219,10 +219,14 @@ def _left(deadline: float) -> float:
     return max(deadline - time.monotonic(), 0)
 
 
+def close_for_exit(recorder: Recorder) -> bool:
+    """A sink that works gets its time, and one that only fails does not hold the program up."""
+    return recorder._close(_SECONDS_AT_EXIT, partial(Delivery.close, retry_for=1))
+
+
 def _close_all() -> None:
-    """At exit, a sink that works gets its time, and one that only fails does not hold the program up."""
     for recorder in reversed(_open.copy()):
-        recorder._close(_SECONDS_AT_EXIT, partial(Delivery.close, retry_for=1))
+        close_for_exit(recorder)
 
 
 atexit.register(_close_all)

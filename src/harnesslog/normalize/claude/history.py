@@ -15,7 +15,7 @@ from harnesslog.normalize.base import Normalizer, Unreadable, decode
 from harnesslog.normalize.claude import MAIN, META
 from harnesslog.normalize.claude import transcript as rows
 from harnesslog.normalize.claude.ledger import Totals, growth, totals_of
-from harnesslog.normalize.claude.rows import ANY, COST_STATE, Misshapen
+from harnesslog.normalize.claude.rows import ANY, COST_STATE, Body, Misshapen
 from harnesslog.normalize.claude.session import Session, provider_name
 from harnesslog.normalize.claude.transcript import AgentMeta, Entry, Opener, Transcript
 from harnesslog.normalize.claude.work import Work
@@ -39,6 +39,7 @@ class ClaudeHistory(Normalizer):
         self._transcript = Transcript(self._session)
         self._turn: Work | None = None
         self._metas: dict[str, AgentMeta] = {}
+        self._unanswered: set[str] = set()  # agents whose latest row is no final answer
         self._before_command: list[Entry] | None = None
         self._told: OrderedDict[str, None] = OrderedDict()
         self._totals: tuple[float | None, Totals] = (None, {})  # the last `cost-state`, with its start time
@@ -153,6 +154,9 @@ class ClaudeHistory(Normalizer):
             work = self._adopt(agent, entry)
         if not (entry.row.type == "assistant" and self._is_old_response(entry, work)):
             self._transcript.read(work, agent, entry)
+        if isinstance(body := entry.row.message, Body):
+            answered = entry.row.type == "assistant" and body.stop_reason != "tool_use" and _ends_in_text(body)
+            (self._unanswered.discard if answered else self._unanswered.add)(agent)
 
     def _adopt(self, agent: str, entry: Entry) -> Work:
         meta, prompt_id = self._metas.pop(agent, AgentMeta()), entry.row.promptId
@@ -172,7 +176,11 @@ class ClaudeHistory(Normalizer):
         spenders = [work for work in works if work.calls or work.used_helpers]
         heir = self._heir(spenders)
         overdue = works[:-_MOST_OPEN_RUNS]
-        self._settle([work for work in works if work is not heir and (not work.background or work in overdue)])
+        self._settle([work for work in works if work is not heir and (not self._goes_on(work) or work in overdue)])
+
+    def _goes_on(self, work: Work) -> bool:
+        """An agent's last rows can be stamped later than its parent's next turn."""
+        return bool(work.background) or not self._unanswered.isdisjoint(work.lanes)
 
     def _heir(self, works: list[Work]) -> Work | None:
         return next((work for work in reversed(works) if work.used_helpers), works[-1] if works else None)
@@ -209,6 +217,10 @@ class ClaudeHistory(Normalizer):
         ledger.unreported = []
         # The last rows of a turn can follow the totals.
         self._settle([work for work in self._session.open.values() if work is not self._turn])
+
+
+def _ends_in_text(body: Body) -> bool:
+    return any(block.text for block in body.blocks()[-1:])
 
 
 class _Stamp(msgspec.Struct):

@@ -108,6 +108,8 @@ class ClaudeLive(Normalizer):
         while self._inbox:
             frame, row = self._inbox[0]
             at = seconds(row.timestamp or row.written_at) or frame.at
+            if row.type == "result":  # with `--output-format json`, nothing comes before it
+                self._session.facts.native_session_id = self._session.facts.native_session_id or row.session_id
             try:
                 if frame.kind == "received" and self._wire.begins_turn(row, frame.data):
                     if not force and self._must_hold(frame):

@@ -158,7 +158,6 @@ class _Target:
     def update(self, inputs: plan.Inputs, jobs: int, progress: Progress | None) -> ImportSummary:
         summary = ImportSummary()
         files = self._files(inputs, summary)
-        summary.unusable += inputs.unusable(files, summary.skipped)
         sessions = plan.sessions(files)
         due = [session for session in sessions if any(file.changed for file in session)]
         summary.files_unchanged = sum(map(len, sessions)) - sum(map(len, due))
@@ -174,6 +173,7 @@ class _Target:
         outcome = pool.import_all(due, self._settings, self._writer, jobs, advanced)
         summary.add(outcome.summary)
         summary.skipped.sort(key=lambda skip: (skip.path, skip.line or 0))
+        summary.unusable += inputs.unusable(files, summary.skipped)
         self._remember(files, outcome)
         if self._sinks and (self._first or outcome.written):
             deliver_stored(self.store, self._sinks, None if self._first else outcome.written)

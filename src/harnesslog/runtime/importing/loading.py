@@ -143,7 +143,9 @@ class _Loader:
         if stored and (stored.status != "lost" or merging.rank(stored, False) >= merging.rank(run, False)):
             self._summary.known += 1
             return
-        self._replace([other for other in related if other.source != "live" or other is stored], [run], bool(stored))
+        self._replace(
+            [other for other in related if other.source != "live" or other is stored], [run], is_update=bool(stored)
+        )
 
     def _defer_to_live(self, run: Run, live: list[Run]) -> None:
         lost = next((other for other in live if other.status == "lost" and merging.same_run(run, other)), None)
@@ -152,41 +154,42 @@ class _Loader:
             if left and other is not lost and (shared := merging.shared_calls(left, other)):
                 left = merging.without_calls(left, shared)
         if lost and left and _adds_to(left, lost):
-            self._replace([lost], [merging.finish(lost, left)], True)
+            self._replace([lost], [merging.finish(lost, left)], is_update=True)
         else:
             self._summary.known += 1
 
     def _merge(self, run: Run, candidate: Candidate, related: list[Run]) -> None:
         told = imports.told(self._work.connection, (other.run_id for other in related))
-        own = merging.rank(run, candidate.told.copied)
-        gone, kept, known = [], [], False
+        copied, rank = candidate.told.copied, merging.rank(run, candidate.told.copied)
+        gone, trimmed, enriched, known = [], [], [], False
         for other in related:
-            theirs = merging.rank(other, other.run_id in told and told[other.run_id].copied)
-            wins = (own, other.run_id) > (theirs, run.run_id)
-            if own[:-2] == theirs[:-2] and candidate.telling.running_until and other.status == "lost":
-                wins = True  # an import without `watch` came by in the middle of the turn
+            is_copy = other.run_id in told and told[other.run_id].copied
             if other.run_id in candidate.run_ids or merging.same_run(run, other):
-                if wins:
+                theirs = merging.rank(other, is_copy)
+                # An import without `watch` may have come by in the middle of the turn, and called it lost.
+                revives = candidate.telling.running_until and other.status == "lost" and rank[:-2] == theirs[:-2]
+                if revives or (rank, other.run_id) > (theirs, run.run_id):
+                    gone.append(other)
                     run = merging.combine(run, other)
-                elif (richer := merging.combine(other, run)) != other and run.content_recorded:
-                    kept.append(richer)
-                known = known or not wins
-                gone += [other] if wins else []
-            elif wins:
+                    continue
+                known = True
+                if run.content_recorded and (richer := merging.combine(other, run)) != other:
+                    enriched.append(richer)
+            elif merging.claim(run, copied) > merging.claim(other, is_copy):
                 gone.append(other)
-                kept += filter(None, [merging.without_calls(other, merging.shared_calls(other, run))])
+                trimmed += filter(None, [merging.without_calls(other, merging.shared_calls(other, run))])
             elif left := merging.without_calls(run, merging.shared_calls(run, other)):
                 run = left
             else:
                 known = True
         if not known:
-            self._replace(gone, [*kept, run], bool(gone))
-        elif richer_ones := [other for other in kept if other.run_id not in {each.run_id for each in gone}]:
-            self._replace(richer_ones, richer_ones, True)
+            self._replace(gone, [*trimmed, run], is_update=bool(gone))
+        elif enriched:
+            self._replace(enriched, enriched, is_update=True)
         else:
             self._summary.known += 1
 
-    def _replace(self, old: Sequence[Run], new: Sequence[Run], is_update: bool) -> None:
+    def _replace(self, old: Sequence[Run], new: Sequence[Run], *, is_update: bool) -> None:
         imports.remove(self._work.connection, [run.run_id for run in old])
         self._rewrite(new)
         self._summary.updated += is_update

@@ -10,13 +10,12 @@ from harnesslog.normalize.totals import less, total
 from harnesslog.record import FINAL_STATUSES, MAIN_ACTOR, PART_KEYS, ModelCall, ModelUsage, Run, RunWarning, Usage
 from harnesslog.record.usage import TOKEN_FIELDS
 from harnesslog.sinks.content import without_content
-from harnesslog.store.keys import is_nameless, is_unique
+from harnesslog.store.keys import THREAD_TOTAL, is_nameless, is_unique
 
 _CLOCK_SLACK = 5.0  # seconds between two witnesses' times for one moment
 _SCOPE = ("agent_id", "user_id", "project", "build", "retry_of", "parent_run_id", "checkpoint_id")
 _TRACE = ("trace_id", "parent_span_id", "trace_sampled")
 _FACTS = ("native_session_id", "native_turn_id", "native_leaf_id", "cwd", "model", "model_provider", "input")
-_THREAD_TOTAL = re.compile(r":([0-9]{1,18})\+[0-9]+$")  # as `CodexExec` names its one response
 LOST_RUN_WARNINGS = ("error", "tool_effect_unknown")
 
 
@@ -53,6 +52,11 @@ def rank(run: Run, copied: bool) -> Rank:
         max(round(run.ended_at.timestamp() * 1000), 0) if run.ended_at else 0,
         run.status in FINAL_STATUSES,
     )
+
+
+def claim(run: Run, copied: bool) -> tuple[bool, bool, float, str]:
+    """Of two different runs that hold one response, the one with the greater claim keeps it."""
+    return _has_main(run), not copied, -run.started_at.timestamp(), run.run_id
 
 
 def has_ending(run: Run) -> bool:
@@ -241,7 +245,7 @@ def without_earlier_turns(runs: Iterable[Run]) -> Iterator[Run]:
 def _lifetime_total(run: Run) -> re.Match[str] | None:
     if len(run.model_calls) != 1 or run.model_calls[0].purpose != "unattributed":
         return None
-    return _THREAD_TOTAL.search(run.model_calls[0].response_id or "")
+    return THREAD_TOTAL.search(run.model_calls[0].response_id or "")
 
 
 def _with_calls(run: Run, calls: list[ModelCall]) -> Run:

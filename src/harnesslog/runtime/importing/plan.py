@@ -72,8 +72,8 @@ class Inputs:
         return {path: file for path, file in found.items() if path not in self._stores}
 
     def unusable(self, files: Mapping[str, File], skipped: Iterable[Skip]) -> Iterator[Skip]:
-        """The paths that were asked for by name and of which nothing can be read."""
-        reasons = {skip.path: skip.reason for skip in skipped}
+        """The paths that were asked for by name and that could not be read to their end."""
+        reasons = {skip.path: skip.reason for skip in skipped if skip.line is None}
         usable = [path for path, file in files.items() if file.head.format not in ("foreign", "empty")]
         for path in self._paths if self._required else ():
             label = self.pipes.get(path, path)

@@ -73,7 +73,7 @@ class Reader:
         self._run_ids: dict[int, str] = {}
         self._parents: dict[int, int] = {}
         self._at_end = False
-        self.failed = False  # a file could not be read, which may pass
+        self.failed = False  # a file was not read to its end, so it does not count as imported
 
     def runs(self) -> Iterator[tuple[Run, Telling]]:
         kind = self._session[0].head.format
@@ -171,6 +171,7 @@ class Reader:
                 if self._skips and self._skips[file.label] >= MAX_SKIPPED_LINES:
                     raise Refused(f"more than {MAX_SKIPPED_LINES:,} of its lines are of no use")
         except Refused as error:
+            self.failed = True
             self._skipped.append(Skip(file.label, None, str(error)))
         except OSError as error:
             self.failed = True

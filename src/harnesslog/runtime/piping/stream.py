@@ -13,12 +13,11 @@ from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.runtime.connection import Connection
 from harnesslog.runtime.outlet import Outlet
 from harnesslog.runtime.piping.process import Observer
-from harnesslog.runtime.recorder import SETTLE_TIMEOUT, Recorder
+from harnesslog.runtime.recorder import SETTLE_TIMEOUT, Recorder, close_for_exit
 from harnesslog.runtime.scopes import scope
 from harnesslog.sinks.protocol import Sink
 from harnesslog.sinks.redaction import Gate
 
-_CLOSE_SECONDS = 15.0
 _CODEX_EXEC = HARNESSES["codex"]._replace(normalizer="harnesslog.normalize.codex.exec:CodexExec")
 # The prompt is on the command line or on stdin. This opens its run, and the transcript supplies the words.
 _UNREAD_PROMPT = {"type": "user", "message": {"role": "user", "content": ""}}
@@ -39,7 +38,7 @@ class StreamRecording:
             message = error or f"The command exited with code {exit_code}."
             self._link.emit("failed", {"type": "ProcessError", "message": message, "exit_code": exit_code})
         self._link.emit("closed", urgent=True)
-        return None if self._recorder.close(_CLOSE_SECONDS) else "the run could not be delivered to every sink"
+        return None if close_for_exit(self._recorder) else "the run could not be delivered to every sink"
 
     def _connect_claude(self, line: CommandLine) -> Connection:
         cwd, files, forks = os.getcwd(), None, line.has("--fork-session")

@@ -1,0 +1,46 @@
+"""Checks an import of the files that a scenario left behind against the runs that were recorded live."""
+
+import shutil
+
+from harnesslog import Store, import_runs
+from harnesslog.record import TOKEN_FIELDS
+from harnesslog.store import StoreWriter
+from tests.scenarios.checker import invariants
+from tests.scenarios.rig import UNSAVED
+
+
+def copy_history(root, scratch):
+    """The stage's folders go when it ends."""
+    names = [name for name in ("claude/projects", "codex/sessions") if (root / name).is_dir()]
+    return [shutil.copytree(root / name, scratch / name) for name in names]
+
+
+def check_import(scenario, folders, live_runs, scratch):
+    with StoreWriter(scratch / "both.db") as writer:
+        writer.write(live_runs)
+    summary = import_runs(folders, db=scratch / "both.db", strict=False)
+    assert summary.skipped == []
+    assert _by_id(_stored(scratch / "both.db")) == _by_id(live_runs), "importing changed what was recorded live"
+
+    import_runs(folders, db=scratch / "alone.db", strict=False)
+    imported = _stored(scratch / "alone.db")
+    assert [fault for run in imported for fault in invariants(run)] == []
+    spenders = [run for run in live_runs if run.metrics.input_tokens]
+    all_saved = {run.native_turn_id for run in spenders} <= {run.native_turn_id for run in imported}
+    if all_saved and UNSAVED not in scenario.warns and all(run.metrics.complete for run in spenders):
+        assert _totals(imported) == _totals(live_runs)
+    else:
+        assert all(ours <= live for ours, live in zip(_totals(imported), _totals(live_runs), strict=True))
+
+
+def _stored(db):
+    with Store(db) as store:
+        return list(store.iter_runs())
+
+
+def _by_id(runs):
+    return {run.run_id: (run.status, run.input, run.metrics) for run in runs}
+
+
+def _totals(runs):
+    return [sum(getattr(run.metrics, name) or 0 for run in runs) for name in TOKEN_FIELDS]
