@@ -109,6 +109,13 @@ def test_a_subagent_whose_rows_outlast_its_parents_turn_keeps_its_tools(claude, 
     assert [(tool.name, tool.status) for tool in read(tmp_path)[0].tools] == [("Agent", "ok"), ("Bash", "ok")]
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_subagent_parted_from_its_parent_is_not_added_to_totals_that_hold_it(claude, tmp_path, step):
+    for path in [claude.main, claude.agent][::step]:
+        import_runs(shutil.copy(path, tmp_path))
+    assert spent(stored()) == spent(read(claude.main))
+
+
 def test_a_growing_file_ends_as_the_whole_one_would(sample, tmp_path):
     (tmp_path / "whole").write_bytes(sample)
     for size in [*range(len(sample) // 3, len(sample), len(sample) // 17), len(sample) - 9, len(sample)]:

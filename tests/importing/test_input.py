@@ -63,6 +63,11 @@ def test_an_unknown_row_and_a_torn_last_line_are_named(claude):
     assert skipped == [(last + 1, "unknown row type 'hologram'"), (last + 2, "the last line is incomplete")]
 
 
+def test_bytes_that_are_not_utf8_are_bad_input_wherever_they_are(sample, caplog):
+    runs, skipped = read(sample.replace(b"One.", b"On\xff").replace(b"Found it.", b"\xff").replace(b"hi", b"\xff"))
+    assert (bool(runs), bool(skipped), caplog.records) == (True, True, [])
+
+
 def test_a_line_of_twenty_megabytes_works_and_one_past_the_limit_is_skipped(claude, monkeypatch):
     data = claude.main.read_bytes().replace(b'"text":"One."', b'"text":"%b"' % (b"word " * 4_000_000), 1)
     [(_, _, content, *_), _], skipped = read(data)

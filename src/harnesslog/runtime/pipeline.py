@@ -1,15 +1,16 @@
 """The one loop from frames to settled runs. Live capture, pipes and import all drive it."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from harnesslog._log import report_once
 from harnesslog.harnesses.link import Transcripts
-from harnesslog.normalize.base import Normalizer, Output
+from harnesslog.normalize.base import Normalizer, Output, Unreadable
 from harnesslog.normalize.events import Event, Inexact, Noticed, RunOpened, Settled, Skipped
 from harnesslog.normalize.fold import Draft, Fold
 from harnesslog.normalize.frames import Frame, ReadTranscript
+from harnesslog.runtime.controllers import Watcher
 from harnesslog.warnings.builtin import DETECTORS
 from harnesslog.warnings.detector import Detector, Finding, record_finding
 
@@ -40,6 +41,7 @@ class Pipeline:
     ) -> None:
         self.normalizer = normalizer
         self.folds: dict[int, Fold] = {}  # the runs that are open
+        self.watchers: dict[int, Watcher] = {}  # of the open runs that have a controller
         self._listener = listener
         self._transcripts = transcripts
         self._reads: deque[ReadTranscript] = deque()
@@ -59,6 +61,11 @@ class Pipeline:
                 report_once("reading a transcript", error)
             self._step(Frame("read", frame.at, source=source))
 
+    def read(self, sources: Iterable[str], at: float) -> None:
+        """Reads transcripts sooner than the normalizer would ask for them."""
+        self._reads += map(ReadTranscript, sources)
+        self.feed(Frame("tick", at))
+
     def close(self, at: float) -> None:
         """Ends the connection. Every run settles, even if its normalizer has gone wrong."""
         self.feed(Frame("closed", at))
@@ -70,9 +77,16 @@ class Pipeline:
     def apply(self, event: Event) -> None:
         if type(event) is RunOpened:
             self.folds[event.run] = Fold(event, self._listener.header(event))
+            if controller := getattr(event.origin, "controller", None):
+                self.watchers[event.run] = controller.watch(event.run, self.folds[event.run], self)
         fold = self.folds.get(event.run)
         if fold is None:
             return
+        if self.watchers and (watcher := self.watchers.get(event.run)):
+            if (seen := watcher.see(event)) is None:
+                del self.folds[event.run], self.watchers[event.run]
+                return
+            event = seen
         fold.apply(event)
         for detector in self._detectors.get(type(event), ()):
             try:
@@ -82,6 +96,7 @@ class Pipeline:
                 report_once(f"running the detector {getattr(detector, '__name__', detector)}", error)
         if fold.settled:
             del self.folds[event.run]
+            self.watchers.pop(event.run, None)
             self._listener.settled(fold)
 
     def warn(self, fold: Fold, finding: Finding, at: float) -> None:
@@ -103,8 +118,11 @@ class Pipeline:
 
     def _after_fault(self, frame: Frame, error: Exception) -> list[Output]:
         """A frame that trips a normalizer costs that frame alone, and the open runs say that they may have a gap."""
-        report_once("reading a frame", error)
         outputs, reason = self.normalizer.out.copy(), f"a {frame.kind} frame raised {type(error).__name__}"
+        if isinstance(error, Unreadable):  # in a part of the frame that is parsed only on demand
+            reason = str(error)
+        else:
+            report_once("reading a frame", error)
         self.normalizer.out.clear()
         for run in self.folds:
             outputs += [Noticed(run, frame.at, "unrecognized_format", reason), Inexact(run, frame.at)]

@@ -50,4 +50,5 @@ def native_keys(run: Run) -> set[str]:
     keys = response_keys(run)
     if run.native_session_id:
         keys.add(session_key(run.native_session_id, nameless=is_nameless(run)))
+        keys.update(f"{a.actor_id} in {run.native_session_id}" for a in run.actors if a.kind == "subagent")
     return keys

@@ -1,5 +1,6 @@
 """`harnesslog import`"""
 
+import io
 import json
 import sys
 from collections import defaultdict
@@ -45,6 +46,8 @@ def command(
     from harnesslog.runtime.importing.pool import collect_rarely
 
     collect_rarely()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     show = _print_json if as_json else _print_text
     try:
         with ExitStack() as stack:

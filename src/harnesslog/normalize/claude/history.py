@@ -56,6 +56,8 @@ class ClaudeHistory(Normalizer):
                     self._entry(frame.source, entry)
             except Unreadable as error:
                 self.out.append(e.Skipped(str(error)))
+                if self._turn and b'"usage"' in frame.data:
+                    self.out.append(e.Inexact(self._turn.run, 0))
             except (Misshapen, msgspec.ValidationError) as error:
                 self.out.append(e.Skipped(f"unexpected shape ({error})"))
                 if self._turn:

@@ -75,7 +75,9 @@ def _reason(first_line: bytes) -> str:
         return "saved as UTF-16; save it as UTF-8"
     if first_line.startswith(b"\x1f\x8b"):
         return "compressed with gzip; unpack it, or pipe it in"
-    return f"{_FOREIGN}, with one JSON object on each line" if first_line.strip() in (b"{", b"[") else _FOREIGN
+    if first_line.strip() in (b"{", b"[") or b"}\r{" in first_line:
+        return "not JSON Lines, which has one object on each line; `jq -c` writes that"
+    return _FOREIGN
 
 
 def _head_of(line: bytes) -> Head | None:

@@ -110,11 +110,7 @@ class _Loader:
         self.flush()
         run = from_json(Run, decompress(candidate.rows.body))
         nearby = self._nearby(candidate)
-        related = [
-            other
-            for other in nearby
-            if other.run_id in candidate.run_ids or merging.same_run(run, other) or merging.shared_calls(run, other)
-        ]
+        related = [other for other in nearby if other.run_id in candidate.run_ids or merging.overlap(run, other)]
         live = [other for other in related if other.source == "live"]
         if run.source == "live":
             self._restore(run, related)

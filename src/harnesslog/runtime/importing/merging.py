@@ -26,10 +26,10 @@ class Rank(NamedTuple):
     responses: int
     has_turn: bool
     original: bool
+    parts: int
     ended: bool
     priced: bool
     tokens: int
-    parts: int
     last_millisecond: int
     settled: bool
 
@@ -45,10 +45,10 @@ def rank(run: Run, copied: bool) -> Rank:
         sum(call.response_id is not None for call in run.model_calls),
         run.native_turn_id is not None,
         not copied,
+        parts,
         has_ending(run),
         run.metrics.cost is not None,
         max((run.metrics.input_tokens or 0) + (run.metrics.output_tokens or 0), 0),
-        parts,
         max(round(run.ended_at.timestamp() * 1000), 0) if run.ended_at else 0,
         run.status in FINAL_STATUSES,
     )
@@ -70,6 +70,8 @@ def _has_main(run: Run) -> bool:
 
 def shared_calls(run: Run, other: Run) -> set[str]:
     """The `model_call_id`s of the responses in `run` that `other` holds too."""
+    if _is_in_remainder(run, other):
+        return {call.model_call_id for call in run.model_calls}
     theirs = defaultdict(list)
     for call in other.model_calls:
         theirs[call.response_id].append(call)
@@ -80,6 +82,16 @@ def shared_calls(run: Run, other: Run) -> set[str]:
         for call in run.model_calls
         if call.response_id and any(_same_call(call, twin, unplaced) for twin in theirs.get(call.response_id, ()))
     }
+
+
+def _is_in_remainder(orphan: Run, parent: Run) -> bool:
+    """A parent read without its subagent's file has that subagent's spending in its unattributed usage."""
+    if _has_main(orphan) or orphan.native_session_id != parent.native_session_id:
+        return False
+    unseen = {actor.actor_id for actor in parent.actors} - {call.actor_id for call in parent.model_calls}
+    remainder = sum(call.input_tokens or 0 for call in parent.model_calls if call.purpose == "unattributed")
+    is_unseen = all(call.actor_id in unseen for call in orphan.model_calls)
+    return is_unseen and 0 < (orphan.metrics.input_tokens or 0) <= remainder
 
 
 def _is_placed(run: Run) -> bool:
@@ -94,6 +106,10 @@ def _same_call(call: ModelCall, other: ModelCall, unplaced: bool) -> bool:
         return same_counts and unplaced
     apart = abs((call.ended_at - other.ended_at).total_seconds())
     return same_counts and apart < (_CLOCK_SLACK if unplaced else 0.0005)
+
+
+def overlap(run: Run, other: Run) -> bool:
+    return same_run(run, other) or bool(shared_calls(run, other) or shared_calls(other, run))
 
 
 def same_run(run: Run, other: Run) -> bool:
@@ -188,8 +204,7 @@ def finish(lost: Run, told: Run) -> Run:
     update: dict[str, Any] = {name: getattr(lost, name) for name in ("run_id", "source", "trigger")}
     known = ("session_id", *_SCOPE, *_TRACE, "native_session_id", "cwd", "model_provider", "input")
     update |= {name: getattr(lost, name) for name in known if getattr(lost, name) is not None}
-    versions = {**told.metadata.get("versions", {}), **lost.metadata.get("versions", {})}
-    update["metadata"] = {**told.metadata, **lost.metadata, "versions": versions}
+    update["metadata"] = {**told.metadata, **lost.metadata}
     update["started_at"] = started_at = min(lost.started_at, told.started_at)
     first_token = lost.metrics.time_to_first_token or told.metrics.time_to_first_token
     duration = told.ended_at and round((told.ended_at - started_at).total_seconds(), 6)

@@ -72,6 +72,7 @@ class Reader:
         self._nameless: Counter[str | None] = Counter()
         self._run_ids: dict[int, str] = {}
         self._parents: dict[int, int] = {}
+        self._opened = 0
         self._at_end = False
         self.failed = False  # a file was not read to its end, so it does not count as imported
 
@@ -203,8 +204,9 @@ class Reader:
     def header(self, opened: RunOpened) -> Draft:
         if opened.parent is not None:
             self._parents[opened.run] = opened.parent
-        # The id follows from what the run turns out to hold.
-        return {**self._labels, "run_id": "", "source": "imported", "started_at": self._modified}
+        self._opened += 1
+        # The id follows from what the run turns out to hold. Runs without times keep their order in the file.
+        return {**self._labels, "run_id": "", "source": "imported", "started_at": self._modified + self._opened / 1e5}
 
     def warned(self, fold: Fold, warning: Draft) -> None:
         """Nobody is waiting to hear of it."""
