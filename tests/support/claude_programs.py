@@ -82,8 +82,9 @@ def do(action):
     """A step outside the SDK, taken once a recorder has caught up."""
 
     async def step(stage):
-        await asyncio.to_thread(stage.settle)
-        action(stage)
+        if stage.live:
+            await asyncio.to_thread(stage.settle)
+            action(stage)
 
     return step
 

@@ -35,7 +35,7 @@ _UNMATCHED_OPTIONS = frozenset(
     {"cwd", "cli_path", "env", "user", "stderr", "debug_stderr", "client_app", "hooks", "agents", "load_timeout_ms"}
 )
 _FOLDER_VARIABLES = ("HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR")
-_CATALOGUES = ("commands", "slash_commands", "terminal_slash_commands", "skills", "plugins")
+_CATALOGUES = ("commands", "slash_commands", "terminal_slash_commands", "skills", "plugins", "capabilities")
 _ROW_FIELDS = {*Row.__struct_fields__, *CostState.__struct_fields__, "content"}
 
 
@@ -161,6 +161,8 @@ class _Recorded:
     async def read_messages(self, wrapped: Call) -> AsyncIterator[Json]:
         try:
             async for message in wrapped():
+                if message.get("subtype") == "init":  # so that the program sees now what it will see in a replay
+                    self.deck.dialect.trimmed(message)
                 self.deck.note("receive", message)
                 yield message
         except Exception as error:

@@ -78,9 +78,9 @@ class Codex(Dialect):
         except (Unreadable, msgspec.ValidationError):
             return None
         if fields is None or (kind == b"message" and row["payload"].get("role") != "assistant"):
-            # That the file has rows at all is known from the others.
             return None
-        payload = {key: value for key, value in row["payload"].items() if key in fields or key == "type"}
+        fields = (*fields, "type", "thread_id")  # by which `classify` knows the row
+        payload = {key: value for key, value in row["payload"].items() if key in fields}
         if settings := payload.get("thread_settings"):
             payload["thread_settings"] = {key: settings.get(key) for key in rows.Settings.__struct_fields__}
         return {"timestamp": row.get("timestamp"), "type": row.get("type"), "payload": payload}

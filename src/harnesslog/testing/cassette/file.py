@@ -14,7 +14,6 @@ import uuid
 from pathlib import Path
 from typing import Any, get_args
 
-from harnesslog.normalize.frames import Kind
 from harnesslog.record.stable import UUID
 from harnesslog.testing.cassette.tape import CassetteError, Cue, Event, EventKind, Json, Line, Tape
 
@@ -23,10 +22,14 @@ MAX_BYTES = 512 << 20
 RECORD_AGAIN = 'To record it again, use mode="all", or pytest --cassette-mode=all.'
 
 _HEADER = "harnesslog_cassette"
-_CUES = {kind[0]: kind for kind in get_args(Kind) if kind not in ("line", "read")}
+_LETTERS = {kind: kind[0] for kind in ("opened", "sent", "received", "input_ended", "left", "failed", "closed", "tick")}
+_KINDS = {letter: kind for kind, letter in _LETTERS.items()}
+_CUE = re.compile(r"([a-z_]+)(-?\d+):?(\S*)")
 _EVENT_KINDS = frozenset(get_args(EventKind))
-_ID = re.compile(rf"{UUID}|\ba[0-9a-f]{{16}}\b")
-_TIME = re.compile(r"(?:\d{4}/\d\d/\d\d/rollout-)?\d{4}-\d\d-\d\dT[\d:.-]{8,18}\dZ?|\d+(?=\.sock\b)")
+_ID = re.compile(
+    rf"{UUID}|\ba[0-9a-f]{{16}}\b|\b(?:msg|req|resp|toolu|srvtoolu|call|chatcmpl|fc|rs)[_-](?=\w*\d)\w{{8,}}", re.ASCII
+)
+_TIME = re.compile(r"(?:\d{4}/\d\d/\d\d/rollout-)?\d{4}-\d\d-\d\dT[\d:.-]{7,18}\dZ?|\d+(?=\.sock\b)")
 _TIMING = re.compile(r'((?:_ms|Ms|At|_at|Time|Duration|Retries|"nanos|"secs|"created)":)(\d[\d.e+-]*)')
 _MOVED = re.compile(r'«id(\d+)»|«time»|"«n»"')
 _VARYING = re.compile(f"{_TIMING.pattern}|{_TIME.pattern}")
@@ -122,7 +125,7 @@ def _timing(tape: Tape) -> Json:
         "start": start,
         "events": [event.at - start for event in tape.events],
         "lines": [line.after for line in tape.lines],
-        "cues": " ".join(f"{cue.kind[0]}{cue.at - start}{cue.source and ':' + cue.source}" for cue in tape.cues),
+        "cues": " ".join(f"{_LETTERS.get(kind, kind)}{at - start}{of and ':' + of}" for kind, at, of in tape.cues),
     }
 
 
@@ -146,7 +149,6 @@ def _tape(head: Json, rows: list[Json], timing: Json) -> Tape:
         tape.events.append(Event(kind, timing["start"] + at, row[kind], row.get("error")))  # type: ignore[arg-type]
     for row, after in zip(lines, timing["lines"], strict=True):
         tape.lines.append(Line(row["of"], row.get("from", row["of"]), row["line"], int(after)))
-    for word in timing["cues"].split():
-        at, _, source = word[1:].partition(":")
-        tape.cues.append(Cue(_CUES[word[0]], timing["start"] + int(at), source))
+    for name, at, source in _CUE.findall(timing["cues"]):
+        tape.cues.append(Cue(_KINDS.get(name, name), timing["start"] + int(at), source))
     return tape

@@ -189,7 +189,8 @@ class Player(Deck):
         for key in self.dialect.made_up_ids:
             if isinstance(event.value.get(key), str) and isinstance(message.get(key), str):
                 self.bindings.ids[event.value[key]] = message[key]
-        self.cassette.shelf.pair_threads(self.dialect.thread(event.value), self.dialect.thread(message))
+        if (thread := self.dialect.thread(event.value)) and (live_thread := self.dialect.thread(message)):
+            self.cassette.shelf.pair_threads(thread, live_thread, self.bindings.places)
 
     def _find(self, head: Playhead | None, bindings: Bindings, message: Json) -> Event | None:
         name, live, thread = self.dialect.name(message), self._comparable(message), self.dialect.thread(message)

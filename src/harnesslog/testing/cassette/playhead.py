@@ -88,6 +88,6 @@ def _threads(tape: Tape, dialect: Dialect) -> dict[Event, str]:
     """Only for the threads that the program itself speaks to. A subagent's events keep their place among all."""
     threads = {event: dialect.thread(event.value) for event in tape.events if event.kind in ("send", "receive")}
     for request, response in exchanges(tape, dialect):
-        threads[request] = threads[response] = threads[request] or threads[response]
+        threads[request] = threads[response] = threads[request] or (threads[response] and f"start at {request.at}")
     own = {thread for event, thread in threads.items() if event.kind == "send"}
     return {event: thread for event, thread in threads.items() if thread and thread in own}

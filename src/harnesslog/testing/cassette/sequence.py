@@ -11,10 +11,12 @@ from harnesslog.normalize.frames import Frame
 from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.testing.cassette.deck import micros
 from harnesslog.testing.cassette.file import dumps
+from harnesslog.testing.cassette.shelf import starts
 from harnesslog.testing.cassette.tape import Line, Tape
 from harnesslog.warnings import Detector
 
 _LONGEST_HOLD = 1.0  # seconds that frames wait for an earlier one, which this version's tap may never emit
+_OF_THE_WIRE = ("sent", "received")
 _OF_THE_RECORDING = ("tick", "missing")
 
 
@@ -53,6 +55,8 @@ class Sequenced(Pipeline):
         self._fill = fill
         self._cues = deque(tape.cues)
         self._awaited = Counter(_key(cue.kind, cue.at) for cue in tape.cues)
+        # Threads may trade their starts, which therefore cannot wait for their cues. Their times are in no record.
+        self._starts = {event.at for start in starts(tape).values() for event in (start.request, start.response)}
         self._held: dict[object, deque[list[Frame]]] = defaultdict(deque)
         self._newest: list[Frame] = []  # a frame with no cue follows the one that came before it
         self._now = tape.cues[0].at / 1e6 if tape.cues else time.time()
@@ -66,7 +70,9 @@ class Sequenced(Pipeline):
             self._advance(skip=time.monotonic() - self._moved_at > _LONGEST_HOLD)
             return
         self._moved_at = time.monotonic()
-        if self._awaited[key := _key(frame.kind, micros(frame.at))] > 0:
+        if frame.kind in _OF_THE_WIRE and micros(frame.at) in self._starts:
+            super().feed(frame)
+        elif self._awaited[key := _key(frame.kind, micros(frame.at))] > 0:
             self._awaited[key] -= 1
             self._newest = [frame]
             self._held[key].append(self._newest)
@@ -90,7 +96,7 @@ class Sequenced(Pipeline):
                 frames = self._held[key].popleft()
                 if not self._held[key]:
                     del self._held[key]
-            elif skip and self._held:
+            elif (skip and self._held) or (cue.kind in _OF_THE_WIRE and cue.at in self._starts):
                 self._awaited[key] -= 1
                 frames = []
             else:
@@ -104,4 +110,4 @@ class Sequenced(Pipeline):
 
 
 def _key(kind: str, at: int) -> object:
-    return (kind, at) if kind in ("sent", "received") else kind
+    return (kind, at) if kind in _OF_THE_WIRE else kind

@@ -1,6 +1,37 @@
 """What the players of one cassette share."""
 
-from harnesslog.testing.cassette.tape import Tape
+from typing import NamedTuple
+
+from harnesslog.testing.cassette.tape import Event, Tape
+
+
+class Start(NamedTuple):
+    """How a Codex thread began."""
+
+    tape: Tape
+    request: Event
+    response: Event
+
+    @property
+    def settings(self) -> object:
+        return {**self.request.value["params"], "cwd": None}
+
+    @property
+    def folder(self) -> str:
+        """The name of its working folder."""
+        return str(self.request.value["params"].get("cwd")).strip("«»")
+
+
+def starts(tape: Tape) -> dict[str, Start]:
+    """By the thread's id."""
+    requests, found = {}, {}
+    for event in tape.events:
+        match event.kind, event.value:
+            case "send", {"id": request, "method": "thread/start", "params": dict()}:
+                requests[request] = event
+            case "receive", {"id": request, "result": {"thread": {"id": thread}}} if request in requests:
+                found[thread] = Start(tape, requests[request], event)
+    return found
 
 
 class Shelf:
@@ -14,15 +45,7 @@ class Shelf:
         self.unclaimed = tapes.copy()
         self.places: dict[str, str] = {}
         self.ids: dict[str, str] = {}
-        self._unused_threads: dict[str, object] = {}  # how each was started
-        for tape in tapes:
-            starts = {}
-            for event in tape.events:
-                match event.kind, event.value:
-                    case "send", {"id": request, "method": "thread/start", "params": dict(params)}:
-                        starts[request] = {**params, "cwd": None}
-                    case "receive", {"id": request, "result": {"thread": {"id": thread}}} if request in starts:
-                        self._unused_threads[thread] = starts[request]
+        self._unused = {thread: start for tape in tapes for thread, start in starts(tape).items()}
 
     def free(self, harness: str) -> list[Tape]:
         return [tape for tape in self.unclaimed if tape.harness == harness]
@@ -31,16 +54,23 @@ class Shelf:
         return next((recorded for recorded, given in self.ids.items() if given == live), live)
 
     def is_paired(self, recorded: str, live: str) -> bool:
-        return self.ids.get(recorded, recorded) == live and recorded not in self._unused_threads
+        return self.ids.get(recorded, recorded) == live and recorded not in self._unused
 
     def may_pair(self, recorded: str | None, live: str | None) -> bool:
         if recorded is None or live is None or self.ids.get(recorded, recorded) == live:
             return True
-        start = self._unused_threads.get(recorded)
-        return start is not None and start == self._unused_threads.get(self.recorded_id(live))
+        one, other = self._unused.get(recorded), self._unused.get(self.recorded_id(live))
+        return bool(one and other and one.settings == other.settings)
 
-    def pair_threads(self, recorded: str | None, live: str | None) -> None:
-        if recorded and live:
-            if (given := self.ids.get(recorded, recorded)) != live:
-                self.ids[self.recorded_id(live)], self.ids[recorded] = given, live
-            self._unused_threads.pop(recorded, None)
+    def pair_threads(self, recorded: str, live: str, places: dict[str, str]) -> None:
+        start, twin = self._unused.pop(recorded, None), self.recorded_id(live)
+        if start is None or twin == recorded:
+            return
+        self.ids[twin], self.ids[recorded] = self.ids.get(recorded, recorded), live
+        if (other := self._unused[twin]).tape is start.tape:
+            # The other start has been played for this thread, so this one is left to be played for the other.
+            names = {start.folder: other.folder, other.folder: start.folder}
+            places |= {name: places[names[name]] for name in names if names[name] in places}
+            for one, two, key in ((start.request, other.request, "params"), (start.response, other.response, "result")):
+                one.value[key], two.value[key] = two.value[key], one.value[key]
+            self._unused[twin] = start

@@ -1,0 +1,90 @@
+"""The plugin, in a project of its own."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from harnesslog.testing import Forever, ScriptedCodex
+
+TESTS = """
+import os
+import harnesslog, pytest
+from openai import AsyncOpenAI, OpenAI
+
+def ask(prompt):
+    return OpenAI(api_key="dummy-key", max_retries=0).responses.create(model="m", input=prompt).output_text
+
+@pytest.fixture
+def greeting():
+    return ask("From a fixture.")
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+@pytest.mark.cassette
+class TestAgent:
+    @pytest.mark.parametrize("prompt", ["a/b", "a:b", "A", "a", "x" * 300])
+    def test_asks(self, prompt, harness_runs, run_snapshot):
+        with harnesslog.instrument(harnesses=["openai"]):
+            assert ask(prompt) == "Done."
+        assert [run.input for run in harness_runs] == [prompt]
+        run_snapshot(harness_runs)
+
+@pytest.mark.cassette
+def test_swallows(greeting):
+    try:
+        ask(os.environ.get("PROMPT", "Hi."))
+    except Exception:
+        pass
+
+@pytest.mark.cassette
+@pytest.mark.anyio
+async def test_async(harness_runs):
+    await AsyncOpenAI(api_key="dummy-key").responses.create(model="m", input="Hi.")
+    assert harness_runs[0].content == "Done."
+
+@pytest.mark.cassette
+def test_broken():
+    ask("Hi.")
+    assert False
+"""
+
+
+@pytest.fixture
+def run_pytest(tmp_path):
+    def run(*arguments, **env):
+        command = [sys.executable, "-m", "pytest", "-q", *arguments]
+        return subprocess.run(command, cwd=tmp_path, env=os.environ | env, capture_output=True, text=True).stdout
+
+    return run
+
+
+def test_each_test_records_a_cassette_of_its_own_and_replays_it(tmp_path, run_pytest):
+    (tmp_path / "test_agent.py").write_text(TESTS)
+    missing = run_pytest("-k", "swallows", CI="1")
+    assert "1 error" in missing
+    assert "does not exist" in missing
+
+    with ScriptedCodex([Forever("Done.")]) as model:
+        assert "1 failed, 7 passed" in run_pytest("-n2", OPENAI_BASE_URL=model.url)
+    names = {path.name.lower() for path in (tmp_path / "cassettes" / "test_agent").glob("*.jsonl")}
+    assert len(names) == 7
+    assert {"test_swallows.jsonl", "testagent.test_asks-a.jsonl"} <= names
+
+    replayed = run_pytest("-k", "not broken", CI="1", PROMPT="Changed.", OPENAI_BASE_URL=model.url)
+    assert "1 failed, 6 passed, 1 deselected" in replayed
+    assert '+ "Changed."' in replayed
+    assert not [name for _, _, names in os.walk(os.environ["HOME"]) for name in names]
+
+
+def test_the_plugin_imports_nothing_until_a_test_asks(tmp_path, run_pytest):
+    (tmp_path / "test_other.py").write_text(
+        "import sys\n"
+        "def test_imports():\n"
+        "    assert 'harnesslog.testing.plugin' in sys.modules\n"
+        "    assert not {'pydantic', 'msgspec', 'wrapt', 'vcr', 'harnesslog.runtime'} & set(sys.modules)\n"
+    )
+    assert "1 passed" in run_pytest()
