@@ -48,5 +48,5 @@ class Connect(Protocol):
 
         `settings` become the `opened` frame, which carries the caller's scope too. `env` holds the variables that the
         program gave the SDK. It is not recorded: the values of its secret-named ones are masked from then on.
-        `carrier` is the SDK's transport or client, by which a cassette knows the connection.
+        `carrier` is the SDK's transport or client, or the failure to start, by which a cassette knows the connection.
         """

@@ -63,9 +63,12 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 @pytest.fixture
-def harness_cassette(request: pytest.FixtureRequest, _harness_store: None) -> Iterator[Cassette]:
+def harness_cassette(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory, _harness_store: None
+) -> Iterator[Cassette]:
     """The test's cassette. Asking for it does what the `cassette` marker does."""
     __tracebackhide__ = True
+    from harnesslog.record.stable import temporary_folders
     from harnesslog.testing.cassette.session import use_cassette
 
     item = request.node
@@ -75,6 +78,7 @@ def harness_cassette(request: pytest.FixtureRequest, _harness_store: None) -> It
     if mode := request.config.getoption("cassette_mode"):
         arguments["mode"] = mode
     cassette = use_cassette(item.path.parent / given if given else _file_of(item, ".jsonl"), **arguments)
+    cassette.temporary = re.compile(temporary_folders(str(tmp_path_factory.getbasetemp())))
     item.stash[_CASSETTE], item.stash[_PASSED] = cassette.__enter__(), False
     yield cassette
     del item.stash[_CASSETTE]

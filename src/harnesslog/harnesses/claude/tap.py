@@ -90,7 +90,7 @@ def _starting(connect: Connect, startup: Startup) -> Iterator[None]:
 def _started(connect: Connect, startup: Startup, failure: BaseException | None) -> None:
     tap = startup.tap
     if failure is not None:
-        link = tap.link if tap else connect(_settings(startup.options, startup), env=_env(startup.options))
+        link = tap.link if tap else connect(_settings(startup.options, startup), None, _env(startup.options), failure)
         if isinstance(failure, Exception):
             link.emit_failure(failure)
         else:

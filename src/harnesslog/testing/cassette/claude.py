@@ -19,7 +19,7 @@ from harnesslog.normalize.claude import META
 from harnesslog.normalize.claude.rows import ANY, CostState, Row
 from harnesslog.normalize.claude.transcript import AgentMeta
 from harnesslog.normalize.claude.witness import is_useful
-from harnesslog.testing.cassette.deck import RecordingDeck, in_callback
+from harnesslog.testing.cassette.deck import Deck, RecordingDeck, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply, returning
 from harnesslog.testing.cassette.player import Player
@@ -259,11 +259,22 @@ class _Replayed:
 
 
 def install(cassette: Cassette, stack: ExitStack) -> None:
-    def connect(wrapped: Call, transport: Any, args: Arguments, kwargs: Keywords) -> Any:
+    failed_starts: dict[BaseException, Deck] = {}  # the tap sees no transport then, only the exception
+
+    def deck_of(carrier: object) -> Deck | None:
+        if isinstance(carrier, BaseException):
+            return failed_starts.pop(carrier, None)
+        return getattr(_deck(carrier), "deck", None)
+
+    async def connect(wrapped: Call, transport: Any, args: Arguments, kwargs: Keywords) -> None:
         deck = cassette.new_deck(Claude())
         stand_in = _Replayed(deck, transport) if isinstance(deck, Player) else _Recorded(deck, transport)
         setattr(transport, _DECK, stand_in)
-        return stand_in.connect(wrapped)
+        try:
+            await stand_in.connect(wrapped)
+        except Exception as error:
+            failed_starts[error] = deck
+            raise
 
     def passed_on(wrapped: Call, transport: Any, args: Arguments, kwargs: Keywords) -> Any:
         if stand_in := _deck(transport):
@@ -303,4 +314,4 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
             Seam("harnesslog.harnesses.claude.files", "ClaudeFiles._find", returning(None)),
         ]
     apply(seams, stack)
-    cassette.deck_finders["claude"] = lambda transport: getattr(_deck(transport), "deck", None)
+    cassette.deck_finders["claude"] = deck_of

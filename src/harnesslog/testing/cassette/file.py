@@ -148,7 +148,7 @@ def _tape(head: Json, rows: list[Json], timing: Json) -> Tape:
             raise TypeError
         tape.events.append(Event(kind, timing["start"] + at, row[kind], row.get("error")))  # type: ignore[arg-type]
     for row, after in zip(lines, timing["lines"], strict=True):
-        tape.lines.append(Line(row["of"], row.get("from", row["of"]), row["line"], int(after)))
+        tape.lines.append(Line(row["of"], str(row.get("from", row["of"])), row["line"], int(after)))
     for name, at, source in _CUE.findall(timing["cues"]):
         tape.cues.append(Cue(_KINDS.get(name, name), timing["start"] + int(at), source))
     return tape

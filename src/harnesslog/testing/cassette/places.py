@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from harnesslog.record.stable import END_OF_NAME, LOOPBACK_PORT, UUID, slug, temporary_folders
+from harnesslog.record.stable import END_OF_NAME, LOOPBACK_PORT, UUID, slug
 from harnesslog.sinks.redaction.values import MASK
 
 _NAME = re.compile(r"«(\w*)(-slug)?»")
@@ -49,10 +49,6 @@ def surroundings(own: Mapping[str, object], temporary: re.Pattern[str]) -> dict[
         if label in own and (real := os.path.realpath(path)) != path:
             folders[f"{label}_real"] = real
     return folders
-
-
-def temporary_pattern(*roots: str) -> re.Pattern[str]:
-    return re.compile(temporary_folders(*roots))
 
 
 class Namer:

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Literal, Self, get_args
 
 from harnesslog.record import Run
+from harnesslog.record.stable import temporary_folders
 from harnesslog.runtime.connection import Connection
 from harnesslog.sinks.redaction import Gate, secret_values
 from harnesslog.testing.cassette import file
 from harnesslog.testing.cassette.deck import Deck, RecordingDeck
 from harnesslog.testing.cassette.dialect import Dialect
-from harnesslog.testing.cassette.places import temporary_pattern
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.scrub import scrubbed
 from harnesslog.testing.cassette.shelf import Shelf
@@ -49,7 +49,7 @@ class Cassette:
         self.patience = patience
         self.gate = Gate(redact=redact)
         self.secrets: set[str] = set()
-        self.temporary = temporary_pattern()
+        self.temporary = re.compile(temporary_folders())
         self.lock = threading.Condition()
         self.shelf = Shelf([])
         self.recordings: list[RecordingDeck] = []

@@ -64,8 +64,8 @@ def from_exception(error: BaseException) -> Json:
 def to_exception(kept: Json) -> Exception:
     """Imports nothing and calls no constructor but OSError's, since a cassette may come from anybody."""
     module, _, name = kept["type"].rpartition(".")
-    kind = getattr(sys.modules.get(module), name, None)
-    if not (isinstance(kind, type) and issubclass(kind, Exception)):
+    kind: Any = getattr(sys.modules.get(module), name, None)
+    if Exception not in getattr(kind, "__mro__", ()):
         kind = type(name, (Exception,), {})
     arguments = [_restored(value) for value in kept["args"]]
     error: Exception = kind(*arguments) if module == "builtins" and issubclass(kind, OSError) else kind.__new__(kind)
