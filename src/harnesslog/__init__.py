@@ -5,14 +5,22 @@ from typing import TYPE_CHECKING
 from harnesslog._lazy import exports
 
 if TYPE_CHECKING:
+    from harnesslog.control.branches import branch, branch_async, checkpoint
+    from harnesslog.control.budgets import Budget
+    from harnesslog.control.operators import send, stop
+    from harnesslog.control.scopes import scope
+    from harnesslog.harnesses.steering import BudgetExceeded, ControlError
     from harnesslog.record import Run, RunWarning
     from harnesslog.runtime.importing.api import import_runs
     from harnesslog.runtime.importing.summary import ImportFailed, ImportSummary
     from harnesslog.runtime.recorder import Recorder, instrument
-    from harnesslog.runtime.scopes import Scope, scope
+    from harnesslog.runtime.scopes import Scope
     from harnesslog.store import Store
 
 __all__ = [
+    "Budget",
+    "BudgetExceeded",
+    "ControlError",
     "ImportFailed",
     "ImportSummary",
     "Recorder",
@@ -20,14 +28,22 @@ __all__ = [
     "RunWarning",
     "Scope",
     "Store",
+    "branch",
+    "branch_async",
+    "checkpoint",
     "import_runs",
     "instrument",
     "scope",
+    "send",
+    "stop",
 ]
 
 __getattr__ = exports(
     __name__,
     {
+        "Budget": ".control.budgets",
+        "BudgetExceeded": ".harnesses.steering",
+        "ControlError": ".harnesses.steering",
         "ImportFailed": ".runtime.importing.summary",
         "ImportSummary": ".runtime.importing.summary",
         "Recorder": ".runtime.recorder",
@@ -35,8 +51,13 @@ __getattr__ = exports(
         "RunWarning": ".record",
         "Scope": ".runtime.scopes",
         "Store": ".store",
+        "branch": ".control.branches",
+        "branch_async": ".control.branches",
+        "checkpoint": ".control.branches",
         "import_runs": ".runtime.importing.api",
         "instrument": ".runtime.recorder",
-        "scope": ".runtime.scopes",
+        "scope": ".control.scopes",
+        "send": ".control.operators",
+        "stop": ".control.operators",
     },
 )

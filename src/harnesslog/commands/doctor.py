@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from importlib import import_module
 from importlib.metadata import version
 from importlib.util import find_spec
-from typing import Literal, NamedTuple, NoReturn
+from itertools import chain
+from typing import Annotated, Literal, NamedTuple, NoReturn
 
 import msgspec
 import typer
@@ -32,11 +33,15 @@ class Check(NamedTuple):
     detail: str
 
 
-def command(db: Db = None, as_json: Json = False) -> None:
+def command(
+    db: Db = None,
+    live: Annotated[bool, typer.Option("--live", help="Also make one tiny real call through each harness.")] = False,
+    as_json: Json = False,
+) -> None:
     """Check that the SDKs can be recorded, and that the store and the collector answer. Exits 1 if one fails."""
     checks = []
     console = make_console()
-    for check in _checks(db):
+    for check in chain(_checks(db), _live_checks() if live else ()):
         checks.append(check)
         if not as_json:
             status = (f"{check.status:<8}", _STYLES[check.status])
@@ -52,6 +57,19 @@ def _checks(db: str | None) -> Iterator[Check]:
     yield from map(_harness, HARNESSES.values())
     yield _store(db)
     yield _collector()
+
+
+def _live_checks() -> Iterator[Check]:
+    from harnesslog.control.probes import probe
+
+    tried = False
+    for harness in HARNESSES.values():
+        if harness.default and find_spec(harness.sdk_module):
+            check = Check(f"{harness.name} call", *probe(harness))
+            tried |= check.status != "skipped"
+            yield check
+    if not tried:
+        yield Check("live", "failed", "no harness has credentials to try")
 
 
 def _harness(harness: Harness) -> Check:

@@ -1,1 +1,1 @@
-"""Opt-in steering of live runs."""
+"""Opt-in steering: budgets, operator actions, recovery, checkpoints and branches."""

@@ -115,6 +115,18 @@ class Artifact(Model):
     tool_call_id: str | None = None
 
 
+class OperatorAction(Model):
+    """A request from outside the program to stop a live run, or to give it a message."""
+
+    action_id: str
+    kind: Literal["stop", "send"]
+    text: str | None = Field(None, description="Content. The message.")
+    status: Literal["pending", "delivered", "expired", "lost"] = Field(
+        "pending", description="`expired`: the run ended first. `lost`: the run was lost, so nobody can tell."
+    )
+    created_at: AwareDatetime
+
+
 class RunError(Model):
     """Why a run failed."""
 

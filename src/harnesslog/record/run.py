@@ -5,7 +5,18 @@ from typing import Any, Literal
 from pydantic import AwareDatetime, Field
 
 from harnesslog.record.base import Model
-from harnesslog.record.parts import Actor, Artifact, Attempt, Message, ModelCall, RunError, RunWarning, Task, ToolCall
+from harnesslog.record.parts import (
+    Actor,
+    Artifact,
+    Attempt,
+    Message,
+    ModelCall,
+    OperatorAction,
+    RunError,
+    RunWarning,
+    Task,
+    ToolCall,
+)
 from harnesslog.record.usage import Metrics
 
 SCHEMA_VERSION = 1
@@ -45,6 +56,7 @@ class RunHeader(Model):
     retry_of: str | None = None
     parent_run_id: str | None = None
     checkpoint_id: str | None = Field(None, description="The checkpoint that this run branched from.")
+    operable: bool = Field(False, description="Whether an operator may stop it or send it messages.")
     trace_id: str | None = Field(None, description="The caller's OpenTelemetry trace, in hexadecimal.")
     parent_span_id: str | None = Field(None, description="The caller's current span, in hexadecimal.")
     trace_sampled: bool | None = Field(None, description="Whether the caller's trace is being recorded.")
@@ -76,6 +88,7 @@ class Run(RunHeader):
     actors: list[Actor] = Field(default_factory=list)
     tasks: list[Task] = Field(default_factory=list)
     artifacts: list[Artifact] = Field(default_factory=list)
+    operator_actions: list[OperatorAction] = Field(default_factory=list)
 
 
 def merge_progress(*updates: Run) -> Run:

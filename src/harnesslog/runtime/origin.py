@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from harnesslog.runtime.callers import Caller
+from harnesslog.runtime.controllers import current_controller
 from harnesslog.runtime.scopes import Scope, current_scope
 
 if TYPE_CHECKING:
@@ -25,12 +26,14 @@ class _Callbacks(Scope):
 
 def enter_callbacks(connection: Connection) -> None:
     current_scope.set(_Callbacks(connection))
+    current_controller.set(None)
 
 
 class Origin:
     def __init__(self) -> None:
         self._scope = current_scope.get()
         self._trace = _current_trace()
+        self.controller = current_controller.get()
         self.scopes: list[Scope] = []  # outermost first
         self.fields: dict[str, Any] = {}
         self.caller = Caller()
@@ -40,6 +43,14 @@ class Origin:
             return 0
         labels = sum(other.fields.get(name) == value for name, value in self.fields.items())
         return 2 * (labels + (self._scope is other._scope)) + self.caller.includes(other.caller)
+
+    @property
+    def may_have_policy(self) -> bool:
+        """Known before `resolve`. A callback's run may be under one."""
+        scope = self._scope
+        while scope and not (scope.policy or isinstance(scope, _Callbacks)):
+            scope = scope.outer
+        return scope is not None
 
     def resolve(self, calling_run: Callable[[Connection], Fold | None]) -> None:
         """Fills in `scopes` and `fields`. Runs on the worker, which knows the run behind a callback."""

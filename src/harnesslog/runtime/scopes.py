@@ -28,6 +28,7 @@ class Scope:
     def __init__(self, fields: Mapping[str, str], metadata: Mapping[str, Any]) -> None:
         self.fields = fields
         self.metadata = metadata
+        self.policy: object = None  # what control is asked to do, of which the runtime knows nothing
         self.outer: Scope | None = None
         self._settled: deque[tuple[Run, int]] = deque()
         self._bytes = 0

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # Waking for every frame would cost the host more than folding it does.
 ROUND_SECONDS = 0.1
+# While a watcher has to notice a model's response before the next request is made.
+EAGER_SECONDS = 0.004
 
 
 class _Waiter(NamedTuple):
@@ -103,20 +105,26 @@ class Worker:
         with loading():
             from harnesslog.runtime.live import LiveRuns
 
-        live = LiveRuns(self)
+        live, eager, ticked_at = LiveRuns(self), False, 0.0
         while True:
-            self._sleep(busy=live.busy or bool(self._waiters))
+            woken = self._sleep(EAGER_SECONDS if eager else ROUND_SECONDS if live.busy or self._waiters else None)
             now = time.time()  # taken first, so that no frame older than a tick is still queued behind it
             self._drain(live)
-            _guarded(partial(live.tick, now))
+            if woken or not eager or abs(now - ticked_at) >= ROUND_SECONDS:
+                ticked_at = now
+                _guarded(partial(live.tick, now))
+            eager = live.review(now)
             self._waiters = [waiter for waiter in self._waiters if not _is_over(waiter, live)]
 
-    def _sleep(self, busy: bool) -> None:
-        self._asleep = not busy
+    def _sleep(self, seconds: float | None) -> bool:
+        """Says whether it was woken."""
+        self._asleep, woken = seconds is None, False
         with suppress(Empty):
-            self._wakeups.get(block=not self._queue, timeout=ROUND_SECONDS if busy else None)
+            self._wakeups.get(block=not self._queue, timeout=seconds)
+            woken = True
             while True:
                 self._wakeups.get_nowait()
+        return woken
 
     def _drain(self, live: LiveRuns) -> None:
         for _ in range(len(self._queue)):

@@ -19,6 +19,7 @@ PART_CONTENT = {
     "actors": ("error",),
     "tasks": ("description",),
     "artifacts": ("path", "diff", "value"),
+    "operator_actions": ("text",),
 }
 # About what a run's header and each of its parts take in memory without their content.
 _HEADER_BYTES = 4000

@@ -19,6 +19,7 @@ def _m001_initial(connection: Connection) -> None:
         "runs_live": "runs (lease_until) WHERE lease_until IS NOT NULL",
         "runs_duration": "runs (duration, started_at) WHERE duration IS NOT NULL",
         "runs_turn": "runs (native_turn_id, sdk) WHERE native_turn_id IS NOT NULL",
+        "runs_native_session": "runs (native_session)",
         "responses_id": "responses (response_id)",
         "warnings_name": "warnings (name, run)",
         "models_name": "models (name, run)",

@@ -187,6 +187,9 @@ class Store:
             # A few at a time, so that recording goes on meanwhile.
             headers = connection.execute(select(schema.runs).where(*where).limit(2000)).mappings().all()
             remove(connection, headers)
+            run_ids = [header["run_id"] for header in headers]
+            for table in (schema.actions, schema.checkpoints):
+                connection.execute(table.delete().where(table.c.run_id.in_(run_ids)))
             return len(headers)
 
         removed = sum(iter(partial(self._database.write, remove_some), 0))

@@ -54,9 +54,10 @@ class SeenParts:
         return {name: len(ids) for name, ids in self.ids.items()}
 
 
-def to_rows(run: Run) -> RunRows:
+def to_rows(run: Run, body: bytes | None = None) -> RunRows:
+    """`body` is the run as JSON, for a caller that has that already."""
     counts = {name: len(getattr(run, name)) for name in PART_KEYS} | {"tool_errors": len(_failed_tools(run))}
-    return _rows(run, counts, to_json(run))
+    return _rows(run, counts, body or to_json(run))
 
 
 def progress_rows(update: Run, seen: SeenParts) -> RunRows:
@@ -99,6 +100,7 @@ def _header(run: Run, tool_calls: int) -> dict[str, Any]:
         "user_id": run.user_id,
         "parent": run.parent_run_id,
         "native_turn_id": run.native_turn_id,
+        "native_session": run.native_session_id,
     }
     spent = _spent([run.metrics])
     out_of_range = any(spent[name] is None and getattr(run.metrics, name) is not None for name in spent)

@@ -49,7 +49,7 @@ runs = Table(
     Column("lease_until", BigInteger),
     Column("status", _Key, nullable=False),
     *(Column(name, _Key) for name in ("agent", "project", "build", "sdk", "model", "session", "user_id", "parent")),
-    *(Column(name, _Key) for name in ("source", "provider", "native_turn_id")),
+    *(Column(name, _Key) for name in ("source", "provider", "native_turn_id", "native_session")),
     *_integers("ended_at", "incomplete", "tool_calls", *AMOUNTS),
 )
 
@@ -90,6 +90,26 @@ rollups = Table(
     Column("name", _Key, primary_key=True),  # Empty where unknown.
     *_integers(*MEASURES),
     sqlite_with_rowid=False,
+)
+
+# These two belong to control. They outlive the row that a run has while it is live, so `prune` deletes them itself.
+actions = Table(
+    "harnesslog_actions",
+    metadata,
+    Column("run_id", _Key, primary_key=True),
+    Column("action_id", _Key, primary_key=True),
+    Column("kind", _Key, nullable=False),
+    Column("text", Text),
+    Column("created_at", BigInteger, nullable=False),
+)
+
+checkpoints = Table(
+    "harnesslog_checkpoints",
+    metadata,
+    Column("run_id", _Key, primary_key=True),
+    Column("checkpoint_id", _Key, primary_key=True),
+    Column("reason", Text, nullable=False),
+    Column("created_at", BigInteger, nullable=False),
 )
 
 # These two belong to import, and hang from no run: pruning a run must not make its file look unread.

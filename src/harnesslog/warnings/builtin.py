@@ -28,7 +28,7 @@ def cause_of_ending(event: TurnEnded, run: Fold) -> Iterator[Finding]:
     # The attempt that ended the turn has usually been counted already.
     if event.fault and (cause := _FAULT_WARNINGS.get(event.fault.type)) and cause not in run.warnings:
         yield Finding(cause, _describe(event.fault))
-    if event.outcome == "stopped":
+    if event.outcome == "stopped" and event.stop_reason != "operator":
         yield Finding("limit_reached", event.stop_reason, "ending")
 
 

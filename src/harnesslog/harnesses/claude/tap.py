@@ -191,7 +191,7 @@ class TransportTap:
     async def close(self) -> None:
         self._release()
         if not self._stream_over:
-            self.link.emit("left", urgent=True)
+            self.link.emit("left", self._unnamed_session(), urgent=True)
         try:
             await self.inner["close"]()
         finally:
@@ -240,6 +240,14 @@ class TransportTap:
             self._held = None
             self.link.emit("received", held, urgent=True)
 
+    def _unnamed_session(self) -> str | None:
+        """The session's id, where no frame has told it."""
+        pid = getattr(getattr(self.transport, "_process", None), "pid", None)
+        if self._session or not (self.files and pid):
+            return None
+        self._session = self.files.session_of(pid)
+        return self._session
+
     def _pin(self) -> None:
         try:
             if self.files and self._session:
@@ -283,6 +291,7 @@ def _settings(options: Any, startup: Startup | None) -> Json:
         "resumes": bool(option("resume") or option("continue_conversation") or {"resume", "continue"} & flags.keys()),
         "inherits_totals": bool(option("fork_session") or "fork-session" in flags),
         "mirrored": option("session_store") is not None,
+        "budget": option("max_budget_usd"),
     }
 
 

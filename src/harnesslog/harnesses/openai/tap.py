@@ -18,7 +18,7 @@ from harnesslog.harnesses.openai.excerpts import Json, failure_excerpt, request_
 from harnesslog.harnesses.openai.history import Batches
 from harnesslog.harnesses.seams import Seam, sdk_version
 
-_MODEL_CALLS = {"/responses": "responses", "/responses/compact": "compact", "/chat/completions": "chat"}
+MODEL_CALLS = {"/responses": "responses", "/responses/compact": "compact", "/chat/completions": "chat"}
 _OF_A_RESPONSE = re.compile(r"/responses/([^/]+)(/cancel)?")
 
 
@@ -67,9 +67,9 @@ class Calls:
     def begin(self, client: Any, options: Any) -> Call | None:
         """None for a request that is no business of ours."""
         path, method = options.url.partition("?")[0], options.method.lower()
-        if method == "post" and path in _MODEL_CALLS:
+        if method == "post" and path in MODEL_CALLS:
             call = self._call(client)
-            request = request_excerpt(_MODEL_CALLS[path], options, self._batches)
+            request = request_excerpt(MODEL_CALLS[path], options, self._batches)
             call.link.emit_prompt({**request, "provider": _provider(client)}, source=call.source)
             return call
         if (match := _OF_A_RESPONSE.fullmatch(path)) and method == ("post" if match[2] else "get"):

@@ -1,5 +1,6 @@
 """Claude's words for what went wrong, and how a result ends its turn."""
 
+import re
 from typing import Any
 
 from harnesslog.normalize.base import http_fault
@@ -17,12 +18,14 @@ _CATEGORIES = {
     "overloaded": "overloaded",
     "invalid_request": "invalid_request",
 }
-_NO_SUCH_SESSION = ("No conversation found", "--resume requires a valid session")
+NO_SUCH_SESSION = ("No conversation found", "--resume requires a valid session")
 
 
 def api_fault(category: Any, status: Any, message: str | None = None) -> Fault:
     """The CLI files most failures under `server_error` or `unknown`, so the status says more than those do."""
-    status = status if isinstance(status, int) else None
+    if not isinstance(status, int):  # the stream gives a subagent's in words alone
+        stated = re.match(r"API Error: (\d{3}) ", message or "")
+        status = int(stated[1]) if stated else None
     if message and "prompt is too long" in message.lower():
         return Fault("context_window", message, status)
     if isinstance(category, str) and category in _CATEGORIES:
@@ -43,6 +46,13 @@ def logged_fault(error: Any) -> Fault:
     return api_fault("unknown", error.get("status"), message if isinstance(message, str) else None)
 
 
+def stop_reason_of(result: Result, outcome: Outcome) -> str | None:
+    """The model's reason where it ended the turn itself, and the harness's otherwise."""
+    if outcome == "completed" and result.terminal_reason in (None, "completed"):
+        return result.prompt_ending.kind if result.prompt_ending else result.stop_reason
+    return result.terminal_reason or result.startup_failure_reason
+
+
 def outcome_of(result: Result, last_fault: Fault | None) -> tuple[Outcome, Fault | None]:
     """`subtype` is `success` for API failures too, so `is_error` decides."""
     reason = result.terminal_reason or ""
@@ -54,6 +64,6 @@ def outcome_of(result: Result, last_fault: Fault | None) -> tuple[Outcome, Fault
         return "completed", None
     errors = "; ".join(result.errors) if isinstance(result.errors, list) else result.errors
     message = errors or result.result or result.subtype
-    if result.startup_failure_reason == "resume_target_not_found" or any(s in message for s in _NO_SUCH_SESSION):
+    if result.startup_failure_reason == "resume_target_not_found" or any(s in message for s in NO_SUCH_SESSION):
         return "failed", Fault("missing_thread", message)
     return "failed", last_fault or api_fault(None, result.api_error_status, message)

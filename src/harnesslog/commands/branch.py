@@ -1,0 +1,35 @@
+"""`harnesslog branch`"""
+
+from typing import Annotated
+
+import typer
+
+from harnesslog.control.branches import branch
+from harnesslog.inspector.cli.errors import CommandError
+from harnesslog.inspector.cli.options import Content, Db, Json
+from harnesslog.inspector.cli.output import write_json
+from harnesslog.inspector.cli.show import print_run
+from harnesslog.inspector.cli.text import one_line
+from harnesslog.runtime.recorder import instrument
+from harnesslog.sinks.store import StoreSink
+from harnesslog.store.codec import to_json
+
+
+def command(
+    checkpoint: Annotated[str, typer.Argument(metavar="CHECKPOINT", help="Its id, or a unique prefix of it.")],
+    message: Annotated[str | None, typer.Argument(metavar="[MESSAGE]", help="Without one, no model is called.")] = None,
+    db: Db = None,
+    content: Content = True,
+    as_json: Json = False,
+) -> None:
+    """Fork a conversation at a checkpoint, exactly or with a new message. Files are not restored."""
+    with instrument([StoreSink(db)], content=content):
+        try:
+            child = branch(checkpoint, message)
+        except Exception as error:  # each SDK has its own, and Codex fails a turn with a bare RuntimeError
+            raise CommandError(str(error)) from None
+    if as_json:
+        write_json(to_json(child))
+    else:
+        print_run(child)
+        print(f"\nTo go on, resume {one_line(child.native_session_id or '')}. Files were not restored.")

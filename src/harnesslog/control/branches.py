@@ -1,0 +1,123 @@
+"""Checkpoints, and branches from them on the harness's native fork."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+from harnesslog.control import notes
+from harnesslog.control.stores import open_store
+from harnesslog.harnesses.registry import find_harness
+from harnesslog.harnesses.steering import ControlError
+from harnesslog.record import FINAL_STATUSES, Run, RunHeader
+from harnesslog.runtime.scopes import Scope
+from harnesslog.runtime.threads import in_thread
+from harnesslog.runtime.worker import worker
+from harnesslog.store.control import Checkpoint
+from harnesslog.store.location import PathOrUrl
+
+MAX_REASON = 2000
+_SETTLE_SECONDS = 10.0
+_POINTS = {"claude-agent-sdk": "native_leaf_id", "codex": "native_turn_id"}  # the field that each harness forks at
+
+
+def checkpoint(run_id: str, reason: str, *, db: PathOrUrl = None) -> Checkpoint:
+    """Marks the end of a settled run. A branch from it gets the conversation up to there, and not the files."""
+    if not reason.strip() or len(reason) > MAX_REASON:
+        raise ControlError(f"a checkpoint needs a reason of 1 to {MAX_REASON:,} characters")
+    store, gate = open_store(db)
+    with store:
+        run = store.summary(run_id)
+        if run.status not in FINAL_STATUSES:
+            raise ControlError(f"run {run.run_id} is still {run.status}: only a settled run can be marked")
+        _point(run)
+        return store.add_checkpoint(run.run_id, gate.text(reason))
+
+
+def branch(
+    checkpoint: Checkpoint | str, message: str | None = None, *, options: Any = None, db: PathOrUrl = None
+) -> Run:
+    """Forks the conversation at a checkpoint, runs the message on the fork, and returns the child run.
+
+    Without a message the fork is exact, and no model is called. To go on, resume the child's `native_session_id`.
+
+    Args:
+        options: The `ClaudeAgentOptions` or the `CodexConfig` to start the harness with.
+        db: The store that has the checkpoint. By default the one that is being recorded to.
+    """
+    return _Branch(checkpoint, message, options, db).run()
+
+
+async def branch_async(
+    checkpoint: Checkpoint | str, message: str | None = None, *, options: Any = None, db: PathOrUrl = None
+) -> Run:
+    """Like `branch`. Claude's hooks and in-process tools run on this event loop."""
+    from contextvars import copy_context
+
+    context = copy_context()
+    made = await in_thread(lambda _: _Branch(checkpoint, message, options, db), 0)
+    if made.harness.name != "claude":
+        return await in_thread(lambda _: context.run(made.run), 0)
+    await made.fork_claude()
+    return await in_thread(lambda _: made.child(), 0)
+
+
+class _Branch:
+    def __init__(self, checkpoint: Checkpoint | str, message: str | None, options: Any, db: PathOrUrl) -> None:
+        if message is not None and not message.strip():
+            raise ControlError("the message is empty: leave it out for an exact branch")
+        store, _ = open_store(db)
+        with store:
+            mark = store.checkpoint(checkpoint if isinstance(checkpoint, str) else checkpoint.checkpoint_id)
+            self._parent = parent = store.summary(mark.run_id)
+        self._session, self._point = _point(parent)
+        self.harness = find_harness(parent.metadata["sdk"])
+        if not any(self.harness.name in outlet.harnesses for outlet in worker.outlets):
+            raise ControlError(f"a branch has to be recorded: call harnesslog.instrument() for {self.harness.name}")
+        self._message = message
+        self._options = options
+        labels = {name: getattr(parent, name) for name in ("agent_id", "user_id", "project", "build")}
+        self._fields = {name: value for name, value in labels.items() if value}
+        self._fields |= {"parent_run_id": parent.run_id, "checkpoint_id": mark.checkpoint_id}
+        self._scope = Scope(self._fields, {})
+
+    def run(self) -> Run:
+        if self.harness.name == "claude":
+            import anyio
+
+            anyio.run(self.fork_claude)
+        else:
+            from harnesslog.harnesses.codex.calls import fork
+
+            self._forked(fork(self._session, self._point, self._message, self._options, self._labelled))
+        return self.child()
+
+    async def fork_claude(self) -> None:
+        from harnesslog.harnesses.claude.calls import fork
+
+        forking = partial(fork, self._session, self._point, self._parent.cwd)
+        self._forked(await forking(self._message, self._options, self._labelled))
+
+    def child(self) -> Run:
+        return self._scope.wait(_SETTLE_SECONDS)[0]
+
+    def _labelled(self, fork_id: str) -> AbstractContextManager[Scope]:
+        """A branch is a session of its own, so that its turns and its parent's are never taken for one history."""
+        self._scope = Scope(self._fields | {"session_id": fork_id}, {})
+        return self._scope
+
+    def _forked(self, fork_id: str) -> None:
+        if self._message is None:
+            note = notes.Note("completed", "branched", None, fork_id, self._parent.native_leaf_id, self._parent.cwd)
+            with self._labelled(fork_id):
+                notes.record(self.harness, note)
+
+
+def _point(run: RunHeader) -> tuple[str, str]:
+    field = _POINTS.get(str(run.metadata.get("sdk")))
+    if field is None:
+        raise ControlError(f"run {run.run_id} cannot be branched: {run.metadata.get('sdk')} has no native fork")
+    if not (run.native_session_id and getattr(run, field)):
+        raise ControlError(f"run {run.run_id} cannot be branched: it has no turn in a saved conversation")
+    return run.native_session_id, getattr(run, field)

@@ -1,0 +1,48 @@
+"""Records the runs that no harness tells of: one that was refused, and a branch that was given no message."""
+
+import msgspec
+
+from harnesslog.harnesses.registry import Harness
+from harnesslog.normalize import events as e
+from harnesslog.normalize.base import Normalizer
+from harnesslog.normalize.frames import Frame
+from harnesslog.runtime.connection import Connection
+
+_SDKS = {"claude": "claude-agent-sdk"}  # the others go by the harness's name
+
+
+class Note(msgspec.Struct):
+    outcome: e.Outcome
+    reason: str
+    prompt: str | None = None
+    session: str | None = None
+    leaf: str | None = None
+    cwd: str | None = None
+
+
+def record(harness: Harness, note: Note) -> None:
+    """As a run of the caller's scope that spent nothing."""
+    settings = {"sdk": _SDKS.get(harness.name, harness.name), "note": note}
+    Connection(harness._replace(normalizer=f"{__name__}:Noted"), settings).emit("closed", urgent=True)
+
+
+class _Settings(msgspec.Struct):
+    sdk: str
+    note: Note
+
+
+class Noted(Normalizer):
+    def __init__(self, settle_timeout: float) -> None:
+        super().__init__()
+
+    def take(self, frame: Frame) -> None:
+        if frame.kind != "opened":
+            return
+        settings = msgspec.json.decode(frame.data, type=_Settings)
+        note, at = settings.note, frame.at
+        self.out += [
+            e.RunOpened(0, at, settings.sdk, note.prompt, frame.origin),
+            e.Facts(0, at, native_session_id=note.session, native_leaf_id=note.leaf, cwd=note.cwd),
+            e.TurnEnded(0, at, note.outcome, note.reason),
+            e.Settled(0, at),
+        ]

@@ -1,0 +1,156 @@
+"""Control's seams in the Claude Agent SDK: where a process starts, and where a client is prompted."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import anyio
+from claude_agent_sdk import ResultError
+
+from harnesslog.harnesses.claude.steering import Json, Steering
+from harnesslog.harnesses.seams import Seam
+from harnesslog.harnesses.steering import Attempt, Control, ControlError, Plan, Recovery
+from harnesslog.normalize.claude.faults import NO_SUCH_SESSION
+
+T = TypeVar("T")
+
+_STEERING = "_harnesslog_steering"
+
+
+@dataclass
+class _Start:
+    """One try at starting a process."""
+
+    attempt: Attempt
+    recovery: Recovery | None
+    streams: bool
+    steering: Steering | None = None
+
+
+_start: ContextVar[_Start | None] = ContextVar("harnesslog_claude_start", default=None)
+
+
+def seams(control: Control) -> list[Seam]:
+    def query_called(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+        if not control.applies():
+            return wrapped(*args, **kwargs)
+        return _query(control, wrapped, **dict(zip(("prompt", "options", "transport"), args, strict=False)), **kwargs)
+
+    async def client_connects(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+        if not (control.applies() and (plan := await anyio.to_thread.run_sync(control.plan))):
+            return await wrapped(*args, **kwargs)
+        own = client.options
+
+        async def connect(options: Any, start: _Start) -> None:
+            client.options = options
+            try:
+                await wrapped(*args, **kwargs)
+            finally:
+                client.options = own
+
+        prompt = kwargs.get("prompt", args[0] if args else None)
+        return await _begin(plan, prompt, own, client._custom_transport, connect)
+
+    def initializes(wrapped: Any, query: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+        if (start := _start.get()) and start.steering is None:
+            start.steering = _steer(control, query, start)
+        return wrapped(*args, **kwargs)
+
+    async def client_prompts(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+        query = client._query
+        may_need_hooks = query and not hasattr(query, _STEERING) and control.applies()
+        # Another task may have added them while this one waited.
+        if may_need_hooks and await anyio.to_thread.run_sync(control.plan) and not hasattr(query, _STEERING):
+            await _steer_late(control, query)
+        if steering := getattr(query, _STEERING, None):
+            steering.raises_in_stream = False
+        return await wrapped(*args, **kwargs)
+
+    internal = "claude_agent_sdk._internal"
+    return [
+        Seam(f"{internal}.client", "InternalClient.process_query", query_called, ["prompt", "options", "transport"]),
+        Seam(f"{internal}.query", "Query.initialize", initializes),
+        Seam(f"{internal}.query", "Query._send_control_request", None, ["request"]),
+        Seam("claude_agent_sdk.client", "ClaudeSDKClient.connect", client_connects, ["prompt"]),
+        Seam("claude_agent_sdk.client", "ClaudeSDKClient.query", client_prompts, ["prompt"]),
+    ]
+
+
+def _steer(control: Control, query: Any, start: _Start | None) -> Steering:
+    if not hasattr(query, "_harnesslog_tap"):
+        raise ControlError("this Claude client is not recorded, so it cannot be controlled: connect after instrument()")
+    steering = Steering(control, query, start and start.recovery, start and start.attempt)
+    steering.raises_in_stream = bool(start and start.streams)
+    setattr(query, _STEERING, steering)
+    return steering
+
+
+async def _steer_late(control: Control, query: Any) -> None:
+    """For a client that was connected outside the scope. A second `initialize` replaces the hooks of the first."""
+    _steer(control, query, None)
+    if (await query.initialize()).get("hooks_applied") is False:
+        raise ControlError("this Claude session takes no more hooks: connect the client inside the scope")
+
+
+async def _begin(
+    plan: Plan, prompt: object, options: Any, transport: object, start: Callable[[Any, _Start], Awaitable[T]]
+) -> T:
+    """Starts a process, and if its session is missing, another."""
+
+    async def attempt(options: Any, recovery: Recovery | None, recovers: bool) -> T:
+        outer = _start.get()
+        with plan.attempting(recovers) as attempted:
+            begun = _Start(attempted, recovery, streams=prompt is not None and not isinstance(prompt, str))
+            _start.set(begun)
+            try:
+                return await start(options, begun)
+            finally:
+                _start.set(outer)
+
+    # A transport of the program's own has its options already.
+    recovers = bool(plan.recovers and options.resume and transport is None)
+    try:
+        return await attempt(options, None, recovers)
+    except ResultError as error:
+        if not (recovers and any(words in str(error) for words in NO_SUCH_SESSION)):
+            raise
+    recovery = await anyio.to_thread.run_sync(plan.recovery, options.resume)
+    if recovery:
+        options = replace(options, resume=None, fork_session=False, resume_session_at=None, resume_drops_turn=None)
+    # Without history this fails as before, and now the failure is recorded.
+    return await attempt(options, recovery, False)
+
+
+async def _query(
+    control: Control, process: Any, prompt: Any, options: Any, transport: Any = None
+) -> AsyncIterator[Any]:
+    plan = await anyio.to_thread.run_sync(control.plan)
+    messages: Any = None
+    started: _Start | None = None
+    own_limit = False
+
+    async def first_message(options: Any, start: _Start | None) -> Any:
+        nonlocal messages, started
+        messages, started = process(prompt=prompt, options=options, transport=transport), start
+        return await anext(messages, None)
+
+    # The CLI's limit is for the whole process, which is one run only if there is one prompt.
+    if plan and plan.usd and isinstance(prompt, str) and plan.usd < (options.max_budget_usd or float("inf")):
+        options, own_limit = replace(options, max_budget_usd=plan.usd), True
+    try:
+        message = await (
+            _begin(plan, prompt, options, transport, first_message) if plan else first_message(options, None)
+        )
+        while message is not None:
+            yield message
+            message = await anext(messages, None)
+    except ResultError as error:
+        # The caller has had the result. A stop that it asked for is no error, as it is none on a client.
+        interrupted = started and started.steering and started.steering.has_stopped
+        at_limit = own_limit and error.data.get("subtype") == "error_max_budget_usd"
+        if not (at_limit or (interrupted and error.data.get("subtype") == "error_during_execution")):
+            raise
+    finally:
+        if messages is not None:
+            await messages.aclose()

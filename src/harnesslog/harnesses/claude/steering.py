@@ -1,0 +1,188 @@
+"""Steers one Claude process through hooks.
+
+The stream tells too little too late to hold a budget, so the CLI is made to wait: before each tool and each further
+model request, in every agent, a hook reads the CLI's own totals and asks control whether to go on.
+"""
+
+import asyncio
+import json
+import math
+import re
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import anyio
+
+from harnesslog._log import report_once
+from harnesslog.harnesses.steering import Attempt, Control, ControlError, Reading, Recovery, Work
+
+Json = dict[str, Any]
+Job = Callable[[], Coroutine[Any, Any, None]]
+
+_HOOKS = ("UserPromptSubmit", "PreToolUse", "PostToolBatch", "Stop")
+# The CLI goes on without an answer after this, and the program may keep its event loop busy for long.
+_HOOK_SECONDS = 24 * 3600
+_TOKEN_KEYS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+_NOTIFIED_TASK = re.compile(r"<task-id>([^<]+)</task-id>")
+_STOPPED = "Stopped by harnesslog."
+
+
+class Steering:
+    """Implements `Handle`. It adds its hooks to the query, which then keeps stdin open until the run is over."""
+
+    asks = True
+
+    def __init__(self, control: Control, query: Any, recovery: Recovery | None, attempt: Attempt | None) -> None:
+        self.has_stopped = False
+        self._control = control
+        self._query = query
+        self._recovery = recovery
+        self._history = recovery and recovery.history  # until it has been sent
+        self._attempt = attempt
+        self._spawn = _spawner()
+        self._prompts = 0
+        self._totals = Reading(0, 0)
+        self._meter = anyio.Lock()
+        self._stopped_tasks: set[str] = set()
+        self._stopping = anyio.Lock()
+        self.raises_in_stream = False  # prompts come from the SDK's own task, which only logs an error
+        for event in _HOOKS:
+            query.hooks[event] = [*query.hooks.get(event, []), {"hooks": [self._hook], "timeout": _HOOK_SECONDS}]
+        _unbound(query._message_receive._state)
+        # The tap lies between these two, so it sees the program's own prompt and takes both off as it closes.
+        tap = query._harnesslog_tap
+        self._write_tapped, query.transport.write = query.transport.write, self._write
+        self._write_raw, tap.inner["write"] = tap.inner["write"], self._write_with_history
+
+    def stop(self, work: Work) -> None:
+        self.has_stopped = True
+        with suppress(RuntimeError):  # the event loop has ended, and the process with it
+            self._spawn(partial(self._stop, work, self._prompts))
+
+    def send(self, work: Work, text: str) -> bool:
+        """A prompt might get a turn and a result of its own, so a message waits for the next hook."""
+        return False
+
+    async def _stop(self, work: Work, prompts: int) -> None:
+        if self._stopping.locked():
+            return
+        tasks = [task for task in (*work.agents, *work.tasks) if task not in self._stopped_tasks]
+        self._stopped_tasks.update(tasks)
+        # A prompt that has been written meanwhile may have the turn by now.
+        interrupts = not work.yields and prompts == self._prompts
+        # In this order the CLI starts no turn to report the tasks' end.
+        requests: list[Json] = [{"subtype": "interrupt"}] if interrupts else []
+        requests += [{"subtype": "stop_task", "task_id": task} for task in dict.fromkeys(tasks)]
+        async with self._stopping:
+            self._query.interrupted |= interrupts
+            for request in requests:
+                with suppress(Exception):  # the task or the process has ended by itself
+                    await self._query._send_control_request(request)
+
+    async def _write(self, data: str) -> None:
+        prompt = _prompt(data)
+        self._prompts += prompt is not None
+        if prompt is None or not (self._recovery or self._control.applies()):
+            await self._write_tapped(data)
+            return
+        try:
+            plan = await anyio.to_thread.run_sync(self._control.plan) or self._control.bare_plan()
+            await anyio.to_thread.run_sync(plan.admit, prompt, self._recovery and self._recovery.session_id)
+        except ControlError as error:
+            if self._attempt:
+                self._attempt.refused = True
+            if self.raises_in_stream:
+                self._query._message_send.send_nowait({"type": "error", "error": str(error), "exception": error})
+            raise
+        self._attempt = None
+        with plan.prompting(self, self._recovery, first=bool(self._history)):
+            await self._write_tapped(data)
+
+    async def _write_with_history(self, data: str) -> None:
+        if self._history and _prompt(data) is not None:
+            message = json.loads(data)
+            own = message["message"]["content"]
+            # The CLI looks for commands and @ mentions in the last block alone.
+            blocks = [{"type": "text", "text": own}] if isinstance(own, str) else own
+            message["message"]["content"] = [{"type": "text", "text": self._history}, *blocks]
+            data, self._history = json.dumps(message) + "\n", None
+        await self._write_raw(data)
+
+    async def _hook(self, given: Json, tool_use_id: str | None, context: object) -> Json:
+        event, agent = given["hook_event_name"], given.get("agent_id")
+        if event == "UserPromptSubmit" and self._reports_stopped_tasks(given["prompt"]):
+            return {"decision": "block", "reason": _STOPPED}
+        listens = agent is None and event in ("PostToolBatch", "Stop")
+        async with self._meter:
+            reading = await self._read_meter()
+            verdict = await anyio.to_thread.run_sync(
+                self._control.consult, self, agent, reading, event != "Stop", listens
+            )
+        if verdict.stop:
+            async with self._stopping:  # the interrupt goes first, so that every stop ends in the same way
+                refusal: Json = {"continue_": False, "stopReason": _STOPPED}
+            if event == "PreToolUse":
+                refusal["hookSpecificOutput"] = {"hookEventName": event, "permissionDecision": "deny"}
+            return refusal
+        if not verdict.messages:
+            return {}
+        text = "\n\n".join(f"Message from the operator: {message}" for message in verdict.messages)
+        if event == "Stop":
+            return {"decision": "block", "reason": text}
+        return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
+
+    def _reports_stopped_tasks(self, prompt: str) -> bool:
+        tasks = _NOTIFIED_TASK.findall(prompt) if prompt.startswith("<task-notification>") else []
+        return bool(tasks) and self._stopped_tasks.issuperset(tasks)
+
+    async def _read_meter(self) -> Reading:
+        try:
+            usage = await self._query._send_control_request({"subtype": "get_usage", "skip_behaviors": True})
+            models = usage["session"]["model_usage"].values()
+            tokens = sum(model.get(key) or 0 for model in models for key in _TOKEN_KEYS)
+            totals = Reading(tokens, usage["session"]["total_cost_usd"])
+        except Exception as error:
+            if not self.has_stopped:
+                report_once("reading Claude's totals for a budget", error)
+            return Reading(0, 0)
+        before, self._totals = self._totals, totals
+        if totals.tokens < before.tokens:  # `/clear` starts them again
+            return totals
+        return Reading(totals.tokens - before.tokens, totals.usd - before.usd)
+
+
+def _prompt(data: str) -> str | None:
+    """The text of a line that is a prompt."""
+    message = {} if data.startswith('{"type": "control_') else json.loads(data)
+    if message.get("type") != "user" or not isinstance(message.get("message"), dict):
+        return None
+    content = message["message"].get("content") or ""
+    return content if isinstance(content, str) else "\n".join(block["text"] for block in content if "text" in block)
+
+
+def _spawner() -> Callable[[Job], object]:
+    """Starts a task on this event loop, from any thread."""
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        trio = sys.modules["trio"].lowlevel
+        return partial(trio.current_trio_token().run_sync_soon, trio.spawn_system_task)
+    tasks: set[asyncio.Task[None]] = set()  # the loop holds them only weakly
+
+    def start(job: Job) -> None:
+        tasks.add(task := loop.create_task(job()))
+        task.add_done_callback(tasks.discard)
+
+    return partial(loop.call_soon_threadsafe, start)
+
+
+def _unbound(buffer: Any) -> None:
+    """The SDK's reader stops at 100 unread messages, and would then neither see a hook nor answer it."""
+    buffer.max_buffer_size = math.inf
+    while buffer.waiting_senders:
+        sent, message = buffer.waiting_senders.popitem(last=False)
+        buffer.buffer.append(message)
+        sent.set()

@@ -1,0 +1,48 @@
+"""The calls that harnesslog itself makes through the Codex SDK, when it is told to."""
+
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from openai_codex import ApprovalMode, Codex, CodexConfig, Sandbox, Thread
+
+from harnesslog.harnesses.steering import ControlError
+
+
+def fork(
+    thread: str,
+    turn: str,
+    message: str | None,
+    config: CodexConfig | None,
+    labelled: Callable[[str], AbstractContextManager[object]],
+) -> str:
+    """Returns the id of the new thread."""
+    if not isinstance(config, CodexConfig | None):
+        raise ControlError(f"this is a Codex run, so options must be a CodexConfig, not {type(config).__name__}")
+    with Codex(config) as codex:
+        # The public `thread_fork` cannot name a turn.
+        with labelled(thread):
+            fork_id = codex._client.thread_fork(thread, {"lastTurnId": turn}).thread.id
+        if message is not None:
+            with labelled(fork_id):
+                Thread(codex._client, fork_id).run(message)
+    return fork_id
+
+
+def probe(prompt: str) -> bool:
+    """One small call with the user's own settings, given up at its first error. False if there is no login to try."""
+    with tempfile.TemporaryDirectory() as folder, Codex() as codex:
+        login = codex.account()
+        if login.requires_openai_auth and login.account is None:
+            return False
+        thread = codex.thread_start(
+            cwd=folder,
+            ephemeral=True,
+            base_instructions="Answer in one word.",
+            sandbox=Sandbox.read_only,
+            approval_mode=ApprovalMode.deny_all,
+        )
+        for event in thread.turn(prompt).stream():
+            if event.method == "error":
+                break
+    return True

@@ -1,0 +1,125 @@
+"""Control's seams in the Codex SDK, and the handle on one app-server's turns."""
+
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from openai_codex.errors import CodexError
+
+from harnesslog.harnesses.seams import Seam
+from harnesslog.harnesses.steering import Control, Plan, Recovery, Work
+from harnesslog.normalize.codex.faults import refusal_fault
+from harnesslog.normalize.codex.shapes import text_of
+
+Json = dict[str, Any]
+Request = Callable[[str, Json], Any]
+
+REMEMBERED_RECOVERIES = 1000
+
+_STEERING = "_harnesslog_steering"
+_STARTS_A_TURN = frozenset({"turn/start", "thread/compact/start", "review/start"})
+_ONLY_FOR_RESUME = frozenset({"threadId", "excludeTurns"})
+
+
+class Steering:
+    """Implements `Handle`. Its requests are written and not waited for, and the SDK drops their responses."""
+
+    asks = False
+
+    def __init__(self, write: Callable[[Json], None]) -> None:
+        self._write = write
+        self._turns: dict[str, tuple[str, str]] = {}  # by thread: the turn that is under way, and its root
+        self.recoveries: dict[str, Recovery] = {}  # by the id of the new thread
+        self.unprompted: set[str] = set()  # recovered threads that have had no turn yet
+
+    def notified(self, method: str, params: Any) -> None:
+        if method == "turn/started":
+            turn = params["turn"]
+            self._turns[params["threadId"]] = turn["id"], turn.get("rootTurnId") or turn["id"]
+        elif method == "turn/completed":
+            self._turns.pop(params["threadId"], None)
+
+    def stop(self, work: Work) -> None:
+        for thread, (turn, root) in self._turns.copy().items():
+            if root == work.turn:
+                self._request("turn/interrupt", {"threadId": thread, "turnId": turn})
+        # An interrupt leaves commands running. This ends all of a thread's, so one in another run's turn is spared.
+        for thread in filter(None, (work.session, *work.agents)):
+            if self._turns.get(thread, (None, work.turn))[1] == work.turn:
+                self._request("thread/backgroundTerminals/clean", {"threadId": thread})
+
+    def send(self, work: Work, text: str) -> bool:
+        turn, root = self._turns.get(work.session or "", (None, None))
+        if turn is None or root != work.turn:
+            return False
+        message = [{"type": "text", "text": text}]
+        self._request("turn/steer", {"threadId": work.session, "expectedTurnId": turn, "input": message})
+        return True
+
+    def recovered(self, thread: str, recovery: Recovery) -> None:
+        self.recoveries[thread] = recovery
+        self.unprompted.add(thread)
+        for old in list(self.recoveries)[:-REMEMBERED_RECOVERIES]:
+            self.recoveries.pop(old, None)
+            self.unprompted.discard(old)
+
+    def _request(self, method: str, params: Json) -> None:
+        with suppress(CodexError, OSError, ValueError):  # the process has ended, and its turns with it
+            self._write({"id": str(uuid.uuid4()), "method": method, "params": params})
+
+
+def seams(control: Control) -> list[Seam]:
+    def requests(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+        given = {**dict(zip(("method", "params"), args, strict=False)), **kwargs}
+        method, params = given["method"], given.get("params") or {}
+        if method == "thread/resume" and control.applies() and (plan := control.plan()) and plan.recovers:
+            return _resume(plan, _steering(client), wrapped, params)
+        if method in _STARTS_A_TURN or (method == "thread/goal/set" and params.get("status") == "active"):
+            plan = control.plan() if control.applies() else None
+            if plan or params.get("threadId") in getattr(getattr(client, _STEERING, None), "recoveries", ()):
+                return _start_turn(plan or control.bare_plan(), _steering(client), wrapped, method, params)
+        return wrapped(*args, **kwargs)
+
+    def notified(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+        if steering := getattr(client, _STEERING, None):
+            with suppress(LookupError, TypeError):  # an exception on the reader thread would end the connection
+                steering.notified(*args, **kwargs)
+        return wrapped(*args, **kwargs)
+
+    return [
+        Seam("openai_codex.client", "CodexClient._request_raw", requests, ["method", "params"]),
+        Seam("openai_codex.client", "CodexClient._coerce_notification", notified, ["method", "params"]),
+    ]
+
+
+def _steering(client: Any) -> Steering:
+    steering: Steering = vars(client).setdefault(_STEERING, Steering(client._write_message))
+    return steering
+
+
+def _start_turn(plan: Plan, steering: Steering, request: Request, method: str, params: Json) -> Any:
+    thread = params["threadId"]
+    recovery = steering.recoveries.get(thread)
+    plan.admit(text_of(params.get("input")) or params.get("objective"), recovery.session_id if recovery else thread)
+    with plan.prompting(steering, recovery, first=thread in steering.unprompted):
+        steering.unprompted.discard(thread)
+        return request(method, params)
+
+
+def _resume(plan: Plan, steering: Steering, request: Request, params: Json) -> Any:
+    try:
+        with plan.attempting(recovers=True):
+            return request("thread/resume", params)
+    except CodexError as error:
+        if refusal_fault(str(error)).type != "missing_thread":
+            raise
+    recovery = plan.recovery(params["threadId"])
+    if recovery is None:  # this fails as before, and now the failure is recorded
+        return request("thread/resume", params)
+    started = request("thread/start", {name: value for name, value in params.items() if name not in _ONLY_FOR_RESUME})
+    thread = started["thread"]["id"]
+    history = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": recovery.history}]}
+    request("thread/inject_items", {"threadId": thread, "items": [history]})
+    steering.recovered(thread, recovery)
+    return started

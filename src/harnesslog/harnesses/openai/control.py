@@ -1,0 +1,37 @@
+"""Control's seams in the `openai` client. A request cannot be stopped once it is made, so the next is refused."""
+
+from typing import Any
+
+import anyio
+
+from harnesslog.harnesses.openai.tap import MODEL_CALLS
+from harnesslog.harnesses.seams import Seam
+from harnesslog.harnesses.steering import Control, Plan
+
+
+def seams(control: Control) -> list[Seam]:
+    def is_controlled(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        options = args[1] if len(args) > 1 else kwargs["options"]
+        return options.method.lower() == "post" and options.url.partition("?")[0] in MODEL_CALLS and control.applies()
+
+    def admitted() -> Plan | None:
+        if plan := control.plan():
+            plan.admit(None, None)
+        return plan
+
+    def request(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not (is_controlled(args, kwargs) and (plan := admitted())):
+            return wrapped(*args, **kwargs)
+        with plan.prompting(None, None, first=False):
+            return wrapped(*args, **kwargs)
+
+    async def async_request(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not (is_controlled(args, kwargs) and (plan := await anyio.to_thread.run_sync(admitted))):
+            return await wrapped(*args, **kwargs)
+        with plan.prompting(None, None, first=False):
+            return await wrapped(*args, **kwargs)
+
+    return [
+        Seam("openai._base_client", "SyncAPIClient.request", request, ["cast_to", "options"]),
+        Seam("openai._base_client", "AsyncAPIClient.request", async_request, ["cast_to", "options"]),
+    ]

@@ -1,0 +1,93 @@
+"""What control offers a harness's steering module, and the handle that it gets in return.
+
+A steering module has `seams(control) -> list[Seam]`. They go on outside the tap, once a scope asks for control.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+
+class ControlError(Exception):
+    """What was asked of control cannot be done."""
+
+
+class BudgetExceeded(ControlError):
+    """A budget is used up, so the run or request was not started."""
+
+
+class Work(NamedTuple):
+    """What a run has under way, in the harness's own ids."""
+
+    session: str | None
+    turn: str | None
+    agents: Sequence[str]
+    tasks: Sequence[str]
+    yields: bool  # its own turn is over, and another run of the connection is in one
+
+
+class Handle(Protocol):
+    """Acts on the runs of one connection. Called on the worker, so no method waits for the harness."""
+
+    asks: bool  # it consults control before each model request, and so needs no watching
+
+    def stop(self, work: Work) -> None:
+        """Called again while the run goes on, since it may have started more."""
+
+    def send(self, work: Work, text: str) -> bool:
+        """False if the message has to wait."""
+
+
+class Reading(NamedTuple):
+    """What a connection has spent since its last reading."""
+
+    tokens: int
+    usd: float
+
+
+class Verdict(NamedTuple):
+    stop: bool = False
+    messages: Sequence[str] = ()
+
+
+class Recovery(NamedTuple):
+    lost_id: str
+    session_id: str
+    history: str
+
+
+class Attempt(Protocol):
+    refused: bool  # control itself made the start fail, and has recorded that
+
+
+class Plan(Protocol):
+    """What the caller's scopes ask for."""
+
+    usd: float | None
+    recovers: bool
+
+    def admit(self, prompt: str | None, session: str | None) -> None:
+        """Blocks. Raises `ControlError` if the run may not start."""
+
+    def prompting(self, handle: Handle | None, recovery: Recovery | None, first: bool) -> AbstractContextManager[None]:
+        """Surrounds the writing of a prompt. `first` is for the first one since the recovery."""
+
+    def attempting(self, recovers: bool) -> AbstractContextManager[Attempt]:
+        """Surrounds a start. With `recovers`, a failure for want of the session is no run."""
+
+    def recovery(self, lost_id: str) -> Recovery | None:
+        """Blocks. None if there is no history to go on from."""
+
+
+class Control(Protocol):
+    def applies(self) -> bool:
+        """A quick look. False if `plan` would surely ask for nothing."""
+
+    def plan(self) -> Plan | None:
+        """Blocks. None if nothing is asked for."""
+
+    def bare_plan(self) -> Plan:
+        """Asks for nothing. It labels the later turns of a recovered session, in whichever scope they are."""
+
+    def consult(self, handle: Handle, agent: str | None, reading: Reading, proceeds: bool, listens: bool) -> Verdict:
+        """Blocks. `proceeds`: the agent is about to do more. `listens`: it can be given messages now."""

@@ -1,0 +1,89 @@
+import asyncio
+import json
+
+import pytest
+
+import harnesslog
+from harnesslog import ControlError
+from harnesslog.store import NotFound
+from harnesslog.testing import Forever, HttpError, Tokens, say
+from tests.control.agents import ClaudeAgent, CodexAgent, cli, heard, run_once, step, tokens
+
+SCRIPT = [step("echo one"), "Answer one.", "Answer two.", Forever(say("Branched.", usage=Tokens(70, 7)))]
+
+
+def two_turns(model):
+    first = run_once(model, "Prompt one.", user_id="u7", session_id="ticket")
+    run_once(model, "Prompt two.", first.native_session_id)
+    return first
+
+
+def assert_forked_after_the_first(model):
+    assert "Answer one." in heard(model)
+    assert "Prompt two." not in heard(model)
+    assert "Answer two." not in heard(model)
+
+
+def test_a_branch_leaves_out_later_turns_and_inherited_usage(agent):
+    with agent(SCRIPT) as model:
+        first = two_turns(model)
+        mark = harnesslog.checkpoint(first.run_id, "Before the second turn.")
+        child = asyncio.run(harnesslog.branch_async(mark, "Try another way.", options=model.settings()))
+    assert_forked_after_the_first(model)
+    assert (child.parent_run_id, child.checkpoint_id, child.user_id) == (first.run_id, mark.checkpoint_id, "u7")
+    assert (child.input, child.content, child.tools, child.warnings) == ("Try another way.", "Branched.", [], [])
+    assert (tokens(child), child.metrics.complete, len(model.ledger)) == (77, True, 4)
+    assert child.session_id == child.native_session_id != first.native_session_id
+
+
+def test_an_exact_branch_calls_no_model_and_can_be_resumed(agent):
+    with agent(SCRIPT) as model:
+        first = two_turns(model)
+        child = harnesslog.branch(harnesslog.checkpoint(first.run_id, "Here."), options=model.settings())
+        assert (child.status, child.parent_run_id, tokens(child), len(model.ledger)) == (
+            "completed",
+            first.run_id,
+            0,
+            3,
+        )
+        assert tokens(run_once(model, "Go on.", child.native_session_id)) == 77
+    assert_forked_after_the_first(model)
+
+
+def test_the_commands_mark_and_branch(agent, db):
+    with agent(SCRIPT) as model:
+        first = two_turns(model)
+        mark = cli("checkpoint", first.run_id[:8], "Here.", "--db", db).stdout.strip()
+        child = json.loads(cli("branch", mark[:8], "Again.", "--db", db, "--json", env=model.environ()).stdout)
+        assert_forked_after_the_first(model)
+        model.lose_sessions()
+        failed = cli("branch", mark, "Again.", "--db", db, env=model.environ())
+    assert (child["checkpoint_id"], child["content"]) == (mark, "Branched.")
+    assert (failed.returncode, "Traceback" in failed.stderr, len(model.ledger)) == (1, False, 4)
+
+
+def test_what_cannot_be_branched_is_refused(db):
+    with CodexAgent(["Done."]) as model:
+        run = run_once(model)
+        with harnesslog.scope() as scope, pytest.raises(Exception, match="invalid"):
+            model.run(resume="nonsense")
+    with pytest.raises(ControlError, match="no turn in a saved conversation"):
+        harnesslog.checkpoint(scope.wait()[0].run_id, "Here.")
+    with pytest.raises(ControlError, match="needs a reason"):
+        harnesslog.checkpoint(run.run_id, " ")
+    with pytest.raises(NotFound, match="no checkpoint"):
+        harnesslog.branch("%")
+    with pytest.raises(ControlError, match="must be a CodexConfig"):
+        harnesslog.branch(harnesslog.checkpoint(run.run_id, "Here."), options={})
+
+
+@pytest.mark.parametrize(
+    ("reply", "status", "words"), [("OK", "ok", "answered"), (HttpError(401), "failed", "authentication (HTTP 401)")]
+)
+def test_doctor_live_makes_one_call_through_each_harness_and_does_not_sit_out_retries(reply, status, words):
+    with ClaudeAgent([Forever(reply)]) as claude, CodexAgent([Forever(reply)]) as codex:
+        done = cli("doctor", "--live", "--json", env=claude.environ() | codex.environ())
+    calls = [check for check in json.loads(done.stdout) if check["name"].endswith(" call")]
+    assert [(check["status"], words in check["detail"]) for check in calls] == [(status, True)] * 2, calls
+    assert done.returncode == (status == "failed")
+    assert all(1 <= len(model.ledger) <= (1 if status == "ok" else 3) for model in (claude, codex))
