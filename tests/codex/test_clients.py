@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 import threading
-import time
 
 import pytest
 from openai_codex import AsyncCodex, Codex, Sandbox
@@ -12,7 +11,6 @@ from openai_codex.errors import TransportClosedError
 import harnesslog
 from harnesslog.harnesses.codex import relay, tap
 from harnesslog.harnesses.seams import moved, patch
-from harnesslog.normalize.codex.turn import PREEMPTED_SECONDS
 from harnesslog.runtime.worker import worker
 from harnesslog.sinks import MemorySink
 from harnesslog.testing import Forever, ScriptedCodex, Tokens, call, say, shell
@@ -70,7 +68,6 @@ def test_a_steer_that_drops_a_request_makes_the_counts_a_lower_bound(runs, ephem
     with ScriptedCodex([after(gate, say("Dropped.", pace=0.2)), "Two."]) as model, Codex(model.config()) as codex:
         turn = codex.thread_start(ephemeral=ephemeral).turn("First.")
         eventually(lambda: model.ledger)
-        time.sleep(2 * PREEMPTED_SECONDS)
         turn.steer("Steered.")
         gate.set()
         turn.run()

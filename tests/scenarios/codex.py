@@ -200,7 +200,15 @@ add(
     warns="missing_thread",
 )
 add("ephemeral", [DONE], [ok(1), failed()], start(ephemeral=True), ASK, restart, resume(), warns="missing_thread")
-add("steer", [shell("sleep 0.5; echo one; sleep 1"), DONE], [ok(2)], START, disturb(steer), tools=ECHOED)
+add(
+    "steer",
+    [shell("sleep 0.5; echo one; sleep 1"), DONE],
+    [ok(2)],
+    START,
+    disturb(steer),
+    until_saved('"CommandExecution"'),  # a steer makes the cell yield, so its command outlives the turn
+    tools=ECHOED,
+)
 
 FULL = shell("echo one", usage=Tokens(90_001, 101))
 SMALL_WINDOW = "model_auto_compact_token_limit=50000"

@@ -4,6 +4,7 @@ A thread's id begins with the time it was made, so finding its file never takes 
 """
 
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from harnesslog.normalize.codex.rows import RolloutHeader
 
 _SUFFIX = ".jsonl"
+_BLOCK_BYTES = 1 << 18
+_MODEL = re.compile(rb'"model":"[^"\\]*"')
 _ZONE_SECONDS = 14 * 3600  # the process may keep a time zone other than ours
 
 
@@ -56,6 +59,18 @@ def rollouts_around(home: str, moments: Iterable[float]) -> Iterator[tuple[str, 
             for name in os.listdir(folder):
                 if name.endswith(_SUFFIX):
                     yield name.removesuffix(_SUFFIX)[-36:], f"{folder}/{name}"
+
+
+def last_context(path: str, end: int) -> bytes | None:
+    """The last `turn_context` row before the offset, cut down to its model."""
+    with suppress(OSError), open(path, "rb") as file:
+        for start in reversed(range(0, end, _BLOCK_BYTES)):
+            file.seek(start)
+            block = file.read(min(_BLOCK_BYTES, end - start)) + (file.readline() if start + _BLOCK_BYTES < end else b"")
+            _, found, rest = block.rpartition(b'"type":"turn_context"')
+            if found and (model := _MODEL.search(rest.partition(b"\n")[0])):
+                return b'{"type":"turn_context","payload":{%b}}\n' % model[0]
+    return None
 
 
 def header_of(path: str) -> "RolloutHeader | None":

@@ -34,7 +34,9 @@ class Relay:
 
     def sending(self, message: Json) -> None:
         method = message.get("method")
-        if method == "turn/interrupt":
+        if method in ("turn/interrupt", "turn/steer"):
+            if method == "turn/steer":
+                self._awaited.add(message["id"])
             self.link.emit("sent", _request(message))
         elif method in STARTERS and (method != "thread/goal/set" or _activates_goal(message["params"])):
             request = _request(message)
@@ -63,7 +65,7 @@ class Relay:
             self.rollouts.home = home
             self.rollouts.is_local &= os.path.isdir(home)
         if thread := result.get("thread"):
-            self.rollouts.follow(thread["id"], thread.get("path"))
+            self.rollouts.follow(thread["id"], thread.get("path"), thread.get("forkedFromId"))
             kept["thread"] = _only(thread, _THREAD_KEYS)
         if turn := result.get("turn"):
             kept["turn"] = _only(turn, _TURN_KEYS)
@@ -109,6 +111,8 @@ class Relay:
             try:
                 self.rollouts.pin_active()
             finally:
+                if self.closing:
+                    self.link.emit("input_ended")
                 if error and (self._awaited or not self.closing):
                     self.link.emit_failure(error)
                 self.link.emit("closed", urgent=True)

@@ -4,9 +4,16 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, starmap
 
-from harnesslog.harnesses.codex.files import find_rollout, guess_rollout, header_of, made_at, rollouts_around
+from harnesslog.harnesses.codex.files import (
+    find_rollout,
+    guess_rollout,
+    header_of,
+    last_context,
+    made_at,
+    rollouts_around,
+)
 from harnesslog.harnesses.tail import Tail
 from harnesslog.normalize.frames import Frame
 
@@ -21,6 +28,8 @@ class _Files:
     loaded_at: float = field(default_factory=time.time)
     has_new_review: bool = False
     needs_header: bool = False  # the wire has not told us the thread's provider, so the file's first line has to
+    # Files and their lengths. A turn that changes the model first compacts on the one that only they name.
+    histories: list[tuple[str, int]] = field(default_factory=list)
     reviewers: dict[str, Tail] = field(default_factory=dict)
 
     def tails(self) -> list[Tail]:
@@ -36,12 +45,16 @@ class Rollouts:
         self._threads: dict[str, _Files] = {}
         self._active: dict[str, _Files] = {}  # those in a turn, which are never forgotten
 
-    def follow(self, thread_id: str, path: str | None) -> None:
+    def follow(self, thread_id: str, path: str | None, forked_from: str | None = None) -> None:
         """For a thread that has just been started, resumed or forked. What its file holds by now is history."""
         files = self._files(thread_id)
         files.ephemeral, files.promised = path is None, self.is_local
         if path and not (files.tail and files.tail.path == path):
             files.tail = _from_end(path)
+            histories = [files.tail]
+            if forked_from and (source := find_rollout(self.home, forked_from)):
+                histories.append(_from_end(source))
+            files.histories = [(tail.path, tail.offset) for tail in histories if tail.offset]
 
     def expect_turn(self, thread_id: str) -> None:
         """Before a prompt, for a thread whose start we may not have seen."""
@@ -91,6 +104,9 @@ class Rollouts:
         if files.tail and files.needs_header:
             files.needs_header = False
             yield from islice(Tail(files.tail.path).read(source), 1)
+        histories, files.histories = files.histories, []
+        if context := next(filter(None, starmap(last_context, histories)), None):
+            yield Frame("line", 0, context, source)
         if files.tail:
             yield from files.tail.read(source)
         for reviewer_id, tail in list(files.reviewers.items()):

@@ -45,6 +45,7 @@ _PHRASES = {
     "stream disconnected": "stream_broken",
     "timed out": "network",
 }
+_INTERNAL_ERROR = -32603  # of JSON-RPC
 _HTTP_STATUS = re.compile(r"(?:unexpected status|last status:) ([45]\d\d)\b")
 _NO_THREAD = re.compile("no rollout found|invalid (?:session|thread) id|failed to locate thread|thread not found")
 
@@ -70,9 +71,10 @@ def fault_of(error: Error) -> Fault:
     return Fault(next((cause for phrase, cause in _PHRASES.items() if phrase in lowered), "unknown"), message)
 
 
-def refusal_fault(message: str) -> Fault:
-    """For a request that the app-server turned down. All of them have the same code."""
-    return Fault("missing_thread" if _NO_THREAD.search(message) else "invalid_request", message)
+def refusal_fault(message: str, code: int | None = None) -> Fault:
+    """For a request that the app-server turned down. A missing thread has no code of its own."""
+    cause = "unknown" if code == _INTERNAL_ERROR else "invalid_request"
+    return Fault("missing_thread" if _NO_THREAD.search(message) else cause, message)
 
 
 def failure_fault(failure: Failure) -> Fault:

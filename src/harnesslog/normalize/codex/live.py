@@ -23,6 +23,7 @@ from harnesslog.normalize.codex.live_thread import LiveThread
 from harnesslog.normalize.codex.live_turn import LiveTurn
 from harnesslog.normalize.codex.runs import Run, Runs
 from harnesslog.normalize.codex.shapes import text_of
+from harnesslog.normalize.codex.tools import NESTED_PREFIX
 from harnesslog.normalize.codex.turn import Ending
 from harnesslog.normalize.frames import Frame, ReadTranscript
 from harnesslog.normalize.totals import NOTHING
@@ -34,6 +35,7 @@ START_SECONDS = 10.0  # how long after an accepted compaction or goal its turn m
 REMEMBERED_THREADS = 1000
 
 _STARTS_A_TURN = ("turn/start", "thread/compact/start", "thread/goal/set")
+_STEERS = ("turn/steer", "turn/start")  # the second joins a turn that is running
 _envelope = msgspec.json.Decoder(wire.Envelope)
 _opened = msgspec.json.Decoder(wire.Opened)
 _request = msgspec.json.Decoder(wire.Request)
@@ -73,6 +75,7 @@ class CodexLive(Normalizer):
         self._calling: LiveTurn | None = None
         self._origin: object = None
         self._has_spoken = False
+        self._stopped = False  # the program closed the client, which stops its turns
         self._over = False
         self._fault: e.Fault | None = None
 
@@ -101,6 +104,8 @@ class CodexLive(Normalizer):
                 self._left(frame)
             case "failed":
                 self._failed(frame)
+            case "input_ended":
+                self._stopped = True
             case "closed":
                 self._close()
         if self._due and not self._reading:
@@ -139,7 +144,7 @@ class CodexLive(Normalizer):
             elif method in _IN_TURN:
                 decoder, tell = _IN_TURN[method]
                 params = decode(decoder, message.params)
-                if turn := self._turn(params.thread_id, params.turn_id):
+                if turn := self._turn(params.thread_id, params.turn_id) or self._host_of(method, params):
                     tell(turn, params, frame.at)
                     if turn.finished:  # a background command may have ended
                         self._due[turn.run] = None
@@ -148,6 +153,15 @@ class CodexLive(Normalizer):
                 handle(self, decode(decoder, message.params), frame.at)
         except (Unreadable, msgspec.ValidationError):
             self._unreadable(method, frame)
+
+    def _host_of(self, method: str, params: wire.InTurn) -> LiveTurn | None:
+        """A cell that yielded makes its further calls during later turns, under the id of its own."""
+        live = self._threads.get(params.thread_id)
+        if live and live.turn and isinstance(params, wire.ItemChanged):
+            is_new_call = method == "item/started" and params.item.id.startswith(NESTED_PREFIX)
+            if is_new_call or params.item.id in live.turn.tools.known:
+                return live.turn
+        return None
 
     def _unreadable(self, method: str | None, frame: Frame) -> None:
         if method not in (None, "item/started", "item/completed", "thread/tokenUsage/updated", "turn/completed"):
@@ -176,6 +190,8 @@ class CodexLive(Normalizer):
                 turn.enter_phase(turn.phase, frame.at)
             return
         request = decode(_request, message.params)
+        if message.method in _STEERS and (turn := self._thread(request.thread_id).turn):
+            turn.steer_sent()
         if message.method == "turn/interrupt":
             if turn := self._turn(request.thread_id, request.turn_id):
                 turn.interrupted = True
@@ -188,8 +204,10 @@ class CodexLive(Normalizer):
         if prompt is None:
             return
         if message.error:
-            self._fail(prompt, refusal_fault(message.error.message), at)
+            self._fail(prompt, refusal_fault(message.error.message, message.error.code), at)
             return
+        if prompt.method in _STEERS and (turn := self._thread(prompt.request.thread_id).turn):
+            turn.steer_accepted()
         result = decode(_result, message.result)
         if result.user_agent:
             self._runs.versions = {**self._runs.versions, "cli": result.user_agent.partition("/")[2].partition(" ")[0]}
@@ -213,6 +231,7 @@ class CodexLive(Normalizer):
         elif source := self._threads.get(prompt.request.thread_id):
             # Another process may have added to a thread that is resumed, and a fork may leave out its last turns.
             live.likely_total = source.total
+            live.thread.previous_model = source.thread.previous_model or live.thread.previous_model
             if not live.turn:
                 live.total = None
 
@@ -311,7 +330,8 @@ class CodexLive(Normalizer):
 
     def _fail(self, prompt: _Prompt, fault: e.Fault, at: float) -> None:
         self._has_spoken = True
-        self._runs.fail(prompt.request.thread_id, prompt.at, fault, prompt.text, prompt.origin, at)
+        if prompt.method != "turn/steer":
+            self._runs.fail(prompt.request.thread_id, prompt.at, fault, prompt.text, prompt.origin, at)
 
     def _close(self) -> None:
         self._over = True
@@ -356,19 +376,23 @@ class CodexLive(Normalizer):
         due, self._due = self._due, {}
         for turn in [turn for turn in self._unfinished if self._over or turn.run in due]:
             if self._over and turn.ending is None:
-                turn.end(turn.rollout_ending or Ending("lost", now, fault=self._fault))
+                turn.end(turn.rollout_ending or self._cut_off(turn, now))
             if turn.ending:
                 self._try_to_finish(turn, now - turn.ending.at > ROLLOUT_GRACE_SECONDS, now)
         for run in list(self._runs.open.values()) if self._over else {_latest(run): None for run in due}:
             if not run.settled and (self._is_overdue(run, now) or not run.busy):
                 self._runs.settle(run, now)
 
+    def _cut_off(self, turn: LiveTurn, now: float) -> Ending:
+        turn.inexact()
+        return Ending("cancelled", now, "interrupted") if self._stopped else Ending("lost", now, fault=self._fault)
+
     def _try_to_finish(self, turn: LiveTurn, out_of_grace: bool, now: float) -> None:
         live = self._unfinished[turn]
         reviews = [other for other in turn.run.turns if other.thread.is_reviewer and not other.finished]
         reviews = [review for review in reviews if review.thread.parent_id == turn.thread.id]
         behind = live.has_rows and not turn.unsaved and (turn.rollout_ending is None or turn.reviews > 0 or reviews)
-        if behind and not (out_of_grace or self._is_overdue(turn.run, now)):
+        if (behind or turn.tools.has_yielded_cell) and not (out_of_grace or self._is_overdue(turn.run, now)):
             return
         if behind and out_of_grace and not turn.in_rollout and not self._over:
             turn.report_unsaved("the turn is not in the rollout file", now)

@@ -11,7 +11,7 @@ from harnesslog.normalize.codex import wire
 from harnesslog.normalize.codex.faults import fault_of
 from harnesslog.normalize.codex.runs import Run, Runs, Thread
 from harnesslog.normalize.codex.shapes import text_of
-from harnesslog.normalize.codex.turn import PREEMPTED_SECONDS, Ending, Turn
+from harnesslog.normalize.codex.turn import Ending, Turn
 from harnesslog.record import MAIN_ACTOR
 
 _OUTCOMES: dict[str, e.Outcome] = {"completed": "completed", "failed": "failed", "interrupted": "cancelled"}
@@ -41,8 +41,12 @@ class LiveTurn(Turn):
         self._spendings: list[_Spending] = []
         self._billed = 0
         self._has_gap = False
+        self._repeated_total = False  # unless an error follows, that was a response with no usage
         self._asked_at = at
         self._has_prompt = False
+        self._took_prompt = False  # since the last usage
+        self._steer_drops_request = False
+        self._interrupted_in_tools = False
         self._compacting_from: int | None = None
         self._drafts: dict[str, list[str]] = {}
 
@@ -60,7 +64,10 @@ class LiveTurn(Turn):
         elif item.type == "contextCompaction":
             self._compacting_from = len(self._spendings)
         elif self.tools.started(item, changed.started_at_ms / 1000 if changed.started_at_ms else at):
-            self.has_output = True
+            if self.ending:  # from a cell that yielded
+                self.tools.turn_ended(completed=True)
+            else:
+                self.has_output = True
 
     def item_completed(self, changed: wire.ItemChanged, at: float) -> None:
         item = changed.item
@@ -77,14 +84,27 @@ class LiveTurn(Turn):
             self.said(item.id, text_of(item.summary) or text_of(item.content), at, "reasoning")
         elif item.type == "userMessage":
             self._abandon(at)
-            self._has_gap |= self._has_prompt and at - self._asked_at > PREEMPTED_SECONDS
-            self._has_prompt, self._asked_at = True, at
+            if not self._has_prompt:
+                self._steer_drops_request = True  # the first request is made even if a steer is already waiting
+            elif self._steer_drops_request:
+                self.inexact()
+            self._has_prompt, self._took_prompt, self._asked_at = True, True, at
             self.prompted(item.id, text_of(item.content), at)
+        elif item.type == "functionCallOutput":  # an `ExternalMessage`
+            self.prompted(item.id, text_of(item.output), at)
         elif item.type == "contextCompaction":
             self._has_gap |= self._compacting_from == len(self._spendings)  # a remote one is left out of the total
             self._compacting_from = None
         else:
             self.tools.completed(item, at, at)
+
+    def steer_sent(self) -> None:
+        """Codex drops the request in flight, and never shows its usage. If usage comes first, there was none."""
+        self._steer_drops_request = True
+
+    def steer_accepted(self) -> None:
+        """It came too late to go into one request with the steer before it."""
+        self._steer_drops_request |= self._took_prompt
 
     def delta(self, delta: wire.Delta, at: float) -> None:
         if (draft := self._drafts.get(delta.item_id)) is not None:
@@ -92,6 +112,7 @@ class LiveTurn(Turn):
 
     def failed(self, failed: wire.Failed, at: float) -> None:
         self._abandon(at)
+        self._repeated_total = False
         if failed.will_retry:  # the last failure comes again with the ending
             self.attempt_failed(fault_of(failed.error), True, at)
             self._asked_at = at
@@ -113,6 +134,10 @@ class LiveTurn(Turn):
 
     def spent(self, tokens: e.Tokens | None, guessed: bool, at: float) -> None:
         """`tokens` is None for an update that only repeats the total."""
+        self._has_gap |= self._repeated_total
+        self._repeated_total = tokens is None and self._compacting_from is None
+        self._steer_drops_request = self._took_prompt = False
+        self._interrupted_in_tools = self.interrupted and tokens is not None  # usage waits for the tools
         if tokens is None:
             self._has_gap |= self.has_output or guessed
         else:
@@ -139,6 +164,10 @@ class LiveTurn(Turn):
 
     def end(self, ending: Ending) -> None:
         self._abandon(ending.at)
+        if ending.outcome == "completed" and self._repeated_total:
+            self.inexact()
+        # Else it was waiting for a response, which may be billed though it never came.
+        self._has_gap |= ending.outcome == "cancelled" and not self._interrupted_in_tools
         super().end(ending)
         if self.wants_json and self.answer and self.actor == MAIN_ACTOR:
             with suppress(msgspec.DecodeError, RecursionError):  # Codex does not check the answer against the schema

@@ -4,6 +4,7 @@ Usage comes from `token_usage_record` rows. Only a turn that has none falls back
 carries over from a parent and leaves out remote compaction.
 """
 
+import re
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,17 +15,22 @@ import msgspec
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Unreadable, decode, seconds
 from harnesslog.normalize.codex import rows
-from harnesslog.normalize.codex.calls import TOOL_ITEMS, as_result, asked_call
+from harnesslog.normalize.codex.calls import TOOL_ITEMS, as_result, asked_call, judge_output
 from harnesslog.normalize.codex.faults import fault_of
 from harnesslog.normalize.codex.runs import Caller, Thread
 from harnesslog.normalize.codex.shapes import Error, Step, text_of
-from harnesslog.normalize.codex.turn import PREEMPTED_SECONDS, Ending, Turn
+from harnesslog.normalize.codex.tools import NESTED_PREFIX
+from harnesslog.normalize.codex.turn import Ending, Turn
 from harnesslog.normalize.totals import NOTHING, less
 from harnesslog.record import MAIN_ACTOR
 
 STARTS = (b"task_started", b"turn_started")
 
+# A steer makes Codex drop the request in flight, whose usage then shows nowhere. With no request in flight the steer is
+# taken up at once, so a longer wait than this tells that there was one.
+_PREEMPTED_SECONDS = 0.25
 _INJECTED = ("<user_instructions>", "<environment_context>", "# AGENTS.md instructions")
+_WENT_ON = re.compile(rb'"Chunk ID: \w+\\nWall time: [\d.]+ seconds\\nProcess running ')
 _json = msgspec.json.Decoder()
 
 
@@ -82,6 +88,8 @@ class Rollout:
         self._fault: e.Fault | None = None
         self._unnamed = 0
         self._summary_id: str | None = None
+        self._answered_since_prompt = False
+        self._outputs: dict[str, msgspec.Raw | None] = {}  # for each call of the latest response
         self._busy_at = self._asked_at = self.at  # when anything last happened, and when the model was last called
         self._spoke_at: float | None = None  # set from a response's first row until its usage
 
@@ -105,11 +113,14 @@ class Rollout:
 
     def _spoke(self, turn: Turn) -> str:
         """Notes a row of the response under way, and gives the id that the response will have."""
+        if self._spoke_at is None:
+            self._outputs.clear()
         self._spoke_at, self._answered_last = self.at, False
         return turn.model_call_id(turn.rollout_responses + 1)
 
     def _bill(self, turn: Turn, tokens: e.Tokens, at: float, response_id: str | None) -> None:
         turn.rollout_responses += 1
+        self._answered_since_prompt = True
         model = self._model or self.thread.previous_model or self.thread.model
         turn.responded(turn.rollout_responses, tokens, model, self._asked_at, at, response_id)
         self._spoke_at, self._asked_at = None, self.at
@@ -149,6 +160,8 @@ class Rollout:
         self._close_response(turn)
         if ended.type == "turn_aborted":
             ending = Ending("cancelled", self.at, ended.reason)
+            if not any(map(_was_cut_short, self._outputs.values())):
+                turn.inexact()  # it was waiting for a response, which may be billed though it never came
         elif fault := fault_of(ended.error) if ended.error else None if ended.last_agent_message else self._fault:
             ending = Ending("failed", self.at, "failed", fault)
         else:
@@ -158,6 +171,7 @@ class Rollout:
             turn.run.out.append(e.Facts(turn.run.number, self.at, time_to_first_token=waited))
         turn.answer = turn.answer or ended.last_agent_message
         turn.rollout_ending, self.turn = ending, None
+        self._outputs.clear()
         if turn.ends_by_rollout:
             turn.end(ending)
             turn.finish()
@@ -234,11 +248,19 @@ class Rollout:
             turn.prompted(completed.item.id or self._new_id(turn), text_of(completed.item.content), self.at)
 
     def _prompted(self, turn: Turn) -> None:
-        if self._has_prompt and self._is_recent:
-            if self.at - self._asked_at > PREEMPTED_SECONDS:
+        if not self._has_prompt:
+            self._answered_since_prompt = False
+        elif self._is_recent:
+            waited = self.at - self._asked_at > _PREEMPTED_SECONDS
+            # The wire shows when the program steers, which is better evidence than a wait.
+            if not (turn.wired and turn.actor == MAIN_ACTOR) and (waited or not self._answered_since_prompt):
                 turn.inexact()
             self._close_response(turn)
         self._has_prompt, self._asked_at = True, self.at
+
+    def _on_external_item(self, completed: rows.Completed) -> None:
+        if turn := self._current():
+            turn.prompted(completed.item.id or self._new_id(turn), text_of(completed.item.output), self.at)
 
     def _on_message(self, message: rows.Message) -> None:
         if message.role == "assistant":
@@ -277,7 +299,9 @@ class Rollout:
         turn.tools.asked(call_id, call, model_call_id, self.at)
         if hosted:
             turn.tools.answered(turn.tools.known[call_id], None, self.at)
-        elif call.name == "update_plan" and not turn.wired and isinstance(arguments, dict):
+            return
+        self._outputs[call_id] = None
+        if call.name == "update_plan" and not turn.wired and isinstance(arguments, dict):
             with suppress(msgspec.ValidationError):  # the model's mistake, which its output will tell of
                 turn.planned(msgspec.convert(arguments.get("plan"), list[Step]), self.at)
 
@@ -289,7 +313,11 @@ class Rollout:
         self._busy_at = self.at
         if self._spoke_at is None:
             self._asked_at = self.at
+        if output.call_id in self._outputs:
+            self._outputs[output.call_id] = output.output
         tool = turn.tools.known.get(output.call_id or "")
+        if tool and tool.call.name == "exec_command" and _WENT_ON.match(memoryview(output.output)):
+            turn.tools.outlived_call(tool)
         if tool is None or (tool.item_verdict and tool.has_result):
             return
         result = as_result(decode(_json, output.output))
@@ -297,7 +325,7 @@ class Rollout:
         if tool.call.name == "spawn_agent" and not tool.item_verdict:
             match _parsed(result):
                 case {"agent_id": str(thread_id)}:
-                    tool.run.spawned(thread_id, None, Caller(tool.id, turn.actor), tool.began)
+                    tool.run.spawned(thread_id, Caller(tool.id, turn.actor), tool.began)
                 case {"task_name": str(path)}:
                     tool.run.called(path, Caller(tool.id, turn.actor), self.at)
 
@@ -313,8 +341,12 @@ class Rollout:
 
     def _on_old_item(self, item: rows.OldItem) -> None:
         item.id = item.call_id
-        if self.turn and (item.id in self.turn.tools.known or item.id.startswith("exec-")):
+        if self.turn and (item.id in self.turn.tools.known or item.id.startswith(NESTED_PREFIX)):
             self._on_item(rows.Completed(item))
+
+
+def _was_cut_short(output: msgspec.Raw | None) -> bool:
+    return output is None or judge_output(decode(_json, output)).status == "unfinished"
 
 
 def _from_ms(milliseconds: float | None) -> float:
@@ -348,6 +380,7 @@ _TABLE: list[tuple[str, Any, Callable[[Rollout, Any], None], bool]] = [
     ("compacted", rows.Row[rows.Nothing], Rollout._on_compacted, False),
     ("user_message", rows.Row[rows.Prompt], Rollout._on_prompt, False),
     ("UserMessage", rows.Row[rows.Completed], Rollout._on_user_item, False),
+    ("FunctionCallOutput", rows.Row[rows.Completed], Rollout._on_external_item, False),
     ("message", rows.Row[rows.Message], Rollout._on_message, False),
     ("reasoning", rows.Row[rows.Reasoning], Rollout._on_reasoning, False),
     ("function_call custom_tool_call local_shell_call", rows.Row[rows.Request], Rollout._on_request, True),

@@ -39,6 +39,7 @@ class Caller(NamedTuple):
     tool_call_id: str
     actor_id: str
     model: str | None = None
+    name: str | None = None  # of the subagent
 
 
 class Run:
@@ -83,10 +84,12 @@ class Run:
             self._callers[key] = caller
             self._link(key, at)
 
-    def spawned(self, thread_id: str, name: str | None, caller: Caller, at: float) -> None:
+    def spawned(self, thread_id: str, caller: Caller, at: float) -> None:
         if thread_id not in self._subagents:
             self.awaited.add(thread_id)
-        self.out.append(e.ActorChanged(self.number, at, thread_id, None, "subagent", name, None, caller.tool_call_id))
+        self.out.append(
+            e.ActorChanged(self.number, at, thread_id, None, "subagent", caller.name, None, caller.tool_call_id)
+        )
         self.called(thread_id, caller, at)
 
     def release(self) -> None:
@@ -97,7 +100,7 @@ class Run:
 
     def _link(self, key: str, at: float) -> None:
         if (thread := self._subagents.get(key)) and (caller := self._callers.get(key)):
-            thread.model = thread.model or caller.model
+            thread.model, thread.name = thread.model or caller.model, thread.name or caller.name
             self.out.append(
                 e.ActorChanged(
                     self.number, at, thread.id, parent_actor_id=caller.actor_id, tool_call_id=caller.tool_call_id

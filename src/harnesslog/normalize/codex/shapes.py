@@ -65,6 +65,7 @@ class Item(Struct, gc=False):
     tool: str | None = None
     arguments: Any = None
     result: Any = None
+    output: Any = None
     error: Any = None
     content_items: Any = None
     query: str | None = None

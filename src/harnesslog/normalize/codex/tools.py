@@ -19,7 +19,7 @@ from harnesslog.normalize.codex.shapes import Item
 if TYPE_CHECKING:
     from harnesslog.normalize.codex.turn import Turn
 
-_NESTED_PREFIX = "exec-"  # of the ids that Codex makes up for the calls inside a code-mode cell
+NESTED_PREFIX = "exec-"  # of the ids that Codex makes up for the calls inside a code-mode cell
 _RIVAL_CELLS = 8  # how many cells are considered as the parent of one call
 
 
@@ -33,6 +33,7 @@ class Tool:
     parent_id: str | None = None
     has_process: bool = False
     item_verdict: calls.Verdict | None = None
+    ended: float = 0
     has_result: bool = False
     is_task: bool = False
 
@@ -47,6 +48,11 @@ class Tools:
         self._handles: dict[str, Tool] = {}
         self._open_cells: dict[str, Tool] = {}
         self._closed_cells: list[tuple[float, Tool]] = []
+
+    @property
+    def has_yielded_cell(self) -> bool:
+        """Such a cell runs on, and its next call may be told of just after the turn's ending."""
+        return any(cell.has_result for cell in self._open_cells.values())
 
     def asked(self, call_id: str, call: calls.Call, model_call_id: str, at: float) -> None:
         tool = self.known.get(call_id) or self._add(call_id, call, at)
@@ -106,9 +112,15 @@ class Tools:
         if verdict.status == "ok" and call.kind == "edit":
             self._changed(tool, calls.changes_in_patch(call.arguments), at)
 
+    def outlived_call(self, tool: Tool) -> None:
+        """For a command whose end the wire told of before the rollout showed that it had gone to the background."""
+        if tool.item_verdict and not tool.is_task:
+            self._move_to_background(tool)
+            self._end(tool, tool.item_verdict, None, tool.ended)
+
     def adopt(self, tool: Tool) -> None:
         """Puts a call under its cell. Nothing links the two but that the cell was running when the call began."""
-        if tool.parent_id or tool.model_call_id or not tool.id.startswith(_NESTED_PREFIX):
+        if tool.parent_id or tool.model_call_id or not tool.id.startswith(NESTED_PREFIX):
             return
         first = bisect_left(self._closed_cells, tool.began, key=lambda closed: closed[0])
         cells = [cell for _, cell in self._closed_cells[first : first + _RIVAL_CELLS]]
@@ -145,7 +157,7 @@ class Tools:
 
     def _end(self, tool: Tool, verdict: calls.Verdict, result: Any, at: float) -> None:
         run = tool.run
-        tool.has_result = tool.has_result or result is not None
+        tool.ended, tool.has_result = at, tool.has_result or result is not None
         self.running.pop(tool.id, None)
         run.out.append(e.ToolEnded(run.number, at, tool.id, verdict.status, result, verdict.exit_code))
         if tool.is_task:
@@ -165,6 +177,7 @@ class Tools:
         """A later call saw the end of a process or a cell. Old rollouts tell of it in no other way."""
         if tool.call.kind == "code":
             self._close_cell(tool, at)
+            self._end(tool, verdict, None, at)
         elif verdict.exit_code is not None and not tool.item_verdict:
             self._end(tool, verdict, None, at)
 
@@ -184,10 +197,10 @@ class Tools:
             )
 
     def _delegated(self, tool: Tool, item: Item, at: float) -> None:
-        caller = Caller(tool.id, self._turn.actor, item.model or None)
+        caller = Caller(tool.id, self._turn.actor, item.model or None, item.agent_path)
         for thread_id in [item.agent_thread_id] if item.agent_thread_id else item.receiver_thread_ids or ():
             if tool.call.name == "spawn_agent":
-                tool.run.spawned(thread_id, item.agent_path, caller, tool.began)
+                tool.run.spawned(thread_id, caller, tool.began)
             elif tool.call.name not in ("wait_agent", "close_agent", "interrupt_agent"):
                 tool.run.called(thread_id, caller, at)
 

@@ -11,10 +11,6 @@ from harnesslog.normalize.codex.shapes import Step
 from harnesslog.normalize.codex.tools import Tools
 from harnesslog.record import MAIN_ACTOR
 
-# A steer makes Codex drop the request in flight, whose usage then shows nowhere. With no request in flight the steer is
-# taken up at once, so a longer wait than this tells that there was one.
-PREEMPTED_SECONDS = 0.25
-
 _STEP_STATES: dict[str, e.TaskState] = {"completed": "completed", "in_progress": "running", "inProgress": "running"}
 _BROKEN_OFF = ("stream_broken", "unknown")  # the provider may have billed a request that failed in these ways
 
@@ -68,6 +64,10 @@ class Turn:
         if self.actor == MAIN_ACTOR or run.opened.trigger == "background":
             versions = {"cli": thread.version} if thread.version else None
             run.out.append(e.Facts(run.number, at, cwd=thread.cwd, provider=thread.provider, versions=versions))
+        if self.actor != MAIN_ACTOR and thread.name:  # it may have begun before its rollout was read
+            run.out.append(e.ActorChanged(run.number, at, self.actor, name=thread.name))
+            if self._is_task:
+                run.out.append(e.TaskChanged(run.number, at, self.id, description=thread.name))
 
     def prompted(self, message_id: str, text: str | None, at: float) -> None:
         if self.thread.is_reviewer:
@@ -170,8 +170,7 @@ class Turn:
         self.ending, run = ending, self.run
         if ending.outcome == "failed" and ending.fault and not run.settled:
             self.attempt_failed(ending.fault, False, ending.at)
-        # With no tool running, the turn was waiting for a response, which may be billed though it never came.
-        if ending.outcome == "lost" or (ending.outcome == "cancelled" and not self.tools.running):
+        if ending.outcome == "lost":
             self.inexact()
         self.tools.turn_ended(ending.outcome == "completed")
         if self.actor != MAIN_ACTOR:

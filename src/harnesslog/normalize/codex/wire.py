@@ -12,6 +12,7 @@ class Wire(Struct, rename="camel"):
 
 
 class Refusal(Wire):
+    code: int | None = None
     message: str = ""
 
 

@@ -1,0 +1,180 @@
+"""Steers, interrupts, cells that yield and changes of model, on the real binary."""
+
+import json
+import re
+import threading
+
+import pytest
+from openai_codex import Codex, ExternalMessage
+
+from harnesslog.harnesses.codex.files import last_context
+from harnesslog.testing import Forever, Reply, ScriptedCodex, call, shell
+from tests.codex.helpers import after, collab, delivered, eventually, imported, rollouts, served, spent, warned
+
+DIRECT = "gpt-5.5"
+HELD = "touch began; until [ -e go ]; do sleep 0.05; done"
+YIELDING = '// @exec: {"yield_time_ms": 100}\n'
+
+
+def in_cell(command):
+    return f"await tools.exec_command({json.dumps({'cmd': command, 'login': False, 'yield_time_ms': 30_000})});"
+
+
+@pytest.mark.parametrize("ephemeral", [False, True])
+def test_a_steer_while_a_tool_runs_leaves_the_counts_exact(runs, ephemeral):
+    with ScriptedCodex([call("exec", in_cell(HELD)), "Done."]) as model, Codex(model.config()) as codex:
+        turn = codex.thread_start(ephemeral=ephemeral).turn("Go.")
+        eventually((model.cwd / "began").exists)
+        turn.steer("Steered.")
+        turn.run()
+        (model.cwd / "go").touch()
+        [run] = delivered(runs, 1)
+    assert (spent(run), run.metrics.complete, warned(run)) == (served(model), True, set())
+
+
+@pytest.mark.parametrize("steers", [1, 3])
+def test_counts_are_never_called_exact_when_a_steer_dropped_a_request(runs, steers):
+    with ScriptedCodex([Forever(Reply(["Done."], delay=0.1))]) as model, Codex(model.config()) as codex:
+        thread = codex.thread_start()
+        turns = [thread.turn("Go.") for _ in range(1 + steers)]
+        count = len({turn.run().id for turn in turns})
+        for told in (delivered(runs, count), imported(*rollouts(model)).runs):
+            assert spent(*told) == served(model) or not all(run.metrics.complete for run in told)
+
+
+def test_a_steer_that_comes_too_late_is_no_run(runs):
+    with ScriptedCodex(["One.", "Two."]) as model, Codex(model.config()) as codex:
+        thread = codex.thread_start()
+        turn = thread.turn("First.")
+        turn.run()
+        with pytest.raises(Exception, match="no active turn"):
+            turn.steer("Late.")
+        thread.run("Second.")
+        assert [run.input for run in delivered(runs, 2)] == ["First.", "Second."]
+
+
+@pytest.mark.parametrize("ephemeral", [False, True])
+def test_an_interrupted_request_is_a_gap_even_beside_a_background_command(runs, ephemeral):
+    gate = threading.Event()
+    script = [shell(HELD, {"yield_time_ms": 250}), after(gate, "Never.")]
+    with ScriptedCodex(script) as model, Codex(model.config()) as codex:
+        turn = codex.thread_start(model=DIRECT, ephemeral=ephemeral).turn("Go.")
+        eventually(lambda: len(model.ledger) == 2)
+        turn.interrupt()
+        turn.run()
+        gate.set()
+        (model.cwd / "go").touch()
+        [run] = delivered(runs, 1)
+    assert (run.status, run.metrics.complete) == ("cancelled", False)
+
+
+def test_an_interrupted_cell_that_only_computes_leaves_the_counts_exact(runs):
+    script = [call("exec", "await new Promise(done => setTimeout(done, 60000));")]
+    with ScriptedCodex(script) as model, Codex(model.config()) as codex:
+        turn = codex.thread_start().turn("Go.")
+        eventually(lambda: any(b"token_usage_record" in line for file in rollouts(model) for line in file))
+        turn.interrupt()
+        turn.run()
+        [run] = delivered(runs, 1)
+    assert (run.status, spent(run), run.metrics.complete) == ("cancelled", served(model), True)
+
+
+def test_closing_the_client_cancels_a_turn_that_has_no_rollout(runs):
+    with ScriptedCodex([shell(HELD)]) as model:
+        with Codex(model.config()) as codex:
+            codex.thread_start(ephemeral=True).turn("Go.")
+            eventually((model.cwd / "began").exists)
+        [run] = delivered(runs, 1)
+    assert (run.status, run.metrics.complete, "error" in warned(run)) == ("cancelled", False, False)
+
+
+@pytest.mark.parametrize(
+    ("unbilled", "ephemeral"), [([Reply([], usage=None)], False), ([call("exec", "1", usage=None), "Two."], True)]
+)
+def test_a_response_with_neither_usage_nor_an_item_is_a_gap(runs, unbilled, ephemeral):
+    with ScriptedCodex(["One.", *unbilled]) as model, Codex(model.config()) as codex:
+        thread = codex.thread_start(ephemeral=ephemeral)
+        thread.run("First.")
+        thread.run("Second.")
+        assert [run.metrics.complete for run in delivered(runs, 2)] == [True, False]
+
+
+@pytest.mark.parametrize("load", ["thread_resume", "thread_fork"])
+def test_a_thread_loaded_with_another_model_compacts_on_the_old_one(runs, load):
+    with ScriptedCodex({"main": ["One.", "Two."], "compact": ["Summary."]}) as model:
+        with Codex(model.config()) as codex:
+            thread = codex.thread_start()
+            thread.run("First.")
+        with Codex(model.config()) as codex:
+            getattr(codex, load)(thread.id, model=DIRECT).run("Second.")
+            first, second = delivered(runs, 2)
+        [file, *_] = model.codex_home.glob(f"sessions/**/*{thread.id}.jsonl")
+        saved = file.read_bytes()
+        file.write_bytes(saved + b'{"type":"world_state"}\n' * 50_000)
+        assert last_context(str(file), file.stat().st_size) == last_context(str(file), len(saved)) is not None
+    assert first.model != DIRECT
+    assert [(c.purpose, c.model) for c in second.model_calls] == [("compaction", first.model), ("turn", DIRECT)]
+
+
+def test_a_cell_that_yielded_ends_as_the_wait_for_it_says(runs):
+    source = YIELDING + "await new Promise(done => setTimeout(done, 1000)); throw new Error('boom');"
+    script = [call("exec", source, id="cell"), call("wait", {"cell_id": "1", "yield_time_ms": 30_000}), "Done."]
+    with ScriptedCodex(script) as model, Codex(model.config()) as codex:
+        codex.thread_start().run("Go.")
+        [run] = delivered(runs, 1)
+    cell, wait = run.tools
+    assert (cell.status, cell.ended_at) == ("error", wait.ended_at)
+
+
+def test_a_call_that_a_cell_makes_during_a_later_turn_is_recorded(runs):
+    def once(name, step):
+        return lambda request: eventually((model.cwd / name).exists) and step
+
+    script = [
+        call("exec", YIELDING + in_cell(HELD) + in_cell("touch later")),
+        once("began", "One."),
+        once("later", "Two."),
+    ]
+    with ScriptedCodex(script) as model, Codex(model.config()) as codex:
+        thread = codex.thread_start()
+        thread.run("First.")
+        (model.cwd / "go").touch()
+        delivered(runs, 1)
+        thread.run("Second.")
+        _, second = delivered(runs, 2)
+    assert [(tool.arguments, tool.status) for tool in second.tools] == [({"cmd": "touch later"}, "ok")]
+
+
+def test_a_command_that_is_fed_input_is_a_task(runs):
+    def feed(request):
+        session = re.search(r"session ID (\d+)", json.dumps(request.body["input"]))[1]
+        return call("write_stdin", {"session_id": int(session), "chars": "hi\n", "yield_time_ms": 30_000})
+
+    script = [shell("read word; exit 2", {"tty": True, "yield_time_ms": 250}), feed, "Done."]
+    with ScriptedCodex(script) as model, Codex(model.config()) as codex:
+        codex.thread_start(model=DIRECT).run("Go.")
+        [run] = delivered(runs, 1)
+    assert [(task.kind, task.state) for task in run.tasks] == [("command", "failed")]
+
+
+def test_an_external_message_is_a_message(runs):
+    with ScriptedCodex(["Done."]) as model, Codex(model.config()) as codex:
+        codex.thread_start().run(ExternalMessage(tool_name="mail", content="Hello."))
+        for run in (*delivered(runs, 1), *imported(*rollouts(model)).runs):
+            assert (run.input, [message.content for message in run.messages]) == ("Hello.", ["Hello.", "Done."])
+
+
+def test_a_subagent_keeps_its_name_as_a_task_and_in_a_new_process(runs):
+    gate = threading.Event()
+    spawn = collab("spawn_agent", task_name="worker", message="First task.")
+    again = [collab("followup_task", target="worker", message="Second task."), collab("wait_agent"), "Two."]
+    with ScriptedCodex({"main": [spawn, "One.", *again], "subagent": [after(gate, "First."), "Second."]}) as model:
+        with Codex(model.config()) as codex:
+            thread = codex.thread_start()
+            thread.run("Delegate.")
+            gate.set()
+            delivered(runs, 1)
+        with Codex(model.config()) as codex:
+            codex.thread_resume(thread.id).run("Again.")
+            first, second = delivered(runs, 2)
+    assert [task.description for task in first.tasks] == [second.actors[1].name] == ["/root/worker"]
