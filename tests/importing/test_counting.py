@@ -192,6 +192,12 @@ def test_a_recorder_that_comes_second_replaces_the_imported_run(codex, db, settl
     assert [run.source for run in stored(db)] == ["live", "imported"]
 
 
+def test_an_imported_run_is_stored_as_any_other_is(claude, codex):
+    import_runs([claude.folder, codex.folder])
+    with Store() as store:
+        assert list(store.iter_json()) == [run.model_dump_json().encode() for run in store.iter_runs()]
+
+
 def test_an_export_imports_back_whole(claude, codex, tmp_path):
     import_runs([claude.folder, *codex.streams], db=tmp_path / "a.db")
     with StoreWriter(tmp_path / "a.db") as writer:

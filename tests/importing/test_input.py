@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from harnesslog import ImportFailed, import_runs
 from harnesslog.__main__ import run
-from harnesslog.harnesses import saved
+from harnesslog.runtime.importing import reading
 from harnesslog.sinks import MemorySink
 from tests.importing.support import rows_of, spent, stored, write_rows
 from tests.support.runs import make_run
@@ -72,9 +72,9 @@ def test_a_line_of_twenty_megabytes_works_and_one_past_the_limit_is_skipped(clau
     data = claude.main.read_bytes().replace(b'"text":"One."', b'"text":"%b"' % (b"word " * 4_000_000), 1)
     [(_, _, content, *_), _], skipped = read(data)
     assert (len(content), skipped) == (20_000_000, [])
-    monkeypatch.setattr(saved, "MAX_LINE", 1 << 20)
+    monkeypatch.setattr(reading, "MAX_LINE", 1 << 20)
     [_, (_, _, content, *_)], [(_, reason)] = read(data)
-    assert (content, reason) == ("Two.", "longer than 64 MB")
+    assert (content, reason) == ("Two.", "longer than 1 MB")
 
 
 @pytest.mark.parametrize("filling", [b"\n", b"x", b"{}\n"])
@@ -89,6 +89,12 @@ def test_a_truncated_archive_gives_what_it_holds(codex):
     cut = data.index(b"\n", data.index(b'"task_complete"')) + 1
     runs, _ = read(zstandard.compress(data[:cut]) + zstandard.compress(data[cut:])[:-20])
     assert runs == read(data)[0][:1]
+
+
+def test_an_exported_run_may_be_longer_than_a_native_line():
+    text = "word " * 7_000_000
+    [(_, _, content, *_)], skipped = read(make_run(input=text, content=text).model_dump_json().encode())
+    assert (len(content), skipped) == (len(text), [])
 
 
 def test_a_record_from_a_newer_release_or_of_the_wrong_shape_is_named(tmp_path):

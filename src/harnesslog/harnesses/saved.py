@@ -13,6 +13,7 @@ from harnesslog.harnesses.claude.files import projects_folder
 from harnesslog.harnesses.codex.files import codex_home
 
 MAX_LINE = 64 << 20
+MAX_EXPORTED_LINE = 1024 << 20  # an export has a whole run on each line
 MAX_UNPACKED_RATIO = 200  # real transcripts come to about a tenth of it
 ALWAYS_UNPACKED = 128 << 20
 MAX_BLANK_LINES = 1_000_000
@@ -74,7 +75,9 @@ def walk(folder: str, failed: Callable[[str, OSError], object]) -> Iterator[Foun
                 failed(entry.path, error)
 
 
-def read_lines(path: str, too_long: Callable[[int], object], *, whole: bool = True) -> Iterator[tuple[int, bytes]]:
+def read_lines(
+    path: str, too_long: Callable[[int], object], longest: int, *, whole: bool = True
+) -> Iterator[tuple[int, bytes]]:
     """Each line that is not blank, with its number. Raises `Refused` or `OSError`.
 
     Without `whole`, only the first lines are wanted, so a compressed file is not measured beforehand.
@@ -88,9 +91,9 @@ def read_lines(path: str, too_long: Callable[[int], object], *, whole: bool = Tr
                 if whole:
                     _check_size(_unpacked(file), limit)
                     file.seek(0)
-                yield from _lines(_unpacked(file), too_long, limit)
+                yield from _lines(_unpacked(file), too_long, longest, limit)
             else:
-                yield from _lines(file, too_long, None)
+                yield from _lines(file, too_long, longest, None)
         except zstandard.ZstdError as error:
             raise Refused(f"damaged Zstandard data ({error})") from None
 
@@ -115,10 +118,12 @@ def _bomb() -> Refused:
     return Refused(f"it unpacks to more than {MAX_UNPACKED_RATIO} times its size; unpack it yourself if that is right")
 
 
-def _lines(file: BinaryIO, too_long: Callable[[int], object], limit: int | None) -> Iterator[tuple[int, bytes]]:
+def _lines(
+    file: BinaryIO, too_long: Callable[[int], object], longest: int, limit: int | None
+) -> Iterator[tuple[int, bytes]]:
     blank = passed = 0
-    for number, line in enumerate(iter(partial(file.readline, MAX_LINE + 1), b""), 1):
-        if len(line) > MAX_LINE:
+    for number, line in enumerate(iter(partial(file.readline, longest + 1), b""), 1):
+        if len(line) > longest:
             too_long(number)
             while line and not line.endswith(b"\n"):
                 passed += len(line)

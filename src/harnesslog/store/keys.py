@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from harnesslog.record import Run
 
-# Providers' ids hold a long random part. Scripted models and some gateways count from one in every session.
-_RANDOM = re.compile(r"[A-Za-z0-9]{20}$|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 # Where Codex names no response, its normalizer makes an id of the thread or turn and the running total.
 THREAD_TOTAL = re.compile(r":([0-9]{1,18})\+[0-9]{1,18}$")
 
 
 def is_unique(response_id: str) -> bool:
-    end = response_id[-40:]
-    found = _RANDOM.search(end)
-    return len(set(found[0])) > 6 if found else THREAD_TOTAL.search(end) is not None
+    """Providers' ids end in a long random part. Scripted models and some gateways count from one in every session."""
+    end = response_id[-20:]
+    if len(end) == 20 and end.isalnum():
+        return len(set(end)) > 6
+    return _UUID.search(response_id[-36:]) is not None or THREAD_TOTAL.search(response_id[-40:]) is not None
 
 
 def is_nameless(run: Run) -> bool:

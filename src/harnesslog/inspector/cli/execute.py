@@ -11,7 +11,7 @@ import typer
 
 from harnesslog.harnesses.commandline import CommandLine
 from harnesslog.inspector.cli.errors import report
-from harnesslog.inspector.cli.options import Agent, Build, Content, Db, Project, User
+from harnesslog.inspector.cli.options import Agent, Build, Content, Db, Project, Sinks, User
 from harnesslog.runtime.piping.process import exit_like, run_command, signals_ignored
 
 if TYPE_CHECKING:
@@ -26,9 +26,7 @@ _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as in a shell
 def command(
     words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="`claude ...` or `codex exec ...`.")],
     db: Db = None,
-    sinks: Annotated[
-        list[str] | None, typer.Option("--sink", metavar="NAME", help="Send to this sink, such as otel, instead.")
-    ] = None,
+    sinks: Sinks = None,
     content: Content = True,
     agent: Agent = None,
     project: Project = None,

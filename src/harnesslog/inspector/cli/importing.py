@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from harnesslog.inspector.cli.errors import CommandError, report
-from harnesslog.inspector.cli.options import Agent, Build, Content, Db, Json, Project, User
+from harnesslog.inspector.cli.options import Agent, Build, Content, Db, Json, Project, Sinks, User
 from harnesslog.inspector.cli.text import one_line, plural
 from harnesslog.runtime.importing.summary import ImportFailed, ImportSummary
 from harnesslog.sinks.protocol import SinkError
@@ -27,9 +27,7 @@ def command(
     ] = None,
     db: Db = None,
     watch: Annotated[bool, typer.Option("--watch", help="Go on following the files until interrupted.")] = False,
-    sinks: Annotated[
-        list[str] | None, typer.Option("--sink", metavar="NAME", help="Send to this sink, such as otel, instead.")
-    ] = None,
+    sinks: Sinks = None,
     content: Content = True,
     agent: Agent = None,
     project: Project = None,

@@ -21,6 +21,9 @@ RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a uniq
 Content = Annotated[
     bool, typer.Option(" /--no-content", show_default=False, help="Leave out prompts, answers, tool data and diffs.")
 ]
+Sinks = Annotated[
+    list[str] | None, typer.Option("--sink", metavar="NAME", help="Send to this sink, such as otel, instead.")
+]
 Agent = Annotated[str | None, typer.Option("--agent", metavar="ID", help="Label the runs with this agent.")]
 Project = Annotated[str | None, typer.Option("--project", metavar="NAME", help="Label the runs with this project.")]
 User = Annotated[str | None, typer.Option("--user", metavar="ID", help="Label the runs with this user.")]

@@ -12,7 +12,7 @@ from harnesslog.normalize.codex.rows import rollout_header
 
 Format = Literal["claude-transcript", "claude-stream", "codex-rollout", "codex-exec", "runs", "empty", "foreign"]
 
-TOO_LONG = f"longer than {MAX_LINE >> 20} MB"
+_EXPORT_BEGINS = b'{"schema_version":'
 _FOREIGN = "not a transcript, a rollout, a harness's JSON output or a harnesslog export"
 _SEARCHED_LINES = 10_000
 _SEARCHED_BYTES = 2 * MAX_LINE
@@ -51,10 +51,14 @@ _PROBE = msgspec.json.Decoder(_Probe | list[_Probe])
 
 def sniff(path: str) -> Head:
     """Raises `OSError`."""
+    with open(path, "rb") as file:
+        start = file.read(100)
+    if start.startswith(_EXPORT_BEGINS) and b',"run_id":' in start:  # its first line may be too long to search
+        return Head("runs")
     long_lines: list[int] = []
     head, searched = Head("empty"), 0
     try:
-        with closing(read_lines(path, long_lines.append, whole=False)) as lines:  # type: ignore[type-var]
+        with closing(read_lines(path, long_lines.append, MAX_LINE, whole=False)) as lines:  # type: ignore[type-var]
             for _, line in islice(lines, _SEARCHED_LINES):
                 found = _head_of(line)
                 if found and (found.format != "claude-transcript" or found.began):
@@ -67,7 +71,11 @@ def sniff(path: str) -> Head:
                     break
     except Refused as error:
         return Head("foreign", reason=str(error))
-    return Head("foreign", reason=f"its lines are {TOO_LONG}") if long_lines and head.format == "empty" else head
+    return (
+        Head("foreign", reason=f"its lines are longer than {MAX_LINE >> 20} MB")
+        if long_lines and head.format == "empty"
+        else head
+    )
 
 
 def _reason(first_line: bytes) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import msgspec
+
 from harnesslog.record import FINAL_STATUSES, Run
 from harnesslog.runtime.importing import merging
 from harnesslog.runtime.importing.reading import Telling
@@ -13,6 +15,8 @@ from harnesslog.store.imports import FileState, Told
 from harnesslog.store.rows import RunRows, to_rows
 from harnesslog.store.schema import key
 from harnesslog.store.writer import Transaction
+
+_ENCODER = msgspec.json.Encoder(enc_hook=vars)
 
 
 @dataclass(slots=True)
@@ -28,7 +32,8 @@ class Candidate:
 
     @classmethod
     def of(cls, run: Run, telling: Telling, session: int) -> "Candidate":
-        rows = to_rows(run)
+        """The run must have passed the gate."""
+        rows = to_rows(run, _plain_json(run))
         sought = set(rows.response_ids)
         if name := run.native_session_id:
             named = key(keys.session_key(name, nameless=False))
@@ -40,6 +45,14 @@ class Candidate:
     @property
     def run_ids(self) -> list[str]:
         return [self.rows.run_id, *self.telling.earlier_ids]
+
+
+def _plain_json(run: Run) -> bytes | None:
+    """The gate leaves only plain values, of which msgspec writes what pydantic would in half the time."""
+    try:
+        return _ENCODER.encode(run)
+    except UnicodeEncodeError:  # half a surrogate pair in an id
+        return None
 
 
 @dataclass
@@ -157,7 +170,10 @@ class _Loader:
     def _merge(self, run: Run, candidate: Candidate, related: list[Run]) -> None:
         told = imports.told(self._work.connection, (other.run_id for other in related))
         copied, rank = candidate.told.copied, merging.rank(run, candidate.told.copied)
-        gone, trimmed, enriched, known = [], [], [], False
+        gone: list[Run] = []
+        trimmed: list[Run] = []
+        enriched: list[Run] = []
+        known = False
         for other in related:
             is_copy = other.run_id in told and told[other.run_id].copied
             if other.run_id in candidate.run_ids or merging.same_run(run, other):

@@ -12,7 +12,7 @@ import msgspec
 from pydantic import ValidationError
 
 from harnesslog.harnesses.claude.files import meta_frames
-from harnesslog.harnesses.saved import Refused, read_lines
+from harnesslog.harnesses.saved import MAX_EXPORTED_LINE, MAX_LINE, Refused, read_lines
 from harnesslog.normalize.base import Normalizer, Unreadable, decode
 from harnesslog.normalize.claude import MAIN
 from harnesslog.normalize.claude.history import ClaudeHistory, timestamp_of
@@ -24,7 +24,6 @@ from harnesslog.normalize.fold import Draft, Fold
 from harnesslog.normalize.frames import Frame
 from harnesslog.normalize.snapshot import snapshot
 from harnesslog.record import SCHEMA_VERSION, Run
-from harnesslog.runtime.importing.formats import TOO_LONG
 from harnesslog.runtime.importing.merging import LOST_RUN_WARNINGS
 from harnesslog.runtime.importing.plan import File, Session
 from harnesslog.runtime.importing.summary import Skip
@@ -109,8 +108,8 @@ class Reader:
         for frame in first:
             pipeline.feed(frame)
         for line in self._lines(self._session[0]) if len(self._session) == 1 else self._in_time_order():
-            self._line = line
-            pipeline.feed(Frame("line", 0, line[2], sources[line[0].found.path]))
+            file, _, data = self._line = line
+            pipeline.feed(Frame("line", 0, data, sources[file.found.path]))
             while ready:
                 yield ready.pop(0)
         yield from self._close(pipeline, at_end=True)
@@ -163,11 +162,13 @@ class Reader:
                 yield run.model_copy(update=labels), Telling(exported=True)
 
     def _lines(self, file: File) -> Iterator[_Line]:
+        longest = MAX_EXPORTED_LINE if file.head.format == "runs" else MAX_LINE
+
         def too_long(number: int) -> None:
-            self._skipped.append(Skip(file.label, number, TOO_LONG))
+            self._skipped.append(Skip(file.label, number, f"longer than {longest >> 20} MB"))
 
         try:
-            for number, line in read_lines(file.found.path, too_long):
+            for number, line in read_lines(file.found.path, too_long, longest):
                 yield file, number, line
                 if self._skips and self._skips[file.label] >= MAX_SKIPPED_LINES:
                     raise Refused(f"more than {MAX_SKIPPED_LINES:,} of its lines are of no use")
