@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from harnesslog._clock import wall_time
 from harnesslog.runtime.worker import worker
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def _release(live: LiveRuns, chosen: Callable[[Any], bool]) -> None:
     for channel in live.channels.values():
         for run, origin in list(channel.pipeline.normalizer.paused()):
             if origin is not None and chosen(origin):
-                channel.pipeline.feed(Frame("released", time.time(), source=str(run)))
+                channel.pipeline.feed(Frame("released", wall_time(), source=str(run)))
 
 
 def _current_task() -> Any:

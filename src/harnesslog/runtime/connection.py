@@ -1,12 +1,12 @@
 """The taps' end of the worker's queue. This is the only code of ours on the caller's thread for each frame."""
 
 import json
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Protocol
 
 import msgspec
 
+from harnesslog._clock import wall_time
 from harnesslog._log import report_once
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.harnesses.registry import Harness
@@ -49,7 +49,7 @@ class Connection:
         self.harness = harness
         self.transcripts = transcripts
         self.closed = False
-        self.opened = Frame("opened", time.time(), _copy(settings), origin=Origin())
+        self.opened = Frame("opened", wall_time(), _copy(settings), origin=Origin())
         self.mask(env or {})
         self.deck = Connection.find_deck(self, carrier) if Connection.find_deck else None
         if self.deck:
@@ -70,7 +70,7 @@ class Connection:
             if worker.backlog_bytes > SHED_CONTENT_BYTES:
                 message = _without_long_text(message)
             data = b"" if message is None else _copy(message)
-            frame = Frame(kind, time.time(), data, source, origin)
+            frame = Frame(kind, wall_time(), data, source, origin)
             if self.deck:
                 self.deck.put(frame)
             else:

@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from harnesslog._clock import wall_time
 from harnesslog._loading import loading
 from harnesslog._log import report_once
 from harnesslog.normalize.events import RunOpened, Settled
@@ -75,7 +76,7 @@ class LiveRuns:
         """Gives a recorder that is closing its open runs. They go on for as long as another recorder wants them."""
         for connection, channel in list(self.channels.items()):
             if channel.outlets == [outlet]:
-                self.channels.pop(connection).pipeline.close(time.time())
+                self.channels.pop(connection).pipeline.close(wall_time())
             elif outlet in channel.outlets:
                 for fold in channel.pipeline.folds.values():
                     outlet.deliver(_cut_short(fold))
@@ -163,7 +164,7 @@ class Channel:
         header = {**(opened.origin.fields if isinstance(opened.origin, Origin) else {}), "run_id": run_id}
         if opened.parent is not None:
             header |= {"parent_run_id": self._run_ids.get(opened.parent), "retry_of": None, "checkpoint_id": None}
-        return {**header, "started_at": time.time()}
+        return {**header, "started_at": wall_time()}
 
     def warned(self, fold: Fold, warning: Draft) -> None:
         for outlet in self.outlets:

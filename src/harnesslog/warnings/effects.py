@@ -1,6 +1,7 @@
 """Which tool calls may have changed something, and which of them ran twice."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import msgspec
 
 from harnesslog.normalize.events import Settled
 from harnesslog.normalize.fold import Fold
+from harnesslog.record import MAIN_ACTOR
 from harnesslog.warnings.detector import Finding, watches
 
 Tool = Mapping[str, Any]  # the fields of a `ToolCall`
@@ -36,15 +38,20 @@ def repeats_of(earlier: Collection[int], run: Fold) -> Iterator[Finding]:
 
 @watches(Settled)
 def repeated_after_retry(event: Settled, run: Fold) -> Iterator[Finding]:
-    retries = sorted(attempt.at for attempt in run.attempts.values() if attempt.retried)
+    retries: dict[str, list[float]] = defaultdict(list)
+    for attempt in sorted(run.attempts.values(), key=lambda attempt: attempt.at):
+        if attempt.retried:
+            retries[attempt.actor_id].append(attempt.at)
     if not retries:
         return
-    last_attempt: dict[int, int] = {}
+    last_attempt: dict[tuple[str, int], int] = {}
     for tool in sorted(_with_effects(run.tools.values()), key=lambda tool: tool["started_at"] or 0):
-        fingerprint, attempt = _fingerprint(tool), bisect_left(retries, tool["started_at"] or 0)
-        if last_attempt.get(fingerprint, attempt) < attempt:
-            yield _repeat(tool)
-        last_attempt[fingerprint] = attempt
+        # The main agent's retry can repeat a whole subagent. A subagent's repeats only its own calls.
+        for actor in {tool["actor_id"], MAIN_ACTOR}:
+            key, number = (actor, _fingerprint(tool)), bisect_left(retries[actor], tool["started_at"] or 0)
+            if last_attempt.get(key, number) < number:
+                yield _repeat(tool)
+            last_attempt[key] = number
 
 
 def _with_effects(tools: Iterable[Tool]) -> list[Tool]:

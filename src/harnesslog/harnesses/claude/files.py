@@ -1,5 +1,6 @@
 """Finds and follows a Claude process's transcripts."""
 
+import json
 import os
 import re
 import unicodedata
@@ -55,6 +56,14 @@ class ClaudeFiles:
         for source, tail in self._tails(session).items():
             with suppress(OSError):
                 tail.offset = _last_totals(tail.path) if source == MAIN else os.path.getsize(tail.path)
+
+    def session_of(self, pid: int) -> str | None:
+        """The session of a running CLI, for a caller who leaves before the stream has named it."""
+        try:
+            with open(os.path.join(os.path.dirname(self._projects), "sessions", f"{pid}.json"), "rb") as file:
+                return str(json.load(file)["sessionId"])
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
 
     def pin(self, session: str) -> None:
         for tail in self._tails(session).values():

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Failure
-from harnesslog.normalize.claude.faults import outcome_of
+from harnesslog.normalize.claude.faults import outcome_of, stop_reason_of
 from harnesslog.normalize.claude.ledger import Totals, growth, totals_of
 from harnesslog.normalize.claude.prompts import Prompt, Prompts
 from harnesslog.normalize.claude.rows import Result
@@ -36,6 +36,7 @@ class Settings(Struct):
     resumes: bool = False
     inherits_totals: bool = False  # the running totals begin at a figure that no file of this session holds
     mirrored: bool = False
+    budget: float | None = None  # USD, for this process
 
 
 class _Report(NamedTuple):
@@ -76,6 +77,9 @@ class Endings:
     def totals_restarted(self) -> None:
         self._totals, self.settings.inherits_totals = {}, False
 
+    def work_ended(self, now: float) -> None:
+        self.due, self._quiet_since = True, now
+
     def result(self, result: Result, at: float, now: float) -> None:
         turn, self.due = self._turns.answer(result), True
         work = turn.work
@@ -88,9 +92,10 @@ class Endings:
             self._out.append(structured_output(work, at, result.structured_output))
         failure = work.lane(MAIN_ACTOR).failure
         outcome, fault = outcome_of(result, failure and failure[1])
-        content = None if outcome == "failed" else work.answer_text() or result.result or None
-        reason = result.stop_reason if outcome == "completed" else result.terminal_reason
-        self._out.append(e.TurnEnded(work.run, at, outcome, reason or result.startup_failure_reason, fault, content))
+        # An interrupted turn's result repeats the text that was abandoned.
+        stated = result.result if outcome != "cancelled" else None
+        content = None if outcome == "failed" else work.answer_text() or stated or None
+        self._out.append(e.TurnEnded(work.run, at, outcome, stop_reason_of(result, outcome), fault, content))
         providers = {provider_name(spend.provider) for spend in (result.modelUsage or {}).values()} - {None}
         facts = e.Facts(work.run, at, provider=providers.pop() if providers else None)
         if result.ttft_ms is not None and turn.prompted is (work.prompt is not None):
@@ -105,7 +110,7 @@ class Endings:
         for work in self._session.open.values():
             answering = self._turns.is_answering(work)
             if answering or any(work.background.values()) or work not in self._idle_since:
-                self._out.append(e.Noticed(work.run, at, "caller_left"))
+                self._out.append(e.Noticed(work.run, at, "caller_left", key="left"))
 
     def failed(self, failure: Failure, at: float) -> None:
         self._failure, self._stream_ended_at = self._failure or failure, at
@@ -138,11 +143,11 @@ class Endings:
                 self._settle(work)
 
     def _is_written(self) -> bool:
-        turn, result, _, _ = self._reports[0]
-        if not self.has_transcript or (result.is_error and not turn.announced):
+        turn, result, at, _ = self._reports[0]
+        if not self.has_transcript or result.prompt_ending or (result.is_error and not turn.announced):
             return True
         if not turn.has_rows and turn.work.turn_id is None:
-            self._witness.claim_opener(turn.work)
+            self._witness.claim_opener(turn.work, at)
         return turn.work.turn_id is not None and not turn.work.awaited
 
     def _account(self, report: _Report, memory_folder: str | None) -> None:
@@ -189,6 +194,8 @@ class Endings:
 
     def _close(self, now: float, closing: bool) -> None:
         turns, at = self._turns, self._stream_ended_at or now
+        if self._left and not self._witness.has_spoken:  # they may have run with neither witness to tell of it
+            self._out += [e.Inexact(self._prompts.work_of(prompt).run, 0) for prompt in self._prompts.queue]
         if closing and self.settings.prompt is not None and not turns.latest:
             self.adopt_first_prompt()
         if self._left or turns.unanswered:
@@ -218,20 +225,35 @@ class Endings:
         if turn := self._turns.current:
             self._turns.unanswered.remove(turn)
             self._out.append(self._ending_without_result(turn.work, at))
-        return self._turns.begin(at, opener).work
+        work = self._turns.begin(at, opener).work
+        self._session.state_facts(work)
+        if self._left:
+            self._out.append(e.Noticed(work.run, self._stream_ended_at, "caller_left", key="left"))
+        return work
 
     def _ending_without_result(self, work: Work | None, at: float) -> e.TurnEnded:
         run = work.run if work else 0
         if failure := self._failure:
             return e.TurnEnded(run, at, "failed", "exception", e.Fault(failure.type, failure.message))
-        if work and (ending := apparent_ending(work)):
+        ending = apparent_ending(work) if work else None
+        if work and work is self._turns.latest and self._is_over_budget():
+            return e.TurnEnded(run, at, "stopped", "budget_exhausted", None, ending.content if ending else None)
+        if ending:
             return ending
         # The SDK ends a process that outstays its caller.
         return e.TurnEnded(run, at, "cancelled", "caller_left") if self._left else e.TurnEnded(run, at, "lost")
 
+    def _is_over_budget(self) -> bool:
+        closing, budget = self._witness.closing_totals, self.settings.budget
+        if closing is None or budget is None or self.settings.inherits_totals:
+            return False
+        return sum(share.cost or 0 for share in growth(closing, self._witness.baseline).values()) >= budget
+
     def _settle(self, work: Work) -> None:
         if MAIN_ACTOR not in work.lanes:  # background work that no turn of its own reported on
             self._out.append(e.TurnEnded(work.run, 0, "lost" if work.background else "completed"))
+        if self._left and self._witness.transcript.awaits_response(work):
+            self._out.append(e.Inexact(work.run, 0))
         self._idle_since.pop(work, None)
         self._witness.transcript.forget(work)
         self._session.settle(work)

@@ -84,7 +84,7 @@ class Ledger:
             names = {call.model for call in calls if call.account == account} or {account}
             name = next(iter(names)) if len(names) == 1 else account
             own = [call for call in calls if call.account == account or (call.account is None and call.model in names)]
-            yield from _remainder(work, name, total(part.tokens for part in parts), own)
+            yield from _remainder(work, account, name, total(part.tokens for part in parts), own)
             whole += [part.cost for part in parts]
             for each in {name, *names}:
                 costs[each] += [part.cost if len(names) == 1 else None for part in parts]
@@ -96,7 +96,8 @@ class Ledger:
             yield Priced(work.run, 0, None if unaccounted else _price(whole), by_model)
         # A gateway that knows no counts reports zeros, and no real request is empty.
         uncounted = any(call.broken or (call.final and not call.tokens.input_tokens) for call in calls)
-        if uncounted or not all(call.final for call in unaccounted):
+        doubtful = work.output_guessed or any(work.maybe_billed.values())
+        if uncounted or doubtful or not all(call.final for call in unaccounted):
             yield Inexact(work.run, 0)
 
     def _divide(self, account: str, share: Share, calls: list[Call], rest: Tokens, reporter: Work) -> None:
@@ -104,6 +105,9 @@ class Ledger:
         for call in calls:
             call.account = account
             owned[call.work].append(call.tokens)
+        if len(rivals := {call.work for call in calls if not call.final}) > 1:
+            for work in rivals:
+                work.output_guessed = True
         if rest.input_tokens or not calls:
             owned[reporter].append(rest)
         else:  # only output is left over, which belongs to a response whose final count was not seen
@@ -135,7 +139,7 @@ def _accounts_for(call: Call, room: Mapping[str, int]) -> list[str]:
     return named or sorted(room, key=room.__getitem__)
 
 
-def _remainder(work: Work, model: str | None, reported: Tokens, calls: list[Call]) -> Iterator[Event]:
+def _remainder(work: Work, account: str, model: str | None, reported: Tokens, calls: list[Call]) -> Iterator[Event]:
     rest = less(reported, total(call.tokens for call in calls))
     if not any(rest):
         return
@@ -145,7 +149,7 @@ def _remainder(work: Work, model: str | None, reported: Tokens, calls: list[Call
         call.tokens, call.final = total([call.tokens, rest]), True
         yield call.event()
     else:
-        yield Responded(work.run, 0, f"unattributed:{model}", rest, model, actor_id=None, purpose="unattributed")
+        yield Responded(work.run, 0, f"unattributed:{account}", rest, model, actor_id=None, purpose="unattributed")
 
 
 def _price(costs: list[float | None]) -> float | None:

@@ -62,6 +62,8 @@ class ClaudeLive(Normalizer):
             case "input_ended":
                 self._endings.input_ended = True
             case "left":
+                if frame.data:  # the stream had yet to name the session
+                    self._session.facts.native_session_id = decode(ANY, frame.data)
                 self._advance(force=True)
                 self._endings.caller_left(self._now)
             case "failed":
@@ -111,6 +113,9 @@ class ClaudeLive(Normalizer):
             if row.type == "result":  # with `--output-format json`, nothing comes before it
                 self._session.facts.native_session_id = self._session.facts.native_session_id or row.session_id
             try:
+                if frame.kind == "received" and self._wire.is_tidying(row):
+                    self._inbox.popleft()
+                    continue
                 if frame.kind == "received" and self._wire.begins_turn(row, frame.data):
                     if not force and self._must_hold(frame):
                         self._endings.due = True
@@ -131,7 +136,7 @@ class ClaudeLive(Normalizer):
             return False
         if self._endings.has_transcript:
             self._witness.catch_up()
-            return self._witness.next_opener() is None
+            return self._witness.next_opener(self._turns.began_at) is None
         return bool(self._turns.notices) and self._held_result() is None
 
     def _held_result(self) -> Result | None:
@@ -142,7 +147,7 @@ class ClaudeLive(Normalizer):
             return None
 
     def _begin_turn(self, at: float) -> None:
-        opener = self._witness.next_opener() if self._turns.ambiguous else None
+        opener = self._witness.next_opener(self._turns.began_at) if self._turns.ambiguous else None
         result = self._held_result()
         if result and result.is_error and not self._turns.latest:
             self._endings.adopt_first_prompt()
@@ -150,18 +155,21 @@ class ClaudeLive(Normalizer):
 
     def _sent(self, frame: Frame, row: Row) -> None:
         if row.type == "user" and isinstance(row.message, Body):
-            busy = bool(self._turns.current or self._turns.notices or self._session.has_background_work)
-            self._prompts.add(Prompt(text_of(row.message.content), frame.at, frame.origin, row.uuid), busy=busy)
+            busy = bool(self._turns.current or self._turns.notices or self._session.in_background)
+            prompt = Prompt(text_of(row.message.content), frame.at, frame.origin, row.uuid, row.priority)
+            self._prompts.add(prompt, busy=busy)
             self._endings.first_prompt = None
         elif row.type == "control_response":
             self._wire.answered(frame.data, frame.at)
 
     def _received(self, row: Row, data: bytes, at: float) -> None:
         facts = self._session.facts
+        self._witness.stream_at = max(self._witness.stream_at, at)
         if row.session_id and row.session_id != facts.native_session_id and not row.parent_tool_use_id:
             self._earlier_session, facts.native_session_id = facts.native_session_id, row.session_id
         if row.type != "result":
-            self._endings.due |= self._wire.read(row, data, at)
+            if self._wire.read(row, data, at):
+                self._endings.work_ended(self._now)
             if row.type == "conversation_reset":
                 self._endings.totals_restarted()
             return

@@ -16,6 +16,7 @@ _CONTINUATIONS = {
     "Output token limit hit": "max_output_tokens",
 }
 _BOILERPLATE = ("<local-command-caveat>", "<system-reminder>")
+_NOTES = ("[Request interrupted by user", "<task-notification>")
 _CALLS_HELPERS = ("WebSearch", "WebFetch")
 _NO_META = ResultMeta()
 
@@ -93,7 +94,8 @@ def user(session: Session, work: Work, actor: str, row: Row, at: float) -> None:
         return
     work.lane(actor).asked_at = at
     if not results and not (text := text_of(body.content)).startswith(_BOILERPLATE):
-        is_brief = actor != MAIN_ACTOR and not work.lane(actor).last_call
+        is_note = row.isMeta or row.isSynthetic or row.isCompactSummary or text.startswith(_NOTES)
+        is_brief = actor != MAIN_ACTOR and (row.cause == "coordinator" or not is_note)
         session.out.append(e.Said(work.run, at, str(row.uuid), "user" if is_brief else "system", text, actor_id=actor))
         if row.isMeta or row.isSynthetic:
             _note(session, work, actor, row, text, at)
@@ -152,6 +154,8 @@ def _tool_result(
         meta = next((meta for meta in row.tool_result_meta or () if meta.id == key), _NO_META)
         result = tools.result_of(block.content)
         denial, ended = meta.non_execution_kind or row.toolDenialKind, meta.call_ended or row.toolCallEnded
+        if row.parent_tool_use_id and block.is_error and actor in work.ended_tasks:
+            ended = "stopped_during_run"  # with its agent; only the transcript says so
         status = tools.status_of(block, result, denial, ended)
         if status == "unfinished":
             work.unfinished_tools.add(key)

@@ -10,6 +10,8 @@ from harnesslog.normalize.claude.session import Session
 from harnesslog.normalize.claude.work import Work
 from harnesslog.normalize.events import Said, TurnEnded
 
+_RANKS: dict[str | None, int] = {"now": -1, "later": 1}
+
 
 @dataclass(slots=True, eq=False)
 class Prompt:
@@ -17,10 +19,20 @@ class Prompt:
     at: float
     origin: object
     uuid: str | None = None
+    priority: str | None = None
     work: Work | None = None  # its run, opened early if it is sure to get one
     waited: bool = False  # a turn ran while it was queued, and may have taken it in
     likely_in: Work | None = None  # the run that did, going by the stream alone
     passed_a_tool: bool = False
+
+    @property
+    def rank(self) -> int:
+        return _RANKS.get(self.priority, 0)
+
+    def rest_of(self, words: list[str]) -> list[str] | None:
+        """What follows this prompt, if the words begin with it. The CLI adds white space where it merges prompts."""
+        own = self.text.split()
+        return words[len(own) :] if own and words[: len(own)] == own else None
 
 
 class Prompts:
@@ -39,13 +51,17 @@ class Prompts:
         prompt.work = prompt.work or self._session.begin(prompt.at, prompt.text or None, prompt.origin)
         return prompt.work
 
-    def start(self, uuid: str | None = None) -> Work:
-        """The prompt with that uuid, or else the oldest, gets its turn."""
-        prompt = next((prompt for prompt in self.queue if uuid and prompt.uuid == uuid), self.queue[0])
+    def start(self, uuid: str | None, text: str) -> Work:
+        """A prompt gets its turn: the one with that uuid or text, or else the oldest of the most urgent."""
+        words = text.split()
+        named = [prompt for prompt in self.queue if uuid and prompt.uuid == uuid]
+        named = named or [prompt for prompt in self.queue if prompt.rest_of(words) is not None]
+        prompt = min(named or self.queue, key=lambda prompt: (prompt.work is None, prompt.rank))
         self.queue.remove(prompt)
         work = self.work_of(prompt)
         for other in self.queue:
-            if prompt.waited and not (prompt.text.startswith("/") or other.text.startswith("/")):
+            is_command = prompt.text.startswith("/") or other.text.startswith("/")
+            if prompt.waited and other.rank == prompt.rank and not is_command:
                 other.likely_in = work
         return work
 
@@ -55,7 +71,7 @@ class Prompts:
 
     def tool_ended(self) -> None:
         for prompt in self.queue:
-            prompt.passed_a_tool = not prompt.text.startswith("/")
+            prompt.passed_a_tool = prompt.rank == 0 and not prompt.text.startswith("/")
 
     def model_answered(self, work: Work) -> None:
         """The request that follows a tool's result carries the prompts that were queued by then."""
@@ -66,13 +82,13 @@ class Prompts:
     def join_by_uuid(self, work: Work, uuids: list[str]) -> None:
         self._join(work, [prompt for prompt in self.queue if prompt.uuid in uuids])
 
-    def join_by_text(self, work: Work, text: str) -> None:
-        """Those at the head of the queue whose words, one after the other, make up the text."""
+    def join_by_words(self, work: Work, words: list[str]) -> None:
+        """Those in the queue that, one after the other, make up the words."""
         joined = []
         for prompt in self.queue:
-            if prompt.text and (text + "\n").startswith(prompt.text + "\n"):
+            if (rest := prompt.rest_of(words)) is not None:
                 joined.append(prompt)
-                text = text[len(prompt.text) + 1 :]
+                words = rest
         self._join(work, joined)
 
     def join_likely(self, work: Work) -> None:
@@ -82,7 +98,7 @@ class Prompts:
         """Records a prompt that will never run."""
         self.queue.remove(prompt)
         work = self.work_of(prompt)
-        ending.run = work.run
+        ending.run, ending.at = work.run, max(ending.at, prompt.at)
         self._session.out.append(ending)
         self._session.settle(work)
 

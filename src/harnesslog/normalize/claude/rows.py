@@ -68,6 +68,7 @@ class Body(Struct, gc=False):
 class Cause(Struct, gc=False):
     kind: str | None = None
     runId: str | None = None
+    producer: str | None = None
 
 
 class ResultMeta(Struct, gc=False):
@@ -98,6 +99,7 @@ class Row(Struct, gc=False):
     error: Any = None
     # The stream's own
     session_id: str | None = None
+    priority: str | None = None  # of a prompt
     written_at: str | None = None
     parent_tool_use_id: str | None = None
     agent_id: str | None = None
@@ -150,6 +152,13 @@ class Row(Struct, gc=False):
         kind = self.origin.kind if isinstance(self.origin, Cause) else None
         return None if kind == "human" else kind
 
+    @property
+    def is_made_up_by_resume(self) -> bool:
+        """A resume closes the tool calls and the tasks that the process before it left open."""
+        if self.queueTranscriptOnly and isinstance(self.origin, Cause):
+            return self.origin.kind == "task-notification" and self.origin.producer is None
+        return self.toolCallEnded == "end_unknown"
+
 
 class Spend(Struct, gc=False):
     """One model's entry in `modelUsage`."""
@@ -180,6 +189,7 @@ class Result(Struct):
     errors: list[str] | str | None = None
     stop_reason: str | None = None
     terminal_reason: str | None = None
+    prompt_ending: Cause | None = None  # why the prompt never reached the model
     startup_failure_reason: str | None = None
     api_error_status: int | None = None
     origin: Cause | None = None
@@ -189,6 +199,10 @@ class Result(Struct):
     ttft_ms: float | None = None
     modelUsage: dict[str, Spend] | None = None
     model_usage_since_last_result: dict[str, Spend] | None = None
+
+    @property
+    def is_unprompted(self) -> bool:
+        return self.origin is not None and self.origin.kind not in (None, "human")
 
 
 class CostState(Struct):

@@ -43,8 +43,9 @@ class Session:
         self._recent: deque[Work] = deque()
 
     @property
-    def has_background_work(self) -> bool:
-        return any(task in work.background for task, work in self.tasks.items())
+    def in_background(self) -> list[Work]:
+        """The run of each background task that has not ended."""
+        return [work for task, work in self.tasks.items() if task in work.background]
 
     def begin(self, at: float, prompt: str | None, origin: object = None, *, prompted: bool = True) -> Work:
         work = self._begin(e.RunOpened(0, at, SDK, prompt, origin, "prompt" if prompted else "background"))

@@ -31,6 +31,7 @@ class TaskFrame(Struct):
     task_type: str | None = None
     subagent_type: str | None = None
     description: str | None = None
+    reason: str | None = None
     is_backgrounded: bool | None = None
     ambient: bool | None = None
     status: str | None = None
@@ -97,7 +98,7 @@ class Stream:
         lane = work.lane(actor)
         lane.retries += 1
         fault = api_fault(retry.error or retry.error_category, retry.error_status)
-        self._session.out += retried(work, actor, attempt_id(actor, lane.after, lane.retries), fault, at)
+        self._session.out.append(retried(work, actor, attempt_id(actor, lane.after, lane.retries), fault, at))
 
     def partial(self, work: Work, data: bytes, at: float) -> None:
         frame = decode(PARTIAL, data)

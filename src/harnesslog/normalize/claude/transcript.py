@@ -69,7 +69,7 @@ def agent_meta(data: bytes) -> AgentMeta:
 
 def opener_of(row: Row) -> Opener | None:
     body = row.message
-    if row.type != "user" or not isinstance(body, Body) or row.isCompactSummary:
+    if row.type != "user" or not isinstance(body, Body) or row.isCompactSummary or row.is_made_up_by_resume:
         return None
     if (row.isMeta and not row.starts_turn) or any(block.tool_use_id for block in body.blocks()):
         return None
@@ -133,6 +133,9 @@ class Transcript:
         elif row.attachment:
             self._attachment(work, actor, row, at)
 
+    def awaits_response(self, work: Work) -> bool:
+        return any(requests.open_at for requests in self._requests.get(work, {}).values())
+
     def forget(self, work: Work) -> None:
         self._requests.pop(work, None)
 
@@ -167,14 +170,17 @@ class Transcript:
             self._ends(work, row, e.TurnEnded(work.run, at, "completed", body.stop_reason))
 
     def _user(self, work: Work, actor: str, row: Row, at: float) -> None:
-        if row.toolCallEnded == "end_unknown":
-            return  # made up by a later resume
+        if row.is_made_up_by_resume:
+            return
         messages.user(self._session, work, actor, row, at)
         assert isinstance(row.message, Body)
         first = next(iter(row.message.blocks()), None)
         text = (first and first.text) or ""
-        if text.startswith(_INTERRUPTED):
-            self._requests_of(work, actor).open_at = 0
+        requests = self._requests_of(work, actor)
+        if 0 < requests.open_at <= at:  # the next request has something new to say, so it is no repeat
+            requests.open_at = 0
+            if text.startswith(_INTERRUPTED):
+                self._out.append(e.Inexact(work.run, at))
         if actor != MAIN_ACTOR:
             return
         if text.startswith(_INTERRUPTED):
@@ -190,7 +196,6 @@ class Transcript:
         if requests.open_at and row.base == requests.open_id:
             # Some retries leave no other trace than a second request.
             self._failed(work, actor, e.Fault("unknown"), at)
-            self._out.append(e.Inexact(work.run, at))
         requests.open_at, requests.open_id = at, row.id
 
     def _system(self, work: Work, actor: str, row: Row, at: float, data: bytes) -> None:
@@ -229,7 +234,7 @@ class Transcript:
         requests = self._requests_of(work, actor)
         requests.failures += 1
         requests.open_at = 0
-        self._out += retried(work, actor, attempt_id(actor, requests.after, requests.failures), fault, at)
+        self._out.append(retried(work, actor, attempt_id(actor, requests.after, requests.failures), fault, at))
 
     def _ends(self, work: Work, row: Row, ending: e.TurnEnded | None) -> None:
         work.apparent_ending, work.leaf_id = ending, row.uuid
@@ -243,10 +248,10 @@ def apparent_ending(work: Work) -> e.TurnEnded | None:
     return ending
 
 
-def retried(work: Work, actor: str, key: str, fault: e.Fault, at: float) -> list[e.Event]:
-    attempt = e.AttemptFailed(work.run, at, key, fault, True, actor)
-    # A connection that drops may take a half-sent response with it, which is billed and shown nowhere.
-    return [attempt, e.Inexact(work.run, at)] if fault.type == "network" else [attempt]
+def retried(work: Work, actor: str, key: str, fault: e.Fault, at: float) -> e.AttemptFailed:
+    # Only an HTTP status shows that no half-sent response was lost, which is billed and shown nowhere.
+    work.maybe_billed[key] = work.maybe_billed.get(key, True) and fault.http_status is None
+    return e.AttemptFailed(work.run, at, key, fault, True, actor)
 
 
 def structured_output(work: Work, at: float, value: Any) -> e.Produced:

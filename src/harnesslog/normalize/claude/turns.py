@@ -39,12 +39,12 @@ class Turns:
         self.unanswered: list[Turn] = []  # a one-shot process holds its results back until background work is done
         self.notices: list[Notice] = []
         self.latest: Work | None = None
+        self.began_at = 0.0  # of the latest turn
 
     @property
     def ambiguous(self) -> bool:
         queue = self._prompts.queue
-        rivals = {notice.work for notice in self.notices}
-        return len(rivals) + bool(queue) > 1 or (len(queue) > 1 and queue[0].waited)
+        return len(set(self._reporters())) + bool(queue) > 1 or (len(queue) > 1 and queue[0].waited)
 
     @property
     def running(self) -> Work | None:
@@ -58,13 +58,14 @@ class Turns:
 
     def begin(self, at: float, opener: Opener | None = None, result: Result | None = None) -> Turn:
         """`opener` and `result` are this turn's own, where they are known already."""
+        self.began_at = at
         if opener:
             prompted = opener.prompted or bool(self._prompts.queue and not opener.tasks)
         else:
-            prompted = not (result and _is_unprompted(result))
+            prompted = not (result and result.is_unprompted)
         if prompted and self._prompts.queue:
             uuids = result.user_message_uuids if result else None
-            turn = Turn(self._prompts.start(uuids[0] if uuids else None), True)
+            turn = Turn(self._prompts.start(uuids[0] if uuids else None, opener.text if opener else ""), True)
         else:
             turn = Turn(self._unprompted(at, opener, result), False)
         lane = turn.work.lane(MAIN_ACTOR)
@@ -76,24 +77,25 @@ class Turns:
         return turn
 
     def answer(self, result: Result) -> Turn:
-        fitting = (turn for turn in self.unanswered if turn.prompted != _is_unprompted(result))
+        fitting = (turn for turn in self.unanswered if turn.prompted != result.is_unprompted)
         turn = next(fitting, self.unanswered[0])
         self.unanswered.remove(turn)
         if turn is self.current:
             self.current = None
         return turn
 
+    def _reporters(self) -> list[Work]:
+        """The runs whose work may begin a turn, the likeliest first. A monitor does so while it runs."""
+        return [*(notice.work for notice in self.notices), *reversed(self._session.in_background)]
+
     def _unprompted(self, at: float, opener: Opener | None, result: Result | None) -> Work:
         tasks, launch = opener.tasks if opener else [], result and result.origin and result.origin.runId
         named = [notice.work for notice in self.notices if notice.task in tasks or (launch and notice.launch == launch)]
         named += filter(None, map(self._session.tasks.get, tasks))
-        if owner := next(iter(named or [notice.work for notice in self.notices]), None):
+        is_report = opener is None or bool(tasks)
+        if owner := next(iter(named or (self._reporters() if is_report else ())), None):
             # Its notices stay until the harness is idle, since each may get a turn of its own.
             return self._session.ongoing(owner, at)
         if self.latest:
             return self._session.begin_after(self.latest, at)
         return self._session.begin(at, None)  # a command line's prompt, or one sent before recording began
-
-
-def _is_unprompted(result: Result) -> bool:
-    return result.origin is not None and result.origin.kind not in (None, "human")

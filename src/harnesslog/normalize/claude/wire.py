@@ -27,9 +27,17 @@ class Wire:
         self._out = session.out
         self._stream = Stream(session)
         self._planning = False
+        self._tidying = False  # a resumed process is about to note, in an empty turn, what the last one left running
         self._approvals: dict[str, Work] = {}  # by request id
         self.calling: Work | None = None  # the run whose tool last called into the program
         self.memory_folder: str | None = None  # shows where the CLI itself keeps its files
+
+    def is_tidying(self, row: Row) -> bool:
+        """Whether the row is of that empty turn, which is no run."""
+        if self._turns.latest or not self._tidying:
+            return False
+        self._tidying = row.type != "result"
+        return row.subtype == "init" or (row.type == "result" and row.cause is not None)
 
     def begins_turn(self, row: Row, data: bytes) -> bool:
         turn = self._turns.current
@@ -120,6 +128,8 @@ class Wire:
             owner = session.work_of_tool(task.tool_use_id) or session.tasks.get(str(task.parent_task_id))
             if owner := owner or self._turns.running:
                 self._stream.task_started(session.ongoing(owner, at), task, at)
+        elif task.reason == "unfinished_at_resume":
+            self._tidying = True
         elif owner := session.tasks.get(task.task_id):
             was_running = task.task_id in owner.background
             self._stream.task_changed(owner, task, at)

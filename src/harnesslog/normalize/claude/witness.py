@@ -4,6 +4,7 @@ A row of the main transcript belongs to the run of the next row that the stream 
 one. So it does not matter which witness is ahead, and what another process adds to the same session is left out.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable
 
@@ -37,6 +38,7 @@ class Witness:
         self.baseline: Totals = {}  # the running totals that this process began with
         self.closing_totals: Totals | None = None
         self.has_spoken = False
+        self.stream_at = 0.0  # how far the stream has come
         self._main: deque[Entry] = deque()
         self._owner: Work | None = None
         self._agents: dict[str, deque[Entry]] = defaultdict(deque)
@@ -56,7 +58,9 @@ class Witness:
             return
         row = entry.row
         if is_useful(row.type, row.attachment and row.attachment.type):
-            self.has_spoken, self.closing_totals = True, self.closing_totals if row.type == "user" else None
+            self.has_spoken = True
+            if source == MAIN and row.type != "user":  # so they were not the closing ones
+                self.closing_totals = None
             (self._main if source == MAIN else self._agents[source]).append(entry)
 
     def catch_up(self) -> None:
@@ -70,18 +74,22 @@ class Witness:
             done = index + 1
         self._read_agents()
 
-    def next_opener(self) -> Opener | None:
-        return next(filter(None, (rows.opener_of(entry.row) for entry in self._main)), None)
+    def next_opener(self, after: float, until: float = math.inf) -> Opener | None:
+        """A turn that showed no row on the stream leaves its opener unread, so the time has to pick the right one."""
+        return next(
+            filter(None, (rows.opener_of(entry.row) for entry in self._main if after < entry.at <= until)), None
+        )
 
-    def claim_opener(self, work: Work) -> None:
+    def claim_opener(self, work: Work, ended_at: float) -> None:
         """For a turn of which the stream showed no row, such as `/clear`."""
-        if self.next_opener():
+        if self.next_opener(0, ended_at):
             while not (opener := rows.opener_of((entry := self._main.popleft()).row)):
                 pass
             self._open_turn(work, entry, opener)
 
     def finish(self, next_turn: Callable[[Opener, float], Work | None], running: Work | None) -> None:
         """Reads what was written after the stream ended. `running` is the run whose turn was under way."""
+        self.stream_at = math.inf
         self.catch_up()
         work = running if running and running.turn_id else None
         while self._main:
@@ -121,13 +129,13 @@ class Witness:
                 self._read_main(work, entry)
 
     def _open_turn(self, work: Work, entry: Entry, opener: Opener) -> None:
-        if work.prompt and work.turn_id is None and opener.text.startswith(work.prompt + "\n"):
-            self._prompts.join_by_text(work, opener.text[len(work.prompt) + 1 :])
+        if work.prompt and work.turn_id is None and self._prompts.queue:
+            self._prompts.join_by_words(work, opener.text.split()[len(work.prompt.split()) :])
         self.transcript.open_turn(work, entry, opener)
 
     def _read_main(self, work: Work, entry: Entry) -> None:
         if text := rows.queued_text(entry.row):
-            self._prompts.join_by_text(work, text)
+            self._prompts.join_by_words(work, text.split())
         self._read(work, MAIN_ACTOR, entry)
 
     def _read(self, work: Work, actor: str, entry: Entry) -> None:
@@ -138,11 +146,21 @@ class Witness:
 
     def _read_agents(self) -> None:
         # A nested agent's run is known only once its parent's file has been read.
-        while ready := [(agent, work) for agent in self._agents if (work := self._work_of(agent))]:
+        while ready := [
+            (agent, work) for agent in self._agents if self._is_due(agent) and (work := self._work_of(agent))
+        ]:
             for agent, work in ready:
-                for entry in self._agents.pop(agent):
-                    if not self._session.seen.get(str(entry.row.uuid), work).settled:
-                        self._read(work, agent, entry)
+                while self._is_due(agent):
+                    entry = self._agents[agent].popleft()
+                    if not (owner := self._session.seen.get(str(entry.row.uuid), work)).settled:
+                        self._read(owner, agent, entry)
+                if not self._agents[agent]:
+                    del self._agents[agent]
+
+    def _is_due(self, agent: str) -> bool:
+        """A message to an agent may hand it to another run, so what follows waits for the stream to get that far."""
+        entries = self._agents[agent]
+        return bool(entries) and not (entries[0].row.cause == "coordinator" and entries[0].at > self.stream_at)
 
     def _work_of(self, agent: str) -> Work | None:
         session, first = self._session, self._agents[agent][0]

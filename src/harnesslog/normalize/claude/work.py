@@ -76,6 +76,8 @@ class Work:
     apparent_ending: TurnEnded | None = None  # how the turn would have ended, were the transcript to stop here
     awaited: dict[str, str] = field(default_factory=dict)  # each actor's last row, until the transcript has it
     written: set[str | None] = field(default_factory=set)  # the rows that the transcript has
+    maybe_billed: dict[str, bool] = field(default_factory=dict)  # for each retried attempt
+    output_guessed: bool = False  # the totals did not say whose some output was
     used_helpers: bool = False  # it did something that spends tokens in calls which no witness shows
 
     def lane(self, actor: str) -> Lane:

@@ -1,0 +1,328 @@
+"""Behaviours that meet on one connection: background work, priorities, resumes, and callers who leave."""
+
+import asyncio
+import threading
+import time
+import uuid
+from contextlib import contextmanager
+
+import claude_agent_sdk as sdk
+import pytest
+
+from harnesslog.runtime.worker import worker
+from harnesslog.testing import Forever, HttpError, Reply, Tokens, call, say, shell
+from harnesslog.testing.script import Tool
+from tests.support.recording import (
+    AGENTS,
+    DEADLINE,
+    SMALL_MODEL,
+    Relay,
+    ask,
+    client_of,
+    read_turn,
+    record_one,
+    recording,
+    served,
+    tokens_of,
+    turn,
+    until,
+    until_file,
+    warnings_of,
+)
+
+SESSION = str(uuid.UUID(int=1, version=4))
+TEAM = {**AGENTS, "checker": sdk.AgentDefinition("Checks", "You are the checker agent.", model="claude-opus-5-6")}
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXEL}}
+
+
+def spawn(agent, **extra):
+    return Tool("Agent", {"description": "Look", "prompt": "Look.", "subagent_type": agent, **extra})
+
+
+async def message(content, **fields):
+    yield {"type": "user", "message": {"role": "user", "content": content}, **fields}
+
+
+def said(run, role="user", main=True):
+    return [each.content for each in run.messages if each.role == role and (each.actor_id == "main") == main]
+
+
+def lane(model, name):
+    return [reply.usage for reply in model.ledger if reply.lane == name]
+
+
+async def started(model, name):
+    await until((model.cwd / f"{name}.started").exists)
+
+
+@contextmanager
+def stalled():
+    """The worker gets its first frame when the transcripts are already whole."""
+    resume = threading.Event()
+    worker.call_soon(lambda live: resume.wait(DEADLINE))
+    try:
+        yield
+    finally:
+        resume.set()
+
+
+@pytest.fixture(params=["prompt worker", "stalled worker"])
+def play(request):
+    def run(program, script):
+        with recording(script) as (model, runs):
+            if request.param == "stalled worker":
+                with stalled():
+                    asyncio.run(program(model))
+            else:
+                asyncio.run(program(model))
+        return model, runs
+
+    return run
+
+
+def test_a_prompt_is_recorded_though_its_caller_left_before_the_first_frame():
+    async def program(model):
+        async with client_of(model) as client:
+            await client.query("Go.")
+
+    with recording(["Done."]) as (model, runs):
+        asyncio.run(program(model))
+
+    [run] = runs
+    assert (run.status, run.content, warnings_of(run)) == ("completed", "Done.", {"caller_left"})
+    assert tokens_of(run.metrics) == model.ledger.total()
+    assert run.native_session_id
+
+
+def test_a_background_agent_that_outlasts_its_caller_is_priced(play):
+    async def program(model):
+        async with client_of(model, agents=AGENTS) as client:
+            await turn(client, "Go.")
+            await started(model, "agent")
+            asyncio.get_running_loop().call_later(0.2, (model.cwd / "agent").touch)
+
+    script = {
+        "main": [Reply([spawn("researcher")]), "Launched.", "Reported."],
+        "researcher": [shell(until_file("agent")), "Found."],
+    }
+    model, [run] = play(program, script)
+    assert (tokens_of(run.metrics), run.metrics.complete) == (model.ledger.total(), True)
+    assert run.metrics.cost
+    assert said(run, main=False) == ["Look."]
+
+
+def test_a_budget_that_ends_a_run_after_its_caller_left_is_a_limit():
+    async def program(model):
+        async with client_of(model, max_budget_usd=0.001) as client:
+            await client.query("Go.")
+            await started(model, "go")
+            asyncio.get_running_loop().call_later(0.2, (model.cwd / "go").touch)
+
+    with recording([shell(until_file("go")), shell("true")]) as (model, runs):
+        asyncio.run(program(model))
+    assert [(run.status, run.stop_reason) for run in runs] == [("stopped", "budget_exhausted")]
+
+
+def test_what_a_resume_says_of_unfinished_tasks_is_no_run():
+    async def program(model):
+        async with client_of(model, session_id=SESSION) as client:
+            await turn(client, "One.")
+        await ask(model, "Two.", resume=SESSION)
+
+    with recording([shell("sleep 30", {"run_in_background": True}), "Started.", "Second."]) as (model, runs):
+        asyncio.run(program(model))
+
+    assert [(run.input, run.content, run.trigger) for run in runs] == [
+        ("One.", "Started.", "prompt"),
+        ("Two.", "Second.", "prompt"),
+    ]
+    assert tokens_of(runs[1].metrics) == served(model, 2)
+
+
+@pytest.mark.parametrize("options", [{}, {"extra_args": {"no-session-persistence": None}}], ids=["files", "stream"])
+def test_a_prompt_that_overtakes_another_keeps_its_own_answer(options):
+    async def program(model):
+        async with client_of(model, **options) as client:
+            await client.query("One.")
+            await until(lambda: model.ledger)
+            await client.query(message("Later.", priority="later"))
+            await client.query(message("Next.", priority="next"))
+            for _ in range(3):
+                await read_turn(client)
+
+    with recording([say("1", delay=1.5), "2", "3"]) as (model, runs):
+        asyncio.run(program(model))
+    assert [(run.input, run.content) for run in runs] == [("One.", "1"), ("Later.", "3"), ("Next.", "2")]
+
+
+def test_text_that_an_urgent_prompt_cuts_off_is_no_answer():
+    async def program(model):
+        async with client_of(model, include_partial_messages=True) as client:
+            await client.query("One.")
+            async for each in client.receive_messages():
+                if isinstance(each, sdk.StreamEvent) and each.event["type"] == "content_block_delta":
+                    break
+            await client.query(message("Now.", priority="now"))
+            await read_turn(client)
+            await read_turn(client)
+
+    with recording([say("Never ends", fault="hang"), "Second."]) as (model, runs):
+        asyncio.run(program(model))
+    assert [(run.status, run.content) for run in runs] == [("cancelled", None), ("completed", "Second.")]
+
+
+def test_merged_prompts_with_images_are_one_run():
+    async def program(model):
+        async with client_of(model) as client:
+            await client.query("One.")
+            await until(lambda: model.ledger)
+            await client.query(message([IMAGE, {"type": "text", "text": "Two."}]))
+            await client.query(message([{"type": "text", "text": "Three."}]))
+            await read_turn(client)
+            await read_turn(client)
+            await turn(client, "Four.")
+
+    with recording([say("1", delay=1.5), "2", "3"]) as (model, runs):
+        asyncio.run(program(model))
+    assert [said(run) for run in runs] == [["One."], ["[image]\nTwo.", "Three."], ["Four."]]
+
+
+def test_a_monitors_events_belong_to_the_run_that_started_it(play):
+    async def program(model):
+        async with client_of(model, allowed_tools=["Monitor"]) as client:
+            await turn(client, "One.")
+            await turn(client, "Two.")
+            for name in ("event", "end"):
+                (model.cwd / name).touch()
+                await read_turn(client)
+
+    watch = {"command": f"{until_file('event')}; echo a; {until_file('end')}", "description": "Watch"}
+    monitor = call("Monitor", {**watch, "timeout_ms": 60_000, "persistent": False})
+    model, runs = play(program, [monitor, "Watching.", "Second.", "An event.", "It ended."])
+    assert [tokens_of(run.metrics) for run in runs] == [served(model, 0, 1, 3, 4), served(model, 2)]
+
+
+def test_a_report_that_comes_seconds_later_stays_with_its_run(play):
+    async def program(model):
+        async with client_of(model, agents=AGENTS) as client:
+            await turn(client, "One.")
+            await turn(client, "Two.")
+            await asyncio.sleep(2.2)
+            (model.cwd / "agent").touch()
+            await read_turn(client)
+
+    script = {
+        "main": [Reply([spawn("researcher")]), "Launched.", "Second.", "Reported."],
+        "researcher": [shell(until_file("agent")), "Found."],
+    }
+    _, runs = play(program, script)
+    assert [run.content for run in runs] == ["Reported.", "Second."]
+
+
+def test_an_agent_that_a_later_run_continues_spends_for_that_run(play):
+    ids = []
+
+    async def program(model):
+        async with client_of(model, agents=AGENTS, allowed_tools=["Agent", "Bash", "SendMessage"]) as client:
+            ids.extend(each.task_id for each in await turn(client, "One.") if isinstance(each, sdk.TaskStartedMessage))
+            await turn(client, "Two.")
+            (model.cwd / "agent").touch()
+            await read_turn(client)
+
+    script = {
+        "main": [
+            Reply([spawn("researcher", run_in_background=False)]),
+            "First.",
+            lambda _: call("SendMessage", {"to": ids[0], "message": "More.", "summary": "More"}),
+            "Sent.",
+            "Reported.",
+        ],
+        "researcher": ["Found.", shell(until_file("agent")), "Found more."],
+    }
+    model, runs = play(program, script)
+    first, *later = lane(model, "researcher")
+    assert [tokens_of(run.actors[1].usage) for run in runs] == [first, sum(later, Tokens())]
+
+
+def test_a_command_that_is_stopped_with_its_agent_was_not_denied(play):
+    async def program(model):
+        async with client_of(model, agents=AGENTS) as client:
+            [task] = [each for each in await turn(client, "Go.") if isinstance(each, sdk.TaskStartedMessage)]
+            await started(model, "agent")
+            await client.stop_task(task.task_id)
+            await read_turn(client)
+
+    script = {
+        "main": [Reply([spawn("researcher")]), "Launched.", "Stopped."],
+        "researcher": [shell(until_file("agent"))],
+    }
+    _, [run] = play(program, script)
+    assert [tool.status for tool in run.tools] == ["ok", "unfinished"]
+    assert (run.actors[1].status, warnings_of(run)) == ("cancelled", {"tool_effect_unknown"})
+
+
+def test_hooks_that_end_a_turn_are_its_stop_reason(play):
+    async def screen(given, *_):
+        return {"decision": "block", "reason": "No."} if given["prompt"] == "Bad." else {}
+
+    async def enough(*_):
+        return {"continue_": False}
+
+    async def program(model):
+        hooks = {
+            "UserPromptSubmit": [sdk.HookMatcher(hooks=[screen])],
+            "PostToolUse": [sdk.HookMatcher(hooks=[enough])],
+        }
+        async with client_of(model, hooks=hooks) as client:
+            await turn(client, "Bad.")
+            await turn(client, "Good.")
+
+    _, runs = play(program, [shell("true")])
+    assert [(run.stop_reason, bool(run.native_turn_id)) for run in runs] == [
+        ("blocked_by_hook", False),
+        ("hook_stopped", True),
+    ]
+
+
+def test_one_subagents_refused_request_leaves_the_counts_exact_and_repeats_nothing():
+    both = Reply([spawn(name, run_in_background=False) for name in TEAM])
+    script = {
+        "main": [both, "Done."],
+        "researcher": [shell("true"), "Found."],
+        "checker": [HttpError(529, delay=1), shell("true"), "Checked."],
+    }
+    run = record_one(script, agents=TEAM)
+    assert (run.metrics.complete, warnings_of(run)) == (True, {"retry"})
+
+
+def test_a_background_agents_failure_has_its_status():
+    script = {"main": [Reply([spawn("researcher")]), Forever("Noted.")], "researcher": [Forever(HttpError(403))]}
+    run = record_one(script, agents=AGENTS)
+    assert (run.attempts[-1].cause, run.attempts[-1].http_status) == ("authentication", 403)
+
+
+def test_an_empty_response_is_not_taken_for_a_silent_retry():
+    run = record_one([shell("true"), Reply([]), "Done."])
+    assert (run.metrics.complete, warnings_of(run)) == (True, set())
+
+
+def test_two_models_that_a_gateway_gives_one_name_are_both_counted():
+    script = {
+        "main": [Reply([spawn("researcher", run_in_background=False)], model="gateway"), say("Done.", model="gateway")],
+        "researcher": [say("Found.", model="gateway")],
+    }
+    with recording(script) as (model, runs):
+        asyncio.run(ask(model, agents=AGENTS, transport=Relay(model.options(agents=AGENTS))))
+
+    assert SMALL_MODEL in model.ledger.by_model()
+    assert [tokens_of(run.metrics) for run in runs] == [model.ledger.total()]
+
+
+def test_a_frozen_clock_changes_nothing(monkeypatch):
+    tomorrow = time.time() + 86_400
+    with recording(["First.", "Second."]) as (model, runs), monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: tomorrow)
+        asyncio.run(ask(model, session_id=SESSION))
+        asyncio.run(ask(model, resume=SESSION))
+    assert [(warnings_of(run), run.started_at.timestamp() < tomorrow) for run in runs] == [(set(), True)] * 2
