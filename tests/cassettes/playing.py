@@ -18,7 +18,7 @@ def play(scenario, path, mode, **options):
     return stage, cassette.runs
 
 
-def observed(stage, runs, *, times=True):
+def observed(stage, runs, *, ids=True):
     """The whole records and the caller's answers, less the stage's folder and port, and the runs' own ids."""
     records = [run.model_dump(mode="json") for run in runs]
     text = json.dumps({"runs": records, "answers": stage.answers})
@@ -27,6 +27,6 @@ def observed(stage, runs, *, times=True):
     root = str(stage.model.root)
     text = re.sub(r"127\.0\.0\.1:\d+", "host", text.replace(root, "root").replace(slug(root), "root"))
     text = re.sub(r"claude-resume-\w{8}", "resume", text)
-    if not times:
-        text = re.sub(rf'\d{{4}}-\d\d-\d\dT[\d:.]+Z|{UUID}|(?<="duration": )[\d.e-]+', "0", text)
+    if not ids:
+        text = re.sub(UUID, "uuid", text)
     return json.loads(text)

@@ -24,6 +24,7 @@ from harnesslog.testing import (
     CassetteError,
     Forever,
     HttpError,
+    Reply,
     ScriptedClaude,
     ScriptedCodex,
     call,
@@ -370,3 +371,57 @@ def test_the_openai_client_replays_with_its_errors_and_other_traffic_stays_out(p
     assert len(model.ledger) == 2
     assert [run.status for run in second.runs] == [run.status for run in first.runs] == ["failed", "completed"]
     assert "traces" not in path.read_text()
+
+
+def test_the_runs_of_all_three_harnesses_keep_their_order(path):
+    def program(claude, codex, url):
+        client = openai.OpenAI(base_url=url, api_key=DUMMY_KEY)
+        client.responses.create(model="m", input="First.")
+        answer("Second.", options_of(claude))
+        client.responses.create(model="m", input="Third.")
+        with codex_of(codex) as started:
+            started.thread_start().run("Fourth.")
+
+    with ScriptedClaude(["Done."]) as claude, ScriptedCodex(["Done."] * 3) as codex, use_cassette(path):
+        program(claude, codex, codex.url)
+    with use_cassette(path) as cassette:
+        program(None, None, "http://127.0.0.1:1/v1")
+    assert [run.input for run in cassette.runs] == ["First.", "Second.", "Third.", "Fourth."]
+
+
+def test_streamed_text_with_a_folder_and_a_port_comes_back_whole(path):
+    def streamed(model):
+        texts = []
+        for message in asyncio.run(ask("Go.", options_of(model, cwd=os.getcwd(), include_partial_messages=True))):
+            event = getattr(message, "event", {})
+            if event.get("type") == "content_block_start":
+                texts.append("")
+            elif event.get("type") == "content_block_delta":
+                texts[-1] += event["delta"]["text"]
+        return texts
+
+    blocks = [f"It is in {os.getcwd()}/app.", "Open http://localhost:3000 now."]
+    with ScriptedClaude([Reply(blocks)]) as model, use_cassette(path):
+        assert streamed(model) == blocks
+    with use_cassette(path):
+        assert streamed(None) == blocks
+
+
+def test_concurrent_queries_with_in_process_tools_are_matched_by_content(path):
+    @sdk.tool("noop", "Does nothing", {})
+    async def noop(arguments):
+        return {"content": []}
+
+    async def at_once(model, *topics):
+        def options():
+            servers = {name: sdk.create_sdk_mcp_server(name, tools=[noop]) for name in ("one", "two")}
+            return options_of(model, mcp_servers=servers)
+
+        replies = await asyncio.gather(*(ask(f"Tell of {topic}.", options()) for topic in topics))
+        return [messages[-1].result for messages in replies]
+
+    with ScriptedClaude([Forever(echo)]) as model, use_cassette(path):
+        asyncio.run(at_once(model, "apples", "pears"))
+    for topics in (["pears", "apples"], ["apples", "pears"]):
+        with use_cassette(path):
+            assert asyncio.run(at_once(None, *topics)) == [f"about {topic}" for topic in topics]

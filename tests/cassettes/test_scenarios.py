@@ -7,22 +7,21 @@ from tests.cassettes.playing import observed, play
 from tests.scenarios.catalogue import SCENARIOS
 
 CANNOT = {"claude-fork_offline": "fork_session() copies a transcript on disk, and no harness takes part"}
-# No connection ever exists whose times could be kept, and the SDK makes up the prompts' uuids.
-WITH_NEW_TIMES_OR_IDS = {"claude-cli_not_found", "claude-subagent_background_wait"}
+WITH_NEW_IDS = {"claude-subagent_background_wait"}  # the SDK makes up a uuid for each prompt
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_replay_gives_the_same_runs_and_answers(name, tmp_path):
-    scenario, path, times = SCENARIOS[name], tmp_path / "cassette.jsonl", name not in WITH_NEW_TIMES_OR_IDS
+    scenario, path, ids = SCENARIOS[name], tmp_path / "cassette.jsonl", name not in WITH_NEW_IDS
     if reason := CANNOT.get(name) or scenario.skip():
         pytest.skip(reason)
 
     stage, runs = play(scenario, path, "all")
-    recorded = observed(stage, runs, times=times)
-    replayed = observed(*play(scenario, path, "none"), times=times)
+    recorded = observed(stage, runs, ids=ids)
+    replayed = observed(*play(scenario, path, "none"), ids=ids)
 
     assert len(runs) == len(scenario.runs)
     assert not describe(recorded, replayed)
     text = path.read_text()
-    for private in (stage.model.root.name, "scripted-dummy-key", "You are Codex", "<system-reminder>", "pytest-of-"):
+    for private in (str(stage.model.root), "scripted-dummy-key", "You are Codex", "Use this skill", "pytest-of-"):
         assert private not in text

@@ -86,10 +86,13 @@ def harness_cassette(
 
 
 @pytest.fixture
-def harness_runs(_harness_store: None) -> Iterator[Sequence[Run]]:
+def harness_runs(request: pytest.FixtureRequest, _harness_store: None) -> Iterator[Sequence[Run]]:
     """The test's settled runs so far, in the order they started."""
     from harnesslog.testing.runs import Runs
 
+    if "harness_cassette" in request.fixturenames:
+        yield request.getfixturevalue("harness_cassette").collected
+        return
     runs = Runs()
     runs.start()
     yield runs

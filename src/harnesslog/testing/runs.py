@@ -1,5 +1,7 @@
 """Collects a test's runs."""
 
+import time
+from bisect import bisect
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,8 +20,14 @@ class Runs(Sequence[Run]):
     def __init__(self) -> None:
         self._sink = MemorySink()
         self._recorder: Recorder | None = None
+        self._played: list[tuple[float, float]] = []  # when, and how far a replay had got by the recording's clock
+        self._began = time.time()
+
+    def played(self, recorded_at: float) -> None:
+        self._played.append((time.time(), max(recorded_at, self._played[-1][1] if self._played else 0)))
 
     def start(self) -> None:
+        self._began = time.time()
         timeout = max((outlet.settle_timeout for outlet in worker.outlets), default=SETTLE_TIMEOUT)
         self._recorder = instrument([self._sink], harnesses=list(HARNESSES), settle_timeout=timeout)
         # A scope shows runs as the last recorder masks them, which has to stay the program's own.
@@ -33,7 +41,15 @@ class Runs(Sequence[Run]):
     def settled(self) -> list[Run]:
         if self._recorder:
             self._recorder.flush(_SECONDS_TO_SETTLE)
-        return sorted(self._sink.runs, key=lambda run: run.started_at)
+        return sorted(self._sink.runs, key=self._place)
+
+    def _place(self, run: Run) -> tuple[float, float]:
+        """In a replay, a run of the `openai` client has today's time, and the others have the recording's."""
+        started = run.started_at.timestamp()
+        if not self._played or started < self._began:
+            return started, 0
+        index = bisect(self._played, (started, 0))
+        return self._played[index - 1][1] if index else 0, started
 
     def __getitem__(self, index: Any) -> Any:
         return self.settled()[index]

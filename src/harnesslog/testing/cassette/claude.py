@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
@@ -42,6 +43,9 @@ _ROW_FIELDS = {*Row.__struct_fields__, *CostState.__struct_fields__, "content"}
 class Claude(Dialect):
     harness = "claude"
     made_up_ids = ("uuid", "session_id")
+
+    def __init__(self) -> None:
+        self._blocks: Counter[object] = Counter()  # how many each agent has begun to stream
 
     def envelope(self, message: Json) -> Envelope | None:
         match message:
@@ -90,10 +94,13 @@ class Claude(Dialect):
         return None
 
     def deltas(self, received: Json) -> Iterable[Delta]:
+        agent = received.get("parent_tool_use_id")
         match received:
+            case {"type": "stream_event", "event": {"type": "content_block_start"}}:
+                self._blocks[agent] += 1
             case {"type": "stream_event", "event": {"type": "content_block_delta", "delta": dict(delta)}}:
                 for key in delta.keys() & {"text", "thinking", "partial_json"}:
-                    yield Delta((received.get("parent_tool_use_id"), key), delta, key)
+                    yield Delta((agent, self._blocks[agent], key), delta, key)
 
 
 def _mirrored(row: Json) -> Json:
@@ -311,7 +318,7 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
             Seam(query, "Query.close", closes),
             # These two would look into the real home.
             Seam(f"{_INTERNAL}.session_resume", "_copy_auth_files", returning(None)),
-            Seam("harnesslog.harnesses.claude.files", "ClaudeFiles._find", returning(None)),
+            Seam("harnesslog.harnesses.claude.files", "ClaudeFiles.find", returning(None)),
         ]
     apply(seams, stack)
     cassette.deck_finders["claude"] = deck_of

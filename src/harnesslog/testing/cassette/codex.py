@@ -20,7 +20,7 @@ from harnesslog.harnesses.seams import Seam
 from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.codex import rows
 from harnesslog.normalize.codex.rollout import fields_read
-from harnesslog.testing.cassette.deck import RecordingDeck, in_callback
+from harnesslog.testing.cassette.deck import Aftermath, RecordingDeck, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply, returning
 from harnesslog.testing.cassette.player import Player
@@ -202,16 +202,19 @@ class _Seams:
 
     def deck_of(self, client: Any) -> Any:
         """The tap may come to a starting client before `start` does, or after."""
-        if client is None or client._proc is not None:
+        if client is None:
             return None
+        if client._proc is not None:
+            return (dead := _deck(client._router)) and Aftermath(dead)
         if _deck(client._router) is None or client._router._harnesslog_launched:
             setattr(client._router, _DECK, self._cassette.new_deck(Codex()))
             client._router._harnesslog_launched = False
         return _deck(client._router)
 
     def start(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> None:
-        if (deck := self.deck_of(client)) is None:
+        if client._proc is not None:
             return
+        deck = self.deck_of(client)
         token = _starting.set(client)
         try:
             if isinstance(deck, RecordingDeck):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import copy
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from harnesslog._clock import wall_time
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame
@@ -16,7 +16,7 @@ from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.runtime.worker import worker
 from harnesslog.sinks.redaction import secret_values
 from harnesslog.testing.cassette.dialect import Dialect
-from harnesslog.testing.cassette.places import surroundings, texts
+from harnesslog.testing.cassette.places import passing_ports, surroundings, texts
 from harnesslog.testing.cassette.tape import Cue, Event, EventKind, Json, Line, Tape, from_exception
 from harnesslog.warnings import Detector
 
@@ -39,6 +39,7 @@ class Deck:
         self.dialect = dialect
         self.connection: Connection | None = None
         self.lock = threading.Condition()
+        self.sent_at = 0
         self._received_at = 0
         self._unsent: dict[int, Frame] = {}  # by thread: a tap tells of a message just before it is written
 
@@ -62,6 +63,7 @@ class Deck:
         raise NotImplementedError
 
     def _pass_sent(self, event: Event | None) -> None:
+        self.sent_at = event.at if event else self.sent_at
         if frame := self._unsent.pop(threading.get_ident(), None):
             self._forward(frame._replace(at=event.at / 1e6) if event else frame)
 
@@ -78,14 +80,14 @@ class RecordingDeck(Deck):
         self._latest = 0
 
     def launch(self, settings: Json, folders: Mapping[str, object], env: Mapping[str, str]) -> None:
-        self.tape.launch, self.tape.folders = settings, surroundings(folders, self.cassette.temporary)
+        self.tape.launch, self.tape.folders = settings, surroundings(folders, env, self.cassette.temporary)
         self.cassette.secrets.update(secret_values(env))
         self._find_temporary(settings)
         self.cassette.recordings.append(self)
 
     def note(self, kind: EventKind, value: Any = None, error: BaseException | None = None) -> Event:
         with self.lock:
-            self._latest = max(self._latest + 1, micros(time.time()))
+            self._latest = max(self._latest + 1, micros(wall_time()))
             event = Event(kind, self._latest, copy.deepcopy(value), from_exception(error) if error else None)
             self.tape.events.append(event)
             if kind == "receive":
@@ -105,7 +107,24 @@ class RecordingDeck(Deck):
 
     def _find_temporary(self, value: Any) -> None:
         """At once, because by the end they may be gone."""
-        self.temporary += [path for text in texts(value) for path in self.cassette.temporary_in(text)]
+        for text in texts(value):
+            self.temporary += [*self.cassette.temporary_in(text), *passing_ports(text)]
+
+
+class Aftermath(Deck):
+    """For the connection that a tap opens only to tell of a write to a dead one. It all happens at that write."""
+
+    def __init__(self, dead: Deck) -> None:
+        super().__init__(dead.cassette, dead.dialect)
+        self.sent_at = dead.sent_at
+
+    def put(self, frame: Frame) -> None:
+        self._forward(frame._replace(at=self.sent_at / 1e6))
+
+    def pipeline(
+        self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Detector]
+    ) -> Pipeline:
+        return Pipeline(normalizer, listener, None, detectors)
 
 
 class _Cued(Pipeline):

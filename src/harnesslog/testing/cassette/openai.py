@@ -143,7 +143,7 @@ class _Transport:
             raise deck.cassette.fail(problem) from None
         recorded = vcr.cassette.Cassette("", record_mode=vcr.mode.ALL)
         keys = {name: request.headers.get(name, "").removeprefix("Bearer ") for name in _KEY_HEADERS}
-        deck.launch({}, {}, keys)
+        deck.launch({}, {}, {**keys, "OPENAI_BASE_URL": str(request.url)})
         deck.note("send", _request(request))
         try:
             yield vcr.stubs.httpx_stubs, lambda: recorded
@@ -153,7 +153,7 @@ class _Transport:
         deck.note("receive", _response(vcr.filters.decode_response(recorded.responses[0])))
 
     def _play(self, player: Player, request: Any) -> Any:
-        player.launch({}, {}, {})
+        player.launch({}, {}, {"OPENAI_BASE_URL": str(request.url)})
         player.send(_request(request))
         if (event := player.next()) is None:
             raise player.cassette.fail("The program waits for a response to a request that it had cancelled before.")

@@ -19,7 +19,8 @@ _NAME = re.compile(r"«(\w*)(-slug)?»")
 _HOLE = re.compile(rf"(«\w*(?:-slug)?»|{re.escape(MASK)})")
 _UUID = re.compile(UUID)
 _PORT = re.compile(LOOPBACK_PORT)
-_SHORTEST_HOST = 6  # a shorter name is likely to be an ordinary word too
+_LOWEST_PASSING_PORT = "32768"
+_SHORTEST_HOST = 6
 
 
 def texts(value: Any) -> Iterator[str]:
@@ -38,8 +39,8 @@ def change_texts(value: Any, change: Callable[[str], str]) -> Any:
     return [change_texts(item, change) for item in value] if isinstance(value, list) else value
 
 
-def surroundings(own: Mapping[str, object], temporary: re.Pattern[str]) -> dict[str, str]:
-    """A connection's own folders, those of this process, and the temporary ones that hold them."""
+def surroundings(own: Mapping[str, object], env: Mapping[str, str], temporary: re.Pattern[str]) -> dict[str, str]:
+    """A connection's own folders, those of this process, temporary ones that hold them, and a local model's port."""
     process = {"project": os.getcwd(), "python": sys.executable, "venv": sys.prefix}
     process |= {"home": os.path.expanduser("~"), "temp": tempfile.gettempdir()}
     folders = {label: os.path.abspath(str(path)) for label, path in {**own, **process}.items() if path}
@@ -48,7 +49,13 @@ def surroundings(own: Mapping[str, object], temporary: re.Pattern[str]) -> dict[
             folders[f"{label}_root"] = found[0]
         if label in own and (real := os.path.realpath(path)) != path:
             folders[f"{label}_real"] = real
-    return folders
+    urls = {name: _PORT.search(value) for name, value in env.items() if name.endswith("_BASE_URL")}
+    return folders | {f"port_{name}": found[0] for name, found in urls.items() if found}
+
+
+def passing_ports(text: str) -> list[str]:
+    """The ports on loopback that the system has handed out, and that will be others next time."""
+    return [port for port in _PORT.findall(text) if len(port) == 5 and port >= _LOWEST_PASSING_PORT]
 
 
 class Namer:
@@ -59,10 +66,14 @@ class Namer:
         self._counts: Counter[str] = Counter()
         self._pattern: re.Pattern[str] | None = None
         self.used: set[str] = set()
-        if len(host := socket.gethostname()) >= _SHORTEST_HOST and host != "localhost":
+        self._ports: dict[str, str] = {}
+        # A name such as `ubuntu` says nothing of anybody, and is an ordinary word too.
+        if len(host := socket.gethostname()) >= _SHORTEST_HOST and not (host.isalpha() and host.islower()):
             self._names[host] = "host"
 
     def add(self, label: str, path: str) -> str | None:
+        if path.isdigit():
+            return self._ports.setdefault(path, f"port{len(self._ports) + 1}")
         if path not in self._names and os.path.dirname(path) != path and path != "/tmp":
             self._counts[label] += 1
             name = self._names[path] = label + (str(self._counts[label]) if self._counts[label] > 1 else "")
@@ -79,7 +90,12 @@ class Namer:
                 for old, new in sorted(self._names.items(), key=lambda item: -len(item[0]))
             ]
             self._pattern = re.compile("|".join(["«", *spellings]))
-        return _PORT.sub("«port»", self._pattern.sub(self._name, text))
+        return _PORT.sub(self._port, self._pattern.sub(self._name, text))
+
+    def _port(self, match: re.Match[str]) -> str:
+        if name := self._ports.get(match[0]):
+            self.used.add(name)
+        return f"«{name}»" if name else match[0]
 
     def _name(self, match: re.Match[str]) -> str:
         found = match[0]
@@ -150,7 +166,7 @@ class Bindings:
         found, name = live[start:end], hole.strip("«»")
         if hole == MASK:  # where there is no key, a program has a dummy or nothing
             return None if re.search(r"\s", found) else end
-        if found.isdigit() if name == "port" else name.isidentifier() and self._is_temporary(found):
+        if found.isdigit() if name.startswith("port") else name.isidentifier() and self._is_temporary(found):
             self.places[name] = found
             return end
         return None
@@ -163,8 +179,10 @@ class Bindings:
 
     def _place(self, match: re.Match[str]) -> str:
         name = match[1]
-        if name in ("", "port", "host"):
-            return self.places.get(name) or {"": "«", "port": "0", "host": socket.gethostname()}[name]
+        if name in ("", "host"):
+            return socket.gethostname() if name else "«"
+        if name.startswith("port"):
+            return self.places.get(name, "0")
         path = self.places.get(name) or os.path.join(tempfile.gettempdir(), name)
         return slug(path) if match[2] else path
 

@@ -53,7 +53,7 @@ class Player(Deck):
         with self.lock:
             self.cassette.add_secrets(env)
             self._launch = self.cassette.gate.value(settings)
-            self._folders = surroundings(folders, self.cassette.temporary)
+            self._folders = surroundings(folders, env, self.cassette.temporary)
             self.cassette.players.append(self)
             if not self._go_over(None):
                 self._fail_to_launch()
@@ -173,6 +173,7 @@ class Player(Deck):
         assert self.head
         self.head.mark(event)
         self.head.release()
+        self.cassette.collected.played(event.at / 1e6)
         if message is not None:
             self._adopt_ids(event, message)
             self._pass_sent(event)
@@ -298,7 +299,9 @@ class Player(Deck):
     def _check_patience(self) -> None:
         assert self.head
         blocker, waited = self.head.blocker, time.monotonic() - self._moved_at - self.cassette.patience
-        if waited < 0 or self.closed or not (self._listeners or self.head.owes_a_response):
+        # Behind a transport of the program's own there is no telling whether it waits.
+        is_waiting = self._listeners or self.head.owes_a_response or self.connection is None
+        if waited < 0 or self.closed or not is_waiting:
             return
         if (blocker and is_answer(blocker, self.dialect)) or waited < self.head.pause():
             return

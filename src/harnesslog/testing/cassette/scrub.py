@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from harnesslog.record.differences import shared_start
@@ -81,11 +82,15 @@ def _join_what_is_split(deltas: list[Delta], clean: Callable[[Any], Any]) -> Non
     cleaned = clean(whole)
     if cleaned == "".join(clean(pieces)):
         return
-    safe, first = shared_start(whole, cleaned), 0
-    while first < len(pieces) - 1 and len(pieces[first]) <= safe:
-        safe, first = safe - len(pieces[first]), first + 1
-    if clean("".join(pieces[:first])) + clean("".join(pieces[first:])) != cleaned:
-        first = 0  # the secret is known only by the words before it
-    for delta in deltas[first:]:
-        delta.holder[delta.key] = ""
-    deltas[first].holder[deltas[first].key] = "".join(pieces[first:])
+    first = _untouched(pieces[:-1], shared_start(whole, cleaned))
+    end = len(pieces) - _untouched(pieces[:first:-1], shared_start(whole[::-1], cleaned[::-1]))
+    joined = [*pieces[:first], "".join(pieces[first:end]), *[""] * (end - first - 1), *pieces[end:]]
+    if "".join(clean(joined)) != cleaned:  # the secret is known only by the words around it
+        joined = [whole, *[""] * (len(pieces) - 1)]
+    for delta, piece in zip(deltas, joined, strict=True):
+        delta.holder[delta.key] = piece
+
+
+def _untouched(pieces: list[str], characters: int) -> int:
+    """How many of the pieces fit into that many characters."""
+    return sum(length <= characters for length in accumulate(map(len, pieces)))

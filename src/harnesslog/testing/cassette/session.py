@@ -57,14 +57,14 @@ class Cassette:
         self.failures: list[CassetteError] = []
         self.deck_finders: dict[str, Callable[[object], Deck | None]] = {}
         self.over = False
-        self._runs = Runs()
+        self.collected = Runs()
         self._patches = ExitStack()
         self._installed: set[str] = set()
 
     @property
     def runs(self) -> list[Run]:
         """The block's settled runs in the order they started. Waits for those that have ended."""
-        return self._runs.settled()
+        return self.collected.settled()
 
     def __enter__(self) -> Self:
         if self.over:
@@ -148,14 +148,14 @@ class Cassette:
             elif sdk not in sys.modules:
                 _install_on_import(sdk)
         Connection.find_deck = self._find_deck
-        self._runs.start()
+        self.collected.start()
 
     def _stop(self) -> None:
         try:
             for player in self.players:
                 player.finish()
             self.over = True
-            self._runs.stop()
+            self.collected.stop()
         finally:
             Connection.find_deck = None
             self._patches.close()
