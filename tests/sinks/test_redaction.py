@@ -28,7 +28,7 @@ PEM = "-----{} RSA PRIVATE" + " KEY-----"
         f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}",
     ],
 )
-@pytest.mark.parametrize("text", ["{}", "é ({}) é", '"a\\n{}"', "x%3D{}&y"])
+@pytest.mark.parametrize("text", ["{}", "é ({}) é", '"a\\n{}"', "x%3D{}&y", "\x1b[01;31m\x1b[K{}\x1b[m"])
 def test_keys_and_tokens_are_masked_wherever_they_stand(secret, text):
     assert Gate().text(text.format(secret)) == text.format("[REDACTED]")
 
@@ -58,6 +58,20 @@ def test_keys_and_tokens_are_masked_wherever_they_stand(secret, text):
         ("mysql --password={} app", "hunter22"),
         ("deploy --api-key {} app", RANDOM),
         ("curl -u admin:{} https://x.test", "hunter2"),
+        ("curl -X POST https://x.test -u admin:{}", "hunter2"),
+        ("mysql -u root -p{} app", "hunter2"),
+        ("postgres://app:{}@db/x", "ab/cd3"),
+        ("https://{}@github.com/a/b", RANDOM),
+        ("POSTGRES_PASSWORD: {}\nports:", "supersecret"),
+        ("password: {}\r\n", "S3cr3t&more"),
+        ("DB_PASSWORD={}\n", "ab3(cd)x;1"),
+        ("<password>{}</password>", "hunter2"),
+        ("CREATE USER app WITH PASSWORD '{}';", "hunter2"),
+        ("machine x.test login me password {}", "hunter2"),
+        ("cookie: {}", "session=abc123def"),
+        *((text, RANDOM) for text in ('"auth": "{}"', "client-key-data: {}", "Authorization: {}", "ENV API_KEY {}")),
+        *((text, RANDOM) for text in ('api_key: str = "{}"', 'getenv("API_KEY", "{}")', "token = `{}`", "/?key={}")),
+        *((text, RANDOM) for text in ("- name: DB_PASSWORD\n  value: {}", "API_KEY\x1b[0m\t=\t{}")),
         (PEM.format("BEGIN") + "{}" + PEM.format("END"), f"\n{RANDOM * 2}\nAb==\n"),
         (PEM.format("BEGIN") + "{}" + PEM.format("END"), f"\\n{RANDOM * 2}\\nAb==\\n"),
         (PEM.format("BEGIN") + "{}\n(output ends)", f"\n  2→{RANDOM * 2}\n  3→{RANDOM * 2}"),
@@ -83,6 +97,11 @@ def test_secrets_are_known_by_what_stands_around_them(text, secret):
         'f"Authorization: Bearer {token}" uses bearer authentication/authorization',
         f'next_page_token = "{RANDOM}"; cache_key = "{RANDOM}"',
         "https://example.test:8080/a@b git@example.test:a/b.git postgres://app:${PASSWORD}@db",
+        '"registry-auth-token": "^5.0.1", "cookie": "~0.7.1", credentials: "same-origin", token: 2026-01-01T00:00:00Z',
+        'private_key = "/etc/ssl/key1.pem"; f(API_KEY=api_key); docker://alpine:3.19@sha256:abcd12',
+        "password: required\npassword: Optional[str]\npassword: z.string().min(8)\npassword: Base64Str",
+        f"token toolu_01{RANDOM}, key: {RANDOM}, token 9fceb02d0ae598e95dc970b74767f193, token Base64UrlEncodedString2",
+        "postgres://db:5432/app?user=a@b.test; mysql -u root -p app; mkdir mysql -pv",
         "http://example.test:8080?to=a@b.test docker run -u 1000:1000 image",
         f'if pem.startswith("{PEM.format("BEGIN")}") and pem.endswith("{PEM.format("END")}"):',
     ],
@@ -92,7 +111,7 @@ def test_hashes_ids_and_code_are_left_alone(text):
 
 
 def test_every_field_described_as_content_is_listed():
-    parts = {name: Run.model_fields[name].annotation.__args__[0] for name in record.PART_KEYS}
+    parts = {name: Run.model_fields[name].annotation.__args__[0] for name in [*record.PART_KEYS, "operator_actions"]}
     described = {
         name: tuple(field for field, info in part.model_fields.items() if (info.description or "")[:8] == "Content.")
         for name, part in parts.items()
@@ -200,3 +219,45 @@ def test_the_quick_scan_of_many_texts_agrees_with_masking_each(texts):
     masked = Gate().value(texts)
     assert masked == Gate(redact=str).value(texts)
     assert not any(f" {KEY}".encode() in text.encode() for text in masked)
+
+
+def test_variables_in_json_are_masked_and_schemas_and_versions_are_not():
+    def listed(secret):
+        return {"env": {"STRIPE_KEY": secret, "DB_PASS": secret}, "headers": [{"name": "Cookie", "value": secret}]}
+
+    for name, value in listed(RANDOM).items():
+        assert Gate().value(value) == listed("[REDACTED]")[name]
+    ordinary = {"password": {"type": "string"}, "cookie": "^0.7.1", "credentials": "include", "SORT_KEY": "created"}
+    assert Gate().value(ordinary) is ordinary
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "text"),
+    [
+        ("POSTGRES_PASSWORD", "postgres", "postgresql://db is a postgres URL"),
+        ("DB_PASSWORD", "password", "def check(password): ..."),
+        ("RABBITMQ_PASS", "rabbitmq", "docker logs rabbitmq"),
+        ("DOOR_SECRET", "12345678", "commit 9f12345678ab"),
+        ("SSH_KEY", "/home/me/.ssh/id_rsa", "ssh -i /home/me/.ssh/id_rsa"),
+        ("AWS_SECRET_MANAGER_REGION", "us-east-1", "in us-east-1"),
+        ("DATABASE_URL", "postgres://helpdesk:helpdesk@db/helpdesk", "cd helpdesk"),
+    ],
+)
+def test_a_variable_that_holds_a_common_word_or_a_setting_mangles_nothing(monkeypatch, name, value, text):
+    monkeypatch.setenv(name, value)
+    assert Gate().text(text) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("DATABASE_URL", "postgres://app:Zq8%40rT2@db/app", "Zq8@rT2"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", f"x-dataset=prod,x-team={RANDOM}", RANDOM),
+        ("API_KEYS", f"{RANDOM},{RANDOM[::-1]}", RANDOM),
+        ("OPENAI_KEY_PROD", RANDOM, RANDOM),
+        ("DOOR_SECRET", "12345678", "12345678"),
+    ],
+)
+def test_a_secret_inside_a_variable_is_masked_on_its_own(monkeypatch, name, value, secret):
+    monkeypatch.setenv(name, value)
+    assert Gate().text(f"prod rejected {secret}.") == "prod rejected [REDACTED]."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -153,7 +154,16 @@ class _Masker:
             end = 0
             while (start := data.find(secret, end)) >= 0:
                 end = start + len(secret)
-                yield start, end
+                if not _is_inside_a_hash(data, start, end):
+                    yield start, end
+
+
+def _is_inside_a_hash(data: bytes, start: int, end: int) -> bool:
+    """A PIN's few digits also turn up in hashes, ids and longer numbers."""
+    return end - start < 12 and any(
+        re.fullmatch(rb"[0-9a-f]+", wider) and len(wider) == end - start + 2
+        for wider in (data[max(start - 2, 0) : end], data[start : end + 2])
+    )
 
 
 @lru_cache(maxsize=2 * MAX_SECRETS)

@@ -1,9 +1,12 @@
 """Which names say that their value is a secret."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
+
+from harnesslog.sinks.redaction.looks import is_common_word, is_key_like, is_setting, looks_random
 
 _WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
 _SECRET_ENDINGS = ("password", "passwd", "passphrase", "secret", "apikey", "authtoken", "accesstoken")
@@ -11,6 +14,7 @@ _SECRET_WORDS = frozenset({"authorization", "cookie", "credential", "credentials
 _SECRET_AFTER_A_WORD = frozenset({"auth", "key", "pass", "pat", "pw", "pwd"})
 _SECRET_KEYS = frozenset(
     {"access", "account", "api", "auth", "client", "encryption", "license", "master", "private", "secret", "signing"}
+    | {"subscription"}
 )
 _PUBLIC_KEYS = frozenset(
     {"cache", "gpg", "idempotency", "partition", "primary", "pub", "public", "publishable", "sort"}
@@ -18,6 +22,12 @@ _PUBLIC_KEYS = frozenset(
 _PUBLIC_TOKENS = frozenset(
     {"bos", "cancellation", "continuation", "eos", "first", "next", "pad", "page", "per", "progress", "sep", "unk"}
 )
+# After a secret's name, these words name a fact about it.
+_ABOUT_A_SECRET = {
+    *("algorithm", "arn", "audience", "backend", "dir", "enabled", "endpoint", "expiry", "file", "header", "host"),
+    *("id", "issuer", "length", "limit", "minutes", "mode", "name", "path", "port", "prefix", "provider"),
+    *("region", "seconds", "ttl", "type", "uri", "url", "user", "username", "version"),
+}
 
 
 def _last_words(name: str) -> tuple[str, str]:
@@ -42,22 +52,49 @@ def is_secret_variable(name: str) -> bool:
     before, last = _last_words(name)
     if before and last in _SECRET_AFTER_A_WORD:
         return before not in _PUBLIC_KEYS
-    if last in {"file", "path", "dir", "url", "uri", "id", "name", "arn", "type", "header", "length", "enabled"}:
+    if last in _ABOUT_A_SECRET:
         return False
     return is_secret_key(name) or bool(re.search(r"(?i)(^|_)(secret|password|token|api_key)_", name))
 
 
+def holds_secret(name: str, value: Any) -> bool:
+    """For an item of a JSON object, which may be a variable."""
+    if not (name.isupper() and isinstance(value, str)) or is_secret_key(name):
+        return is_secret_key(name)
+    if not is_secret_variable(name) or len(value) < 6 or is_common_word(value):
+        return False
+    return not name.endswith("KEY") or is_key_like(value)
+
+
 def secret_values(variables: Mapping[str, Any]) -> list[str]:
-    """The values of the secret-named variables, but for those so short that masking them would mangle other text."""
+    """The secrets in these variables, but for those so short or common that masking them would mangle other text."""
     values = []
     for name in list(variables):
-        if not (isinstance(name, str) and is_secret_variable(name)):
+        if not (isinstance(name, str) and (is_secret_variable(name) or _may_contain_secrets(name))):
             continue
-        value = variables.get(name)
-        if not isinstance(value, str):
-            continue
-        value = value.strip()
-        names_a_file = name.upper().endswith("CREDENTIALS") and value.startswith(("/", "~", "."))
-        if len(value) >= (8 if value.isalpha() or value.isdigit() else 6) and not names_a_file:
-            values.append(value)
+        whole = variables.get(name)
+        for value in _secrets_in(name, whole.strip()) if isinstance(whole, str) else ():
+            long_enough = len(value) >= (8 if value.isalpha() or value.isdigit() else 6)
+            is_word = is_common_word(value) or (value.isalpha() and value.lower() in name.lower())
+            if long_enough and not is_word and not is_setting(value):
+                values.append(value)
     return values
+
+
+@lru_cache(maxsize=4096)
+def _may_contain_secrets(name: str) -> bool:
+    return bool(re.search(r"(?i)(url|uri|dsn|proxy|headers|keys)$|_key_", name)) and "PUB" not in name.upper()
+
+
+def _secrets_in(name: str, value: str) -> Iterator[str]:
+    if is_secret_variable(name):
+        if not (name.upper().endswith("CREDENTIALS") and value.startswith(("/", "~", "."))):  # That names a file.
+            yield value
+    elif url := re.match(r"[\w+]+://(?:[^/:]*:([^/]+)@)?", value):
+        # A word may be the name of the database or the project too. In its URL it is masked anyway.
+        if url[1] and not re.fullmatch(r"[a-z_-]+", url[1]):
+            yield unquote(url[1])
+    else:
+        for piece in re.split(r"[\s,:=]", unquote(value)):
+            if looks_random(piece) or (name.upper().endswith("HEADERS") and re.fullmatch(r"[0-9a-f]{32,}", piece)):
+                yield piece

@@ -11,13 +11,15 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
+from harnesslog.sinks.redaction.looks import is_common_word, is_key_like, is_setting, looks_random
 from harnesslog.sinks.redaction.names import is_secret_key, is_secret_variable
 
 Span = tuple[int, int]
 Finder = Callable[[Any, bytes], Iterator[Span]]
 
-# A key may follow an escaped line break in JSON, or an escaped sign in a URL.
-_START = r"(?:\b|_|\\[nrt]|%[0-9A-F]{2})"
+# A key may follow an escaped line break in JSON, an escaped sign in a URL, or a terminal's colour.
+_COLOUR = r"\[[0-9;]{0,12}[mK]"
+_START = rf"(?:\b|_|\\[nrt]|%[0-9A-F]{{2}}|{_COLOUR})"
 _PREFIXED = "|".join(
     [
         r"sk-(?:ant|proj|svcacct|admin|or|lf)-[\w-]{16,}",  # Anthropic, OpenAI, OpenRouter, Langfuse
@@ -35,6 +37,10 @@ _PREFIXED = "|".join(
 _NAME_END = r"(?i:token|secret|passw(?:or)?d|passphrase|key|_pass|_pwd|key_base|cookie|credentials?)"
 _QUOTE = r"""\\?["']"""
 _BARE = r"\w+/.~!@#%^*$-"
+_LINE_END = r"(?:[\r\n\x00]|\\[rn]|$)"
+_FEW_ARGUMENTS = r"(?: +[^\s\x00|;&]+){0,8}"
+# What stands between a name and its value in tables, XML, calls, typed code and Kubernetes' lists.
+_GAP = rf"""(?:[ \t:=,>"'`\\]|\x1b{_COLOUR}|\b(?:str|string|b|r)\b|\s+value:|"value")+"""
 _KEY_BODY = re.compile(rb"[A-Za-z0-9+/=]{40,}")
 _NAME = re.compile(rb"[\w-]*")
 # A reference to a value, a template or an example. None of them is the secret itself.
@@ -55,7 +61,8 @@ def _secret_group(pattern: Any, data: bytes) -> Iterator[Span]:
 
 def _url_passwords(pattern: Any, data: bytes) -> Iterator[Span]:
     for start, end in _secret_group(pattern, data):
-        if not re.match(rb"[0-9]+[?#,]", data[start:end]):  # That is a port, with an address somewhere after it.
+        is_port = re.match(rb"[0-9]+[?#,/]", data[start:end])  # With an address somewhere after it.
+        if not (is_port or data.startswith(b"@sha256:", end)):  # That follows the tag of an image.
             yield start, end
 
 
@@ -70,25 +77,49 @@ def _assigned(pattern: Any, data: bytes) -> Iterator[Span]:
     """The value in `name = value`, where the name is a secret's and the value is not code."""
     for match in pattern.finditer(data):
         name_end = match.end(1)
-        backwards = _NAME.match(data[max(0, name_end - 60) : name_end][::-1])
-        name = backwards[0][::-1].decode() if backwards else ""
+        name = _name_before(data, name_end)
         start, end = match.span(2)
         quoted = data[start - 1] in b"\"'"
         is_called = not quoted and data[end : end + 1] in (b"(", b"[")
-        is_setting = name.isupper() and start == name_end + 1
-        if not is_called and _is_secret(name, data[start:end][:200], quoted=quoted, is_setting=is_setting):
+        in_shell = name.isupper() and start == name_end + 1
+        if not is_called and _is_secret(name, data[start:end][:200], quoted=quoted, in_shell=in_shell):
             yield start, end
 
 
-def _is_secret(name: str, value: bytes, *, quoted: bool, is_setting: bool) -> bool:
-    """`is_setting` is for `NAME=value`, as in a shell or a `.env` file, where a bare word is no variable."""
-    if len(value) < 6 or _STAND_IN.match(value):
+def _name_before(data: bytes, end: int) -> str:
+    backwards = _NAME.match(data[max(0, end - 60) : end][::-1])
+    return backwards[0][::-1].decode() if backwards else ""
+
+
+def _random_after_a_name(pattern: Any, data: bytes) -> Iterator[Span]:
+    """Whatever the syntax, a random string right after a secret's name is that secret."""
+    for match in pattern.finditer(data):
+        name = _name_before(data, match.end(1)).removesuffix("-data")
+        in_url = data[max(0, match.start() - 1) : match.start()] in (b"?", b"&")
+        named = is_secret_key(name) or (name.isupper() and is_secret_variable(name))
+        if (named or in_url or name.lower().endswith(("auth", "pwd"))) and looks_random(match[2].decode()):
+            yield match.span(2)
+
+
+def _rest_of_line(pattern: Any, data: bytes) -> Iterator[Span]:
+    """A bare password in YAML or a `.env` file, which may be a word or hold any sign."""
+    for start, end in _secret_group(pattern, data):
+        value = data[start:end][:200]
+        text = value.decode("latin-1")
+        is_word = re.fullmatch(r"[a-z]{8,}", text) and "pass" not in text and not is_common_word(text)
+        is_code = _CODE.fullmatch(value) or text[-1] in ",;:)]>{([" or not re.search(r"[0-9]", text)
+        if is_word or not (is_code or is_setting(text)):
+            yield start, end
+
+
+def _is_secret(name: str, value: bytes, *, quoted: bool, in_shell: bool) -> bool:
+    """`in_shell` is for `NAME=value`, as in a shell or a `.env` file, where a bare word is no variable."""
+    if len(value) < 6 or _STAND_IN.match(value) or is_setting(value.decode("latin-1")):
         return False
     if not is_secret_key(name):
-        # `STRIPE_KEY` is a secret and `METADATA_KEY` is a constant, so the value has to decide.
         if not (name.isupper() and is_secret_variable(name)):
             return False
-        if name.endswith("KEY") and not (len(value) >= 12 and re.search(rb"[0-9][^0-9]+[0-9]", value)):
+        if name.endswith("KEY") and not is_key_like(value.decode("latin-1")):
             return False
     # People choose words as passwords, but a label or an attribute is none.
     is_password = "pass" in name.lower() and b"pass" not in value.lower() and b"." not in value
@@ -96,7 +127,7 @@ def _is_secret(name: str, value: bytes, *, quoted: bool, is_setting: bool) -> bo
         return is_password and name.islower()
     if not _CODE.fullmatch(value):
         return True
-    if is_setting and not (value.isupper() or b"." in value):
+    if in_shell and value != name.lower().encode() and not (value.isupper() or b"." in value):
         return True
     is_long_word = value.isalpha() and len(value) >= 20
     return (quoted and (is_password or is_long_word)) or (is_password and value[-1:].isdigit())
@@ -123,6 +154,8 @@ _RULES: list[tuple[str, Finder]] = [
     (rf"{_START}(eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.[\w.-]*[\w-])", _secret_group),  # JWT
     (r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----", _private_keys),
     (r"""://[^\s/:"'?#\x00]*:([^\s/"'\x00]+)@[\w\[]""", _url_passwords),
+    (r"""(?:postgres(?:ql)?|mysql|mongodb|redis|amqp)[\w+]*://[^\s/:@\x00]*:([^\s"'@\x00]+)@\w""", _url_passwords),
+    (r"https://([A-Za-z0-9]{32,})(?::x-oauth-basic|:)?@", _secret_group),  # A token in the place of the user.
     (r"hooks\.slack\.com/services/([\w/]{20,})", _secret_group),
     (r"(?i:[?&](?:sig|x-amz-signature|x-goog-signature))=([\w%+/=-]{20,})", _secret_group),
     (r"(?i:bearer) +([\w.~+/-]{15,}[\w~+/-]=*)", _credentials),
@@ -130,11 +163,17 @@ _RULES: list[tuple[str, Finder]] = [
         rf"(?i:authorization)(?:{_QUOTE})?\]? *[:=] *(?:{_QUOTE})?(?i:bearer|basic|token)(?: +|%20)([\w.~+/-]{{6,}}=*)",
         _secret_group,
     ),
-    (r"""(?:Cookie|set-cookie): *([\w.-]+=[^\r\n"'\\\x00]{8,})""", _secret_group),
+    (r"""(?i:cookie): *([\w.-]+=[^\r\n"'\\\x00]{8,})""", _secret_group),
     (rf"""({_NAME_END})(?:{_QUOTE}\]?)? *(?::|=|:=|=>) *{_QUOTE}([^\s"'\\\x00][^\r\n"'\\\x00]*){_QUOTE}""", _assigned),
     (rf"({_NAME_END}) *[:=] *([A-Za-z_+/.~!@#%^*$-]*[0-9][{_BARE}]*=*)", _assigned),
     (rf"--(?:[a-z]+-)?(?:token|password|secret|api-key) +([A-Za-z_+/.]+[0-9][{_BARE}]{{4,}})", _secret_group),
-    (r"""curl (?:-[a-zA-Z]+ )*(?:-u|--user) ["']?[\w.@-]+:([^\s"'\x00]+)""", _secret_group),
+    (r"""(?:--password|(?:WITH|ENCRYPTED|LOGIN) PASSWORD|IDENTIFIED BY) +["']([^\r\n"'\x00]+)["']""", _secret_group),
+    (r"(?i:<(?:password|secret)>)([^\s<>\x00]+)</", _secret_group),
+    (r"machine [\w.-]+\s+login [\w.@-]+\s+password ([^\s\x00]+)", _secret_group),  # .netrc
+    (rf"""curl{_FEW_ARGUMENTS} +(?:-u|--user) ["']?[\w.@-]+:([^\s"'\x00]+)""", _secret_group),
+    (rf"""\bmysql(?:dump|admin)? +-[hu]\w*{_FEW_ARGUMENTS} -p["']?([^\s"'\x00]+)""", _secret_group),
+    (rf"({_NAME_END}|(?i:auth|authorization|pwd|key-data)){_GAP}([\w+/-]{{20,}}=*)", _random_after_a_name),
+    (rf"""(?:(?i:password): +|(?:PASSWORD|SECRET|_PASS)=)([^\s"'`\\\x00]{{6,}}){_LINE_END}""", _rest_of_line),
     (r"""(TOKEN|SECRET|PASSWORD|PASSWD|KEY|_PASS)=([^\s"'\\;&,()\[\]`\x00]{6,})""", _assigned),
 ]
 

@@ -6,12 +6,14 @@ from datetime import date
 from enum import Enum
 from typing import Any
 
-from harnesslog.sinks.redaction.names import is_secret_key
+from harnesslog.sinks.redaction.looks import is_setting
+from harnesslog.sinks.redaction.names import holds_secret, is_secret_key, is_secret_variable
 
 MASK = "[REDACTED]"
 MAX_DEPTH = 100  # pydantic reads no JSON deeper than 200.
 _TOO_DEEP = f"[cut: nested deeper than {MAX_DEPTH}]"
 _LARGEST_INT = 2**10000  # Python refuses to print much larger ones.
+_DESCRIBING_KEYS = ("type", "title", "description", "format")  # As in the JSON Schema of a password.
 
 TextChange = Callable[[str], str]
 
@@ -32,6 +34,8 @@ def plain_texts(values: list[Any]) -> list[str] | None:
                     return None  # Perhaps a cycle.
                 containers.add(id(value))
                 if kind is dict:
+                    if "value" in value and _is_secret_pair(value):
+                        return None
                     keys.update(value)
                     deeper += value.values()
                 else:
@@ -39,7 +43,7 @@ def plain_texts(values: list[Any]) -> list[str] | None:
             elif not _is_plain_scalar(value):
                 return None
         if not deeper:
-            ordinary = all(type(key) is str and not is_secret_key(key[-100:]) for key in keys)
+            ordinary = all(type(key) is str and not _may_name_a_secret(key[-100:]) for key in keys)
             return [*texts, *keys] if ordinary else None
         values = deeper
     return None
@@ -59,7 +63,7 @@ def clean(value: Any, change_text: TextChange, change_key: TextChange) -> Any:
             cleaned = visit_mapping(value, secret) if isinstance(value, Mapping) else visit_items(value, secret)
             ancestors.remove(id(value))
             return cleaned
-        if secret and value and value is not True:
+        if secret and value and value is not True and not (isinstance(value, str) and is_setting(value)):
             return MASK
         return value if _is_plain_scalar(value) else change_text(_as_text(value))
 
@@ -75,11 +79,23 @@ def clean(value: Any, change_text: TextChange, change_key: TextChange) -> Any:
             name = change_key(_as_text(key))
             if name in cleaned:  # Two keys that were masked alike must not become one.
                 name = f"{name} ({len(cleaned)})"
-            cleaned[name] = visit(item, secret or is_secret_key(name[-100:]))
+            inherits = secret and name not in _DESCRIBING_KEYS
+            is_paired = name == "value" and _is_secret_pair(mapping)
+            cleaned[name] = visit(item, inherits or is_paired or holds_secret(name[-100:], item))
             same = same and name is key and cleaned[name] is item
         return mapping if same else cleaned
 
     return visit(value, False)
+
+
+def _may_name_a_secret(key: str) -> bool:
+    return is_secret_key(key) or (key.isupper() and is_secret_variable(key))
+
+
+def _is_secret_pair(mapping: Mapping[Any, Any]) -> bool:
+    """Kubernetes, ECS and HAR files list variables and headers as `{"name": ..., "value": ...}`."""
+    name = mapping.get("name") or mapping.get("key")
+    return isinstance(name, str) and holds_secret(name[-100:], mapping["value"])
 
 
 def _is_plain_scalar(value: Any) -> bool:
