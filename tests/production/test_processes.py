@@ -16,7 +16,7 @@ import pytest
 
 from harnesslog import Store
 from harnesslog.record import Run
-from harnesslog.testing import Forever, ScriptedClaude, shell
+from harnesslog.testing import Forever, ScriptedClaude, ScriptedCodex, shell
 from tests.support.collector import Rotel, attributes_of, wait_until
 from tests.support.recording import tokens_of, until_file
 
@@ -24,7 +24,7 @@ ASK = """
 import asyncio
 from claude_agent_sdk import ClaudeAgentOptions, query
 
-async def ask(prompt):
+async def ask(prompt: str):
     options = ClaudeAgentOptions(allowed_tools=["Bash"])
     return [message async for message in query(prompt=prompt, options=options)][-1].result
 """
@@ -108,6 +108,74 @@ def test_sigterm_under_uvicorn_with_two_workers_loses_and_duplicates_nothing(tmp
             assert sorted((run.user_id, run.status) for run in runs) == [
                 (user, "completed") for user in sorted([*"abcdef", "first"])
             ]
+
+
+def test_a_request_in_flight_at_sigterm_is_delivered_before_uvicorn_kills_itself():
+    code = """
+        import time, harnesslog
+        from fastapi import FastAPI
+        from harnesslog.sinks import JsonlSink
+
+        class Slow(JsonlSink):
+            def write(self, runs):
+                time.sleep(1)
+                super().write(runs)
+
+        harnesslog.instrument([Slow("runs.jsonl")])
+        app = FastAPI()
+        app.get("/{prompt}")(ask)
+    """
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def get():
+        with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/Go", timeout=90) as response:
+            return response.read()
+
+    with ScriptedClaude([shell(until_file("go")), "Done."]) as model, ThreadPoolExecutor(1) as pool:
+        process = start(model, code, sys.executable, "-m", "uvicorn", "app:app", "--port", str(port))
+        try:
+            pool.submit(wait_until, get)
+            wait_until((model.cwd / "go.started").exists)
+        finally:
+            process.terminate()
+            (model.cwd / "go").touch()
+            finish(process)
+        assert process.returncode == -signal.SIGTERM
+        assert [run.status for run in lines_of(model.cwd / "runs.jsonl")] == ["completed"]
+
+
+OWN_PROVIDER = """
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider, export
+
+trace.set_tracer_provider(TracerProvider())
+trace.get_tracer_provider().add_span_processor(export.BatchSpanProcessor(OTLPSpanExporter()))
+"""
+
+
+@pytest.mark.parametrize(("protocol", "set_up"), [("grpc", ""), ("http/protobuf", ""), ("http/protobuf", OWN_PROVIDER)])
+def test_a_job_whose_first_run_settles_as_it_exits_reaches_every_sink(tmp_path, protocol, set_up):
+    code = f"""
+import threading, harnesslog
+from harnesslog.sinks import JsonlSink
+from openai_codex import Codex
+
+# Holds the run back until the program is exiting.
+harnesslog.instrument(
+    ["store", "otel", "log", JsonlSink("runs.jsonl")],
+    redact=lambda text: (text == "Done." and threading.main_thread().join()) or text,
+)
+{set_up}
+Codex().thread_start().run("Go.")
+"""
+    with ScriptedCodex(["Done."]) as model, Rotel() as collector:
+        out, err = finish(start(model, code, HARNESSLOG_DB=tmp_path / "runs.db", **collector.environment(protocol)))
+        assert (err, out.count("harnesslog.run"), len(lines_of(model.cwd / "runs.jsonl"))) == ("", 1, 1)
+        wait_until(lambda: collector.tokens() == model.ledger.total().input_tokens)
+    with Store(tmp_path / "runs.db") as store:
+        assert store.count(status="completed") == 1
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

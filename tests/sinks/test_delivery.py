@@ -107,7 +107,7 @@ def test_a_run_that_is_always_rejected_takes_no_other_with_it():
 def test_closing_need_not_wait_out_its_timeout_for_a_sink_that_only_fails():
     delivery = Delivery(Scripted(down=True))
     delivery.put(make_run())
-    closing = threading.Thread(target=lambda: delivery.close(3600, retry_for=0.1), daemon=True)
+    closing = threading.Thread(target=lambda: delivery.begin_close(3600, retry_for=0.1)(), daemon=True)
     closing.start()
     closing.join(60)
     assert (closing.is_alive(), delivery.stats().dropped) == (False, 1)
@@ -210,5 +210,26 @@ for sink in [sinks.MemorySink(), sinks.JsonlSink("runs"), *map(find_sink, ["stor
     Delivery(sink).stats()
 heavy = {"pydantic", "sqlalchemy", "opentelemetry", "structlog", "re2", "msgspec", "requests", "grpc"}
 print(threading.active_count(), *heavy & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"
+
+
+def test_a_forked_child_that_recorded_nothing_does_not_flush_its_parents_buffer():
+    program = """
+import os
+from harnesslog.sinks import MemorySink
+from harnesslog.sinks.delivery import Delivery
+from tests.support.runs import make_run
+
+sink = MemorySink()
+sink.close = lambda: print(len(sink.runs), flush=True)
+delivery = Delivery(sink)
+delivery.put(make_run())
+assert delivery.flush(30)
+if child := os.fork():
+    assert os.waitpid(child, 0)[1] == 0
+else:
+    delivery.reset_after_fork()
+assert delivery.close(30)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"

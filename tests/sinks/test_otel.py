@@ -295,3 +295,59 @@ print(sink.close(), len(exporter.get_finished_spans()))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True 6\n"
     assert len(receiver.spans) == 4
+
+
+def test_data_that_the_collector_calls_bad_is_not_sent_again_and_costs_no_other_run(receiver):
+    receiver.answer = lambda request: (400 if b"poison" in request.body else 200, b"")
+    sink = OtelSink()
+    sink.write([make_run(), make_run(session_id="poison"), make_run()])
+    assert not sink.close()
+    assert (len(receiver.spans), sink.stats()["spans_rejected"]) == (8, 4)
+
+
+def test_a_span_that_can_never_fit_does_not_hold_up_the_rest_of_its_run(receiver):
+    receiver.answer = lambda request: (413 if len(request.body) > 20_000 else 200, b"")
+    sink = OtelSink()
+    sink.write([make_run(metadata={"note": "x" * 25_000})])
+    assert not sink.close()
+    assert (len(receiver.spans), sink.stats()["spans_rejected"]) == (3, 1)
+
+
+def test_a_collector_that_asks_for_a_pause_gets_it(receiver, setenv):
+    setenv({"OTEL_METRICS_EXPORTER": "none"})
+    asked = []
+    receiver.answer = lambda request: (asked.append(request) or 429, b"")
+    receiver.headers["Retry-After"] = "60"
+    sink = OtelSink()
+    for says in ("HTTP 429", "asked for a pause"):
+        with pytest.raises(SinkError, match=says):
+            sink.write([make_run()])
+    assert len(asked) == 1
+
+
+def test_a_web_page_is_not_taken_for_a_collectors_answer(receiver):
+    receiver.answer = lambda request: (200, b"<!doctype html>Sign in")
+    receiver.headers["Content-Type"] = "text/html"
+    with pytest.raises(SinkError, match="no collector"):
+        OtelSink().write([make_run()])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "says"),
+    [("ENDPOINT", "collector:4318", "must begin"), ("TIMEOUT", "-1", "a number"), ("CERTIFICATE", "x.pem", "a file")],
+)
+def test_a_setting_that_cannot_work_is_named(name, value, says):
+    with pytest.raises(SinkError, match=f"OTEL_EXPORTER_OTLP_{name} .*{says}"):
+        read_settings("traces", {f"OTEL_EXPORTER_OTLP_{name}": value})
+
+
+def test_spans_leave_a_given_provider_at_once_and_one_that_was_shut_down_is_noticed(caplog):
+    exporter, tracing = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
+    tracing.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=10**7))
+    sink = OtelSink(tracing)
+    sink.write([make_run()])
+    assert len(exporter.get_finished_spans()) == 4
+    tracing.shutdown()
+    sink.write([make_run()])
+    assert (sink.close(), sink.stats()["spans_exported"], sink.stats()["spans_rejected"]) == (False, 4, 4)
+    assert "did not take 4 spans" in caplog.text

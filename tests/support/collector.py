@@ -44,6 +44,7 @@ class Receiver:
         self.requests, self.spans, self.resources = [], [], []
         self.metrics = {}  # The latest report of each.
         self.answer = lambda request: (200, b"")
+        self.headers = {"Content-Type": "application/x-protobuf"}
         receiver = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -56,7 +57,8 @@ class Receiver:
                 if status == 200:
                     receiver._keep(request)
                 self.send_response(status)
-                self.send_header("Content-Type", "application/x-protobuf")
+                for name, value in receiver.headers.items():
+                    self.send_header(name, value)
                 self.send_header("Content-Length", str(len(answer)))
                 self.end_headers()
                 self.wfile.write(answer)

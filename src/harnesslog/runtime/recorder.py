@@ -6,7 +6,6 @@ import atexit
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
@@ -16,6 +15,7 @@ from harnesslog._lazy import uncollected
 from harnesslog.harnesses.registry import HARNESSES, Harness, find_harness
 from harnesslog.runtime import taps
 from harnesslog.runtime.callers import release_paused
+from harnesslog.runtime.exits import before_exit
 from harnesslog.runtime.outlet import Outlet
 from harnesslog.runtime.threads import in_thread
 from harnesslog.runtime.worker import worker
@@ -32,6 +32,8 @@ SETTLE_TIMEOUT = 300.0
 DETECTOR_GROUP = "harnesslog.detectors"
 _SECONDS_AT_EXIT = 5.0
 _COROUTINE_FLAG = 0x80  # `inspect.CO_COROUTINE`, without importing inspect
+
+_Step = Callable[[Delivery, float], Callable[[], bool]]
 
 _open: list[Recorder] = []
 _lock = threading.RLock()
@@ -68,13 +70,13 @@ class Recorder:
         deadline = time.monotonic() + timeout
         release_paused()
         caught_up = worker.until(lambda live: not live.about_to_settle(), timeout)
-        return self._finish(Delivery.flush, deadline) and caught_up
+        return self._finish(Delivery.begin_flush, deadline) and caught_up
 
     def close(self, timeout: float = 5) -> bool:
         """Stops recording, settles the open runs and closes the sinks. True if every run was delivered."""
-        return self._close(timeout, Delivery.close)
+        return self._close(timeout, Delivery.begin_close)
 
-    def _close(self, timeout: float, close_sink: Callable[[Delivery, float], bool]) -> bool:
+    def _close(self, timeout: float, close_sink: _Step) -> bool:
         deadline = time.monotonic() + timeout
         with _lock:
             first = self in _open
@@ -123,25 +125,9 @@ class Recorder:
             self.close()
             raise
 
-    def _finish(self, step: Callable[[Delivery, float], bool], deadline: float) -> bool:
-        """Takes the step for all sinks at once, so that one that hangs does not use up the others' time."""
-        deliveries, results = self._outlet.deliveries, []
-
-        def take(delivery: Delivery) -> None:
-            results.append(step(delivery, _left(deadline)))
-
-        threads, here = [], deliveries[:1]
-        for delivery in deliveries[1:]:
-            threads.append(threading.Thread(target=take, args=(delivery,), name="harnesslog-flush", daemon=True))
-            try:
-                threads[-1].start()
-            except RuntimeError:  # Python 3.12 starts no thread in an exit handler
-                here.append(delivery)
-        for delivery in here:
-            take(delivery)
-        for thread in threads:
-            with suppress(RuntimeError):
-                thread.join()
+    def _finish(self, begin: _Step, deadline: float) -> bool:
+        waits = [begin(delivery, _left(deadline)) for delivery in self._outlet.deliveries]
+        results = [wait() for wait in waits]
         if alerts := self._outlet.alerts:
             alerts.flush(_left(deadline))
         return all(results)
@@ -221,7 +207,7 @@ def _left(deadline: float) -> float:
 
 def close_for_exit(recorder: Recorder) -> bool:
     """A sink that works gets its time, and one that only fails does not hold the program up."""
-    return recorder._close(_SECONDS_AT_EXIT, partial(Delivery.close, retry_for=1))
+    return recorder._close(_SECONDS_AT_EXIT, partial(Delivery.begin_close, retry_for=1))
 
 
 def _close_all() -> None:
@@ -229,5 +215,10 @@ def _close_all() -> None:
         close_for_exit(recorder)
 
 
+async def _flush_all() -> None:
+    for recorder in _open.copy():
+        await recorder.flush_async(_SECONDS_AT_EXIT)
+
+
 atexit.register(_close_all)
-worker.at_exit = _close_all
+worker.on_start = partial(before_exit, _close_all, _flush_all)

@@ -6,7 +6,6 @@ Nothing is locked: other threads learn about live runs by asking the worker to r
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import time
 from collections import deque
@@ -16,6 +15,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple
 
+from harnesslog._clock import wall_time
 from harnesslog._loading import loading
 from harnesslog._log import report_once
 
@@ -40,7 +40,7 @@ class _Waiter(NamedTuple):
 class Worker:
     def __init__(self) -> None:
         self.outlets: tuple[Outlet, ...] = ()  # one for each open recorder, replaced as a whole
-        self.at_exit: Callable[[], object] = lambda: None
+        self.on_start: Callable[[], object] = lambda: None
         self.reset()
 
     def reset(self) -> None:
@@ -96,9 +96,7 @@ class Worker:
             self._thread, self._asleep = None, True
             self._unstarted.release()
             return
-        # A multiprocessing child skips the exit handlers, but runs the finalizers that it registered itself.
-        if finalize := getattr(sys.modules.get("multiprocessing.util"), "Finalize", None):
-            finalize(None, self.at_exit, exitpriority=0)
+        self.on_start()
 
     def _work(self) -> None:
         # Imported here, so that the host's thread does not wait for pydantic.
@@ -108,7 +106,7 @@ class Worker:
         live, eager, ticked_at = LiveRuns(self), False, 0.0
         while True:
             woken = self._sleep(EAGER_SECONDS if eager else ROUND_SECONDS if live.busy or self._waiters else None)
-            now = time.time()  # taken first, so that no frame older than a tick is still queued behind it
+            now = wall_time()  # taken first, so that no frame older than a tick is still queued behind it
             self._drain(live)
             if woken or not eager or abs(now - ticked_at) >= ROUND_SECONDS:
                 ticked_at = now

@@ -6,6 +6,7 @@ The lock is never held while the sink or a log handler runs, so neither can hold
 from __future__ import annotations
 
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -64,6 +65,7 @@ class Delivery:
         self._retry_seconds = retry_seconds
         self._give_up_at: float | None = None  # These two are set by `close`.
         self._stop_retrying_at = math.inf
+        self._owner = os.getpid()
         self.reset_after_fork()
 
     def reset_after_fork(self) -> None:
@@ -97,6 +99,14 @@ class Delivery:
 
     def flush(self, timeout: float) -> bool:
         """Waits for what has been queued. True only if every run so far has reached the sink whole."""
+        return self.begin_flush(timeout)()
+
+    def close(self, timeout: float) -> bool:
+        """Delivers what it can, counts the rest as dropped and closes the sink. Returns what `flush` would."""
+        return self.begin_close(timeout)()
+
+    def begin_flush(self, timeout: float) -> Callable[[], bool]:
+        """Returns the function that waits. With all sinks begun first, one that hangs costs the others no time."""
         with self._changed:
             if self._give_up_at is not None:
                 request = self._closed
@@ -105,33 +115,20 @@ class Delivery:
                 self._flushes.append(request)
                 self._retry_at = 0.0
                 self._wake()
-        request.done.wait(min(timeout, threading.TIMEOUT_MAX))
-        with self._changed:
-            if request in self._flushes:
-                self._flushes.remove(request)
-        return request.succeeded and not (self._backlog.dropped or self._backlog.content_shed)
+        return partial(self._wait, request, time.monotonic() + timeout)
 
-    def close(self, timeout: float, *, retry_for: float = math.inf) -> bool:
-        """Delivers what it can, counts the rest as dropped and closes the sink. Returns what `flush` would.
-
-        A sink that only fails is given up after `retry_for` seconds, while one that works has the whole timeout.
-        """
+    def begin_close(self, timeout: float, *, retry_for: float = math.inf) -> Callable[[], bool]:
+        """A sink that only fails is given up after `retry_for` seconds, while one that works has the whole timeout."""
+        now = time.monotonic()
         with self._changed:
             first = self._give_up_at is None
             if first:
                 # The last tenth is for the sink to flush the runs that it did take.
-                self._give_up_at = time.monotonic() + timeout * 0.9
-                self._stop_retrying_at = time.monotonic() + retry_for
+                self._give_up_at = now + timeout * 0.9
+                self._stop_retrying_at = now + retry_for
             self._retry_at = 0.0
             running = self._wake()
-        if first and not running:
-            self._work()  # Python 3.12 starts no thread in an exit handler.
-        if not self._closed.done.wait(min(timeout, threading.TIMEOUT_MAX)):
-            with self._changed:
-                self._backlog.drop_waiting()
-            self._log("close", "did not finish in time, with %d runs being written.", self._backlog.pending)
-        self._log_loss(always=True)
-        return self._closed.succeeded and not (self._backlog.dropped or self._backlog.content_shed)
+        return partial(self._wait_until_closed, now + timeout, work_here=first and not running)
 
     def stats(self) -> SinkStats:
         try:
@@ -150,6 +147,24 @@ class Delivery:
                 last_error=self._last_error,
                 details=details,
             )
+
+    def _wait(self, request: _Flush, deadline: float) -> bool:
+        request.done.wait(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
+        with self._changed:
+            if request in self._flushes:
+                self._flushes.remove(request)
+        return request.succeeded and not (self._backlog.dropped or self._backlog.content_shed)
+
+    def _wait_until_closed(self, deadline: float, *, work_here: bool) -> bool:
+        if work_here:
+            self._work()  # Python 3.12 starts no thread in an exit handler.
+        delivered = self._wait(self._closed, deadline)
+        if not self._closed.done.is_set():
+            with self._changed:
+                self._backlog.drop_waiting()
+            self._log("close", "did not finish in time, with %d runs being written.", self._backlog.pending)
+        self._log_loss(always=True)
+        return delivered
 
     def _put(self, add: Callable[[Run, int], None], run: Run, *, settled: bool) -> None:
         try:
@@ -246,6 +261,9 @@ class Delivery:
         self._round_failures = 0
 
     def _call(self, optional_method: str) -> bool:
+        # In a child that has recorded nothing, what the sink has buffered or opened is the parent's to finish.
+        if optional_method != "warm_up" and os.getpid() != self._owner and not self._backlog.last_number:
+            return True
         try:
             method = getattr(self.sink, optional_method, None)
             return method is None or method() is not False

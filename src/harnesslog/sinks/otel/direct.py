@@ -1,11 +1,14 @@
 """Export straight to a collector, where the application has no provider. Every request's result is checked."""
 
+import os
+import sys
 import threading
 import uuid
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any
 
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
@@ -17,9 +20,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from opentelemetry.sdk import metrics
 from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMetricReader
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.sampling import Decision
+from opentelemetry.sdk.version import __version__ as sdk_version
 
 from harnesslog._log import logger
 from harnesslog.record import Run
@@ -27,7 +31,7 @@ from harnesslog.sinks.otel import names
 from harnesslog.sinks.otel.encode import add_attributes, encode_spans, split_off_content, trace_id_of
 from harnesslog.sinks.otel.provider import caller_context
 from harnesslog.sinks.otel.spans import build_spans
-from harnesslog.sinks.otel.transport import TooLarge, Unsupported, connect, read_settings
+from harnesslog.sinks.otel.transport import Refused, TooLarge, Unsupported, connect, read_settings
 from harnesslog.sinks.protocol import SinkError
 
 _REQUEST_BYTES = 3 * 2**20  # gRPC servers stop at 4 MiB.
@@ -38,8 +42,16 @@ _METRICS_RETRY = 5.0
 
 
 def make_resource() -> Resource:
-    # Without an id of its own, each worker's cumulative metrics would overwrite the others'.
-    return Resource({"service.instance.id": str(uuid.uuid4())}).merge(Resource.create())
+    """Not `Resource.create`, which needs a thread pool. An exiting program, as a short job is by now, gets none."""
+    defaults = {
+        "service.name": f"unknown_service:{os.path.basename(sys.executable)}",
+        # Without an id of its own, each worker's cumulative metrics would overwrite the others'.
+        "service.instance.id": str(uuid.uuid4()),
+        "telemetry.sdk.language": "python",
+        "telemetry.sdk.name": "opentelemetry",
+        "telemetry.sdk.version": sdk_version,
+    }
+    return Resource(defaults).merge(OTELResourceDetector().detect())
 
 
 class SpanExport:
@@ -94,17 +106,25 @@ class SpanExport:
         request.resource_spans[0].scope_spans[0].spans.extend([span for _, span in chunk])
         try:
             answer = self._transport.send(request.SerializeToString())
+            rejected = ExportTraceServiceResponse.FromString(answer).partial_success.rejected_spans
         except TooLarge:
             if len(chunk) > 1:
                 self._request_bytes = min(self._request_bytes, size // 2)
                 for half in (chunk[: len(chunk) // 2], chunk[len(chunk) // 2 :]):
                     self._send(half, sum(span.ByteSize() for _, span in half))
-            elif not self._send_in_pieces(*chunk[0]):
-                raise
-            return
+                return
+            if self._send_in_pieces(*chunk[0]):
+                return
+            rejected = 1  # The rest of its run must not wait behind a span that will never fit.
+        except Refused:
+            runs = [list(spans) for _, spans in groupby(chunk, key=itemgetter(0))]
+            if len(runs) > 1:  # One run's bad data must not cost the others.
+                for spans in runs:
+                    self._send(spans, sum(span.ByteSize() for _, span in spans))
+                return
+            rejected = len(chunk)
         for run_id, span in chunk:
             self._sent.setdefault(run_id, set()).add(span.span_id)
-        rejected = ExportTraceServiceResponse.FromString(answer).partial_success.rejected_spans
         self._counts["spans_exported"] += len(chunk) - rejected
         _count_rejected(self._counts, "spans", rejected)
 
@@ -182,13 +202,20 @@ class MetricExport:
             if data := self._reader.get_metrics_data():
                 self._unsent.append(encode_metrics(data).SerializeToString())
         while self._unsent:
-            answer = ExportMetricsServiceResponse.FromString(self._transport.send(self._unsent[0]))
-            self._unsent.popleft()
+            request = self._unsent.popleft()
+            try:
+                answer = ExportMetricsServiceResponse.FromString(self._transport.send(request))
+            except (Refused, TooLarge):
+                self._counts["metric_exports_rejected"] += 1
+                raise
+            except Exception:
+                self._unsent.appendleft(request)
+                raise
             _count_rejected(self._counts, "data_points", answer.partial_success.rejected_data_points)
 
 
 def _count_rejected(counts: Counter[str], what: str, rejected: int) -> None:
-    """OTLP forbids sending again what a collector rejected in part."""
+    """OTLP forbids sending again what a collector rejected, in part or as bad data."""
     if rejected and not counts[f"{what}_rejected"]:
         logger.warning("harnesslog: the collector rejected %d %s. stats() counts them from here on.", rejected, what)
     counts[f"{what}_rejected"] += rejected

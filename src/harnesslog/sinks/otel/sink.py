@@ -11,6 +11,8 @@ from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from harnesslog._log import logger
+
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.sdk.resources import Resource
@@ -51,8 +53,6 @@ class OtelSink:
             import_module("grpc" if "grpc" in _otel_variables().values() else "requests")
 
     def write(self, runs: Sequence[Run]) -> None:
-        from harnesslog.sinks.otel.provider import emit
-
         if self._variables.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
             return
         process = self._this_process()
@@ -61,7 +61,7 @@ class OtelSink:
         # Before any span goes out: a faulty setting for metrics must not make us send spans again.
         instruments = self._instruments(process, direct=provider is None)
         if provider is not None:
-            process.counts["spans_exported"] += emit(provider, sampled, content=self._wants_content())
+            process.emit(provider, sampled, content=self._wants_content())
         elif self._exports("TRACES"):
             process.span_export(self._variables).export(sampled, content=self._wants_content())
         # A metric has no time but now, so imported history would show as a spike today.
@@ -82,7 +82,7 @@ class OtelSink:
         results = [force_flush(self._application_tracer_provider()), force_flush(self._application_meter_provider())]
         if process.metrics:
             results.append(process.metrics.flush())
-        return all(results) and not (process.counts["spans_rejected"] or process.counts["data_points_rejected"])
+        return all(results) and not any(count for name, count in self.stats().items() if name.endswith("rejected"))
 
     def close(self) -> bool:
         flushed = self.flush()
@@ -168,6 +168,22 @@ class _Process:
         self.instruments: Instruments | None = None
         self.spans: SpanExport | None = None
         self.metrics: MetricExport | None = None
+
+    def emit(self, provider: TracerProvider, runs: Sequence[Run], *, content: bool) -> None:
+        from harnesslog.sinks.otel.provider import emit, force_flush
+
+        count = emit(provider, runs, content=content)
+        # Its own schedule is five seconds, which a worker that is terminated does not get.
+        if not count or force_flush(provider):
+            self.counts["spans_exported"] += count
+            return
+        # They are not emitted again, since that would give them new ids.
+        if not self.counts["spans_rejected"]:
+            logger.warning(
+                "harnesslog: the tracer provider did not take %d spans. Close the recorder before shutting it down.",
+                count,
+            )
+        self.counts["spans_rejected"] += count
 
     def span_export(self, variables: dict[str, str]) -> SpanExport:
         from harnesslog.sinks.otel.direct import SpanExport

@@ -5,8 +5,12 @@ and log by themselves.
 """
 
 import gzip
+import os
+import re
+import time
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -23,10 +27,15 @@ _GRPC_METHODS = {
     "metrics": "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
 }
 _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {"gzip": gzip.compress, "deflate": zlib.compress}
+_LONGEST_WAIT = 60.0
 
 
 class TooLarge(SinkError):
     """The collector refused a request for its size."""
+
+
+class Refused(SinkError):
+    """The collector found the data bad, and would again."""
 
 
 class Unsupported(SinkError):
@@ -70,10 +79,16 @@ def read_settings(signal: Signal, variables: Mapping[str, str]) -> Settings:
         endpoint = specific("ENDPOINT") or f"{(endpoint or 'http://localhost:4318').rstrip('/')}/v1/{signal}"
     else:
         raise SinkError(f"OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or grpc, not {protocol!r}")
-    try:
-        timeout = float(get("TIMEOUT") or 10)
-    except ValueError:
-        raise SinkError(f"OTEL_EXPORTER_OTLP_TIMEOUT must be a number, not {get('TIMEOUT')!r}") from None
+    if protocol != "grpc" and not endpoint.lower().startswith(("http://", "https://")):
+        raise SinkError("OTEL_EXPORTER_OTLP_ENDPOINT must begin with http:// or https://")
+    if not re.fullmatch(r"([0-9]{1,9}(\.[0-9]*)?)?", get("TIMEOUT")):
+        raise SinkError(f"OTEL_EXPORTER_OTLP_TIMEOUT must be a number, not {get('TIMEOUT')!r}")
+    # 0 means no limit, and a request that never ends would hold every later run.
+    timeout = float(get("TIMEOUT") or 10) or _LONGEST_WAIT
+    for name in ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE"):
+        if get(name) and not os.path.exists(get(name)):
+            # Its value is not shown: people put the key itself there.
+            raise SinkError(f"OTEL_EXPORTER_OTLP_{name} must be the path of a file that exists")
     return Settings(
         signal=signal,
         protocol=protocol,
@@ -109,11 +124,16 @@ class HttpTransport:
             (certificate, key) if certificate and key else certificate,
         )
         self._session.trust_env = False
+        self._quiet_until = 0.0
 
     def send(self, request: bytes) -> bytes:
         import requests
+        from urllib3 import Retry
+        from urllib3.exceptions import InvalidHeader
 
         address = self.settings.address
+        if time.monotonic() < self._quiet_until:
+            raise SinkError(f"{address} has asked for a pause")
         try:
             response = self._session.post(
                 self.settings.endpoint,
@@ -122,15 +142,25 @@ class HttpTransport:
                 allow_redirects=False,  # A redirected POST becomes a GET, whose 200 would hide the loss.
                 **self._options,
             )
+        except requests.exceptions.SSLError as error:
+            reason = re.search(r"\[SSL: (\w+)\]", str(error))
+            raise SinkError(f"TLS with {address} failed ({reason[1] if reason else 'SSLError'})") from None
         except requests.RequestException as error:
             raise SinkError(f"{address} did not answer ({type(error).__name__})") from None
-        status = response.status_code
+        status, kind = response.status_code, response.headers.get("Content-Type", "")
         if 200 <= status < 300:
-            return response.content if "protobuf" in response.headers.get("Content-Type", "") else b""
+            if "html" in kind and response.content.lstrip().startswith(b"<"):
+                raise Unsupported(f"{address} answered with a web page, so it is no collector")
+            return response.content if "protobuf" in kind else b""
         problem = f"{address} answered HTTP {status}"
+        if pause := response.headers.get("Retry-After"):
+            with suppress(InvalidHeader):
+                self._quiet_until = time.monotonic() + min(Retry().parse_retry_after(pause), _LONGEST_WAIT)
         # The reference collector reports its size limit as a bad request.
         if status == 413 or (status == 400 and b"too large" in response.content):
             raise TooLarge(problem)
+        if status == 400 and "html" not in kind:  # In a web page it is a proxy's word on the connection.
+            raise Refused(problem)
         raise Unsupported(problem) if status in {404, 405, 501} else SinkError(problem)
 
     def close(self) -> None:
@@ -170,7 +200,9 @@ class GrpcTransport:
             problem = f"{self.settings.address} gave gRPC status {code}"
             if code in {"RESOURCE_EXHAUSTED", "OUT_OF_RANGE"} and "large" in (error.details() or ""):
                 raise TooLarge(problem) from None
-            raise (Unsupported(problem) if code == "UNIMPLEMENTED" else SinkError(problem)) from None
+            if re.search(r"(?i)ssl|tls|handshake", error.details() or ""):
+                problem += " in the TLS handshake"
+            raise {"UNIMPLEMENTED": Unsupported, "INVALID_ARGUMENT": Refused}.get(code, SinkError)(problem) from None
         return response
 
     def close(self) -> None:
