@@ -73,6 +73,34 @@ def test_streams_appended_to_one_log_are_told_apart(claude, tmp_path):
     assert (len(runs), spent(runs)) == (3, claude.served)
 
 
+def test_a_killed_process_and_its_resumption_in_one_log_count_once(claude, tmp_path):
+    rows = rows_of(claude.streams[0])
+    asked = next(number for number, row in enumerate(rows) if row["type"] == "assistant")
+    killed, resumed = write_rows(tmp_path / "killed", rows[: asked + 1]), claude.streams[1]
+    runs = read(write_rows(tmp_path / "log", rows_of(killed) + rows_of(resumed)))
+    assert outline(runs) == outline(read(killed, resumed))
+
+
+def test_a_turn_that_called_no_model_is_not_taken_for_its_neighbour(claude, tmp_path):
+    rows = rows_of(claude.streams[1])
+    init = next(row for row in rows if row.get("subtype") == "init")
+    local = {**rows[-1], "result": "Two.", "modelUsage": {}, "model_usage_since_last_result": {}}
+    runs = read(write_rows(tmp_path / "log", [*rows, init, local]))
+    assert (len(runs), spent(runs)) == (2, spent(read(claude.streams[1])))
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_stream_whose_one_run_is_two_in_the_transcript_counts_once(claude, tmp_path, step):
+    rows = rows_of(claude.main)
+    prompt = next(row for row in rows if row["type"] == "user")
+    answer = next(n for n, row in enumerate(rows) if row["type"] == "assistant" and "One." in str(row["message"]))
+    rows.insert(answer, {**prompt, "uuid": "between", "timestamp": rows[answer]["timestamp"]})
+    folder = shutil.copytree(claude.main.with_suffix(""), tmp_path / claude.session)
+    for path in [write_rows(folder.with_suffix(".jsonl"), rows), claude.streams[0]][::step]:
+        import_runs(path)
+    assert spent(stored()) == spent(read(claude.main))
+
+
 def test_a_copy_with_new_uuids_and_another_name_adds_nothing(claude, tmp_path):
     def renamed(match):
         return str(uuid.uuid5(uuid.NAMESPACE_OID, match[0]))

@@ -11,7 +11,7 @@ import typer
 
 from harnesslog.harnesses.commandline import CommandLine
 from harnesslog.inspector.cli.errors import report
-from harnesslog.inspector.cli.options import Agent, Build, Content, Db, Project, Sinks, User
+from harnesslog.inspector.cli.options import Agent, Build, Db, NoContent, Project, Sinks, User
 from harnesslog.runtime.piping.process import exit_like, run_command, signals_ignored
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def command(
     words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="`claude ...` or `codex exec ...`.")],
     db: Db = None,
     sinks: Sinks = None,
-    content: Content = True,
+    no_content: NoContent = False,
     agent: Agent = None,
     project: Project = None,
     user: User = None,
@@ -43,7 +43,7 @@ def command(
     if not shutil.which(words[0]):
         report(f"cannot run {words[0]}: there is no such program")
         raise typer.Exit(_NOT_EXECUTABLE if shutil.which(words[0], mode=0) else _NOT_FOUND)
-    recording = _begin(CommandLine(words), db, sinks or [], content, labels)
+    recording = _begin(CommandLine(words), db, sinks or [], not no_content, labels)
     failure = None
     try:
         code = run_command(words, recording.on_output, recording.on_input) if recording else run_command(words)

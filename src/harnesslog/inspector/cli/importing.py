@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from harnesslog.inspector.cli.errors import CommandError, report
-from harnesslog.inspector.cli.options import Agent, Build, Content, Db, Json, Project, Sinks, User
+from harnesslog.inspector.cli.options import Agent, Build, Db, Json, NoContent, Project, Sinks, User
 from harnesslog.inspector.cli.text import one_line, plural
 from harnesslog.runtime.importing.summary import ImportFailed, ImportSummary
 from harnesslog.sinks.protocol import SinkError
@@ -28,7 +28,7 @@ def command(
     db: Db = None,
     watch: Annotated[bool, typer.Option("--watch", help="Go on following the files until interrupted.")] = False,
     sinks: Sinks = None,
-    content: Content = True,
+    no_content: NoContent = False,
     agent: Agent = None,
     project: Project = None,
     user: User = None,
@@ -60,7 +60,7 @@ def command(
                     paths or None,
                     db=db,
                     sinks=sinks or None,
-                    content=content,
+                    content=not no_content,
                     agent_id=agent,
                     project=project,
                     user_id=user,

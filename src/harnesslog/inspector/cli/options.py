@@ -18,9 +18,7 @@ Db = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a unique prefix of it.")]
 # For the commands that record.
-Content = Annotated[
-    bool, typer.Option(" /--no-content", show_default=False, help="Leave out prompts, answers, tool data and diffs.")
-]
+NoContent = Annotated[bool, typer.Option("--no-content", help="Leave out prompts, answers, tool data and diffs.")]
 Sinks = Annotated[
     list[str] | None, typer.Option("--sink", metavar="NAME", help="Send to this sink, such as otel, instead.")
 ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from harnesslog.record import FINAL_STATUSES, Run
-from harnesslog.runtime.importing import merging
+from harnesslog.runtime.importing import matching, merging
 from harnesslog.runtime.importing.reading import Telling
 from harnesslog.runtime.importing.summary import ImportSummary
 from harnesslog.store import imports, keys
@@ -40,7 +40,9 @@ class Candidate:
             sought.add(key(keys.session_key(name, nameless=True)))
             sought = sought | {named} if keys.is_nameless(run) else sought - {named}
         turn = (str(run.metadata.get("sdk")), run.native_turn_id) if run.native_turn_id else None
-        return cls(rows, Told(merging.rank(run, telling.copied).text(), telling.copied), turn, sought, telling, session)
+        return cls(
+            rows, Told(matching.rank(run, telling.copied).text(), telling.copied), turn, sought, telling, session
+        )
 
     @property
     def run_ids(self) -> list[str]:
@@ -123,7 +125,7 @@ class _Loader:
         self.flush()
         run = from_json(Run, decompress(candidate.rows.body))
         nearby = self._nearby(candidate)
-        related = [other for other in nearby if other.run_id in candidate.run_ids or merging.overlap(run, other)]
+        related = [other for other in nearby if other.run_id in candidate.run_ids or matching.overlap(run, other)]
         live = [other for other in related if other.source == "live"]
         if run.source == "live":
             self._restore(run, related)
@@ -149,7 +151,7 @@ class _Loader:
     def _restore(self, run: Run, related: list[Run]) -> None:
         """An export of a live run, which stands as it would have had it been recorded here."""
         stored = next((other for other in related if other.run_id == run.run_id), None)
-        if stored and (stored.status != "lost" or merging.rank(stored, False) >= merging.rank(run, False)):
+        if stored and (stored.status != "lost" or matching.rank(stored, False) >= matching.rank(run, False)):
             self._summary.known += 1
             return
         self._replace(
@@ -157,11 +159,11 @@ class _Loader:
         )
 
     def _defer_to_live(self, run: Run, live: list[Run]) -> None:
-        lost = next((other for other in live if other.status == "lost" and merging.same_run(run, other)), None)
+        lost = next((other for other in live if other.status == "lost" and matching.same_run(run, other)), None)
         left: Run | None = run
         for other in live:
-            if left and other is not lost and (shared := merging.shared_calls(left, other)):
-                left = merging.without_calls(left, shared)
+            if left and other is not lost:
+                left = merging.without_shared(left, other)
         if lost and left and _adds_to(left, lost):
             self._replace([lost], [merging.finish(lost, left)], is_update=True)
         else:
@@ -169,15 +171,15 @@ class _Loader:
 
     def _merge(self, run: Run, candidate: Candidate, related: list[Run]) -> None:
         told = imports.told(self._work.connection, (other.run_id for other in related))
-        copied, rank = candidate.told.copied, merging.rank(run, candidate.told.copied)
+        copied, rank = candidate.told.copied, matching.rank(run, candidate.told.copied)
         gone: list[Run] = []
         trimmed: list[Run] = []
         enriched: list[Run] = []
         known = False
         for other in related:
             is_copy = other.run_id in told and told[other.run_id].copied
-            if other.run_id in candidate.run_ids or merging.same_run(run, other):
-                theirs = merging.rank(other, is_copy)
+            if other.run_id in candidate.run_ids or matching.same_run(run, other):
+                theirs = matching.rank(other, is_copy)
                 # An import without `watch` may have come by in the middle of the turn, and called it lost.
                 revives = candidate.telling.running_until and other.status == "lost" and rank[:-2] == theirs[:-2]
                 if revives or (rank, other.run_id) > (theirs, run.run_id):
@@ -187,10 +189,10 @@ class _Loader:
                 known = True
                 if run.content_recorded and (richer := merging.combine(other, run)) != other:
                     enriched.append(richer)
-            elif merging.claim(run, copied) > merging.claim(other, is_copy):
+            elif matching.claim(run, copied) > matching.claim(other, is_copy):
                 gone.append(other)
-                trimmed += filter(None, [merging.without_calls(other, merging.shared_calls(other, run))])
-            elif left := merging.without_calls(run, merging.shared_calls(run, other)):
+                trimmed += filter(None, [merging.without_shared(other, run)])
+            elif left := merging.without_shared(run, other):
                 run = left
             else:
                 known = True
@@ -214,7 +216,7 @@ class _Loader:
 
 def _adds_to(told: Run, lost: Run) -> bool:
     """Whether the files hold all that the recorder saw, and more."""
-    theirs, ours = merging.rank(told, False), merging.rank(lost, False)
+    theirs, ours = matching.rank(told, False), matching.rank(lost, False)
     if theirs.responses != ours.responses or not theirs.has_main:
         return theirs.has_main and theirs.responses > ours.responses
     return (theirs.ended, theirs.priced, theirs.tokens, theirs.parts) > (False, ours.priced, ours.tokens, ours.parts)

@@ -8,15 +8,15 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import msgspec
 from pydantic import ValidationError
 
 from harnesslog.harnesses.claude.files import meta_frames
 from harnesslog.harnesses.saved import MAX_EXPORTED_LINE, MAX_LINE, Refused, read_lines
-from harnesslog.normalize.base import Normalizer, Unreadable, decode
+from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.claude import MAIN
 from harnesslog.normalize.claude.history import ClaudeHistory, timestamp_of
 from harnesslog.normalize.claude.live import ClaudeLive
+from harnesslog.normalize.claude.output import by_process
 from harnesslog.normalize.codex.exec import CodexExec
 from harnesslog.normalize.codex.history import CodexHistory
 from harnesslog.normalize.events import RunOpened
@@ -34,8 +34,6 @@ QUIET_SECONDS = 600.0  # a watched turn that has written nothing for this long i
 MAX_SKIPPED_LINES = 100_000  # in one file
 TORN = "the last line is incomplete"
 
-_ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
-
 
 class Telling(NamedTuple):
     """How a file told of a run."""
@@ -46,13 +44,6 @@ class Telling(NamedTuple):
     running_until: float = 0  # for a run in progress, when to stop believing that
 
 
-class _Init(msgspec.Struct):
-    type: Any = None
-    subtype: Any = None
-    session_id: Any = None
-
-
-_INIT = msgspec.json.Decoder(_Init)
 _Line = tuple[File, int, bytes]
 
 
@@ -82,7 +73,7 @@ class Reader:
         if kind == "claude-transcript":
             return self._history(ClaudeHistory(), *self._claude_sources())
         if kind == "claude-stream":
-            return self._stream(ClaudeLive, self._claude_frames())
+            return self._stream(ClaudeLive, by_process(self._only_file()))
         if kind == "codex-exec":
             return self._stream(CodexExec, self._only_file())
         return self._history(CodexHistory(), {file.found.path: file.label for file in self._session}, [])
@@ -132,16 +123,6 @@ class Reader:
         pipeline.close(0)
         while self._ready:
             yield self._ready.pop(0)
-
-    def _claude_frames(self) -> Iterator[bytes | None]:
-        session = None
-        for line in self._only_file():
-            for data in _items(line):
-                if b'"init"' in data and (begun := _session_begun(data)):
-                    if session not in (None, begun):
-                        yield None
-                    session = begun
-                yield data
 
     def _records(self) -> Iterator[tuple[Run, Telling]]:
         for line in self._only_file():
@@ -253,10 +234,10 @@ class Reader:
             return [_derived_id(fold.sdk, first.response_id), *unfinished]
         if first:
             return [_derived_id(fold.sdk, session, first.response_id, first.tokens[0], first.started_at), *unfinished]
-        if fold.started_at:
-            return [_derived_id(fold.sdk, session, fold.started_at), *unfinished]
         if not fold.ending or fold.outcome == "lost":
             return unfinished
+        if fold.started_at:
+            return [_derived_id(fold.sdk, session, fold.started_at), *unfinished]
         spent = [tuple(call.tokens) for call in fold.model_calls.values()]
         return [_derived_id(*place, opening, fold.outcome, fold.ending.content, spent), *unfinished]
 
@@ -267,18 +248,3 @@ def _derived_id(*parts: object) -> str:
 
 def _agent_in_name(path: str) -> str:
     return path.rpartition("agent-")[2].removesuffix(".jsonl") if "agent-" in path else "sidechain"
-
-
-def _items(line: bytes) -> list[bytes]:
-    try:
-        return [bytes(item) for item in decode(_ARRAY, line)] if line.startswith(b"[") else [line]
-    except (Unreadable, msgspec.ValidationError):
-        return [line]
-
-
-def _session_begun(data: bytes) -> object:
-    try:
-        row = decode(_INIT, data)
-    except (Unreadable, msgspec.ValidationError):
-        return None
-    return row.session_id if (row.type, row.subtype) == ("system", "init") else None
