@@ -2,9 +2,11 @@ import asyncio
 import json
 
 import pytest
+from starlette.testclient import TestClient
 
 import harnesslog
 from harnesslog import ControlError
+from harnesslog.inspector import create_app
 from harnesslog.store import NotFound
 from harnesslog.testing import Forever, HttpError, Tokens, say
 from tests.control.agents import ClaudeAgent, CodexAgent, cli, heard, run_once, step, tokens
@@ -87,3 +89,23 @@ def test_doctor_live_makes_one_call_through_each_harness_and_does_not_sit_out_re
     assert [(check["status"], words in check["detail"]) for check in calls] == [(status, True)] * 2, calls
     assert done.returncode == (status == "failed")
     assert all(1 <= len(model.ledger) <= (1 if status == "ok" else 3) for model in (claude, codex))
+
+
+def test_the_inspector_shows_checkpoints_branches_and_requests(db):
+    with CodexAgent(SCRIPT) as model:
+        run = run_once(model, operator=True)
+        mark = harnesslog.checkpoint(run.run_id, "<b>Agreed</b>")
+        child = harnesslog.branch(mark, "Again.", options=model.settings())
+    harnesslog.checkpoint(child.run_id, "Later.")
+    app = create_app(db)
+    with app.state.reader.store as store, TestClient(app, base_url="http://localhost") as client:
+        store.add_action(run.run_id, "send", "Too late.")
+        [listed] = client.get(f"/runs/{run.run_id}/checkpoints").json()["items"]
+        [action] = client.get(f"/runs/{run.run_id}/actions").json()["items"]
+        page = client.get(f"/ui/runs/{run.run_id}").text
+        assert mark.checkpoint_id[:8] in client.get(f"/ui/runs/{child.run_id}").text
+    assert [branch["run_id"] for branch in listed["branches"]] == [child.run_id]
+    assert (action["text"], action["status"]) == ("Too late.", "expired")
+    assert all(words in page for words in ("&lt;b&gt;Agreed", child.run_id, "Too late.", "not files"))
+    shown = cli("show", run.run_id, "--db", db).stdout
+    assert all(words in shown for words in ("<b>Agreed</b>", "expired   send Too late."))

@@ -150,6 +150,41 @@ def test_background_work_is_stopped_after_the_turn_has_ended(db):
     assert len(model.ledger) == 4
 
 
+def test_an_agent_does_not_outrun_its_budget_once_its_caller_has_left(db):
+    async def program():
+        async for message in sdk.query(prompt="Go.", options=model.options()):
+            if isinstance(message, sdk.AssistantMessage):
+                break
+        await scope.wait_async(60)
+
+    with ClaudeAgent(ENDLESS) as model, harnesslog.scope(budget=THREE_CALLS) as scope:
+        asyncio.run(program())
+    [run] = settled(scope)
+    assert (run.status, "caller_left" in warnings_of(run)) == ("cancelled", True)
+    assert len(model.ledger) <= 3
+
+
+def test_a_run_that_a_tool_starts_has_the_budget_too(db):
+    @sdk.tool("delegate", "Asks Codex.", {})
+    async def delegate(arguments):
+        await asyncio.to_thread(inner.run)
+        return {"content": []}
+
+    options = {
+        "mcp_servers": {"own": sdk.create_sdk_mcp_server("own", tools=[delegate])},
+        "allowed_tools": ["mcp__own"],
+    }
+    with (
+        ClaudeAgent([call("mcp__own__delegate", {}, usage=CALL), "Done."]) as outer,
+        CodexAgent(ENDLESS) as inner,
+        harnesslog.scope(budget=THREE_CALLS) as scope,
+    ):
+        asyncio.run(ask(outer, **options))
+    parent, child = settled(scope)
+    assert (parent.status, child.parent_run_id) == ("completed", parent.run_id)
+    assert_stopped(child, "token_budget")
+
+
 def test_a_usd_budget_stops_claude_on_a_query_and_on_each_turn_of_a_client(db):
     async def two_turns():
         async with client_of(model) as client:

@@ -1,4 +1,5 @@
 import json
+import os
 import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -32,7 +33,7 @@ def live_run(model, db, ready=None, **scoped):
     with harnesslog.scope(**scoped) as scope, in_background(model.run), Store(db) as store:
         try:
             eventually(ready or (lambda: has_started(model, "job")))
-            yield eventually(lambda: store.runs().items)[0].run_id, scope
+            yield eventually(lambda: os.path.exists(db) and store.runs().items)[0].run_id, scope
         finally:
             (model.cwd / "job").touch()
 

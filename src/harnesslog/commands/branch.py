@@ -6,7 +6,7 @@ import typer
 
 from harnesslog.control.branches import branch
 from harnesslog.inspector.cli.errors import CommandError
-from harnesslog.inspector.cli.options import Content, Db, Json
+from harnesslog.inspector.cli.options import Db, Json, NoContent
 from harnesslog.inspector.cli.output import write_json
 from harnesslog.inspector.cli.show import print_run
 from harnesslog.inspector.cli.text import one_line
@@ -19,11 +19,11 @@ def command(
     checkpoint: Annotated[str, typer.Argument(metavar="CHECKPOINT", help="Its id, or a unique prefix of it.")],
     message: Annotated[str | None, typer.Argument(metavar="[MESSAGE]", help="Without one, no model is called.")] = None,
     db: Db = None,
-    content: Content = True,
+    no_content: NoContent = False,
     as_json: Json = False,
 ) -> None:
     """Fork a conversation at a checkpoint, exactly or with a new message. Files are not restored."""
-    with instrument([StoreSink(db)], content=content):
+    with instrument([StoreSink(db)], content=not no_content):
         try:
             child = branch(checkpoint, message)
         except Exception as error:  # each SDK has its own, and Codex fails a turn with a bare RuntimeError

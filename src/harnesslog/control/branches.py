@@ -109,7 +109,7 @@ class _Branch:
 
     def _forked(self, fork_id: str) -> None:
         if self._message is None:
-            note = notes.Note("completed", "branched", None, fork_id, self._parent.native_leaf_id, self._parent.cwd)
+            note = notes.Note("completed", "branched", None, fork_id, self._parent.cwd)
             with self._labelled(fork_id):
                 notes.record(self.harness, note)
 

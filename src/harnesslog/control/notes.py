@@ -16,7 +16,6 @@ class Note(msgspec.Struct):
     reason: str
     prompt: str | None = None
     session: str | None = None
-    leaf: str | None = None
     cwd: str | None = None
 
 
@@ -42,7 +41,7 @@ class Noted(Normalizer):
         note, at = settings.note, frame.at
         self.out += [
             e.RunOpened(0, at, settings.sdk, note.prompt, frame.origin),
-            e.Facts(0, at, native_session_id=note.session, native_leaf_id=note.leaf, cwd=note.cwd),
+            e.Facts(0, at, native_session_id=note.session, cwd=note.cwd),
             e.TurnEnded(0, at, note.outcome, note.reason),
             e.Settled(0, at),
         ]

@@ -33,7 +33,7 @@ class Recording(NamedTuple):
             with loading():
                 from harnesslog.store.control import ControlStore
 
-            _opened[self.sink] = ControlStore(self.sink.location.target)
+            _opened[self.sink] = ControlStore(self.sink.location.target, create=True)
         return _opened[self.sink]
 
     def caught_up(self) -> ControlStore:

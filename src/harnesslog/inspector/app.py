@@ -17,7 +17,8 @@ from harnesslog.inspector.http.guard import Access, Guard
 from harnesslog.inspector.reading import Reader
 from harnesslog.inspector.web import pages, run_page
 from harnesslog.inspector.web.render import error_page, sign_in_page
-from harnesslog.store import InvalidQuery, NotFound, Store, StoreError
+from harnesslog.store import InvalidQuery, NotFound, StoreError
+from harnesslog.store.control import ControlStore
 from harnesslog.store.location import PathOrUrl
 
 
@@ -36,7 +37,7 @@ def create_app(
     access = Access(token, allowed_hosts, external_auth)
     # FastAPI's own documentation pages load their scripts from a CDN.
     app = FastAPI(title="harnesslog", version=version("harnesslog"), openapi_url=None, redirect_slashes=False)
-    app.state.reader = Reader(Store(db))
+    app.state.reader = Reader(ControlStore(db))
     # A server replaces this, so that open waits are answered when it shuts down.
     app.state.stopping = lambda: False
     for router in (lists.router, runs.router):

@@ -20,7 +20,8 @@ from harnesslog.inspector.reading import Reader, RunFilters
 from harnesslog.inspector.steps import Step, find_step, gist, steps_of
 from harnesslog.record import FINAL_STATUSES, Run
 from harnesslog.sinks.content import size_of
-from harnesslog.store import Grouping, Store, StoreError
+from harnesslog.store import Grouping, StoreError
+from harnesslog.store.control import ControlStore
 
 REPLY_CHARS = 40_000
 DEFAULT_WAIT = 45
@@ -45,7 +46,7 @@ class Filters(RunFilters):
     model_config = ConfigDict(extra="forbid")
 
 
-def create_server(store: Store) -> MCPServer:
+def create_server(store: ControlStore) -> MCPServer:
     server = MCPServer("harnesslog", instructions=_INSTRUCTIONS, version=version("harnesslog"), log_level="WARNING")
     tools = Tools(Reader(store))
     hints = ToolAnnotations(read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False)

@@ -13,13 +13,15 @@ import anyio
 from pydantic import BaseModel, Field
 
 from harnesslog.inspector.caps import PREVIEW, cap_run
-from harnesslog.record import FINAL_STATUSES, Run
+from harnesslog.record import FINAL_STATUSES, OperatorAction, Run
 from harnesslog.sinks.redaction import Gate
-from harnesslog.store import Filters, Page, RunSummary, Session, Store
+from harnesslog.store import Filters, Page, RunSummary, Session
 from harnesslog.store.codec import to_json
+from harnesslog.store.control import Checkpoint, ControlStore
 
 _KEPT_RUNS = 4
 _KEPT_SECONDS = 60
+_MOST_BRANCHES = 1000
 # Carries a summary's content through the gate, which takes runs.
 _BLANK = Run.model_validate({"run_id": "", "started_at": 0})
 
@@ -52,10 +54,14 @@ class RunFilters(BaseModel):
         return cast(Filters, {name: value for name, value in given.items() if value})
 
 
+class BranchedCheckpoint(Checkpoint):
+    branches: list[RunSummary] = Field(description="The runs that were branched from it, newest first.")
+
+
 class Reader:
     """Safe to share between threads. Sums hold no content, and are read from `store` itself."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ControlStore) -> None:
         self.store = store
         self._gate = Gate()
         # A person opens one step after another, and a large run is slow to load.
@@ -93,6 +99,22 @@ class Reader:
 
     def session(self, session_id: str) -> Session:
         return self._served_session(self.store.session(session_id))
+
+    def checkpoints(self, run_id: str) -> list[BranchedCheckpoint]:
+        marks = self.store.checkpoints(run_id)
+        children = self.runs(_MOST_BRANCHES, parent=run_id).items if marks else []
+        return [
+            BranchedCheckpoint(
+                **mark.model_dump(exclude={"reason"}),
+                reason=self._gate.text(mark.reason),
+                branches=[child for child in children if child.checkpoint_id == mark.checkpoint_id],
+            )
+            for mark in marks
+        ]
+
+    def actions(self, run: Run) -> list[OperatorAction]:
+        actions = self.store.actions(run) if run.operable else []
+        return self._gate.run(_BLANK.model_copy(update={"operator_actions": actions})).operator_actions
 
     def _load(self, run_id: str, *version: object) -> Run:
         """`version` only tells the cache when to load again."""

@@ -122,7 +122,7 @@ class OperatorAction(Model):
     kind: Literal["stop", "send"]
     text: str | None = Field(None, description="Content. The message.")
     status: Literal["pending", "delivered", "expired", "lost"] = Field(
-        "pending", description="`expired`: the run ended first. `lost`: the run was lost, so nobody can tell."
+        default="pending", description="`expired`: the run ended first. `lost`: the run was lost, so nobody can tell."
     )
     created_at: AwareDatetime
 

@@ -10,8 +10,10 @@ from sqlalchemy import Connection, Table, case, func, or_, select
 from harnesslog.record import FINAL_STATUSES, Model, OperatorAction, Run
 from harnesslog.store import records, times
 from harnesslog.store.changes import chunks
+from harnesslog.store.engines import open_database
 from harnesslog.store.errors import InvalidQuery, NotFound
 from harnesslog.store.filters import Condition, Filters, conditions, settled_at
+from harnesslog.store.location import PathOrUrl
 from harnesslog.store.reader import Store
 from harnesslog.store.schema import NANO, actions, checkpoints, key, runs, storable
 
@@ -45,6 +47,10 @@ class History(NamedTuple):
 
 class ControlStore(Store):
     """Requests and checkpoints name their run by `run_id`, because a run gets a new row when it settles."""
+
+    def __init__(self, path_or_url: PathOrUrl = None, *, create: bool = False) -> None:
+        """`create` is for a recorder, which may have to ask before its first run has made the store."""
+        self._database = open_database(path_or_url, create=create)
 
     def add_action(self, run_id: str, kind: Literal["stop", "send"], text: str | None) -> OperatorAction:
         row: Row = {

@@ -1,15 +1,18 @@
 """The calls that harnesslog itself makes through the Claude Agent SDK, when it is told to."""
 
+import json
 import os
 import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Any
 
 import anyio
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, query
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, fork_session_via_store, query
 
+from harnesslog.harnesses.claude.files import ClaudeFiles, projects_folder
 from harnesslog.harnesses.steering import ControlError
 
 
@@ -25,9 +28,11 @@ async def fork(
     if not isinstance(options, ClaudeAgentOptions | None):
         raise ControlError(f"this is a Claude run, so options must be ClaudeAgentOptions, not {type(options).__name__}")
     fork_id, given = str(uuid.uuid4()), options or ClaudeAgentOptions()
+    given = replace(given, cwd=given.cwd or (cwd if cwd and os.path.isdir(cwd) else None))
+    if message is None:
+        return await _copy(session, leaf, given)
     forking = replace(
         given,
-        cwd=given.cwd or (cwd if cwd and os.path.isdir(cwd) else None),
         resume=session,
         resume_session_at=leaf,
         fork_session=True,
@@ -35,13 +40,37 @@ async def fork(
         continue_conversation=False,
     )
     with labelled(fork_id):
-        if message is None:
-            async with ClaudeSDKClient(forking):  # the CLI writes the fork as it starts
-                pass
-        else:
-            async for _ in query(prompt=message, options=forking):
-                pass
+        async for _ in query(prompt=message, options=forking):
+            pass
     return fork_id
+
+
+async def _copy(session: str, leaf: str, options: ClaudeAgentOptions) -> str:
+    """The CLI writes no fork until it has a prompt, so this is the SDK's own."""
+    cwd = os.path.abspath(options.cwd or ".")
+    store: Any = options.session_store
+    if store is None:
+        folder = projects_folder({**os.environ, **options.env}, cwd)
+        if (path := ClaudeFiles(folder, cwd).find(session)) is None:
+            raise ControlError(f"the session {session} is not under {folder}")
+        store = _Beside(path)
+    return (await fork_session_via_store(store, session, cwd, leaf)).session_id
+
+
+class _Beside:
+    """A session store over one transcript's folder. `fork_session` would look only where this process's is."""
+
+    def __init__(self, path: str) -> None:
+        self._path = anyio.Path(path)
+
+    async def load(self, key: object) -> list[Any]:
+        # The last line is empty, or still being written.
+        return [json.loads(line) for line in (await self._path.read_bytes()).split(b"\n")[:-1] if line.strip()]
+
+    async def append(self, key: Mapping[str, str], entries: list[Any]) -> None:
+        path = self._path.with_name(f"{key['session_id']}.jsonl")
+        await path.touch(0o600)
+        await path.write_text("".join(json.dumps(entry, separators=(",", ":")) + "\n" for entry in entries))
 
 
 def probe(prompt: str) -> bool:

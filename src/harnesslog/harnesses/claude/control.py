@@ -80,7 +80,7 @@ def seams(control: Control) -> list[Seam]:
 def _steer(control: Control, query: Any, start: _Start | None) -> Steering:
     if not hasattr(query, "_harnesslog_tap"):
         raise ControlError("this Claude client is not recorded, so it cannot be controlled: connect after instrument()")
-    steering = Steering(control, query, start and start.recovery, start and start.attempt)
+    steering = Steering(control, query, start.recovery if start else None, start.attempt if start else None)
     steering.raises_in_stream = bool(start and start.streams)
     setattr(query, _STEERING, steering)
     return steering

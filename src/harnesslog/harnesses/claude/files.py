@@ -88,7 +88,7 @@ class ClaudeFiles:
     def _tails(self, session: str) -> dict[str, Tail]:
         """The tap and the worker both come here, so each gets a copy."""
         if session not in self._sessions:
-            if (path := self._find(session)) is None:
+            if (path := self.find(session)) is None:
                 return {}
             self._sessions.setdefault(session, {MAIN: Tail(path)})
         tails = self._sessions[session]
@@ -97,7 +97,7 @@ class ClaudeFiles:
                 tails.setdefault(agent, Tail(path))
         return tails.copy()
 
-    def _find(self, session: str) -> str | None:
+    def find(self, session: str) -> str | None:
         if not _SESSION_ID.fullmatch(session):
             return None
         for project in self._project_names():

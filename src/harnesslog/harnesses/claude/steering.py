@@ -52,10 +52,11 @@ class Steering:
         for event in _HOOKS:
             query.hooks[event] = [*query.hooks.get(event, []), {"hooks": [self._hook], "timeout": _HOOK_SECONDS}]
         _unbound(query._message_receive._state)
-        # The tap lies between these two, so it sees the program's own prompt and takes both off as it closes.
+        # The tap lies between the two writes, so it sees the program's own prompt. It takes ours off as it closes.
         tap = query._harnesslog_tap
         self._write_tapped, query.transport.write = query.transport.write, self._write
         self._write_raw, tap.inner["write"] = tap.inner["write"], self._write_with_history
+        self._close_tapped, query.transport.close = query.transport.close, self._close
 
     def stop(self, work: Work) -> None:
         self.has_stopped = True
@@ -81,6 +82,21 @@ class Steering:
             for request in requests:
                 with suppress(Exception):  # the task or the process has ended by itself
                     await self._query._send_control_request(request)
+        if interrupts:
+            # The CLI may say that it is idle before a nested agent's end, and the SDK would then never close stdin.
+            self._query._inflight_tasks.clear()
+            if self._query._session_state == "idle" and self._query._result_received:
+                self._query._maybe_end_run()
+
+    async def _close(self) -> None:
+        """The CLI would go on for seconds after its caller has left, with nobody to answer its hooks."""
+        try:
+            if self._prompts and (self._query._session_state != "idle" or self._query._inflight_tasks):
+                request = {"type": "control_request", "request_id": "harnesslog", "request": {"subtype": "interrupt"}}
+                with suppress(Exception), anyio.move_on_after(1):
+                    await self._write_raw(json.dumps(request) + "\n")
+        finally:
+            await self._close_tapped()
 
     async def _write(self, data: str) -> None:
         prompt = _prompt(data)
@@ -90,7 +106,7 @@ class Steering:
             return
         try:
             plan = await anyio.to_thread.run_sync(self._control.plan) or self._control.bare_plan()
-            await anyio.to_thread.run_sync(plan.admit, prompt, self._recovery and self._recovery.session_id)
+            await anyio.to_thread.run_sync(plan.admit, prompt, None)
         except ControlError as error:
             if self._attempt:
                 self._attempt.refused = True
@@ -176,7 +192,7 @@ def _spawner() -> Callable[[Job], object]:
         tasks.add(task := loop.create_task(job()))
         task.add_done_callback(tasks.discard)
 
-    return partial(loop.call_soon_threadsafe, start)
+    return lambda job: loop.call_soon_threadsafe(start, job)
 
 
 def _unbound(buffer: Any) -> None:

@@ -101,7 +101,7 @@ def _steering(client: Any) -> Steering:
 def _start_turn(plan: Plan, steering: Steering, request: Request, method: str, params: Json) -> Any:
     thread = params["threadId"]
     recovery = steering.recoveries.get(thread)
-    plan.admit(text_of(params.get("input")) or params.get("objective"), recovery.session_id if recovery else thread)
+    plan.admit(text_of(params.get("input")) or params.get("objective"), thread)
     with plan.prompting(steering, recovery, first=thread in steering.unprompted):
         steering.unprompted.discard(thread)
         return request(method, params)

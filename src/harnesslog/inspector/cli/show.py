@@ -10,10 +10,10 @@ from harnesslog.inspector.cli import text
 from harnesslog.inspector.cli.options import Db, Json, RunId
 from harnesslog.inspector.cli.output import Cell, Column, make_console, print_table, status_cell, write_json
 from harnesslog.inspector.steps import gist
-from harnesslog.record import TOKEN_FIELDS, Metrics, ModelUsage, Run, ToolCall
+from harnesslog.record import TOKEN_FIELDS, Metrics, ModelUsage, OperatorAction, Run, ToolCall
 from harnesslog.record.views import tool_tree
-from harnesslog.store import Store
 from harnesslog.store.codec import to_json
+from harnesslog.store.control import Checkpoint, ControlStore
 
 _SHORT_LINES = 12
 _SHORT_LENGTH = 1200
@@ -26,12 +26,14 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Show one run: its tools, its usage by model and its warnings."""
-    with Store(db) as store:
+    with ControlStore(db) as store:
         run = store.get(run_id)
+        marks, actions = ([], []) if as_json else (store.checkpoints(run.run_id), store.actions(run))
     if as_json:
         write_json(to_json(run))
     else:
         print_run(run, full=full)
+        _print_control(marks, actions)
 
 
 def print_run(run: Run, *, full: bool = False) -> None:
@@ -61,6 +63,18 @@ def print_run(run: Run, *, full: bool = False) -> None:
         _paragraph(console, text.one_line(warning.action), label="  To do: ")
 
 
+def _print_control(marks: list[Checkpoint], actions: list[OperatorAction]) -> None:
+    console = make_console()
+    if actions:
+        _heading(console, "Operator actions")
+    for action in actions:
+        _paragraph(console, text.one_line(f"{action.kind} {action.text or ''}", 300), label=f"{action.status:<10}")
+    if marks:
+        _heading(console, "Checkpoints")
+    for mark in marks:
+        _paragraph(console, text.one_line(mark.reason, 300), label=f"{mark.checkpoint_id[:8]}  ")
+
+
 def _facts(run: Run) -> dict[str, str | None]:
     started = text.local_time(run.started_at, None, "%Y-%m-%d %H:%M:%S %Z")
     error = run.error and [run.error.type, run.error.http_status and f"HTTP {run.error.http_status}", run.error.message]
@@ -74,6 +88,7 @@ def _facts(run: Run) -> dict[str, str | None]:
         "Project": run.project or run.cwd,
         "Build": run.build,
         "Parent": run.parent_run_id,
+        "Branch": run.checkpoint_id and f"from checkpoint {run.checkpoint_id}",
         "Retry of": run.retry_of,
         "Ended by": run.stop_reason,
         "Error": _joined(error or []),

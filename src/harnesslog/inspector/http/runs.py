@@ -9,8 +9,9 @@ from fastapi.responses import PlainTextResponse, Response
 from harnesslog.inspector import views
 from harnesslog.inspector.caps import EXPANDED, FIELD, as_text, cap_entries, cap_parts, cap_run
 from harnesslog.inspector.http.parameters import PROBLEMS, PathId, Reading, RunId, StoredRun, reply
+from harnesslog.inspector.reading import BranchedCheckpoint
 from harnesslog.inspector.views import ArtifactEntry, Counts, Slice, find_part, sliced
-from harnesslog.record import Actor, Message, Run, Task, ToolCall
+from harnesslog.record import Actor, Message, OperatorAction, Run, Task, ToolCall
 from harnesslog.sinks.content import cut_mark
 from harnesslog.store import NotFound
 
@@ -128,6 +129,20 @@ def get_artifact_content(
 ) -> Response:
     """The stored diff or structured output, always as plain text, and paged like a tool's result."""
     return _text(views.artifact_content(run, artifact_id), offset, max_chars)
+
+
+@router.get("/runs/{run_id}/checkpoints", response_model=Slice[BranchedCheckpoint])
+def list_checkpoints(reader: Reading, run_id: RunId, offset: Offset = 0, limit: Limit = 200) -> Response:
+    """The run's checkpoints, each with the runs that were branched from it."""
+    found = reader.checkpoints(reader.store.summary(run_id).run_id)
+    return reply(sliced(found[offset : offset + limit], len(found), offset))
+
+
+@router.get("/runs/{run_id}/actions", response_model=Slice[OperatorAction])
+def list_actions(reader: Reading, run: StoredRun, offset: Offset = 0, limit: Limit = 200) -> Response:
+    """What operators asked of the run, with those requests that never reached it."""
+    found = reader.actions(run)
+    return reply(sliced(found[offset : offset + limit], len(found), offset))
 
 
 def _parts(run: Run, name: str, offset: int, limit: int, max_chars: int) -> Response:

@@ -45,6 +45,8 @@ def run_page(request: Request, reader: Reading, run: StoredRun, query: Annotated
         **_common(run),
         **TABS[query.tab](reader, run, query),
         tab=query.tab,
+        checkpoints=reader.checkpoints(run.run_id),
+        actions=reader.actions(run),
         child_count=reader.store.count(parent=run.run_id),
     )
 

@@ -86,8 +86,8 @@ class Endings:
         self._idle_since[work] = self._quiet_since = now
         self._prompts.join_by_uuid(work, result.user_message_uuids or [])
         for denial in result.permission_denials or ():
-            if denial.tool_use_id and denial.tool_use_id not in work.unfinished_tools:
-                self._out.append(e.ToolEnded(work.run, 0, denial.tool_use_id, "denied"))
+            if (key := denial.tool_use_id) and key not in work.unfinished_tools and key not in work.reused_ids:
+                self._out.append(e.ToolEnded(work.run, 0, key, "denied"))
         if result.structured_output is not None:
             self._out.append(structured_output(work, at, result.structured_output))
         failure = work.lane(MAIN_ACTOR).failure
@@ -123,14 +123,14 @@ class Endings:
             self.first_prompt = None
             self._prompts.add(prompt, busy=False)
 
-    def review(self, now: float, memory_folder: str | None, *, closing: bool) -> None:
+    def review(self, now: float, *, closing: bool) -> None:
         """Settles what can be settled. The transcript has just been read."""
         # A process that has exited writes no more, and its caller may never close the connection.
         dead = self._failure is not None and (
             self._failure.exit_code is not None or now - self._stream_ended_at >= self._timeout
         )
         while self._reports and (closing or dead or now >= self._reports[0].deadline or self._is_written()):
-            self._account(self._reports.popleft(), memory_folder)
+            self._account(self._reports.popleft())
         if closing or dead:
             self._close(now, closing)
             return
@@ -150,14 +150,11 @@ class Endings:
             self._witness.claim_opener(turn.work, at)
         return turn.work.turn_id is not None and not turn.work.awaited
 
-    def _account(self, report: _Report, memory_folder: str | None) -> None:
+    def _account(self, report: _Report) -> None:
         work, result, settings = report.turn.work, report.result, self.settings
         if work.turn_id is None or MAIN_ACTOR in work.awaited:
             self._prompts.join_likely(work)
-            found_here = self._witness.has_spoken or (memory_folder or "").startswith(str(settings.folder))
-            if self.has_transcript and MAIN_ACTOR in work.awaited and (found_here or not settings.own_cli):
-                evidence = f"the turn is not in the session's transcript under {settings.folder}"
-                self._out.append(e.Noticed(work.run, report.at, "transcript_persistence_failed", evidence, "absent"))
+            self._check_saved(work, report.at)
         running = totals_of(result.modelUsage or {})
         if result.model_usage_since_last_result is not None:
             self._session.ledger.report(work, totals_of(result.model_usage_since_last_result), report.at)
@@ -185,6 +182,9 @@ class Endings:
             return False
         if now - self._idle_since.setdefault(work, now) >= self._timeout:
             return True
+        # A killed agent reports nothing, and its last responses may not be in its file yet.
+        if self.has_transcript and work.agent_killed_at and now - work.agent_killed_at < TRANSCRIPT_GRACE:
+            return False
         # A session store hears of the closing totals last, and its failure to save them comes after the result.
         if self.settings.mirrored and (self.input_ended or self.settings.prompt is not None):
             return False
@@ -194,12 +194,12 @@ class Endings:
 
     def _close(self, now: float, closing: bool) -> None:
         turns, at = self._turns, self._stream_ended_at or now
-        if self._left and not self._witness.has_spoken:  # they may have run with neither witness to tell of it
-            self._out += [e.Inexact(self._prompts.work_of(prompt).run, 0) for prompt in self._prompts.queue]
-        if closing and self.settings.prompt is not None and not turns.latest:
-            self.adopt_first_prompt()
         if self._left or turns.unanswered:
             self._witness.finish(self._unseen_turn, turns.running)
+        if self._left and not self._failure:
+            self._note_gaps(at)
+        if closing and self.settings.prompt is not None and not turns.latest:
+            self.adopt_first_prompt()
         spenders = [work for work in self._session.open.values() if self._is_unaccounted(work)]
         if spenders and self._witness.closing_totals is not None:
             self._report_running(spenders[-1], self._witness.closing_totals, math.inf)
@@ -212,6 +212,20 @@ class Endings:
         turns.current, turns.unanswered, turns.notices = None, [], []
         for work in list(self._session.open.values()):
             self._settle(work)
+
+    def _note_gaps(self, at: float) -> None:
+        """What neither witness shows of the time after the caller left."""
+        for prompt in self._prompts.queue:  # it may have run
+            self._out.append(e.Inexact(self._prompts.work_of(prompt).run, 0))
+        if (work := self._turns.running) and work.turn_id is None:
+            self._check_saved(work, at)
+
+    def _check_saved(self, work: Work, at: float) -> None:
+        folder = self.settings.folder
+        found_here = self._witness.has_spoken or (self._session.memory_folder or "").startswith(str(folder))
+        if folder and MAIN_ACTOR in work.awaited and (found_here or not self.settings.own_cli):
+            evidence = f"the turn is not in the session's transcript under {folder}"
+            self._out.append(e.Noticed(work.run, at, "transcript_persistence_failed", evidence, "absent"))
 
     def _is_unaccounted(self, work: Work) -> bool:
         answering = self._turns.is_answering(work)
@@ -240,8 +254,10 @@ class Endings:
             return e.TurnEnded(run, at, "stopped", "budget_exhausted", None, ending.content if ending else None)
         if ending:
             return ending
-        # The SDK ends a process that outstays its caller.
-        return e.TurnEnded(run, at, "cancelled", "caller_left") if self._left else e.TurnEnded(run, at, "lost")
+        # The SDK ends a process that outstays its caller, but only a transcript shows that the turn did not end first.
+        if self._left and (work is None or work.turn_id):
+            return e.TurnEnded(run, at, "cancelled", "caller_left")
+        return e.TurnEnded(run, at, "lost")
 
     def _is_over_budget(self) -> bool:
         closing, budget = self._witness.closing_totals, self.settings.budget

@@ -36,6 +36,7 @@ class Session:
         self.out = out
         self.ledger = Ledger()
         self.facts = e.Facts(0, 0)  # what holds for every run from now on
+        self.memory_folder: str | None = None  # shows where the CLI itself keeps its files
         self.open: dict[int, Work] = {}
         self.seen: dict[str, Work] = {}  # by the uuid of each row that has been told
         self.tasks: dict[str, Work] = {}  # by task id, which for an agent is its agent id
@@ -109,6 +110,8 @@ class Session:
             self.out.append(e.TaskChanged(work.run, at, task, state))
         work.background.pop(task, None)
         if task in work.lanes:
+            if state == "cancelled":
+                work.agent_killed_at = at
             self.out.append(e.ActorChanged(work.run, at, task, state, error=error if state == "failed" else None))
 
     def settle(self, work: Work) -> None:
@@ -119,6 +122,7 @@ class Session:
         ]
         work.settled = True
         work.calls, work.tools, work.lanes, work.answer, work.apparent_ending = {}, {}, {}, [], None
+        work.answered_tools.clear()
         del self.open[work.run]
         self._recent.append(work)
         if len(self._recent) > _REMEMBERED_RUNS:

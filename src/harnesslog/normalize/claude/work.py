@@ -60,6 +60,7 @@ class Work:
     prompt: str | None
     began_at: float
     settled: bool = False
+    agent_killed_at: float = 0
     successor: Work | None = None  # the background run that took over what this one left open
     turn_id: str | None = None
     leaf_id: str | None = None
@@ -67,6 +68,8 @@ class Work:
     uuids: list[str] = field(default_factory=list)
     calls: dict[str, Call] = field(default_factory=dict)
     tools: dict[str, Block] = field(default_factory=dict)
+    reused_ids: dict[str, int] = field(default_factory=dict)  # how often a gateway gave a tool call's id again
+    answered_tools: set[str] = field(default_factory=set)
     unfinished_tools: set[str] = field(default_factory=set)
     lanes: dict[str, Lane] = field(default_factory=dict)
     background: dict[str, bool] = field(default_factory=dict)  # running tasks, and whether each is an agent
@@ -82,6 +85,10 @@ class Work:
 
     def lane(self, actor: str) -> Lane:
         return self.lanes.get(actor) or self.lanes.setdefault(actor, Lane())
+
+    def tool_key(self, native_id: str) -> str:
+        """The record's id for the latest call that had this one."""
+        return f"{native_id}#{self.reused_ids[native_id] + 1}" if native_id in self.reused_ids else native_id
 
     def if_open(self) -> Work | None:
         return None if self.settled else self
