@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -425,3 +426,28 @@ def test_concurrent_queries_with_in_process_tools_are_matched_by_content(path):
     for topics in (["pears", "apples"], ["apples", "pears"]):
         with use_cassette(path):
             assert asyncio.run(at_once(None, *topics)) == [f"about {topic}" for topic in topics]
+
+
+@pytest.mark.parametrize(
+    ("budget", "command", "status"),
+    [
+        ({"tokens": 3000}, "echo x", "stopped"),
+        ({"seconds": 3}, "sleep 60", "stopped"),
+        ({"seconds": 60}, "", "completed"),
+    ],
+)
+def test_a_budget_acts_in_a_replay_as_it_did(path, budget, command, status, monkeypatch):
+    def program(claude=None, codex=None):
+        with use_cassette(path) as cassette, harnesslog.scope(budget=harnesslog.Budget(**budget)):
+            with suppress(sdk.ResultError):
+                answer("Go.", options_of(claude))
+            with codex_of(codex) as client:
+                client.thread_start().run("Go.")
+        return [(run.status, run.stop_reason, run.metrics.input_tokens) for run in cassette.runs]
+
+    script = [Forever(shell(command))] if command else ["Done."]
+    with ScriptedClaude(script) as claude, ScriptedCodex(script) as codex:
+        recorded = program(claude, codex)
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 86400)
+    assert program() == recorded
+    assert [run[0] for run in recorded] == [status] * 2

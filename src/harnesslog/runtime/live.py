@@ -64,13 +64,14 @@ class LiveRuns:
 
     def review(self, now: float) -> bool:
         """Lets the watchers act. Says whether one of them wants to be called again at once."""
-        watchers = [watcher for channel in self.channels.values() for watcher in channel.pipeline.watchers.values()]
-        for watcher in watchers:
+        pipelines = [channel.pipeline for channel in self.channels.values()]
+        watchers = [(watcher, pipeline) for pipeline in pipelines for watcher in pipeline.watchers.values()]
+        for watcher, pipeline in watchers:
             try:
-                watcher.review(now)
+                watcher.review(pipeline.own_time(now))
             except Exception as error:
                 report_once("steering a run", error)
-        return any(watcher.eager for watcher in watchers)
+        return any(watcher.eager for watcher, _ in watchers)
 
     def settle_for(self, outlet: Outlet) -> None:
         """Gives a recorder that is closing its open runs. They go on for as long as another recorder wants them."""

@@ -66,6 +66,10 @@ class Pipeline:
         self._reads += map(ReadTranscript, sources)
         self.feed(Frame("tick", at))
 
+    def own_time(self, now: float) -> float:
+        """The time by the clock of the frames, which in a replay is the recording's."""
+        return now
+
     def close(self, at: float) -> None:
         """Ends the connection. Every run settles, even if its normalizer has gone wrong."""
         self.feed(Frame("closed", at))

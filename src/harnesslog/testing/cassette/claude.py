@@ -245,13 +245,15 @@ class _Replayed:
                 await anyio.sleep(0)
                 idle = idle + 1 if left == len(self.deck.head.ready) else 0
 
-    async def called_back(self, wrapped: Call, request: Json) -> None:
+    async def called_back(self, wrapped: Call, query: Any, request: Json) -> None:
         name, request_id = self.deck.dialect.name(request), request["request_id"]
-        # An in-process server's handshake runs none of the program's tools, and it is what lists them.
-        handshake = name in ("initialize", "notifications/initialized")
-        if name == "tools/list" or (self.deck.cassette.rerun_callbacks and not handshake):
+        hook = query.hook_callbacks.get(request["request"].get("callback_id"))
+        # Neither an in-process server's handshake nor a budget's hook is the program's code, and a replay needs both.
+        is_ours = str(getattr(hook, "__module__", "")).startswith("harnesslog.")
+        always = is_ours or name in ("initialize", "notifications/initialized")
+        if name == "tools/list" or (self.deck.cassette.rerun_callbacks and not always):
             self._compared.add(request_id)
-        if handshake or request_id in self._compared:
+        if always or request_id in self._compared:
             await wrapped(request)
         elif answer := self.deck.recorded_answer(request_id):
             await self._transport.write(json.dumps(answer) + "\n")
@@ -291,7 +293,9 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
     async def called_back(wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> None:
         in_callback.set(True)
         stand_in = _deck(query.transport)
-        await (stand_in.called_back(wrapped, *args) if isinstance(stand_in, _Replayed) else wrapped(*args, **kwargs))
+        await (
+            stand_in.called_back(wrapped, query, *args) if isinstance(stand_in, _Replayed) else wrapped(*args, **kwargs)
+        )
 
     async def listens(wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> Any:
         stand_in = _deck(query.transport)

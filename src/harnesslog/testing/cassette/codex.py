@@ -68,6 +68,10 @@ class Codex(Dialect):
     def trimmed(self, received: Json) -> Json | None:
         if received.get("method") in _PRIVATE:
             return None
+        if received.get("method") == "rawResponseItem/completed":
+            item = received["params"]["item"]
+            if item.get("role") not in (None, "assistant"):  # instructions, tool schemas and the environment
+                return None
         trimmed: Json = _without_account(received)
         return trimmed
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -131,7 +132,10 @@ class _Cued(Pipeline):
     cues: list[Cue]
 
     def feed(self, frame: Frame) -> None:
-        self.cues.append(Cue(frame.kind, micros(frame.at), frame.source if frame.kind == "missing" else ""))
+        source = frame.source if frame.kind == "missing" else ""
+        if frame.kind == "left" and frame.data:
+            source = json.loads(frame.data)
+        self.cues.append(Cue(frame.kind, micros(frame.at), source))
         super().feed(frame._replace(at=self.cues[-1].at / 1e6))
 
 

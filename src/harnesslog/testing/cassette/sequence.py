@@ -68,6 +68,8 @@ class Sequenced(Pipeline):
             return
         if frame.kind in _OF_THE_RECORDING:
             self._advance(skip=time.monotonic() - self._moved_at > _LONGEST_HOLD)
+            if self._reads:  # a budget has asked
+                super().feed(Frame("tick", self._now))
             return
         self._moved_at = time.monotonic()
         if frame.kind in _OF_THE_WIRE and micros(frame.at) in self._starts:
@@ -81,6 +83,9 @@ class Sequenced(Pipeline):
         else:
             super().feed(frame._replace(at=self._now))
         self._advance(skip=False)
+
+    def own_time(self, now: float) -> float:
+        return self._now
 
     def close(self, at: float) -> None:
         self._advance(skip=True)
@@ -101,6 +106,8 @@ class Sequenced(Pipeline):
                 frames = []
             else:
                 return
+            if cue.kind == "left" and cue.source and frames:
+                frames[0] = frames[0]._replace(data=dumps(self._fill(cue.source)).encode())
             self._cues.popleft()
             self._lines.position += 1
             self._now = cue.at / 1e6

@@ -28,7 +28,7 @@ class Cue(NamedTuple):
 
     kind: str
     at: int
-    source: str = ""  # of a `missing` frame
+    source: str = ""  # the thread whose file was `missing`, or the session that only a `left` frame named
 
 
 class Line(NamedTuple):
