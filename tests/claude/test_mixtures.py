@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import claude_agent_sdk as sdk
 import pytest
 
+from harnesslog.harnesses.claude.files import ClaudeFiles
 from harnesslog.runtime.worker import worker
 from harnesslog.testing import Forever, HttpError, Reply, Tokens, call, say, shell
 from harnesslog.testing.script import Tool
@@ -326,3 +327,85 @@ def test_a_frozen_clock_changes_nothing(monkeypatch):
         asyncio.run(ask(model, session_id=SESSION))
         asyncio.run(ask(model, resume=SESSION))
     assert [(warnings_of(run), run.started_at.timestamp() < tomorrow) for run in runs] == [(set(), True)] * 2
+
+
+def test_tool_calls_that_a_gateway_gives_one_id_are_all_kept():
+    run = record_one([shell("echo 1", id="call_0"), shell("echo 2", id="call_0"), "Done."])
+    assert [(tool.tool_call_id, tool.result) for tool in run.tools] == [("call_0", "1"), ("call_0#2", "2")]
+
+
+def test_a_background_agents_search_is_not_charged_to_the_turn_that_was_running(play):
+    async def program(model):
+        async with client_of(model, agents=AGENTS, allowed_tools=["Agent", "Bash", "WebSearch"]) as client:
+            await turn(client, "One.")
+            await client.query("Two.")
+            await started(model, "tool")
+            (model.cwd / "agent").touch()
+            await started(model, "end")
+            (model.cwd / "tool").touch()
+            await read_turn(client)
+            (model.cwd / "end").touch()
+            await read_turn(client)
+
+    search = call("WebSearch", {"query": "otters"})
+    script = {
+        "main": [Reply([spawn("researcher")]), "Launched.", shell(until_file("tool")), "Second.", "Reported."],
+        "researcher": [shell(until_file("agent")), search, shell(until_file("end")), "Found."],
+        "subagent": ["A hit."],
+    }
+    model, (first, second) = play(program, script)
+    assert tokens_of(second.metrics) == sum(lane(model, "main")[2:4], Tokens())
+    assert tokens_of(first.metrics) + tokens_of(second.metrics) == model.ledger.total()
+
+
+def test_a_turn_that_neither_witness_saw_end_is_lost():
+    async def program(model):
+        (model.config_dir / "projects").touch()
+        async with client_of(model) as client:
+            await client.query("Go.")
+            async for each in client.receive_messages():
+                if isinstance(each, sdk.AssistantMessage):
+                    break
+            asyncio.get_running_loop().call_later(0.2, (model.cwd / "go").touch)
+
+    with recording([shell(until_file("go")), "Done."]) as (model, runs):
+        asyncio.run(program(model))
+
+    [run] = runs
+    assert (run.status, run.metrics.complete) == ("lost", False)
+    assert {"caller_left", "transcript_persistence_failed"} <= warnings_of(run)
+
+
+def test_a_run_waits_for_its_price_while_a_later_turns_transcript_is_slow(monkeypatch):
+    slow_disk, read = threading.Event(), ClaudeFiles.read
+    monkeypatch.setattr(ClaudeFiles, "read", lambda files, source: () if slow_disk.is_set() else read(files, source))
+    monkeypatch.setattr("harnesslog.normalize.claude.endings.TRANSCRIPT_GRACE", DEADLINE)
+
+    async def program(model):
+        async with client_of(model, agents=AGENTS) as client:
+            await turn(client, "One.")
+            await client.query("Two.")
+            await started(model, "tool")
+            (model.cwd / "agent").touch()
+            async for each in client.receive_messages():
+                if isinstance(each, sdk.TaskNotificationMessage):
+                    break
+            await asyncio.sleep(1)
+            slow_disk.set()
+            (model.cwd / "tool").touch()
+            await read_turn(client)
+            await asyncio.sleep(0.5)
+            slow_disk.clear()
+
+    script = {
+        "main": [Reply([spawn("researcher")]), "Launched.", shell(until_file("tool")), "Second.", Forever("Noted.")],
+        "researcher": [shell(until_file("agent")), "Found."],
+    }
+    with recording(script) as (model, runs):
+        asyncio.run(program(model))
+    assert [run.metrics.cost is not None for run in runs] == [True, True]
+
+
+def test_a_gateways_zero_counts_are_not_called_exact_on_the_stream_alone():
+    run = record_one([say("Done.", usage=Tokens())], extra_args={"no-session-persistence": None})
+    assert not run.metrics.complete

@@ -189,8 +189,8 @@ class Endings:
         if self.settings.mirrored and (self.input_ended or self.settings.prompt is not None):
             return False
         # The cost of what its background agents spent last comes with the next result.
-        unreported = self._turns.current and any(call.work is work for call in self._session.ledger.unreported)
-        return not (work.background or self._turns.holds(work) or unreported)
+        unpriced = (self._turns.unanswered or self._reports) and self._session.ledger.has_unreported(work)
+        return not (work.background or self._turns.holds(work) or unpriced)
 
     def _close(self, now: float, closing: bool) -> None:
         turns, at = self._turns, self._stream_ended_at or now
@@ -228,9 +228,8 @@ class Endings:
             self._out.append(e.Noticed(work.run, at, "transcript_persistence_failed", evidence, "absent"))
 
     def _is_unaccounted(self, work: Work) -> bool:
-        answering = self._turns.is_answering(work)
-        unreported = any(call.work is work for call in self._session.ledger.unreported)
-        return answering or unreported or any(work.background.values())
+        spending = self._turns.is_answering(work) or any(work.background.values())
+        return spending or self._session.ledger.has_unreported(work)
 
     def _unseen_turn(self, opener: Opener, at: float) -> Work | None:
         """A turn that only the transcript shows, because it began after the caller had gone."""

@@ -1,8 +1,8 @@
 """Reconciles the harness's totals with the responses that it showed.
 
 Totals win and responses itemise them. Totals are per session, so where runs overlap, each run's responses are taken
-out first and the rest goes to the run whose turn it was. A price is never divided: a model's cost goes to a run only
-if all of that model's tokens do.
+out first. The rest goes to a run that is known to have spent unseen, or else to the one whose turn it was. A price is
+never divided: a model's cost goes to a run only if all of that model's tokens do.
 """
 
 from collections import defaultdict
@@ -58,8 +58,10 @@ class Ledger:
         useful = not (only_if_itemised and any(tokens.input_tokens for tokens in rest.values()))
         if useful:
             self._shares.setdefault(work, {})
+            spenders = (work, *(call.work for call in due if not call.work.settled))
+            heir = next((each for each in spenders if each.used_helpers or any(each.maybe_billed.values())), work)
             for account, share in totals.items():
-                self._divide(account, share, found[account], rest[account], work)
+                self._divide(account, share, found[account], rest[account], heir)
         # Only an agent that is still running can have a response in flight.
         self.unreported = [
             call
@@ -67,6 +69,9 @@ class Ledger:
             if call.at > at or (call.account is None and call.actor in call.work.background)
         ]
         return useful
+
+    def has_unreported(self, work: Work) -> bool:
+        return any(call.work is work for call in self.unreported)
 
     def knows(self, work: Work) -> bool:
         return work in self._shares
@@ -95,12 +100,13 @@ class Ledger:
             by_model = {name: _price(parts) for name, parts in costs.items()}
             yield Priced(work.run, 0, None if unaccounted else _price(whole), by_model)
         # A gateway that knows no counts reports zeros, and no real request is empty.
-        uncounted = any(call.broken or (call.final and not call.tokens.input_tokens) for call in calls)
+        counted = any(part.tokens.input_tokens for parts in (shares or {}).values() for part in parts)
+        uncounted = any(call.broken or not (call.tokens.input_tokens or (counted and not call.final)) for call in calls)
         doubtful = work.output_guessed or any(work.maybe_billed.values())
         if uncounted or doubtful or not all(call.final for call in unaccounted):
             yield Inexact(work.run, 0)
 
-    def _divide(self, account: str, share: Share, calls: list[Call], rest: Tokens, reporter: Work) -> None:
+    def _divide(self, account: str, share: Share, calls: list[Call], rest: Tokens, heir: Work) -> None:
         owned: dict[Work, list[Tokens]] = defaultdict(list)
         for call in calls:
             call.account = account
@@ -109,7 +115,7 @@ class Ledger:
             for work in rivals:
                 work.output_guessed = True
         if rest.input_tokens or not calls:
-            owned[reporter].append(rest)
+            owned[heir].append(rest)
         else:  # only output is left over, which belongs to a response whose final count was not seen
             owned[next((call for call in calls if not call.final), calls[-1]).work].append(rest)
         for work, counts in owned.items():

@@ -193,7 +193,8 @@ class ClaudeLive(Normalizer):
         self._read_at = self._now
         # `/clear` begins another file, and the first may have an end that is unread.
         sessions = [each for each in (self._earlier_session, self._session.facts.native_session_id) if each]
-        self._earlier_session = None
+        if not self._endings.impatient:
+            self._earlier_session = None
         if not (self._endings.has_transcript and sessions):
             self._review()
             return
@@ -206,4 +207,4 @@ class ClaudeLive(Normalizer):
             self._advance(force=self._closing)
             self._witness.catch_up()
         self._endings.due = False
-        self._endings.review(self._now, self._wire.memory_folder, closing=self._closing)
+        self._endings.review(self._now, closing=self._closing)

@@ -133,8 +133,11 @@ def _note(session: Session, work: Work, actor: str, row: Row, text: str, at: flo
 
 
 def _tool_use(session: Session, work: Work, actor: str, block: Block, at: float, call: Call | None) -> None:
-    key, name = str(block.id), str(block.name)
-    work.tools[key] = block
+    native_id, name = str(block.id), str(block.name)
+    if native_id in work.answered_tools:
+        work.answered_tools.remove(native_id)
+        work.reused_ids[native_id] = work.reused_ids.get(native_id, 0) + 1
+    key, work.tools[native_id] = work.tool_key(native_id), block
     work.used_helpers = work.used_helpers or name in _CALLS_HELPERS
     if actor == MAIN_ACTOR:
         work.answer = []
@@ -160,14 +163,17 @@ def _tool_result(
         if status == "unfinished":
             work.unfinished_tools.add(key)
         exit_code = tools.exit_code_of(result) if block.is_error and kind == "shell" else None
-        session.out.append(e.ToolEnded(work.run, at, key, status, result, exit_code))
+        work.answered_tools.add(key)
+        session.out.append(e.ToolEnded(work.run, at, work.tool_key(key), status, result, exit_code))
         if kind == "agent" and status == "error":
             for agent in [agent for agent, lane in work.lanes.items() if lane.spawn == key]:
                 session.end_task(work, at, agent, "failed", str(result))
     if block.is_error:
         return
     if kind == "edit":
-        session.out.append(tools.file_change(work.run, at, call, tools.detail_of(row.tool_detail)))
+        session.out.append(
+            tools.file_change(work.run, at, replace(call, id=work.tool_key(key)), tools.detail_of(row.tool_detail))
+        )
     elif call.name in tools.PLAN_TOOLS:
         detail = tools.detail_of(row.tool_detail)
         if detail.task or (news and call.name != "TaskCreate"):

@@ -30,7 +30,6 @@ class Wire:
         self._tidying = False  # a resumed process is about to note, in an empty turn, what the last one left running
         self._approvals: dict[str, Work] = {}  # by request id
         self.calling: Work | None = None  # the run whose tool last called into the program
-        self.memory_folder: str | None = None  # shows where the CLI itself keeps its files
 
     def is_tidying(self, row: Row) -> bool:
         """Whether the row is of that empty turn, which is no run."""
@@ -152,7 +151,7 @@ class Wire:
             turn.announced = True
             facts.cwd, version = row.cwd or facts.cwd, frame.get("claude_code_version")
             facts.versions = {**(facts.versions or {}), **({"cli": str(version)} if version else {})}
-            self.memory_folder = _dig(frame, "memory_paths", "auto")
+            self._session.memory_folder = _dig(frame, "memory_paths", "auto")
             self._session.state_facts(turn.work)
         elif row.subtype == "model_fallback":
             self._out.append(e.Noticed(turn.work.run, at, "model_changed", _dig(frame, "content"), row.uuid))
