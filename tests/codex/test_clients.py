@@ -224,7 +224,7 @@ def test_keys_config_instructions_and_history_are_never_queued():
     frames, masked = [], []
 
     class Link:
-        def __init__(self, settings, transcripts=None, env=None):
+        def __init__(self, settings, transcripts=None, env=None, client=None):
             frames.append(settings)
             masked.extend(env.values())
 

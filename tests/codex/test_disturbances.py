@@ -3,12 +3,15 @@
 import json
 import re
 import threading
+import time
 
 import pytest
-from openai_codex import Codex, ExternalMessage
+from openai_codex import Codex, ExternalMessage, Sandbox
 
+import harnesslog
 from harnesslog.harnesses.codex.files import last_context
-from harnesslog.testing import Forever, Reply, ScriptedCodex, call, shell
+from harnesslog.sinks import MemorySink
+from harnesslog.testing import Forever, Reply, ScriptedCodex, call, say, shell
 from tests.codex.helpers import after, collab, delivered, eventually, imported, rollouts, served, spent, warned
 
 DIRECT = "gpt-5.5"
@@ -27,8 +30,12 @@ def test_a_steer_while_a_tool_runs_leaves_the_counts_exact(runs, ephemeral):
         eventually((model.cwd / "began").exists)
         turn.steer("Steered.")
         turn.run()
+        time.sleep(0.3)  # Codex tells of a command only once it has run for a moment
         (model.cwd / "go").touch()
         [run] = delivered(runs, 1)
+        eventually(lambda: ephemeral or any(b'"CommandExecution"' in line for line in rollouts(model)[0]))
+        for told in (run, *imported(*rollouts(model)).runs):
+            assert [(task.description, task.state) for task in told.tasks] == [(HELD, "completed")]
     assert (spent(run), run.metrics.complete, warned(run)) == (served(model), True, set())
 
 
@@ -97,6 +104,15 @@ def test_a_response_with_neither_usage_nor_an_item_is_a_gap(runs, unbilled, ephe
         thread.run("First.")
         thread.run("Second.")
         assert [run.metrics.complete for run in delivered(runs, 2)] == [True, False]
+
+
+def test_a_context_overflow_with_no_rollout_is_no_gap(runs):
+    overflow = Reply([], fault="error", error_code="context_length_exceeded")
+    with ScriptedCodex([shell("true"), overflow]) as model, Codex(model.config()) as codex:
+        with pytest.raises(RuntimeError):
+            codex.thread_start(ephemeral=True).run("Go.")
+        [run] = delivered(runs, 1)
+    assert (run.error.type, len(run.model_calls), run.metrics.complete) == ("context_window", 1, True)
 
 
 @pytest.mark.parametrize("load", ["thread_resume", "thread_fork"])
@@ -178,3 +194,36 @@ def test_a_subagent_keeps_its_name_as_a_task_and_in_a_new_process(runs):
             codex.thread_resume(thread.id).run("Again.")
             first, second = delivered(runs, 2)
     assert [task.description for task in first.tasks] == [second.actors[1].name] == ["/root/worker"]
+
+
+@pytest.mark.parametrize("cuts", [0, 1])
+def test_a_reviewers_broken_stream_is_a_gap(runs, cuts):
+    verdict = {"risk_level": "high", "user_authorization": "unknown", "outcome": "deny", "rationale": "No."}
+    escalated = shell("true", {"sandbox_permissions": "require_escalated", "justification": "Needed."})
+    script = {"main": [escalated, "Done."], "reviewer": [*[say("Cut off", fault="cut")] * cuts, json.dumps(verdict)]}
+    with ScriptedCodex(script) as model, Codex(model.config()) as codex:
+        codex.thread_start(sandbox=Sandbox.read_only).run("Go.")
+        [run] = delivered(runs, 1)
+    assert ([call.purpose for call in run.model_calls].count("review"), run.metrics.complete) == (1, not cuts)
+
+
+def test_a_code_review_settles_while_the_client_is_open(runs):
+    with ScriptedCodex({"review": ["Fine."]}) as model, Codex(model.config()) as codex:
+        target = {"type": "custom", "instructions": "Look."}
+        codex._client._request_raw("review/start", {"threadId": codex.thread_start().id, "target": target})
+        [run] = delivered(runs, 1)
+    assert (run.status, run.metrics.complete) == ("completed", False)
+
+
+def test_a_turn_that_began_before_recording_is_left_out_and_the_next_is_exact():
+    gate, sink = threading.Event(), MemorySink()
+    with ScriptedCodex([after(gate, shell("true")), "One.", "Two."]) as model, Codex(model.config()) as codex:
+        thread = codex.thread_start()
+        turn = thread.turn("First.")
+        eventually(lambda: model.ledger)
+        with harnesslog.instrument(sinks=[sink]):
+            gate.set()
+            turn.run()
+            last = thread.run("Second.").usage.last
+    [run] = sink.runs
+    assert (run.input, run.metrics.input_tokens, run.metrics.complete) == ("Second.", last.input_tokens, True)

@@ -190,7 +190,7 @@ class CodexLive(Normalizer):
                 turn.enter_phase(turn.phase, frame.at)
             return
         request = decode(_request, message.params)
-        if message.method in _STEERS and (turn := self._thread(request.thread_id).turn):
+        if message.method in _STEERS and (turn := self._thread(request.thread_id).turn) and not turn.ending:
             turn.steer_sent()
         if message.method == "turn/interrupt":
             if turn := self._turn(request.thread_id, request.turn_id):
@@ -290,6 +290,10 @@ class CodexLive(Normalizer):
 
     def _turn_completed(self, completed: wire.TurnChanged, at: float) -> None:
         turn = self._turn(completed.thread_id, completed.turn.id)
+        if turn is None and (turn := self._thread(completed.thread_id).turn):
+            if turn.run.root_id != completed.turn.id:
+                return
+            turn.inexact()  # a code review: it starts under the id of a hidden thread's turn, which does the spending
         if turn and turn.ending is None:
             turn.completed(completed.turn, at)
             self._read(self._thread(completed.thread_id))
@@ -392,7 +396,7 @@ class CodexLive(Normalizer):
         reviews = [other for other in turn.run.turns if other.thread.is_reviewer and not other.finished]
         reviews = [review for review in reviews if review.thread.parent_id == turn.thread.id]
         behind = live.has_rows and not turn.unsaved and (turn.rollout_ending is None or turn.reviews > 0 or reviews)
-        if (behind or turn.tools.has_yielded_cell) and not (out_of_grace or self._is_overdue(turn.run, now)):
+        if (behind or turn.may_start_calls) and not (out_of_grace or self._is_overdue(turn.run, now)):
             return
         if behind and out_of_grace and not turn.in_rollout and not self._over:
             turn.report_unsaved("the turn is not in the rollout file", now)

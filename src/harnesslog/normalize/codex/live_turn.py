@@ -45,10 +45,16 @@ class LiveTurn(Turn):
         self._asked_at = at
         self._has_prompt = False
         self._took_prompt = False  # since the last usage
+        self._steered = False
         self._steer_drops_request = False
         self._interrupted_in_tools = False
         self._compacting_from: int | None = None
         self._drafts: dict[str, list[str]] = {}
+
+    @property
+    def may_start_calls(self) -> bool:
+        """The call of a cell that yielded may be told of just after the turn's ending. A steer makes cells yield."""
+        return self.tools.has_yielded_cell if self.in_rollout else self._steered
 
     def enter_phase(self, phase: e.Phase, at: float) -> None:
         run = self.run
@@ -100,7 +106,7 @@ class LiveTurn(Turn):
 
     def steer_sent(self) -> None:
         """Codex drops the request in flight, and never shows its usage. If usage comes first, there was none."""
-        self._steer_drops_request = True
+        self._steered = self._steer_drops_request = True
 
     def steer_accepted(self) -> None:
         """It came too late to go into one request with the steer before it."""
@@ -134,7 +140,7 @@ class LiveTurn(Turn):
 
     def spent(self, tokens: e.Tokens | None, guessed: bool, at: float) -> None:
         """`tokens` is None for an update that only repeats the total."""
-        self._has_gap |= self._repeated_total
+        self._has_gap |= self._repeated_total and tokens is not None
         self._repeated_total = tokens is None and self._compacting_from is None
         self._steer_drops_request = self._took_prompt = False
         self._interrupted_in_tools = self.interrupted and tokens is not None  # usage waits for the tools

@@ -56,8 +56,10 @@ class Rollout:
         reader = _READERS.get(kind)
         if reader is None:
             return None if kind in _CHATTER or (kind[:1].isupper() and kind != b"None") else "unknown row type"
-        if self._has_records and kind == b"token_count":
-            return None
+        if kind == b"token_count":
+            self._check_reviewer()
+            if self._has_records:
+                return None
         try:
             row = decode(reader.decoder, line)
         except (Unreadable, msgspec.ValidationError) as error:
@@ -87,6 +89,7 @@ class Rollout:
         self._answered_last = False
         self._fault: e.Fault | None = None
         self._unnamed = 0
+        self._counted = 0  # responses, as of the last `token_count`
         self._summary_id: str | None = None
         self._answered_since_prompt = False
         self._outputs: dict[str, msgspec.Raw | None] = {}  # for each call of the latest response
@@ -129,6 +132,13 @@ class Rollout:
         """A response that left rows but no usage was cut off, or its provider sent none."""
         if self._spoke_at is not None:
             self._bill(turn, e.Tokens(), self._spoke_at, None)
+
+    def _check_reviewer(self) -> None:
+        """The wire hides a reviewer's retries. A broken stream leaves only a count with no response before it."""
+        if self.thread.is_reviewer and self._is_recent and (turn := self.turn):
+            if self._counted == turn.rollout_responses:
+                turn.inexact()
+            self._counted = turn.rollout_responses
 
     def _on_meta(self, meta: rows.Meta) -> None:
         self._lineage = meta.forked_from_id or meta.id
@@ -316,7 +326,7 @@ class Rollout:
         if output.call_id in self._outputs:
             self._outputs[output.call_id] = output.output
         tool = turn.tools.known.get(output.call_id or "")
-        if tool and tool.call.name == "exec_command" and _WENT_ON.match(memoryview(output.output)):
+        if tool and _WENT_ON.match(memoryview(output.output)):
             turn.tools.outlived_call(tool)
         if tool is None or (tool.item_verdict and tool.has_result):
             return
@@ -338,6 +348,8 @@ class Rollout:
             at = _from_ms(completed.completed_at_ms) or self.at
             if tool := turn.tools.completed(completed.item, _from_ms(completed.started_at_ms) or at, at):
                 turn.tools.adopt(tool)
+                if turn.rollout_ending:
+                    turn.tools.outlived_call(tool)
 
     def _on_old_item(self, item: rows.OldItem) -> None:
         item.id = item.call_id

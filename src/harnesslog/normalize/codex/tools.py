@@ -51,7 +51,6 @@ class Tools:
 
     @property
     def has_yielded_cell(self) -> bool:
-        """Such a cell runs on, and its next call may be told of just after the turn's ending."""
         return any(cell.has_result for cell in self._open_cells.values())
 
     def asked(self, call_id: str, call: calls.Call, model_call_id: str, at: float) -> None:
@@ -113,8 +112,8 @@ class Tools:
             self._changed(tool, calls.changes_in_patch(call.arguments), at)
 
     def outlived_call(self, tool: Tool) -> None:
-        """For a command whose end the wire told of before the rollout showed that it had gone to the background."""
-        if tool.item_verdict and not tool.is_task:
+        """For a command whose end was told of before it was known to have gone to the background."""
+        if tool.call.name == "exec_command" and tool.item_verdict and not tool.is_task:
             self._move_to_background(tool)
             self._end(tool, tool.item_verdict, None, tool.ended)
 
