@@ -41,6 +41,7 @@ _starting: ContextVar[Any] = ContextVar("harnesslog_cassette_codex_client")
 
 class Codex(Dialect):
     harness = "codex"
+    housekeeping = ("thread/backgroundTerminals/clean",)
 
     def envelope(self, message: Json) -> Envelope | None:
         return Envelope("request" if "method" in message else "response", message, "id") if "id" in message else None

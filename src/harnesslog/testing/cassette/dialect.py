@@ -32,6 +32,7 @@ class Delta(NamedTuple):
 class Dialect:
     harness: str
     made_up_ids: tuple[str, ...] = ()  # the keys under which a program may send a new uuid each time
+    housekeeping: tuple[str, ...] = ()  # what a budget sends from a thread of its own, if the client is still open
 
     def envelope(self, message: Json) -> Envelope | None:
         return None

@@ -136,7 +136,8 @@ class Player(Deck):
 
     def unsent(self) -> list[Event]:
         awaited = self.head.awaited if self.head else []
-        return [event for event in awaited if event.kind == "send" and not is_answer(event, self.dialect)]
+        sends = [event for event in awaited if event.kind == "send" and not is_answer(event, self.dialect)]
+        return [event for event in sends if self.dialect.name(event.value) not in self.dialect.housekeeping]
 
     def finish(self) -> None:
         """The block has ended, so nothing more can be played."""
