@@ -1,10 +1,11 @@
 import csv
 import io
 import json
+import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import jsonschema
@@ -14,6 +15,7 @@ from rich.cells import cell_len
 from harnesslog.__main__ import run
 from harnesslog.record import Run, RunError
 from harnesslog.sinks.store import StoreSink
+from tests.support.postgres import db, postgres_url  # noqa: F401
 from tests.support.runs import START, make_progress, make_run, make_tool, make_warning
 
 HOSTILE = "=\x1b]0;x\x07\x9b31m\u202e\r[/bold][link=x]:smile:"
@@ -133,7 +135,7 @@ def test_wait_tells_the_outcome_by_its_exit_code(cli, sink):
 
 def test_prune_says_what_it_did(cli, sink, stored):
     sink.progress([make_progress("live")])
-    assert cli("prune", "--older-than", "1s", "--dry-run") == "Would delete 2 runs.\n"
+    assert cli("prune", "--older-than", "30min", "--dry-run") == "Would delete 2 runs.\n"
     assert cli("prune", "--session", "session-1") == "Deleted 2 runs.\nKept 1 live run: prune again once settled.\n"
 
 
@@ -150,6 +152,9 @@ def test_prune_says_what_it_did(cli, sink, stored):
         (["usage", "--by", "colour"], 2, "--by"),
         (["export", "--format", "xml"], 1, "unknown format"),
         (["wait", "cl", "--timeout", "nan"], 1, "timeout"),
+        (["prune", "--older-than", "6m"], 1, "minutes or months"),
+        (["prune", "--older-than", "1s", "--db", ""], 2, "is empty"),
+        (["export", "--user", ""], 2, "is empty"),
         (["prune"], 1, "say what to prune"),
         (["show"], 2, "Missing argument"),
         (["nonsense"], 2, "No such command"),
@@ -175,3 +180,29 @@ def test_usage_does_not_load_the_record_or_other_commands(stored):
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "harnesslog.store.usage" in loaded
     assert not {"harnesslog.record", "harnesslog.inspector.cli.show", "genai_prices", "psycopg"} & set(loaded)
+
+
+def test_runs_gives_the_year_of_a_run_from_another_year(cli, sink):
+    sink.write([make_run(started_at=datetime(2024, 3, 2, 12, tzinfo=UTC))])
+    assert "2024-03-02" in cli("runs", "--timezone", "UTC")
+
+
+def test_a_damaged_run_is_named_and_costs_the_export_no_other(sink, stored, capsys):
+    with closing(sqlite3.connect(sink.location.target)) as connection, connection:
+        connection.execute("UPDATE harnesslog_bodies SET body = x'00' WHERE run = 1")
+        connection.execute("UPDATE harnesslog_summaries SET summary = x'00' WHERE run = 1")
+    assert run(["export"]) == 1
+    out, err = capsys.readouterr()
+    assert (Run.model_validate_json(out), stored[0].run_id in err) == (stored[1], True)
+    assert run(["runs"]) == 1
+    assert "damaged" in capsys.readouterr().err
+
+
+def test_doctor_passes_a_store_that_is_yet_to_be_made(cli, db):  # noqa: F811
+    [store] = [check for check in json.loads(cli("doctor", "--db", str(db), "--json")) if check["name"] == "store"]
+    assert (store["status"], store["detail"].endswith("made by the first run")) == ("ok", True)
+
+
+def test_doctor_fails_a_database_in_which_no_store_can_be_made(cli, postgres_url):  # noqa: F811
+    without_a_schema = f"{postgres_url.partition('?')[0]}?options=-csearch_path%3Dmissing"
+    assert "may not create its tables" in cli("doctor", "--db", without_a_schema, code=1)

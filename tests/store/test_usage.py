@@ -119,3 +119,11 @@ def test_an_estimate_prices_each_call_at_its_own_tier(sink, store):
     for by in ("day", "hour", "model", "project", "session", "user", "build", "sdk"):
         groups, _ = estimate(store.iter_json(), by, "Asia/Tokyo")
         assert set(groups) == {row.key for row in store.usage(by, timezone="Asia/Tokyo")}
+
+
+def test_the_day_on_which_the_clocks_go_back_has_25_hours(sink, store):
+    first = datetime(2026, 11, 1, 3, 30, tzinfo=UTC)  # 23:30 the day before, in New York
+    sink.write([make_run(started_at=first + timedelta(hours=hour)) for hour in range(27)])
+    assert [row.runs for row in store.usage("day", timezone="America/New_York")] == [1, 25, 1]
+    hours = store.usage("hour", timezone="America/New_York", since="2026-11-01", until="2026-11-01")
+    assert [row.runs for row in hours] == [1, 2, *[1] * 22]

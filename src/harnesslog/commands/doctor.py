@@ -21,7 +21,7 @@ from harnesslog.inspector.cli.output import make_console, write_json
 from harnesslog.sinks import OtelSink
 from harnesslog.sinks.protocol import SinkError
 from harnesslog.store import Store
-from harnesslog.store.errors import StoreError
+from harnesslog.store.errors import NoStore, StoreError
 from harnesslog.store.location import Location
 
 _STYLES = {"ok": "green", "skipped": "dim", "failed": "red"}
@@ -93,12 +93,12 @@ def _never_connects(*args: object, **kwargs: object) -> NoReturn:
 def _store(db: str | None) -> Check:
     try:
         location = Location(db)
-        if not location.is_postgres and (blocked := _unwritable(location.target)):
+        if not location.is_postgres and (blocked := _unwritable(os.path.realpath(location.target))):
             return Check("store", "failed", f"{location} cannot be written, because of {blocked}")
-        if not location.is_postgres and not os.path.exists(location.target):
-            return Check("store", "ok", f"{location} will be made by the first run")
         with Store(db) as store:
             return Check("store", "ok", f"{location} holds {text.plural(store.count(), 'run')}")
+    except NoStore:
+        return Check("store", "ok", f"{location} will be made by the first run")
     except StoreError as error:
         return Check("store", "failed", str(error))
 

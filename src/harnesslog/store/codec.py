@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import zstandard
 
+from harnesslog._text import well_formed
 from harnesslog.store.errors import StoreError
-from harnesslog.store.schema import well_formed
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

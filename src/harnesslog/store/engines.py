@@ -14,7 +14,7 @@ from sqlalchemy import Connection, Engine, Insert, QueuePool, Table, create_engi
 
 from harnesslog.store import schema
 from harnesslog.store.database import BUSY_SECONDS, Database
-from harnesslog.store.errors import StoreBusy, StoreError
+from harnesslog.store.errors import NoStore, StoreBusy, StoreError
 from harnesslog.store.forks import gate
 from harnesslog.store.location import Location, PathOrUrl
 
@@ -99,7 +99,7 @@ class Sqlite(Database):
             elif self.location.is_default:
                 return 0
             else:
-                raise StoreError(f"there is no store at {self.location}")
+                raise NoStore(f"there is no store at {self.location}")
         # A read-write connection would fold a journal into the file. A read-only one would leave a new one behind.
         engine = _engine("sqlite://", creator=lambda: self._connect("ro" if self._has_journal() else "rw"))
         try:
@@ -191,8 +191,12 @@ class Postgres(Database):
     def _probe(self) -> int:
         with self.engine.connect() as connection:
             version = self._version(connection)
+            # Since PostgreSQL 15, only a database's owner may by default.
+            may_create = "SELECT has_schema_privilege(current_schema(), 'CREATE')"
+            if not version and not connection.exec_driver_sql(may_create).scalar():
+                raise StoreError(f"there is no store at {self.location}, and this role may not create its tables")
         if not version and not self.create:
-            raise StoreError(f"there is no store at {self.location}")
+            raise NoStore(f"there is no store at {self.location}")
         return version
 
     def _version(self, connection: Connection) -> int:

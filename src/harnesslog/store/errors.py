@@ -5,6 +5,10 @@ class StoreError(Exception):
     """The store cannot be opened, read or written."""
 
 
+class NoStore(StoreError):
+    """Nothing has been written at this address yet."""
+
+
 class StoreBusy(StoreError):
     """Another connection holds a lock."""
 

@@ -14,8 +14,8 @@ from sqlalchemy import Connection, func, select
 
 from harnesslog.store import schema, times, usage
 from harnesslog.store.engines import open_database
-from harnesslog.store.errors import InvalidQuery, NotFound
-from harnesslog.store.filters import Filters, conditions, settled_at
+from harnesslog.store.errors import InvalidQuery, NotFound, StoreError
+from harnesslog.store.filters import Filters, conditions
 from harnesslog.store.location import PathOrUrl
 from harnesslog.store.usage import Grouping, Overview, UsageRow
 
@@ -79,16 +79,24 @@ class Store:
         return self._database.read(lambda connection: connection.execute(query).scalar_one())
 
     def iter_json(self, **filters: Unpack[Filters]) -> Iterator[bytes]:
-        """Each whole run as one line of JSON, oldest first. No transaction stays open between batches."""
+        """Each whole run as one line of JSON, oldest first. No transaction stays open between batches.
+
+        A damaged run does not cost the others: the error that names it comes at the end.
+        """
         from harnesslog.store.codec import decompress
         from harnesslog.store.records import next_bodies
 
         where = conditions(filters, times.now())
-        after = (-1, "")
+        after, damaged = (-1, ""), []
         while batch := self._database.read(partial(next_bodies, where=where, after=after)):
             after = batch[-1][0]
-            for _, blob in batch:
-                yield decompress(blob)
+            for (_, run_id), blob in batch:
+                try:
+                    yield decompress(blob)
+                except StoreError:
+                    damaged.append(run_id)
+        if damaged:
+            raise StoreError(f"damaged runs were left out ({len(damaged)}): {', '.join(damaged[:10])}")
 
     def iter_runs(self, **filters: Unpack[Filters]) -> Iterator[Run]:
         """Each whole run, oldest first, in constant memory."""
@@ -171,31 +179,10 @@ class Store:
         dry_run: bool = False,
     ) -> int:
         """Deletes the settled runs that meet all the given conditions, and says how many."""
-        from harnesslog.store.changes import remove
+        from harnesslog.store import pruning
 
-        if "" in (before, session, user) or (before, session, user) == (None, None, None):
-            raise InvalidQuery("say what to prune: an age, a session or a user, none of them empty")
-        now = times.now()
-        where = [settled_at(now), *conditions({"session": session, "user": user}, now)]
-        if before:
-            where.append(schema.runs.c.started_at < times.bound(before, timezone))
-        if dry_run:
-            query = select(func.count()).select_from(schema.runs).where(*where)
-            return self._database.read(lambda connection: connection.execute(query).scalar_one())
-
-        def remove_some(connection: Connection) -> int:
-            # A few at a time, so that recording goes on meanwhile.
-            headers = connection.execute(select(schema.runs).where(*where).limit(2000)).mappings().all()
-            remove(connection, headers)
-            run_ids = [header["run_id"] for header in headers]
-            for table in (schema.actions, schema.checkpoints):
-                connection.execute(table.delete().where(table.c.run_id.in_(run_ids)))
-            return len(headers)
-
-        removed = sum(iter(partial(self._database.write, remove_some), 0))
-        # Even if nothing matched: an earlier prune may have been interrupted before this step.
-        self._database.compact()
-        return removed
+        where = pruning.chosen(before, session, user, timezone)
+        return (pruning.count if dry_run else pruning.delete)(self._database, where)
 
     def close(self) -> None:
         self._database.close()

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, Select, bindparam, func, literal, select
 from harnesslog.record import Run, RunHeader, merge_progress
 from harnesslog.store import times
 from harnesslog.store.codec import compress, decompress, from_json, to_json
-from harnesslog.store.errors import AmbiguousRunId, InvalidQuery, NotFound
+from harnesslog.store.errors import AmbiguousRunId, InvalidQuery, NotFound, StoreError
 from harnesslog.store.filters import Condition
 from harnesslog.store.schema import bodies, deltas, key, runs, summaries
 from harnesslog.store.summaries import Page, RunSummary
@@ -64,7 +64,10 @@ def load_summaries(connection: Connection, ids: Sequence[int], now: int) -> dict
     query = select(runs.c.id, runs.c.lease_until, summaries.c.summary).join(summaries).where(runs.c.id.in_(ids))
     found = {}
     for run, lease_until, blob in connection.execute(query):
-        summary = from_json(RunSummary, blob)
+        try:
+            summary = from_json(RunSummary, blob)
+        except ValueError:
+            raise StoreError("a stored run's summary is damaged: export the runs, and import them anew") from None
         found[run] = _lost(summary) if lease_until is not None and lease_until < now else summary
     return found
 

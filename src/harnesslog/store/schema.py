@@ -13,6 +13,8 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Column, ForeignKey, Integer, LargeBinary, MetaData, Table, Text
 
+from harnesslog._text import well_formed
+
 # As in the record, which is not imported here because pydantic would slow every report down.
 TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 NANO = 10**9
@@ -135,10 +137,6 @@ tellings = Table(
 def storable(text: str) -> str:
     """Text without NUL, which PostgreSQL refuses, and without lone surrogates, which UTF-8 cannot hold."""
     return well_formed(text).replace("\0", "\ufffd")
-
-
-def well_formed(text: str) -> str:
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def key(text: str) -> str:

@@ -17,7 +17,7 @@ Moment = datetime | date | str
 Zone = tzinfo | str | None
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_UNITS = {"s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_UNITS = {"s": SECOND, "m": 60 * SECOND, "min": 60 * SECOND, "h": HOUR, "d": DAY, "w": 7 * DAY}
 
 
 def now() -> int:
@@ -51,7 +51,7 @@ def bound(moment: Moment, zone: Zone, *, end: bool = False) -> int:
     zone = find_zone(zone)
     try:
         if isinstance(moment, str):
-            if age := re.fullmatch(r"(\d{1,12})([smhdw])", moment):
+            if age := re.fullmatch(r"(\d{1,12})(min|[smhdw])", moment):
                 return max(now() - int(age[1]) * _UNITS[age[2]], 0)
             moment = date.fromisoformat(moment) if len(moment) <= 10 else datetime.fromisoformat(moment)
     except ValueError:

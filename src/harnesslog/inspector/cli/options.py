@@ -7,11 +7,20 @@ from typing import Annotated, Any
 
 import typer
 
+
+def _not_empty(value: str | None) -> str | None:
+    """An unset variable in a script must not turn to the default store, or to every user's runs."""
+    if value == "":
+        raise typer.BadParameter("it is empty")
+    return value
+
+
 Db = Annotated[
     str | None,
     typer.Option(
         "--db",
         metavar="PATH|URL",
+        callback=_not_empty,
         help="A SQLite file or a postgresql:// URL. By default HARNESSLOG_DB, else your own store.",
     ),
 ]
@@ -57,7 +66,8 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
 
     parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "filters"]
     for name, (metavar, description) in _FILTERS.items():
-        option = Annotated[str | None, typer.Option(f"--{name}", metavar=metavar, help=description)]
+        declared = typer.Option(f"--{name}", metavar=metavar, help=description, callback=_not_empty)
+        option = Annotated[str | None, declared]
         parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option))
     vars(wrapper)["__signature__"] = inspect.Signature(parameters)
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -1,6 +1,7 @@
 """`harnesslog runs`"""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -70,10 +71,11 @@ def print_runs(store: Store, runs: Sequence["RunSummary"], zone: Zone = None) ->
 def _row(run: "RunSummary", short_id: str, zone: Zone) -> list[Cell]:
     known = [tokens for tokens in (run.metrics.input_tokens, run.metrics.output_tokens) if tokens is not None]
     status, style = status_cell(run.status)
+    this_year = text.local_time(run.started_at, zone, "%Y") == text.local_time(datetime.now(UTC), zone, "%Y")
     warnings = ", ".join(warning.type for warning in run.warnings)
     return [
         (short_id, "bold"),
-        text.local_time(run.started_at, zone, "%m-%d %H:%M"),
+        text.local_time(run.started_at, zone, "%m-%d %H:%M" if this_year else "%Y-%m-%d"),
         (f"{status}!" if warnings else status, style),
         run.agent_id or "",
         run.model or "",

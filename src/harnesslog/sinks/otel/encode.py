@@ -6,6 +6,7 @@ from typing import Any
 
 from opentelemetry.proto.trace.v1 import trace_pb2
 
+from harnesslog._text import well_formed
 from harnesslog.record import Run
 from harnesslog.sinks.content import cut
 from harnesslog.sinks.otel.spans import Attributes, Span
@@ -28,7 +29,7 @@ def encode_spans(run: Run, spans: list[Span], max_length: int | None) -> Iterato
             trace_id=trace_id,
             span_id=ids[span.key],
             parent_span_id=ids[span.parent],
-            name=_valid(span.name),
+            name=well_formed(span.name),
             kind=trace_pb2.Span.SPAN_KIND_CLIENT if span.is_client else trace_pb2.Span.SPAN_KIND_INTERNAL,
             start_time_unix_nano=span.start,
             end_time_unix_nano=span.end,
@@ -38,7 +39,7 @@ def encode_spans(run: Run, spans: list[Span], max_length: int | None) -> Iterato
             add_attributes(message.events.add(name=event.name, time_unix_nano=event.time), event.attributes, max_length)
         if span.failed:
             message.status.code = trace_pb2.Status.STATUS_CODE_ERROR
-            message.status.message = _valid(cut(span.error_message or "", _KEPT))
+            message.status.message = well_formed(cut(span.error_message or "", _KEPT))
         yield message
 
 
@@ -89,7 +90,7 @@ def _set(target: Any, value: Any, max_length: int | None) -> None:
         try:
             target.string_value = value[:max_length]
         except ValueError:
-            target.string_value = _valid(value[:max_length])
+            target.string_value = well_formed(value[:max_length])
     elif isinstance(value, bool):
         target.bool_value = value
     elif isinstance(value, int):
@@ -99,11 +100,6 @@ def _set(target: Any, value: Any, max_length: int | None) -> None:
     else:
         for item in value:
             _set(target.array_value.values.add(), item, max_length)
-
-
-def _valid(text: str) -> str:
-    """Protocol buffers refuse a lone surrogate."""
-    return text.encode(errors="replace").decode()
 
 
 def _digest(text: str, size: int) -> bytes:

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
     from harnesslog.sinks.otel.metrics import Instruments
 
 _ENDPOINT = "OTEL_EXPORTER_OTLP_{}ENDPOINT"
-_COUNTS = ("spans_exported", "spans_rejected", "spans_split", "data_points_rejected", "failed_metric_exports")
+_COUNTS = (
+    *("spans_exported", "spans_rejected", "spans_split"),
+    *("data_points_rejected", "failed_metric_exports", "metric_exports_rejected"),
+)
 
 
 class OtelSink:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from harnesslog._log import logger
+from harnesslog._text import well_formed
 from harnesslog.sinks.content import change_content, change_evidence, change_fields, contents, cut_mark, without_content
 from harnesslog.sinks.redaction.names import secret_values
 from harnesslog.sinks.redaction.values import MASK, clean, plain_texts
@@ -47,9 +48,9 @@ class Gate:
 
     def run(self, run: Run) -> Run:
         """Never raises."""
-        run = change_fields(run, _LABELS, _encodable)
+        run = change_fields(run, _LABELS, well_formed)
         if not "".join([tool.name for tool in run.tools]).isascii():
-            run = run.model_copy(update={"tools": [change_fields(tool, ("name",), _encodable) for tool in run.tools]})
+            run = run.model_copy(update={"tools": [change_fields(tool, ("name",), well_formed) for tool in run.tools]})
         if not self.content:
             run = without_content(run)
         try:
@@ -132,11 +133,11 @@ class _Masker:
             if not isinstance(redacted, str):
                 raise TypeError("redact must return a str")
             if redacted != masked:
-                masked = _encodable(redacted)
+                masked = well_formed(redacted)
         return masked if len(masked) <= MAX_TEXT else masked[:MAX_TEXT] + cut_mark(len(text))
 
     def _mask(self, text: str) -> str:
-        text = _encodable(text)
+        text = well_formed(text)
         data = text.encode()
         pieces = []
         position = 0
@@ -169,16 +170,5 @@ def _is_inside_a_hash(data: bytes, start: int, end: int) -> bool:
 @lru_cache(maxsize=2 * MAX_SECRETS)
 def _spellings(secret: str) -> set[bytes]:
     """As it is, in a JSON string and in a URL."""
-    secret = _encodable(secret)
+    secret = well_formed(secret)
     return {text.encode() for text in (secret, json.dumps(secret)[1:-1], quote(secret, safe=""))}
-
-
-def _encodable(text: str) -> str:
-    """The text with U+FFFD for each lone surrogate, which UTF-8 cannot hold."""
-    if text.isascii():
-        return text
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return text
