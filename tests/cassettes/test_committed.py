@@ -24,7 +24,7 @@ KINDS = {
         cli_not_found store_resume transcript_unwritable unknown_model bedrock""",
     "codex": """plain shell shell_failing apply_patch web_search code_mode output_schema usage_missing model_rerouted
         resume fork resume_missing ephemeral steer compaction_manual subagent stream_cut retries_exhausted auth_401
-        interrupt sigkill rollout_deleted approval_declined approval_auto_allowed""",
+        interrupt_streaming sigkill rollout_deleted approval_declined approval_auto_allowed""",
 }
 NAMES = [f"{harness}-{name}" for harness, names in KINDS.items() for name in names.split()]
 

@@ -9,6 +9,7 @@ from harnesslog.record.parts import MAIN_ACTOR
 from harnesslog.record.run import PART_KEYS, Run
 
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+API_ID = r"\b(?:msg|req|resp|toolu|srvtoolu|call|chatcmpl|fc|rs)[_-](?=[A-Za-z_]*\d)[A-Za-z0-9_]{8,}"
 LOOPBACK_PORT = r"(?:(?<=127\.0\.0\.1:)|(?<=localhost:)|(?<=\[::1\]:))\d+"
 END_OF_NAME = r"(?![\w-]|\.\w)"
 
@@ -20,7 +21,7 @@ _VOLATILE = frozenset(
 _LINKS = frozenset({"parent_run_id", "retry_of", "checkpoint_id"})
 _SHORTEST_QUOTED_ID = 8  # a shorter id could be an ordinary word of a text
 # What the harnesses' own tools say about their timing.
-_TIMINGS = re.compile(r"(?<=Wall time)(:? )[\d.]+|(?<=duration_ms)(: |>)\d+|(?<=Chunk ID)(: )\w+")
+_TIMINGS = re.compile(r'(Wall time:? |duration_ms(?:: |>)|Chunk ID: |"chunk_id":"|"wall_time_seconds":)[\w.-]+')
 
 
 def temporary_folders(*roots: str) -> str:
@@ -75,7 +76,9 @@ class _Names:
         if key == "cost":
             return round(value, 9)
         if key == "tool_call_ids":
-            return [self._field("tool_call_id", each) for each in value]
+            return sorted(self._field("tool_call_id", each) for each in value)
+        if key == "evidence":  # it comes in the order that the witnesses happened to be read
+            return sorted(self._content(value))
         if (ids := self._ids.get(key.removeprefix("parent_"))) is not None:
             return ids.get(value, "<unknown>")
         return self._content(value)
@@ -91,7 +94,7 @@ class _Names:
             value = pattern.sub(name, value)
         value = re.sub(r"[\w-]{8,}", lambda word: self._quoted.get(word[0], word[0]), value)
         value = re.sub(LOOPBACK_PORT, "<port>", re.sub(UUID, "<uuid>", value))
-        return _TIMINGS.sub(r"\1\2\3<n>", value)
+        return _TIMINGS.sub(r"\1<n>", re.sub(API_ID, "<id>", value))
 
 
 def _folder(path: str) -> re.Pattern[str]:

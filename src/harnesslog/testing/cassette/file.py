@@ -14,7 +14,7 @@ import uuid
 from pathlib import Path
 from typing import Any, get_args
 
-from harnesslog.record.stable import UUID
+from harnesslog.record.stable import API_ID, UUID
 from harnesslog.testing.cassette.tape import CassetteError, Cue, Event, EventKind, Json, Line, Tape
 
 VERSION = 1
@@ -26,9 +26,7 @@ _LETTERS = {kind: kind[0] for kind in ("opened", "sent", "received", "input_ende
 _KINDS = {letter: kind for kind, letter in _LETTERS.items()}
 _CUE = re.compile(r"([a-z_]+)(-?\d+):?(\S*)")
 _EVENT_KINDS = frozenset(get_args(EventKind))
-_ID = re.compile(
-    rf"{UUID}|\ba[0-9a-f]{{16}}\b|\b(?:msg|req|resp|toolu|srvtoolu|call|chatcmpl|fc|rs)[_-](?=\w*\d)\w{{8,}}", re.ASCII
-)
+_ID = re.compile(rf"{UUID}|\ba[0-9a-f]{{16}}\b|{API_ID}")
 _TIME = re.compile(r"(?:\d{4}/\d\d/\d\d/rollout-)?\d{4}-\d\d-\d\dT[\d:.-]{7,18}\dZ?|\d+(?=\.sock\b)")
 _TIMING = re.compile(r'((?:_ms|Ms|At|_at|Time|Duration|Retries|"nanos|"secs|"created)":)(\d[\d.e+-]*)')
 _MOVED = re.compile(r'«id(\d+)»|«time»|"«n»"')
