@@ -91,6 +91,13 @@ def test_doctor_live_makes_one_call_through_each_harness_and_does_not_sit_out_re
     assert all(1 <= len(model.ledger) <= (1 if status == "ok" else 3) for model in (claude, codex))
 
 
+def test_doctor_live_skips_a_harness_without_credentials():
+    with ClaudeAgent(["OK"]) as claude, CodexAgent(["OK"]) as codex:
+        done = cli("doctor", "--live", "--json", env=claude.environ() | codex.environ() | {"ANTHROPIC_API_KEY": ""})
+    statuses = {check["name"]: check["status"] for check in json.loads(done.stdout)}
+    assert (statuses["claude call"], statuses["codex call"], len(claude.ledger)) == ("skipped", "ok", 0)
+
+
 def test_the_inspector_shows_checkpoints_branches_and_requests(db):
     with CodexAgent(SCRIPT) as model:
         run = run_once(model, operator=True)
@@ -107,5 +114,5 @@ def test_the_inspector_shows_checkpoints_branches_and_requests(db):
     assert [branch["run_id"] for branch in listed["branches"]] == [child.run_id]
     assert (action["text"], action["status"]) == ("Too late.", "expired")
     assert all(words in page for words in ("&lt;b&gt;Agreed", child.run_id, "Too late.", "not files"))
-    shown = cli("show", run.run_id, "--db", db).stdout
-    assert all(words in shown for words in ("<b>Agreed</b>", "expired   send Too late."))
+    shown = cli("show", run.run_id, "--db", db)
+    assert all(words in shown.stdout for words in ("<b>Agreed</b>", "expired   send Too late.")), shown

@@ -246,7 +246,7 @@ def consult(
     else:
         # The totals do not say who spent them, so while runs overlap only each one's own responses count as tokens.
         tokens = orders.metered.tokens + (reading.tokens if len(folds) == 1 else 0)
-        orders.metered = Reading(max(tokens, orders.tokens), orders.metered.usd + reading.usd)
+        orders.metered = Reading(tokens, orders.metered.usd + reading.usd)
     return pilot.consult(proceeds, listens)
 
 

@@ -20,7 +20,7 @@ def probe(harness: Harness) -> Outcome:
     """The call is not stored."""
     sink = MemorySink()
     try:
-        with instrument([sink], harnesses=[harness.name]), scope(budget=Budget(seconds=SECONDS)):
+        with instrument([sink]), scope(budget=Budget(seconds=SECONDS)):
             tried = import_module(f"harnesslog.harnesses.{harness.name}.calls").probe("Say OK.")
     except Exception as error:
         return "failed", Gate().text(f"{type(error).__name__}: {error}")
