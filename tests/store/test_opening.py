@@ -208,3 +208,16 @@ def test_a_forked_child_goes_on_writing_after_its_parent_has_closed(sink, store)
     closed.set()
     process.join(60)
     assert {run.run_id for run in store.runs().items} == {"parent-1", "parent-2", "child-1", "child-2"}
+
+
+@pytest.mark.parametrize("read_only", ["real", "real/runs.db"])
+def test_a_reader_that_may_not_write_leaves_no_file_and_sees_later_runs(tmp_path, monkeypatch, read_only):
+    path, link = tmp_path / "real/runs.db", tmp_path / "link.db"
+    link.symlink_to(path)
+    # Permission bits do not stop root.
+    monkeypatch.setattr(os, "access", lambda name, mode: name != (tmp_path / read_only).resolve())
+    with Store(link) as store:
+        for count in (1, 2):
+            with closing(StoreSink(link)) as sink:
+                sink.write([make_run()])
+            assert (store.count(), os.listdir(path.parent)) == (count, ["runs.db"])

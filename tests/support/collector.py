@@ -3,6 +3,7 @@
 import gzip
 import socket
 import subprocess
+import sysconfig
 import tempfile
 import threading
 import time
@@ -128,7 +129,8 @@ class Rotel(Receiver):
             *("--otlp-exporter-request-timeout", "60s", "--batch-timeout", "20ms"),
         ]
         with log.open("w") as output:
-            self._process = subprocess.Popen(command, env={}, stdout=output, stderr=output)
+            env = {"LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR") or ""}  # It links to libpython.
+            self._process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
 
         def listening():
             assert self._process.poll() is None, log.read_text()

@@ -50,7 +50,7 @@ class Sqlite(Database):
     def __init__(self, location: Location, *, create: bool) -> None:
         super().__init__(location, create=create)
         self._path = Path(location.target)
-        self._inode: int | None = None
+        self._identity: tuple[int, int] | None = None
         self.engine = gate.watch(_engine("sqlite://", creator=self._connect_for_use))
 
     def close(self) -> None:
@@ -58,8 +58,7 @@ class Sqlite(Database):
             super().close()
 
     def _connect(self, mode: str) -> sqlite3.Connection:
-        if not self.create and not os.access(self._path.parent, os.W_OK) and not self._has_journal():
-            # Reading in WAL mode makes files beside the store, which a read-only folder does not allow.
+        if self._must_leave_no_trace():
             mode = "ro&immutable=1"
         # The timeout is short because a fork waits for it. The caller tries again.
         return sqlite3.connect(f"{self._path.as_uri()}?mode={mode}", uri=True, timeout=0.1, check_same_thread=False)
@@ -79,16 +78,29 @@ class Sqlite(Database):
             raise
         return connection
 
+    def _must_leave_no_trace(self) -> bool:
+        """Reading in WAL mode makes files beside the store. A reader that may not write cannot make them, or cannot
+        remove them, and they would then lock the store's owner out."""
+        if self.create:
+            return False
+        path = self._path.resolve()
+        return not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)) and not self._has_journal()
+
     def _has_journal(self) -> bool:
         return any(os.path.exists(f"{self._path.resolve()}-{suffix}") for suffix in ("wal", "journal"))
 
     def _open(self) -> bool:
         # Without this, writes after the file was deleted or replaced would go to a file that nobody can open.
-        inode = self._path.stat().st_ino if self._path.exists() else None
-        if inode != self._inode:
+        identity = self._identify() if self._path.exists() else None
+        if identity != self._identity:
             self.engine.dispose()
-            self._inode, self._ready = inode, False
+            self._identity, self._ready = identity, False
         return super()._open()
+
+    def _identify(self) -> tuple[int, int]:
+        """A connection that leaves no trace sees no later write, so for it a changed file is another file."""
+        status = self._path.stat()
+        return status.st_ino, status.st_mtime_ns if self._must_leave_no_trace() else 0
 
     def _probe(self) -> int:
         if self._path.is_dir():
@@ -122,7 +134,7 @@ class Sqlite(Database):
         # Exclusive, because closing an existing file would drop the locks of this process's other connections.
         with suppress(FileExistsError):
             path.touch(mode=0o600, exist_ok=False)
-        self._inode = path.stat().st_ino
+        self._identity = self._identify()
 
     def _version(self, connection: Connection) -> int:
         names = connection.exec_driver_sql("SELECT name FROM sqlite_master").scalars().all()
