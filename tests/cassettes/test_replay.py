@@ -451,3 +451,20 @@ def test_a_budget_acts_in_a_replay_as_it_did(path, budget, command, status, monk
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 86400)
     assert program() == recorded
     assert [run[0] for run in recorded] == [status] * 2
+
+
+@pytest.mark.parametrize("times", [1, 3])
+def test_it_does_not_count_how_often_an_interrupt_is_repeated(path, times):
+    async def interrupted(model, times):
+        async with sdk.ClaudeSDKClient(options_of(model, include_partial_messages=True)) as client:
+            await client.query("Go.")
+            async for message in client.receive_response():
+                while times and getattr(message, "event", {}).get("type") == "content_block_delta":
+                    times -= 1
+                    await client.interrupt()
+
+    with ScriptedClaude([say("Never ends.", fault="hang")]) as model, use_cassette(path):
+        asyncio.run(interrupted(model, 2))
+    with use_cassette(path) as cassette:
+        asyncio.run(interrupted(None, times))
+    assert [run.status for run in cassette.runs] == ["cancelled"]

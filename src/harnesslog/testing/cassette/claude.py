@@ -42,6 +42,7 @@ _ROW_FIELDS = {*Row.__struct_fields__, *CostState.__struct_fields__, "content"}
 
 class Claude(Dialect):
     harness = "claude"
+    stops = ("interrupt", "stop_task")
     made_up_ids = ("uuid", "session_id")
 
     def __init__(self) -> None:

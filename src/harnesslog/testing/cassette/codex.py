@@ -41,6 +41,7 @@ _starting: ContextVar[Any] = ContextVar("harnesslog_cassette_codex_client")
 
 class Codex(Dialect):
     harness = "codex"
+    stops = ("turn/interrupt", "thread/backgroundTerminals/clean")
     housekeeping = ("thread/backgroundTerminals/clean",)
 
     def envelope(self, message: Json) -> Envelope | None:

@@ -33,6 +33,7 @@ class Dialect:
     harness: str
     made_up_ids: tuple[str, ...] = ()  # the keys under which a program may send a new uuid each time
     housekeeping: tuple[str, ...] = ()  # what a budget sends from a thread of its own, if the client is still open
+    stops: tuple[str, ...] = ()  # how often one is repeated before the next prompt depends on timing alone
 
     def envelope(self, message: Json) -> Envelope | None:
         return None

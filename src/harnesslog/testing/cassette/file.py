@@ -91,6 +91,8 @@ def _lines(path: Path) -> list[tuple[int, str]]:
         version = _parse(*lines[0])[_HEADER]
     except OSError as error:
         raise CassetteError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise CassetteError(f"{path} is damaged, or is not a harnesslog cassette: it is not UTF-8.") from None
     except (ValueError, LookupError, TypeError):
         raise CassetteError(f"{path} is not a harnesslog cassette.") from None
     if version != VERSION:

@@ -6,6 +6,7 @@ handshake from any tape that fits, goes over to another if it has to, and keeps 
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -45,6 +46,7 @@ class Player(Deck):
         self._history: list[tuple[Event, Json | None]] = []  # until it is committed, with the live messages
         self._frames: list[Frame] = []
         self._request_ids: dict[object, object] = {}
+        self._stops: dict[str, Event] = {}  # since the last prompt
         self._listeners = 0
         self._moved_at = time.monotonic()
 
@@ -69,6 +71,8 @@ class Player(Deck):
             envelope = self.dialect.envelope(message)
             if envelope and envelope.role == "response":
                 return self._answered(message, compare)
+            if envelope and self._repeats_a_stop(message, envelope.id):
+                return None
             taken = not self._committed and self.head and self.head.tape not in self.cassette.shelf.unclaimed
             event = None if taken else self._find(self.head, self.bindings, message)
             if event is None and not self._committed and self._go_over(message):
@@ -77,7 +81,10 @@ class Player(Deck):
                 self._fail_to_send(message)
             self._take(event, message)
             if self.dialect.is_prompt(message):
+                self._stops.clear()
                 self._commit()
+            elif self.dialect.name(message) in self.dialect.stops:
+                self._stops[dumps(self.dialect.comparable(message))] = event
             self.raise_error(event)
             return event
 
@@ -183,6 +190,17 @@ class Player(Deck):
             self._history.append((event, message))
         self._moved_at = time.monotonic()
         self.lock.notify_all()
+
+    def _repeats_a_stop(self, message: Json, request_id: object) -> bool:
+        """If it does, it gets the same response as the first."""
+        if not (self._stops and self.head and (first := self._stops.get(dumps(self.dialect.comparable(message))))):
+            return False
+        for request, response in exchanges(self.head.tape, self.dialect):
+            if request is first and (envelope := self.dialect.envelope(value := copy.deepcopy(response.value))):
+                envelope.holder[envelope.key] = request_id
+                self.head.ready.append(Event("receive", response.at, value))
+        self.lock.notify_all()
+        return True
 
     def _adopt_ids(self, event: Event, message: Json) -> None:
         recorded, live = self.dialect.envelope(event.value), self.dialect.envelope(message)

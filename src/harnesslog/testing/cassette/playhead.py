@@ -3,7 +3,7 @@
 from collections import deque
 
 from harnesslog.testing.cassette.dialect import Dialect
-from harnesslog.testing.cassette.tape import PROGRAM_KINDS, Event, Tape
+from harnesslog.testing.cassette.tape import PROGRAM_KINDS, Event, Json, Tape
 
 LONGEST_PAUSE = 60.0  # seconds of a recorded pause of the program's that a replay allows for
 
@@ -25,6 +25,7 @@ class Playhead:
         self._done: set[Event] = set()
         self._head = 0
         self._furthest = -1
+        self._pass_repeated_stops()
 
     @property
     def blocker(self) -> Event | None:
@@ -56,6 +57,17 @@ class Playhead:
                 self.ready.append(event)
             if not blocked:
                 self._head = place + 1
+
+    def _pass_repeated_stops(self) -> None:
+        stops: list[Json] = []
+        for event in [event for event in self.awaited if event.kind == "send"]:
+            if self._dialect.is_prompt(event.value):
+                stops.clear()
+            elif self._dialect.name(event.value) in self._dialect.stops:
+                if (stop := self._dialect.comparable(event.value)) in stops:
+                    self._done.add(event)
+                    self.awaited.remove(event)
+                stops.append(stop)
 
     def pause(self) -> float:
         """How long the recorded program took over the blocker. A timer may have run since its last message."""
