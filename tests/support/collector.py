@@ -10,8 +10,10 @@ import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import distribution
+from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -103,6 +105,8 @@ class Rotel(Receiver):
     """Takes OTLP over HTTP and gRPC, and passes it on to the receiver. `stop` and `start` keep its ports."""
 
     def __enter__(self):
+        if not find_spec("rotel"):
+            pytest.skip("Rotel has no wheel for this Python")
         super().__enter__()
         with socket.create_server(("127.0.0.1", 0)) as http, socket.create_server(("127.0.0.1", 0)) as grpc:
             self._ports = {"http/protobuf": http.getsockname()[1], "grpc": grpc.getsockname()[1]}
