@@ -15,6 +15,7 @@ from harnesslog.record import Metrics
 from harnesslog.sinks import MemorySink
 from harnesslog.sinks.content import without_content
 from harnesslog.store import StoreWriter, times
+from harnesslog.store.writer import Transaction
 from tests.importing.support import DEADLINE, HARNESSLOG, rows_of, spent, stored, write_rows
 from tests.support.runs import make_warning
 
@@ -235,3 +236,114 @@ def test_an_export_imports_back_whole(claude, codex, tmp_path):
         done = subprocess.run([*HARNESSLOG, "import", "-", "--json"], input=export.stdout, capture_output=True)
         assert json.loads(done.stdout)["added"] == added
     assert stored() == stored(tmp_path / "a.db")
+
+
+def test_a_pruned_live_run_is_not_brought_back_by_its_files(claude, db):
+    with StoreWriter(db) as writer:
+        writer.write([without_content(as_live(read(claude.main)[0]))])
+    with Store(db) as store:
+        assert store.prune(session="ticket") == 1
+    import_runs(claude.main, db=db)
+    assert [run.input for run in stored(db)] == ["Second."]
+
+
+def as_one_process(claude):
+    """The first two turns, with only the totals that the second process wrote last."""
+    rows = rows_of(claude.main)
+    last = [row for row in rows if row["type"] == "cost-state"][-1]
+    return [*(row for row in rows if row["type"] != "cost-state"), last]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_copy_without_its_subagents_does_not_charge_them_to_a_later_turn(claude, tmp_path, step):
+    folder = shutil.copytree(claude.main.with_suffix(""), tmp_path / claude.session)
+    paths = [write_rows(path, as_one_process(claude)) for path in (tmp_path / "copy", folder.with_suffix(".jsonl"))]
+    for path in paths[::step]:
+        import_runs(path)
+    assert [spent([run]) for run in stored()] == [spent([run]) for run in read(claude.main)]
+
+
+def test_a_run_whose_subagent_is_in_no_file_is_incomplete(claude, tmp_path):
+    bare = write_rows(tmp_path / "bare", [row for row in rows_of(claude.main) if row["type"] != "cost-state"])
+    assert [run.metrics.complete for run in read(bare)] == [False, True]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_two_files_that_each_hold_a_part_of_a_turn_add_up(claude, tmp_path, step):
+    rows = [row for row in rows_of(claude.main) if row["type"] != "cost-state"]
+    asked = next(number for number, row in enumerate(rows) if row["type"] == "assistant")
+    folder = shutil.copytree(claude.main.with_suffix(""), tmp_path / claude.session)
+    paths = [write_rows(folder.with_suffix(".jsonl"), rows[: asked + 1]), write_rows(tmp_path / "bare", rows)]
+    for path in paths[::step]:
+        import_runs(path)
+    assert spent(stored()) == spent(read(claude.main))
+    assert (stored()[0].status, [tool.status for tool in stored()[0].tools]) == ("completed", ["ok", "ok"])
+
+
+def test_a_subagent_imported_apart_joins_its_parent_when_both_are_imported(claude, tmp_path):
+    main = write_rows(tmp_path / "main", [row for row in rows_of(claude.main) if row["type"] != "cost-state"])
+    agent = shutil.copy(claude.agent, tmp_path)
+    for paths in (main, agent, [main, agent]):
+        import_runs(paths)
+    assert outline(stored()) == outline(read(main, agent))
+    assert import_runs([main, agent]).files_read == 0
+
+
+def test_each_turn_keeps_the_sidechain_that_an_early_version_wrote_into_it(claude, tmp_path):
+    prompt, answer = (
+        next(row for row in rows_of(claude.agent) if row["type"] == kind) for kind in ("user", "assistant")
+    )
+    said = {**answer["message"], "content": [{"type": "text", "text": "Done."}], "stop_reason": "end_turn"}
+    turn = [(prompt, False), (prompt, True), (answer, True), (answer, False)]
+    rows = [
+        {
+            **{"type": row["type"], "sessionId": "s", "uuid": f"u{number}", "isSidechain": aside},
+            "message": {**said, "id": f"m{number}"} if row is answer else row["message"],
+        }
+        for number, (row, aside) in enumerate(turn * 2)
+    ]
+    assert [len(run.model_calls) for run in read(write_rows(tmp_path / "early", rows))] == [2, 2]
+
+
+def test_transcripts_joined_end_to_end_count_once(claude, tmp_path):
+    (tmp_path / "all").write_bytes(b"".join(path.read_bytes() for path in (claude.main, claude.fork, claude.agent)))
+    assert spent(read(tmp_path / "all")) == claude.served
+
+
+def test_rollouts_joined_end_to_end_keep_their_own_threads(codex, tmp_path):
+    other = re.sub(r"\b\w{4}(\w{4}(?:-\w{4}){3}-\w{12})", r"2031\1", codex.main.read_text()).replace("resp_", "other_")
+    (tmp_path / "other").write_text(other := re.sub(r'"timestamp":"\d{4}', '"timestamp":"2031', other))
+    (tmp_path / "both").write_text(other + codex.main.read_text())
+    assert outline(read(tmp_path / "both")) == outline(read(tmp_path / "other", codex.main))
+
+
+def result_of(stream, *left_out):
+    return {name: value for name, value in rows_of(stream)[-1].items() if name not in left_out}
+
+
+def test_a_resumed_process_whose_totals_began_again_keeps_all_that_it_spent(claude, tmp_path):
+    results = [result_of(path) for path in claude.streams[1:]]
+    for result in results:
+        result |= {"modelUsage": result.pop("model_usage_since_last_result"), "session_id": "one"}
+    alone = [run for result in results for run in read(write_rows(tmp_path / "alone", [result]))]
+    together = read(write_rows(tmp_path / "log", results))
+    assert [run.metrics for run in together] == [run.metrics for run in alone]
+
+
+def test_an_early_result_gives_what_it_states_and_no_cost_is_made_up(claude, tmp_path):
+    by_model = ("modelUsage", "model_usage_since_last_result")
+    early = result_of(claude.streams[1], *by_model)
+    [run] = read(write_rows(tmp_path / "early", [early]))
+    assert (spent([run]), run.metrics.cost) == (spent(read(claude.streams[1])), early["total_cost_usd"])
+    [run] = read(write_rows(tmp_path / "bare", [result_of(claude.streams[1], *by_model, "usage", "total_cost_usd")]))
+    assert (run.metrics.input_tokens, run.metrics.cost) == (None, None)
+
+
+def test_a_long_log_of_one_thread_reads_each_stored_run_a_few_times(tmp_path, monkeypatch):
+    get, reads = Transaction.get, []
+    monkeypatch.setattr(Transaction, "get", lambda work, run_id: reads.append(run_id) or get(work, run_id))
+    for number in range(1, 41):
+        ending = {"type": "turn.completed", "usage": {"input_tokens": 100 * number, "output_tokens": 10 * number}}
+        write_rows(tmp_path / "logs" / str(number), [{"type": "thread.started", "thread_id": "t"}, ending])
+    assert spent(read(tmp_path / "logs")) == (4000, 400)
+    assert len(reads) < 3 * 40

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Table, bindparam, select
+from sqlalchemy import Connection, RowMapping, Table, bindparam, select
 
 from harnesslog.store import changes, times
 from harnesslog.store.engines import upsert
+from harnesslog.store.keys import derived_id
 from harnesslog.store.schema import files, key, runs, tellings
 
 
@@ -20,6 +21,9 @@ class Told(NamedTuple):
 
     rank: str
     copied: bool
+
+
+_UNBEATEN = Told("z", False)  # a rank is written in hexadecimal digits
 
 
 def file_states(connection: Connection, paths: Iterable[str]) -> dict[str, FileState]:
@@ -42,6 +46,12 @@ def save_told(connection: Connection, news: Mapping[str, Told]) -> None:
     ]
     if rows:
         connection.execute(upsert(connection.dialect.name, tellings), rows)
+
+
+def keep_away(connection: Connection, headers: Iterable[RowMapping]) -> None:
+    """Notes live runs that are being pruned, so that no import brings them back from the harness's files."""
+    turns = ((row["sdk"], row["native_turn_id"]) for row in headers if row["source"] == "live")
+    save_told(connection, {derived_id(sdk, turn): _UNBEATEN for sdk, turn in turns if turn})
 
 
 def stored_ids(connection: Connection, run_ids: Iterable[str]) -> set[str]:

@@ -5,7 +5,9 @@ A key only proposes a candidate. Whether two runs really share a response is dec
 
 from __future__ import annotations
 
+import hashlib
 import re
+import uuid
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -14,6 +16,11 @@ if TYPE_CHECKING:
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 # Where Codex names no response, its normalizer makes an id of the thread or turn and the running total.
 THREAD_TOTAL = re.compile(r":([0-9]{1,18})\+[0-9]{1,18}$")
+
+
+def derived_id(*parts: object) -> str:
+    """An imported run's id. That of a turn follows from its SDK and its native id."""
+    return str(uuid.UUID(bytes=hashlib.sha256(ascii(parts).encode()).digest()[:16], version=5))
 
 
 def is_unique(response_id: str) -> bool:

@@ -5,7 +5,7 @@ from functools import partial
 
 from sqlalchemy import Connection, func, select
 
-from harnesslog.store import schema, times
+from harnesslog.store import imports, schema, times
 from harnesslog.store.changes import remove
 from harnesslog.store.database import Database
 from harnesslog.store.errors import InvalidQuery, StoreError
@@ -45,6 +45,7 @@ def delete(database: Database, where: list[Condition]) -> int:
 def _delete_some(connection: Connection, where: list[Condition]) -> int:
     headers = connection.execute(select(schema.runs).where(*where).limit(_AT_A_TIME)).mappings().all()
     remove(connection, headers)
+    imports.keep_away(connection, headers)
     run_ids = [header["run_id"] for header in headers]
     for table in (schema.actions, schema.checkpoints):
         connection.execute(table.delete().where(table.c.run_id.in_(run_ids)))

@@ -9,9 +9,9 @@ from msgspec import Struct
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Failure
 from harnesslog.normalize.claude.faults import outcome_of, stop_reason_of
-from harnesslog.normalize.claude.ledger import Totals, growth, totals_of
+from harnesslog.normalize.claude.ledger import Share, Totals, growth, totals_of
 from harnesslog.normalize.claude.prompts import Prompt, Prompts
-from harnesslog.normalize.claude.rows import Result
+from harnesslog.normalize.claude.rows import Result, Usage
 from harnesslog.normalize.claude.session import Session, provider_name
 from harnesslog.normalize.claude.transcript import Opener, apparent_ending, structured_output
 from harnesslog.normalize.claude.turns import Turn, Turns
@@ -44,6 +44,13 @@ class _Report(NamedTuple):
     result: Result
     at: float
     deadline: float
+
+
+def _began_again(result: Result, running: Totals, before: Totals) -> bool:
+    """In a saved log, another process may go on with the session. Its totals then hold this turn and no other."""
+    spent = (result.usage or Usage()).tokens()
+    gained = sum(share.tokens.input_tokens or 0 for share in growth(running, before).values())
+    return gained < (spent.input_tokens or 0) and any(share.tokens[:2] == spent[:2] for share in running.values())
 
 
 class Endings:
@@ -160,9 +167,15 @@ class Endings:
             self._session.ledger.report(work, totals_of(result.model_usage_since_last_result), report.at)
             self._totals = running
         elif result.modelUsage is not None:
+            if self._totals and _began_again(result, running, self._totals):
+                self._totals = {}
             self._report_running(work, running, report.at)
-        else:  # the next result must not be charged for this one's calls
-            self._session.ledger.report(work, {}, report.at)
+        else:  # early versions count only the main agent. The next result must not be charged for these calls.
+            is_first = self._totals is None and not (settings.inherits_totals or settings.resumes)
+            model = next((call.model for call in work.calls.values() if call.actor == MAIN_ACTOR), None)
+            share = Share((result.usage or Usage()).tokens(), result.total_cost_usd if is_first else None)
+            self._session.ledger.report(work, {model or "": share}, report.at)
+            self._out.append(e.Inexact(work.run, 0))
             self._totals, settings.inherits_totals = None, True
 
     def _report_running(self, work: Work, running: Totals, at: float) -> None:

@@ -39,6 +39,7 @@ class ClaudeHistory(Normalizer):
         self._transcript = Transcript(self._session)
         self._turn: Work | None = None
         self._metas: dict[str, AgentMeta] = {}
+        self._heard: set[str] = set()  # agents of which there are rows
         self._unanswered: set[str] = set()  # agents whose latest row is no final answer
         self._before_command: list[Entry] | None = None
         self._told: OrderedDict[str, None] = OrderedDict()
@@ -150,20 +151,29 @@ class ClaudeHistory(Normalizer):
 
     def _agent_entry(self, agent: str, entry: Entry) -> None:
         work = self._session.tasks.get(agent)
-        if work is None or work.settled:
+        if work is None or work.settled or self._is_asked_again(agent, work, entry):
             if entry.row.type not in ("user", "assistant"):
                 return
             work = self._adopt(agent, entry)
+        self._heard.add(agent)
         if not (entry.row.type == "assistant" and self._is_old_response(entry, work)):
             self._transcript.read(work, agent, entry)
         if isinstance(body := entry.row.message, Body):
             answered = entry.row.type == "assistant" and body.stop_reason != "tool_use" and _ends_in_text(body)
             (self._unanswered.discard if answered else self._unanswered.add)(agent)
 
+    def _is_asked_again(self, agent: str, work: Work, entry: Entry) -> bool:
+        """A later turn may give new work to an agent that has finished. In early versions all agents look like one."""
+        if self._turn in (None, work) or agent in work.background or agent in self._unanswered:
+            return False
+        return agent in self._heard and rows.opener_of(entry.row) is not None
+
     def _adopt(self, agent: str, entry: Entry) -> Work:
         meta, prompt_id = self._metas.pop(agent, AgentMeta()), entry.row.promptId
-        work = self._session.work_of_tool(meta.toolUseId) or self._session.work_of_prompt(prompt_id) or self._turn
-        if work is None:  # its session's own transcript is gone
+        work = self._session.work_of_tool(meta.toolUseId) or self._session.work_of_prompt(prompt_id)
+        if work is None and self._turn and not 0 < entry.at < self._turn.began_at:
+            work = self._turn
+        if work is None:  # its session's own transcript is gone, or the files were joined end to end
             work = self._begin(entry, None, prompted=False)
             work.turn_id = entry.row.uuid
             self.out.append(e.Facts(work.run, 0, native_turn_id=work.turn_id))
@@ -185,7 +195,14 @@ class ClaudeHistory(Normalizer):
         return bool(work.background) or not self._unanswered.isdisjoint(work.lanes)
 
     def _heir(self, works: list[Work]) -> Work | None:
-        return next((work for work in reversed(works) if work.used_helpers), works[-1] if works else None)
+        """A run that lacks an agent's file comes first, since a telling with that file will replace it."""
+        return max(reversed(works), key=lambda work: (self._lacks_an_agent(work), work.used_helpers), default=None)
+
+    def _lacks_an_agent(self, work: Work) -> bool:
+        return any(agent != MAIN_ACTOR and agent not in self._heard for agent in work.lanes)
+
+    def _spent_unseen(self, work: Work) -> bool:
+        return work.used_helpers or self._lacks_an_agent(work)
 
     def _settle(self, works: list[Work]) -> None:
         for work in works:
@@ -193,7 +210,7 @@ class ClaudeHistory(Normalizer):
                 self._end_turn()
             elif MAIN_ACTOR not in work.lanes and work.calls:  # an orphan, whose file has no ending but its last row
                 self.out.append(e.TurnEnded(work.run, 0, "completed"))
-            if work.used_helpers and not self._session.ledger.knows(work):
+            if self._spent_unseen(work) and not self._session.ledger.knows(work):
                 self.out.append(e.Inexact(work.run, 0))
             self._transcript.forget(work)
             self._session.settle(work)
@@ -213,6 +230,7 @@ class ClaudeHistory(Normalizer):
         works = [work for work in self._session.open.values() if work.began_at >= began]
         heir = self._heir([work for work in works if work.calls or work.used_helpers] or works)
         if heir and not inherited:
+            heir.used_helpers = self._spent_unseen(heir)
             doubtful = not heir.used_helpers and any(call.work is not heir for call in ledger.unreported)
             if ledger.report(heir, totals, math.inf) and doubtful and ledger.has_helper_calls(heir):
                 self.out.append(e.Inexact(heir.run, 0))

@@ -155,7 +155,9 @@ def _remainder(work: Work, account: str, model: str | None, reported: Tokens, ca
         call.tokens, call.final = total([call.tokens, rest]), True
         yield call.event()
     else:
-        yield Responded(work.run, 0, f"unattributed:{account}", rest, model, actor_id=None, purpose="unattributed")
+        yield Responded(
+            work.run, 0, f"unattributed:{account}", rest, model or None, actor_id=None, purpose="unattributed"
+        )
 
 
 def _price(costs: list[float | None]) -> float | None:

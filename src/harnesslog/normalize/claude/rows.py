@@ -197,6 +197,8 @@ class Result(Struct):
     permission_denials: list[Denial] | None = None
     user_message_uuids: list[str] | None = None
     ttft_ms: float | None = None
+    usage: Usage | None = None  # of the main agent in this turn alone
+    total_cost_usd: float | None = None
     modelUsage: dict[str, Spend] | None = None
     model_usage_since_last_result: dict[str, Spend] | None = None
 

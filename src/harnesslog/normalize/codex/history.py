@@ -8,6 +8,7 @@ marked `Facts(copied=True)`.
 
 import heapq
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
@@ -27,6 +28,7 @@ __all__ = ["CodexHistory", "RolloutHeader", "in_time_order", "rollout_header"]
 
 OPEN_RUNS = 20  # a run waits for its subagents and background commands until so many later ones have begun
 
+_HEADERS = (b"session_meta", b"unwrapped_meta")
 _TIMESTAMP = re.compile(rb'"timestamp": ?"([^"]*)"')
 
 
@@ -59,7 +61,9 @@ class CodexHistory(Normalizer):
         self.runs = Runs(self.out)
         self._rollouts: dict[str, Rollout] = {}  # by source
         self._threads: dict[str, Thread] = {}
-        self._unnamed_turns = 0
+        self._unnamed_turns: Counter[str] = Counter()  # by thread
+        self._with_turns: set[str] = set()  # threads
+        self._ancestors: set[tuple[str, str]] = set()  # each thread with those whose headers it has copied
 
     def take(self, frame: Frame) -> None:
         if frame.kind == "line":
@@ -68,7 +72,11 @@ class CodexHistory(Normalizer):
             except (Unreadable, msgspec.ValidationError) as error:
                 self.out.append(e.Skipped(str(error) if isinstance(error, Unreadable) else "not a rollout row"))
                 return
-            rollout = self._rollouts.get(frame.source) or (kind and self._open(frame))
+            rollout = self._rollouts.get(frame.source)
+            if rollout and kind in _HEADERS and self._is_next_file(rollout, kind, line):
+                rollout.leave_turn()
+                rollout = None
+            rollout = rollout or (self._open(frame) if kind else None)
             if rollout and (reason := rollout.take(kind, line)):
                 self.out.append(e.Skipped(reason))
         elif frame.kind == "closed":
@@ -93,6 +101,19 @@ class CodexHistory(Normalizer):
             run.out.append(e.Facts(run.number, at, native_session_id=copied_from, copied=True))
         return Turn(self.runs, run, thread, turn_id, at)
 
+    def _is_next_file(self, rollout: Rollout, kind: bytes, line: bytes) -> bool:
+        """Whether a further header shows files that were joined end to end, and is not a copy of an ancestor's."""
+        probe = Rollout(Thread(""), self._begin)
+        probe.take(kind, line)
+        own, other = rollout.meta, probe.meta
+        if own is None or other is None or other.id == own.id or (own.id, other.id) in self._ancestors:
+            return False
+        may_have_ancestors = own.forked_from_id or own.id not in self._with_turns
+        if may_have_ancestors and (other.timestamp or "") <= (own.timestamp or ""):
+            self._ancestors.add((own.id, other.id))
+            return False
+        return own.id in self._with_turns
+
     def _open(self, frame: Frame) -> Rollout:
         header = rollout_header(frame.data)
         thread = Thread(header.thread_id if header else _id_in_name(frame.source))
@@ -103,13 +124,14 @@ class CodexHistory(Normalizer):
     def _begin(self, rollout: Rollout, started: rows.Started, at: float) -> Turn | None:
         thread, forked_from = rollout.thread, rollout.meta.forked_from_id if rollout.meta else None
         turn_id = started.turn_id
+        self._with_turns.add(thread.id)
         parent = self._threads.get(thread.parent_id or "")
         copied = bool(forked_from and turn_id and (_is_older(turn_id, thread.id) or self.runs.find(turn_id)))
         if copied and thread.parent_id:
             return None  # a subagent inherits its parent's words, and not what they cost
         if not turn_id:
-            self._unnamed_turns += 1
-            turn_id = f"{thread.id}:{self._unnamed_turns}"
+            self._unnamed_turns[thread.id] += 1
+            turn_id = f"{thread.id}:{self._unnamed_turns[thread.id]}"
         run = self.runs.find(started.root_turn_id) if started.root_turn_id != turn_id else None
         if run is None and parent and started.root_turn_id != turn_id:
             run = self.runs.find(parent.last_root_id)

@@ -174,6 +174,7 @@ class _Target:
         summary.add(outcome.summary)
         summary.skipped.sort(key=lambda skip: (skip.path, skip.line or 0))
         summary.unusable += inputs.unusable(files, summary.skipped)
+        files |= {file.found.path: file for session in due for file in session}
         self._remember(files, outcome)
         if self._sinks and (self._first or outcome.written):
             deliver_stored(self.store, self._sinks, None if self._first else outcome.written)

@@ -69,6 +69,7 @@ def load(work: Transaction, batch: Sequence[Candidate], finished: Mapping[int, M
     for candidate in batch:
         loader.take(candidate)
     loader.flush()
+    loader.correct_threads()
     done = (states for session, states in finished.items() if session not in loader.loaded.unfinished)
     imports.save_file_states(work.connection, {path: state for states in done for path, state in states.items()})
     return loader.loaded
@@ -82,6 +83,8 @@ class _Loader:
         self._told = imports.told(work.connection, (candidate.rows.run_id for candidate in batch))
         self._news: dict[str, Told] = {}
         self._fresh: list[RunRows] = []
+        self._last_read: dict[str, Run] = {}  # the runs of one session keep meeting the same others
+        self._threads: set[str] = set()  # those with new runs that were saved from `codex exec`
         # Nearly every run is a stranger to the store, and a few queries for the whole batch show which are not.
         self._taken: set[object] = {
             *imports.stored_ids(work.connection, (run_id for candidate in batch for run_id in candidate.run_ids)),
@@ -96,7 +99,7 @@ class _Loader:
         earlier = self._told.get(rows.run_id)
         if telling.running_until:
             self.loaded.unfinished.add(candidate.session)
-        if earlier and earlier.rank >= candidate.told.rank and not telling.exported and not telling.running_until:
+        if earlier and self._is_no_news(candidate, earlier):
             self._summary.known += 1
             return
         if self._taken.isdisjoint([*candidate.run_ids, candidate.turn, *candidate.sought]):
@@ -114,6 +117,19 @@ class _Loader:
             self.flush()
             imports.extend_lease(self._work.connection, rows.run_id, telling.running_until)
 
+    def _is_no_news(self, candidate: Candidate, earlier: Told) -> bool:
+        if earlier.rank < candidate.told.rank or candidate.telling.exported or candidate.telling.running_until:
+            return False
+        # A poorer telling of a stored turn may still show a response that the store lacks.
+        is_stored_turn = candidate.turn and candidate.rows.run_id in self._taken
+        return not is_stored_turn or self._taken.issuperset(filter(keys.is_unique, candidate.rows.response_ids))
+
+    def correct_threads(self) -> None:
+        threads, self._threads = self._threads, set()
+        for thread in threads:
+            found = self._work.runs_of_responses([keys.session_key(thread, nameless=True)])
+            self._rewrite(list(merging.without_earlier_turns(self._read(set().union(*found.values())))))
+
     def flush(self) -> None:
         if self._fresh:
             self._work.insert(self._fresh)
@@ -124,6 +140,8 @@ class _Loader:
         """False if it has to wait for a recorder."""
         self.flush()
         run = from_json(Run, decompress(candidate.rows.body))
+        if not keys.is_nameless(run):
+            self.correct_threads()
         nearby = self._nearby(candidate)
         related = [other for other in nearby if other.run_id in candidate.run_ids or matching.overlap(run, other)]
         live = [other for other in related if other.source == "live"]
@@ -131,8 +149,8 @@ class _Loader:
             self._restore(run, related)
         elif not live:
             self._merge(run, candidate, related)
-            if keys.is_nameless(run):
-                self._rewrite(list(merging.without_earlier_turns(filter(keys.is_nameless, self._nearby(candidate)))))
+            if keys.is_nameless(run) and run.native_session_id:
+                self._threads.add(run.native_session_id)
         elif any(other.status not in FINAL_STATUSES for other in live) or candidate.telling.running_until:
             return False
         else:
@@ -145,8 +163,11 @@ class _Loader:
         found = list(work.runs_of_responses(candidate.sought).values())
         if candidate.turn:
             found += work.runs_of_turns(candidate.turn[0], [candidate.turn[1]]).values()
-        run_ids = imports.stored_ids(work.connection, candidate.run_ids).union(*found)
-        return [work.get(run_id) for run_id in sorted(run_ids)]
+        return self._read(imports.stored_ids(work.connection, candidate.run_ids).union(*found))
+
+    def _read(self, run_ids: set[str]) -> list[Run]:
+        self._last_read = {name: self._last_read.get(name) or self._work.get(name) for name in sorted(run_ids)}
+        return list(self._last_read.values())
 
     def _restore(self, run: Run, related: list[Run]) -> None:
         """An export of a live run, which stands as it would have had it been recorded here."""
@@ -171,6 +192,11 @@ class _Loader:
 
     def _merge(self, run: Run, candidate: Candidate, related: list[Run]) -> None:
         told = imports.told(self._work.connection, (other.run_id for other in related))
+        stored = {other.run_id: other for other in related}
+        twin = None if candidate.telling.exported else stored.get(run.run_id)
+        if twin and (whole := merging.with_missing(run, twin)) is not run:
+            related = [merging.with_missing(twin, run) if other is twin else other for other in related]
+            run = whole
         copied, rank = candidate.told.copied, matching.rank(run, candidate.told.copied)
         gone: list[Run] = []
         trimmed: list[Run] = []
@@ -187,7 +213,8 @@ class _Loader:
                     run = merging.combine(run, other)
                     continue
                 known = True
-                if run.content_recorded and (richer := merging.combine(other, run)) != other:
+                richer = merging.combine(other, run) if run.content_recorded else other
+                if richer != stored[other.run_id]:
                     enriched.append(richer)
             elif matching.claim(run, copied) > matching.claim(other, is_copy):
                 gone.append(other)
@@ -205,13 +232,17 @@ class _Loader:
 
     def _replace(self, old: Sequence[Run], new: Sequence[Run], *, is_update: bool) -> None:
         imports.remove(self._work.connection, [run.run_id for run in old])
+        for run in old:
+            self._last_read.pop(run.run_id, None)
         self._rewrite(new)
         self._summary.updated += is_update
         self._summary.added += not is_update
 
     def _rewrite(self, runs: Sequence[Run]) -> None:
         self._work.insert([to_rows(run) for run in runs])
-        self.loaded.written += [run.run_id for run in runs]
+        for run in runs:
+            self._last_read.pop(run.run_id, None)
+            self.loaded.written.append(run.run_id)
 
 
 def _adds_to(told: Run, lost: Run) -> bool:

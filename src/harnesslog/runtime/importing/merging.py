@@ -33,6 +33,29 @@ def combine(best: Run, other: Run) -> Run:
     return _keep_content_off(best.model_copy(update=update), other)
 
 
+def with_missing(run: Run, other: Run) -> Run:
+    """The run with the responses that only another file shows of its turn, such as those of a subagent.
+
+    Nothing is added where either has a remainder, which may hold them, or where they name responses differently.
+    """
+    calls = [*run.model_calls, *other.model_calls]
+    if not run.native_turn_id or not other.native_turn_id or any(call.purpose == "unattributed" for call in calls):
+        return run
+    held = {name for call in run.model_calls for name in (call.response_id, call.model_call_id)}
+    missing = [c for c in other.model_calls if c.response_id and held.isdisjoint((c.response_id, c.model_call_id))]
+    if not missing or not shared_calls(run, other):
+        return run
+    owners = {call.model_call_id for call in missing}
+    strangers = {call.actor_id for call in missing} - {call.actor_id for call in run.model_calls}
+
+    def joined(name: str) -> list[Any]:
+        theirs = (p for p in getattr(other, name) if p.actor_id in strangers or vars(p).get("model_call_id") in owners)
+        return list({getattr(part, PART_KEYS[name]): part for part in (*getattr(run, name), *theirs)}.values())
+
+    whole = run.model_copy(update={name: joined(name) for name in ("tools", "messages", "actors")})
+    return _keep_content_off(_with_calls(whole, [*run.model_calls, *missing]), other)
+
+
 def _ending_from_stream(stream: Run, saved: Run) -> dict[str, Any]:
     """Only a stream has results, and most retries. A transcript's ending is a guess from its last rows."""
     if not has_main(stream) or is_blank(stream):

@@ -20,6 +20,7 @@ from harnesslog.store.imports import FileState
 
 STDIN = "-"
 
+_ALONE = " alone"
 _HEAD = msgspec.json.Decoder(Head)
 
 
@@ -28,6 +29,7 @@ class File(NamedTuple):
     head: Head
     changed: bool
     piped_from: str | None = None  # what the user called it, where `found` is our copy of a pipe
+    alone: bool = False  # a subagent's file that is read, or was last read, without its parent's
 
     @property
     def label(self) -> str:
@@ -35,7 +37,7 @@ class File(NamedTuple):
 
     @property
     def state(self) -> FileState:
-        return FileState(self.found.stamp, msgspec.json.encode(self.head).decode())
+        return FileState(self.found.stamp + _ALONE * self.alone, msgspec.json.encode(self.head).decode())
 
 
 # A file, followed by those of its subagents.
@@ -120,13 +122,14 @@ def identify(
     files = {}
     for each in found:
         state, label = states.get(each.path), pipes.get(each.path, each.path)
-        known = _HEAD.decode(state.head) if state and state.stamp == each.stamp else None
+        known = _HEAD.decode(state.head) if state and state.stamp.removesuffix(_ALONE) == each.stamp else None
         try:
             head = known or sniff(each.path)
         except OSError as error:
             summary.skipped.append(Skip(label, None, str(error.strerror)))
             continue
-        files[each.path] = File(each, head, known is None, pipes.get(each.path))
+        alone = bool(state and state.stamp.endswith(_ALONE))
+        files[each.path] = File(each, head, known is None, pipes.get(each.path), alone)
         if head.reason:
             summary.skipped.append(Skip(label, None, head.reason))
     return files
@@ -159,7 +162,7 @@ def sessions(files: Mapping[str, File]) -> list[Session]:
             root = parent
             ancestors.add(root.found.path)
         root = file if parent else root  # only damaged files are their own ancestors
-        session = grouped.setdefault(root.found.path, [root])
+        session = grouped.setdefault(root.found.path, [root._replace(alone=root.head.parent is not None)])
         if file is not root:
-            session.append(file)
+            session.append(file._replace(changed=file.changed or file.alone, alone=False))
     return list(grouped.values())

@@ -1,9 +1,7 @@
 """Drives a session's files through their normalizer."""
 
-import hashlib
 import heapq
 import time
-import uuid
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -29,6 +27,7 @@ from harnesslog.runtime.importing.plan import File, Session
 from harnesslog.runtime.importing.summary import Skip
 from harnesslog.runtime.pipeline import Pipeline
 from harnesslog.store.codec import from_json
+from harnesslog.store.keys import derived_id
 
 QUIET_SECONDS = 600.0  # a watched turn that has written nothing for this long is taken to be lost
 MAX_SKIPPED_LINES = 100_000  # in one file
@@ -223,27 +222,23 @@ class Reader:
         """The run's id, which is the same from every copy of its file, and then its earlier ids."""
         facts = fold.facts
         if facts.native_turn_id:
-            return [_derived_id(fold.sdk, facts.native_turn_id)]
+            return [derived_id(fold.sdk, facts.native_turn_id)]
         session = facts.native_session_id
         self._nameless[session] += 1
         place = (fold.sdk, session, self._nameless[session])
         opening = next(((said["message_id"], said["content"]) for said in fold.messages.values()), None)
-        unfinished = [_derived_id(*place, opening), _derived_id(*place, None)]
+        unfinished = [derived_id(*place, opening), derived_id(*place, None)]
         first = next((call for call in fold.model_calls.values() if call.response_id), None)
         if first and first.purpose == "unattributed":  # named after its thread's running total
-            return [_derived_id(fold.sdk, first.response_id), *unfinished]
+            return [derived_id(fold.sdk, first.response_id), *unfinished]
         if first:
-            return [_derived_id(fold.sdk, session, first.response_id, first.tokens[0], first.started_at), *unfinished]
+            return [derived_id(fold.sdk, session, first.response_id, first.tokens[0], first.started_at), *unfinished]
         if not fold.ending or fold.outcome == "lost":
             return unfinished
         if fold.started_at:
-            return [_derived_id(fold.sdk, session, fold.started_at), *unfinished]
+            return [derived_id(fold.sdk, session, fold.started_at), *unfinished]
         spent = [tuple(call.tokens) for call in fold.model_calls.values()]
-        return [_derived_id(*place, opening, fold.outcome, fold.ending.content, spent), *unfinished]
-
-
-def _derived_id(*parts: object) -> str:
-    return str(uuid.UUID(bytes=hashlib.sha256(ascii(parts).encode()).digest()[:16], version=5))
+        return [derived_id(*place, opening, fold.outcome, fold.ending.content, spent), *unfinished]
 
 
 def _agent_in_name(path: str) -> str:
