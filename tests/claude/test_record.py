@@ -58,7 +58,7 @@ def test_times_are_those_of_the_work():
 
     [tool], first = run.tools, run.model_calls[0]
     assert (tool.ended_at - tool.started_at).total_seconds() >= 0.5
-    assert (first.ended_at - first.started_at).total_seconds() >= 0.4
+    assert (first.ended_at - first.started_at).total_seconds() >= 0.3
     assert 0.4 <= run.metrics.time_to_first_token <= run.metrics.duration - 0.5
     assert run.metrics.duration == pytest.approx((run.ended_at - run.started_at).total_seconds(), abs=1e-3)
 

@@ -232,7 +232,7 @@ def test_an_export_imports_back_whole(claude, codex, tmp_path):
     with StoreWriter(tmp_path / "a.db") as writer:
         writer.write([as_live(stored(tmp_path / "a.db")[0])])
     export = subprocess.run([*HARNESSLOG, "export", "--db", tmp_path / "a.db"], capture_output=True, check=True)
-    for added in (5, 0):
+    for added in (len(stored(tmp_path / "a.db")), 0):
         done = subprocess.run([*HARNESSLOG, "import", "-", "--json"], input=export.stdout, capture_output=True)
         assert json.loads(done.stdout)["added"] == added
     assert stored() == stored(tmp_path / "a.db")

@@ -6,6 +6,8 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from harnesslog._text import shared_start
+
 ABSENT: Any = type("Absent", (), {})()
 _WIDTH = 120
 _LEAD = 30  # characters shown before the first that differs
@@ -41,12 +43,6 @@ def describe(old: Any, new: Any, limit: int = 10) -> str:
     found = list(differences(old, new))
     more = [f"and {len(found) - limit} more"] if len(found) > limit else []
     return "\n".join([*map(str, found[:limit]), *more])
-
-
-def shared_start(first: str, second: str) -> int:
-    """How many characters the two begin with alike."""
-    unlike = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
-    return next(unlike, min(len(first), len(second)))
 
 
 def _aligned(old: list[Any], new: list[Any]) -> Iterator[tuple[int, Any, Any]]:

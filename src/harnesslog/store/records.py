@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Row, Select, bindparam, func, literal, select, tuple_
 
+from harnesslog._text import shared_start
 from harnesslog.record import Run, RunHeader, merge_progress
 from harnesslog.store import times
 from harnesslog.store.codec import compress, decompress, from_json, to_json
@@ -41,7 +41,7 @@ def find(connection: Connection, run_id: str) -> int:
 
 def short_id(connection: Connection, run_id: str) -> str:
     neighbours = connection.execute(_NEIGHBOURS, {"run_id": key(run_id)}).one()
-    shared = [len(commonprefix([run_id, other])) for other in neighbours if other]  # noqa: RUF071 (not paths)
+    shared = [shared_start(run_id, other) for other in neighbours if other]
     return run_id[: max([7, *shared]) + 1]
 
 

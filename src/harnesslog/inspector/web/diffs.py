@@ -2,7 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from os.path import commonprefix
+
+from harnesslog._text import shared_start
 
 _HUNK = re.compile(r"@@ -([0-9]{1,12})(?:,[0-9]+)? \+([0-9]{1,12})")
 _KINDS = {"+": "add", "-": "del", " ": "same", "": "same"}
@@ -50,8 +51,8 @@ def read_diff(diff: str, limit: int) -> Diff:
 
 def _mark(removed: Line, added: Line) -> None:
     texts = [removed.pieces[0], added.pieces[0]]
-    start = len(commonprefix(texts))  # noqa: RUF071 (not paths)
-    end = len(commonprefix([text[start:][::-1] for text in texts]))  # noqa: RUF071
+    start = shared_start(*texts)
+    end = shared_start(*(text[start:][::-1] for text in texts))
     if start or end:
         for line, text in zip((removed, added), texts, strict=True):
             line.pieces = (text[:start], text[start : len(text) - end], text[len(text) - end :])

@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
+from harnesslog._text import shared_start
 from harnesslog.harnesses.claude.files import agent_files
 from harnesslog.harnesses.saved import Found, describe, walk
 from harnesslog.runtime.importing.formats import Head, sniff
@@ -153,7 +154,7 @@ def sessions(files: Mapping[str, File]) -> list[Session]:
             return beside
         # Where the session has been copied, each copy keeps its own subagents.
         namesakes = named.get((file.head.format, file.head.parent), ())
-        return max(namesakes, key=lambda other: len(os.path.commonprefix([path, other.found.path])), default=None)  # noqa: RUF071
+        return max(namesakes, key=lambda other: shared_start(path, other.found.path), default=None)
 
     grouped: dict[str, Session] = {}
     for file in usable:
