@@ -80,6 +80,54 @@ def test_each_test_records_a_cassette_of_its_own_and_replays_it(tmp_path, run_py
     assert not [name for _, _, names in os.walk(os.environ["HOME"]) for name in names]
 
 
+OUTCOMES = """
+import os, unittest
+import pytest
+from openai import OpenAI
+
+def ask(prompt):
+    if prompt != os.environ.get("LEFT_OUT"):
+        OpenAI(max_retries=0).responses.create(model="m", input=prompt)
+
+@pytest.fixture
+def around():
+    ask("Before.")
+    yield
+    ask("After.")
+
+@pytest.mark.cassette
+def test_asks(around):
+    ask("During.")
+
+def test_runs(around, harness_runs):
+    assert [run.input for run in harness_runs] == ["Before."]
+
+@pytest.mark.cassette
+class Case(unittest.TestCase):
+    def test_broken(self):
+        ask("Hi.")
+        self.fail()
+
+    def test_broken_in_part(self):
+        with self.subTest():
+            self.fail()
+"""
+
+
+def test_what_goes_unused_fails_the_test_and_what_fails_is_not_recorded(tmp_path, run_pytest):
+    (tmp_path / "test_agent.py").write_text(OUTCOMES)
+    with ScriptedCodex([Forever("Done.")]) as model:
+        recorded = run_pytest("-rA", OPENAI_BASE_URL=model.url, OPENAI_API_KEY="dummy-key")
+    assert "PASSED test_agent.py::test_runs" in recorded
+    assert [path.name for path in tmp_path.glob("cassettes/*/*")] == ["test_asks.jsonl"]
+
+    assert "1 passed, 3 deselected in" in run_pytest("-k", "asks")
+    unused = run_pytest("-k", "asks", LEFT_OUT="During.")
+    assert "1 failed, 3 deselected in" in unused
+    assert "did not do all" in unused
+    assert "1 passed, 3 deselected, 1 error" in run_pytest("-k", "asks", LEFT_OUT="After.")
+
+
 def test_the_plugin_imports_nothing_until_a_test_asks(tmp_path, run_pytest):
     (tmp_path / "test_other.py").write_text(
         "import sys\n"

@@ -161,6 +161,7 @@ def test_the_program_sees_the_same_messages(path):
             with use_cassette(path, mode):
                 seen.append(asyncio.run(ask("Go.", options_of(model, include_partial_messages=True))))
     assert seen[0] == seen[1]
+    assert "compact" in seen[0][0].data["slash_commands"]
     assert len(model.ledger) == 2
 
 
@@ -306,7 +307,7 @@ def test_recording_again_changes_only_the_last_line(path):
             answer("Go.", options_of(model))
         saved.append(path.read_text().splitlines())
     assert sorted(saved[0][:-1]) == sorted(saved[1][:-1])
-    assert path.stat().st_size < 10_000
+    assert path.stat().st_size < 13_000
 
 
 def test_a_block_that_fails_leaves_the_file_as_it_was(path, both):
@@ -338,6 +339,7 @@ def test_a_bom_and_crlf_read_like_a_clean_file(both, tmp_path):
         (lambda data: b"interactions: []\n", "not a harnesslog cassette"),
         (lambda data: b"\xff\xfe\x00", "not a harnesslog cassette"),
         (lambda data: data.replace(b":1}", b":2}", 1), "Upgrade harnesslog"),
+        (lambda data: data.replace(b'"args":', b'"arguments":'), "damaged"),
         (lambda data: data[: len(data) // 2], "damaged"),
         (lambda data: data.replace(b'\n{"close":null}', b"", 1), "damaged"),
         (lambda data: data.replace(b'\n{"close"', b"\n<<<<<<< HEAD\n{", 1), r"line \d+ is not valid JSON"),

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections.abc import Mapping
 from typing import Any
 
 from harnesslog.record.parts import MAIN_ACTOR
@@ -38,18 +39,21 @@ def slug(folder: str) -> str:
     return re.sub(r"[^a-zA-Z0-9]", "-", folder)
 
 
-def stable(run: Run) -> dict[str, Any]:
-    """The whole record as JSON, less times, versions and empty fields. Ids are numbered, and folders are named."""
+def stable(run: Run, folders: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """The whole record as JSON, less times, versions and empty fields. Ids are numbered, and folders are named.
+
+    `folders` has more of them, by the names that they are to get.
+    """
     record = run.model_dump(mode="json")
     record["metadata"].pop("versions", None)
     if run.session_id == run.native_session_id:
         del record["session_id"]
-    names = _Names(run, record)
+    names = _Names(run, record, folders or {})
     return {key: "<set>" if key in _LINKS else value for key, value in names.fields(record).items()}
 
 
 class _Names:
-    def __init__(self, run: Run, record: dict[str, Any]) -> None:
+    def __init__(self, run: Run, record: dict[str, Any], folders: Mapping[str, str]) -> None:
         self._ids = {
             key: {part[key]: f"{key.removesuffix('_id')}-{n}" for n, part in enumerate(record[name], 1)}
             for name, key in PART_KEYS.items()
@@ -60,6 +64,7 @@ class _Names:
         self._folders: list[tuple[re.Pattern[str], str]] = []
         if run.cwd and len(run.cwd) > 1:
             self._folders += [(_folder(run.cwd), "<cwd>"), (_folder(slug(run.cwd)), "<cwd>")]
+        self._folders += [(_folder(path), name) for name, path in folders.items()]
         self._folders.append((re.compile(temporary_folders()), "<tmp>"))
         if (home := os.path.expanduser("~")) not in ("/", "/root"):  # Codex calls its main agent `/root`
             self._folders.append((_folder(home), "<home>"))

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from harnesslog.record import Run
 from harnesslog.record.differences import describe
 from harnesslog.record.stable import stable
 from harnesslog.testing.cassette.file import write_atomically
+from harnesslog.testing.cassette.places import change_texts, checkout_of, is_particular
 from harnesslog.testing.environment import in_ci
 
 _UPDATE = "To accept the runs as they are, use update=True, or pytest --update-run-snapshots."
@@ -63,7 +66,11 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
     A file that is missing is written, except where the variable CI is set.
     """
     __tracebackhide__ = True
-    path, found = Path(path), {"runs": [stable(run) for run in _listed(runs)]}
+    path = Path(path)
+    folders = {"<venv>": sys.prefix, "<project>": checkout_of(path)}
+    named = {name: folder for name, folder in folders.items() if folder and is_particular(folder)}
+    folders["<home>"] = os.path.expanduser("~")
+    found = {"runs": [stable(run, named) for run in _listed(runs)]}
     if update or not (path.exists() or in_ci()):
         write_atomically(path, json.dumps(found, indent=1, ensure_ascii=False) + "\n")
         return
@@ -73,7 +80,12 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
         raise AssertionError(f"The snapshot {path} does not exist, and CI is set. Commit it.") from None
     except ValueError as error:
         raise AssertionError(f"The snapshot {path} is not valid JSON: {error}. {_UPDATE}") from None
-    if differences := describe(expected, found, limit=20):
+
+    def spelled_out(text: str) -> str:
+        """The machine that wrote the file may have named a folder that this one does not."""
+        return re.sub("|".join(folders), lambda name: folders[name[0]] or name[0], text)
+
+    if differences := describe(change_texts(expected, spelled_out), change_texts(found, spelled_out), limit=20):
         raise AssertionError(f"The runs (+) differ from the snapshot {path} (-):\n{differences}\n{_UPDATE}")
 
 

@@ -18,7 +18,7 @@ from harnesslog.runtime.scopes import scope
 from harnesslog.sinks import JsonlSink
 from harnesslog.testing.claude import ScriptedClaude
 from harnesslog.testing.codex import ScriptedCodex
-from harnesslog.testing.script import Forever, HttpError, Reply, Shell, Thinking, Tokens, Tool, call, say, shell
+from harnesslog.testing.script import Forever, HttpError, Reply, Shell, Step, Thinking, Tokens, Tool, call, say, shell
 
 MODEL = "claude-sonnet-5-6"
 CART = "def total(prices, discount=0):\n    return sum(prices) * discount\n"
@@ -88,7 +88,7 @@ async def fix_a_bug() -> None:
 
 
 async def retry_when_overloaded() -> None:
-    script = [
+    script: list[Step] = [
         HttpError(529, "Overloaded"),
         shell("wc -l cart.py", **spent(0, 50)),
         say("Small: 2 lines.", **spent(1, 9)),

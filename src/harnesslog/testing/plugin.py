@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 _MARKER = "cassette"
 _LONGEST_NAME = 100
-_CASSETTE = pytest.StashKey["Cassette"]()
-_PASSED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,27 +37,16 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    """Puts the cassette before the test's other fixtures, one of which may start a client."""
-    if item.get_closest_marker(_MARKER) and isinstance(item, pytest.Function):
-        definitions = item._fixtureinfo.name2fixturedefs
-        names = [name for name in item.fixturenames if name != "harness_cassette"]
-        early = [name for name in names if name in definitions and definitions[name][-1].scope != "function"]
-        item.fixturenames = [*early, "harness_cassette", *(name for name in names if name not in early)]
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    """A mismatch fails the test itself, even if the program swallowed it."""
-    __tracebackhide__ = True
-    if (cassette := item.stash.get(_CASSETTE, None)) is None:
-        return (yield)
-    try:
-        yield
-    except Exception as error:
-        cassette.raise_failure(error)
-        raise
-    cassette.raise_failure(None)
-    item.stash[_PASSED] = True
+    """Puts our fixtures before the test's others, one of which may start a client."""
+    if not isinstance(item, pytest.Function):
+        return
+    first = [name for name in ("harness_cassette", "harness_runs") if name in item.fixturenames]
+    if item.get_closest_marker(_MARKER):
+        first.insert(0, "harness_cassette")
+    if first:
+        defined = item._fixtureinfo.name2fixturedefs
+        wider = [name for name in item.fixturenames if name in defined and defined[name][-1].scope != "function"]
+        item.fixturenames = list(dict.fromkeys([*wider, *first, *item.fixturenames]))
 
 
 @pytest.fixture
@@ -70,6 +57,7 @@ def harness_cassette(
     __tracebackhide__ = True
     from harnesslog.record.stable import temporary_folders
     from harnesslog.testing.cassette.session import use_cassette
+    from harnesslog.testing.verdict import Verdict
 
     item = request.node
     marker = item.get_closest_marker(_MARKER)
@@ -79,10 +67,11 @@ def harness_cassette(
         arguments["mode"] = mode
     cassette = use_cassette(item.path.parent / given if given else _file_of(item, ".jsonl"), **arguments)
     cassette.temporary = re.compile(temporary_folders(str(tmp_path_factory.getbasetemp())))
-    item.stash[_CASSETTE], item.stash[_PASSED] = cassette.__enter__(), False
+    verdict = Verdict(cassette.__enter__())
+    request.config.pluginmanager.register(verdict)
     yield cassette
-    del item.stash[_CASSETTE]
-    cassette.finish(passed=item.stash[_PASSED])
+    request.config.pluginmanager.unregister(verdict)
+    cassette.finish(passed=verdict.passed)
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ _UNMATCHED_OPTIONS = frozenset(
     {"cwd", "cli_path", "env", "user", "stderr", "debug_stderr", "client_app", "hooks", "agents", "load_timeout_ms"}
 )
 _FOLDER_VARIABLES = ("HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR")
-_CATALOGUES = ("commands", "slash_commands", "terminal_slash_commands", "skills", "plugins", "capabilities")
+_CATALOGUES = ("commands", "agents", "models")  # each entry has the harness's own description of it
 _ROW_FIELDS = {*Row.__struct_fields__, *CostState.__struct_fields__, "content"}
 
 
@@ -70,11 +70,9 @@ class Claude(Dialect):
 
     def trimmed(self, received: Json) -> Json | None:
         match received:
-            case {"type": "system", "subtype": "init"}:
-                received.update({key: [] for key in _CATALOGUES if key in received})
             case {"type": "control_response", "response": {"response": dict(body)}}:
                 if "commands" in body:
-                    body.update({key: [] for key in (*_CATALOGUES, "agents", "models") if key in body})
+                    body.update({key: [] for key in _CATALOGUES if key in body})
                 if isinstance(account := body.get("account"), dict):
                     body["account"] = {"apiProvider": account.get("apiProvider")}
                 body.pop("pid", None)
@@ -169,8 +167,6 @@ class _Recorded:
     async def read_messages(self, wrapped: Call) -> AsyncIterator[Json]:
         try:
             async for message in wrapped():
-                if message.get("subtype") == "init":  # so that the program sees now what it will see in a replay
-                    self.deck.dialect.trimmed(message)
                 self.deck.note("receive", message)
                 yield message
         except Exception as error:
@@ -287,7 +283,11 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
             raise
 
     def passed_on(wrapped: Call, transport: Any, args: Arguments, kwargs: Keywords) -> Any:
-        if stand_in := _deck(transport):
+        stand_in = _deck(transport)
+        is_outsider = not stand_in or stand_in.deck.cassette is not cassette
+        if is_outsider and wrapped.__name__ == "write" and Claude().is_prompt(json.loads(*args, *kwargs.values())):
+            cassette.refuse_outsider("claude")
+        if stand_in:
             return getattr(stand_in, wrapped.__name__)(wrapped, *args, **kwargs)
         return wrapped(*args, **kwargs)
 

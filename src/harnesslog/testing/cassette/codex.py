@@ -4,8 +4,9 @@ import json
 import os
 import subprocess
 import time
+import tomllib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from types import SimpleNamespace
@@ -109,10 +110,20 @@ def _without_account(value: Any) -> Any:
     }
 
 
+def _override(setting: str) -> object:
+    """As it was written, unless it holds a credential."""
+    key, _, value = setting.partition("=")
+    for toml in (setting, f"{key}={json.dumps(value)}"):  # Codex takes a value that is not TOML for a string
+        with suppress(tomllib.TOMLDecodeError):
+            parsed = tomllib.loads(toml)
+            return setting if (kept := without_credentials(parsed)) == parsed else kept
+    return setting
+
+
 def _launch(config: Any) -> tuple[Json, dict[str, object], dict[str, str]]:
     env = {**os.environ, **(config.env or {})}
     folders = {"cwd": config.cwd or ".", "config": codex_home(env, config.cwd), "binary": config.codex_bin}
-    settings = {"config_overrides": list(config.config_overrides)} if config.config_overrides else {}
+    settings = {"config_overrides": list(map(_override, config.config_overrides))} if config.config_overrides else {}
     return settings, folders | {name: env.get(name) for name in ("HOME", "TMPDIR")}, env
 
 
@@ -257,6 +268,13 @@ class _Seams:
         deck.note("receive", message)
         return message
 
+    def write(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+        deck = _deck(client._router)
+        is_outsider = client._proc is not None and not (deck and deck.cassette is self._cassette)
+        if is_outsider and Codex().is_prompt(*args, *kwargs.values()):
+            self._cassette.refuse_outsider("codex")
+        return wrapped(*args, **kwargs)
+
     def called_back(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
         in_callback.set(True)
         deck, handler = _deck(client._router), client._approval_handler
@@ -285,6 +303,7 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
     seams = [
         Seam(client, "CodexClient.start", own.start),
         Seam(client, "CodexClient._read_message", own.read),
+        Seam(client, "CodexClient._write_message", own.write, ["payload"]),
         Seam(client, "CodexClient._handle_server_request", own.called_back, ["msg"]),
     ]
     if not cassette.recording:

@@ -17,7 +17,7 @@ from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.runtime.worker import worker
 from harnesslog.sinks.redaction import secret_values
 from harnesslog.testing.cassette.dialect import Dialect
-from harnesslog.testing.cassette.places import passing_ports, surroundings, texts
+from harnesslog.testing.cassette.places import passing_ports, texts
 from harnesslog.testing.cassette.tape import Cue, Event, EventKind, Json, Line, Tape, from_exception
 from harnesslog.warnings import Detector
 
@@ -81,7 +81,7 @@ class RecordingDeck(Deck):
         self._latest = 0
 
     def launch(self, settings: Json, folders: Mapping[str, object], env: Mapping[str, str]) -> None:
-        self.tape.launch, self.tape.folders = settings, surroundings(folders, env, self.cassette.temporary)
+        self.tape.launch, self.tape.folders = settings, self.cassette.surroundings(folders, env)
         self.cassette.secrets.update(secret_values(env))
         self._find_temporary(settings)
         self.cassette.recordings.append(self)
@@ -94,6 +94,7 @@ class RecordingDeck(Deck):
             if kind == "receive":
                 self._received_at = event.at
             elif kind == "send":
+                event.in_teardown = self.cassette.in_teardown
                 self._find_temporary(value)
                 self._pass_sent(event)
             return event

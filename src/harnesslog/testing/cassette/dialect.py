@@ -1,12 +1,15 @@
 """What a cassette has to know of a harness's messages."""
 
+import re
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from harnesslog.sinks.redaction.values import MASK
 from harnesslog.testing.cassette.tape import Json
 
-_HOLD_CREDENTIALS = frozenset({"env", "headers", "http_headers"})
+_HOLD_CREDENTIALS = frozenset({"env", "headers", "http_headers", "set"})  # `set` is Codex's, for a shell's variables
+_TAKES_A_CREDENTIAL = re.compile(r"-H|--(?i:[\w-]*(?:token|key|secret|password|header))")
 
 
 class Envelope(NamedTuple):
@@ -66,9 +69,12 @@ class Dialect:
 
 
 def without_credentials(settings: Any) -> Any:
-    """A variable or a header may hold a credential under any name."""
+    """A variable or a header may hold a credential under any name, and an argument is known by the one before it."""
     if isinstance(settings, list):
-        return [without_credentials(item) for item in settings]
+        return [
+            MASK if isinstance(before, str) and _TAKES_A_CREDENTIAL.fullmatch(before) else without_credentials(item)
+            for before, item in pairwise([None, *settings])
+        ]
     if not isinstance(settings, dict):
         return settings
     return {

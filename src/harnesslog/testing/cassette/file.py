@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from harnesslog.record.stable import API_ID, UUID
-from harnesslog.testing.cassette.tape import CassetteError, Cue, Event, EventKind, Json, Line, Tape
+from harnesslog.testing.cassette.tape import CassetteError, Cue, Event, EventKind, Json, Line, Tape, to_exception
 
 VERSION = 1
 MAX_BYTES = 512 << 20
@@ -111,7 +111,8 @@ def _rows(tape: Tape) -> list[Json]:
     head = {"harness": tape.harness, "launch": tape.launch, "folders": tape.folders}
     rows: list[Json] = [{**head, "in_callback": True} if tape.in_callback else head]
     for event in tape.events:
-        rows.append({event.kind: event.value, **({"error": event.error} if event.error else {})})
+        remarks = {"error": event.error, "in_teardown": event.in_teardown}
+        rows.append({event.kind: event.value, **{name: value for name, value in remarks.items() if value}})
     for line in tape.lines:
         rows.append(
             {"line": line.row, "of": line.asked, **({"from": line.source} if line.source != line.asked else {})}
@@ -146,7 +147,9 @@ def _tape(head: Json, rows: list[Json], timing: Json) -> Tape:
         kind = next(name for name in row if name in _EVENT_KINDS)
         if kind in ("send", "receive") and not isinstance(row[kind], dict):
             raise TypeError
-        tape.events.append(Event(kind, timing["start"] + at, row[kind], row.get("error")))  # type: ignore[arg-type]
+        if error := row.get("error"):
+            to_exception(error)  # a damaged one is found now, and not inside the SDK
+        tape.events.append(Event(kind, timing["start"] + at, row[kind], error, "in_teardown" in row))  # type: ignore[arg-type]
     for row, after in zip(lines, timing["lines"], strict=True):
         tape.lines.append(Line(row["of"], str(row.get("from", row["of"])), row["line"], int(after)))
     for name, at, source in _CUE.findall(timing["cues"]):

@@ -13,12 +13,17 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import Any
+from urllib.parse import urlsplit
+
+import anyio
 
 from harnesslog.harnesses.seams import Seam
+from harnesslog.sinks.redaction import Gate
 from harnesslog.testing.cassette.deck import RecordingDeck
 from harnesslog.testing.cassette.dialect import Delta, Dialect
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply, returning
 from harnesslog.testing.cassette.player import Player
+from harnesslog.testing.cassette.playhead import Playhead
 from harnesslog.testing.cassette.session import Cassette
 from harnesslog.testing.cassette.tape import CassetteError, Json
 
@@ -56,7 +61,7 @@ def _request(request: Any) -> Json:
     """The host is left out: it is where a scripted model, a gateway and the real service differ."""
     sent: Json = {"request": f"{request.method} {request.url.path}"}
     if request.url.params:
-        sent["query"] = dict(request.url.params)
+        sent["query"] = {name: ",".join(request.url.params.get_list(name)) for name in request.url.params}
     kind, _, boundary = request.headers.get("content-type", "").partition("; boundary=")
     if request.content and "json" in kind:
         sent["json"] = json.loads(request.content)
@@ -65,13 +70,17 @@ def _request(request: Any) -> Json:
     return sent
 
 
-def _response(recorded: Json) -> Json:
+def _response(recorded: Json, httpx: Any) -> Json:
     """From vcrpy's form into one that can be masked, and read in a diff."""
     headers = {name.lower(): values[0] for name, values in recorded["headers"].items()}
     kept = {"status": recorded["status"]["code"], "headers": {k: v for k, v in headers.items() if k in _KEPT_HEADERS}}
-    body = recorded["body"]["string"]
+    if location := headers.get("location"):
+        kept["headers"]["location"] = urlsplit(location)._replace(scheme="", netloc="").geturl()
+    # The client accepts encodings that vcrpy cannot undo, such as zstd.
+    encoding = {"content-encoding": headers.get("content-encoding", "identity")}
+    body = httpx.Response(200, headers=encoding, content=recorded["body"]["string"]).content
     try:
-        text = body if isinstance(body, str) else body.decode()
+        text = body.decode()
     except UnicodeDecodeError:
         return {**kept, "base64": base64.b64encode(body).decode()}
     if "event-stream" not in headers.get("content-type", ""):
@@ -94,7 +103,31 @@ def _parsed(text: str, key: str) -> Json:
         return {"text": text}
 
 
+def _logprobs(value: Any, alternatives: bool = True) -> Iterator[Json]:
+    if isinstance(value, dict) and "logprob" in value:
+        yield value
+        if not alternatives:
+            return
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _logprobs(item, alternatives)
+
+
+def _keep_logprobs(response: Json, gate: Gate) -> None:
+    """Whatever is called `token` gets masked. That is right for these only if they spell out a secret."""
+    spelled = "".join(str(entry.get("token")) for entry in _logprobs(response, alternatives=False))
+    is_clean = gate.text(spelled) == spelled
+    for entry in _logprobs(response):
+        if not is_clean:
+            entry["bytes"] = None
+        elif "token" in entry:
+            entry["piece"] = entry.pop("token")
+
+
 def _body(response: Json) -> bytes:
+    for entry in _logprobs(response):
+        if "piece" in entry:
+            entry["token"] = entry.pop("piece")
     if "base64" in response:
         return base64.b64decode(response["base64"])
     if "json" in response:
@@ -119,7 +152,8 @@ class _Transport:
     def handle_request(self, request: Any) -> Any:
         request.read()
         if isinstance(self._deck, Player):
-            return self._play(self._deck, request)
+            self._send(self._deck, request)
+            return self._play(self._deck)
         with self._recording(self._deck, request) as (stubs, recorded):
             send = stubs.vcr_handle_request(recorded, type(self._inner).handle_request, self._httpx)
             return send(self._inner, request)
@@ -127,7 +161,10 @@ class _Transport:
     async def handle_async_request(self, request: Any) -> Any:
         await request.aread()
         if isinstance(self._deck, Player):
-            return self._play(self._deck, request)
+            head = self._send(self._deck, request)
+            if not head.ready:  # the recorded program cancelled the request, and this one gets as long to do so
+                await anyio.sleep(head.pause() + self._deck.cassette.patience)
+            return self._play(self._deck)
         with self._recording(self._deck, request) as (stubs, recorded):
             send = stubs.vcr_handle_async_request(recorded, type(self._inner).handle_async_request, self._httpx)
             return await send(self._inner, request)
@@ -136,7 +173,6 @@ class _Transport:
     def _recording(self, deck: RecordingDeck, request: Any) -> Iterator[tuple[Any, Call]]:
         try:
             import vcr.cassette
-            import vcr.filters
             import vcr.stubs.httpx_stubs
         except ImportError:
             problem = "Recording the openai client needs vcrpy: pip install 'harnesslog[testing]'"
@@ -150,12 +186,22 @@ class _Transport:
         except Exception as error:
             deck.note("end", error=error)
             raise
-        deck.note("receive", _response(vcr.filters.decode_response(recorded.responses[0])))
+        except BaseException:
+            deck.note("close")
+            raise
+        response = _response(recorded.responses[0], self._httpx)
+        deck.cassette.gate.add_secrets(deck.cassette.secrets)
+        _keep_logprobs(response, deck.cassette.gate)
+        deck.note("receive", response)
 
-    def _play(self, player: Player, request: Any) -> Any:
+    def _send(self, player: Player, request: Any) -> Playhead:
         player.launch({}, {}, {"OPENAI_BASE_URL": str(request.url)})
         player.send(_request(request))
-        if (event := player.next()) is None:
+        assert player.head
+        return player.head
+
+    def _play(self, player: Player) -> Any:
+        if not (player.head and player.head.ready and (event := player.next())):
             raise player.cassette.fail("The program waits for a response to a request that it had cancelled before.")
         player.raise_error(event)
         stream = self._httpx.ByteStream(_body(event.value))

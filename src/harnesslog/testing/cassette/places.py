@@ -9,7 +9,8 @@ import socket
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from harnesslog.record.stable import END_OF_NAME, LOOPBACK_PORT, UUID, slug
@@ -21,6 +22,8 @@ _UUID = re.compile(UUID)
 _PORT = re.compile(LOOPBACK_PORT)
 _LOWEST_PASSING_PORT = "32768"
 _SHORTEST_HOST = 6
+_MARKS_OF_A_PROJECT = ("pyproject.toml", "setup.py", "pytest.ini", ".git")
+_CHECKOUT = "checkout"  # a label, which a path inside the checkout may follow
 
 
 def texts(value: Any) -> Iterator[str]:
@@ -39,10 +42,26 @@ def change_texts(value: Any, change: Callable[[str], str]) -> Any:
     return [change_texts(item, change) for item in value] if isinstance(value, list) else value
 
 
-def surroundings(own: Mapping[str, object], env: Mapping[str, str], temporary: re.Pattern[str]) -> dict[str, str]:
+def checkout_of(path: Path) -> str | None:
+    """The project that holds a cassette or a snapshot. It is the same from whichever folder the tests are run."""
+    for folder in path.absolute().parents:
+        if str(folder) in (os.path.expanduser("~"), tempfile.gettempdir(), "/tmp", folder.anchor):
+            break
+        if any(os.path.exists(folder / name) for name in _MARKS_OF_A_PROJECT):
+            return str(folder)
+    return None
+
+
+def surroundings(
+    own: Mapping[str, object], env: Mapping[str, str], temporary: re.Pattern[str], checkout: str | None
+) -> dict[str, str]:
     """A connection's own folders, those of this process, temporary ones that hold them, and a local model's port."""
     process = {"project": os.getcwd(), "python": sys.executable, "venv": sys.prefix}
     process |= {"home": os.path.expanduser("~"), "temp": tempfile.gettempdir()}
+    if checkout:
+        process[_CHECKOUT] = checkout
+        if Path(checkout) in Path.cwd().parents:
+            process[f"{_CHECKOUT}/{Path.cwd().relative_to(checkout).as_posix()}"] = os.getcwd()
     folders = {label: os.path.abspath(str(path)) for label, path in {**own, **process}.items() if path}
     for label, path in list(folders.items()):
         if label in own and (found := temporary.match(path)):
@@ -51,6 +70,11 @@ def surroundings(own: Mapping[str, object], env: Mapping[str, str], temporary: r
             folders[f"{label}_real"] = real
     urls = {name: _PORT.search(value) for name, value in env.items() if name.endswith("_BASE_URL")}
     return folders | {f"port_{name}": found[0] for name, found in urls.items() if found}
+
+
+def is_particular(folder: str) -> bool:
+    """Whether it is worth a name. A text that has /usr/local in it means the same on every machine."""
+    return os.path.dirname(folder) != folder and folder not in ("/tmp", "/usr", "/usr/local")
 
 
 def passing_ports(text: str) -> list[str]:
@@ -74,7 +98,7 @@ class Namer:
     def add(self, label: str, path: str) -> str | None:
         if path.isdigit():
             return self._ports.setdefault(path, f"port{len(self._ports) + 1}")
-        if path not in self._names and os.path.dirname(path) != path and path != "/tmp":
+        if path not in self._names and is_particular(path):
             self._counts[label] += 1
             name = self._names[path] = label + (str(self._counts[label]) if self._counts[label] > 1 else "")
             if not _is_top_level(path):
@@ -119,6 +143,16 @@ class Bindings:
         self._temporary = temporary
         self.ids = ids
         self.places = dict(places)
+        self._candidates: dict[str, list[str]] = {}
+
+    def bind_folders(self, names: Mapping[str, str], folders: Mapping[str, str]) -> None:
+        """Both are by label. Of labels that had the same folder the first counts, unless the program names another."""
+        for label, name in names.items():
+            base, _, inside = label.partition("/")
+            if base in folders:
+                candidates = self._candidates.setdefault(name, [])
+                candidates.append(os.path.normpath(os.path.join(folders[base], inside)))
+                self.places[name] = candidates[0]
 
     def fill(self, value: Any) -> Any:
         return change_texts(value, self.text)
@@ -127,12 +161,13 @@ class Bindings:
         text = self._with_ids(text)
         return _NAME.sub(self._place, text) if "«" in text else text
 
-    def match(self, recorded: Any, live: Any) -> bool:
-        """Whether the two are the same but for places and secrets. If they are, binds the names that it met."""
-        before = self.places.copy()
-        if self.resolve(recorded, live) == live:
-            return True
-        self.places = before
+    def match(self, recorded: Any, forms: Sequence[Any]) -> bool:
+        """Whether a form of the live value is the same but for places and secrets. If so, binds the names it met."""
+        for live in forms:
+            before = self.places.copy()
+            if self.resolve(recorded, live) == live:
+                return True
+            self.places = before
         return False
 
     def resolve(self, recorded: Any, live: Any) -> Any:
@@ -158,12 +193,17 @@ class Bindings:
         return position == len(live)
 
     def _end_of(self, hole: str, literal: str, live: str, start: int, is_last: bool) -> int | None:
-        if live.startswith((known := self.text(hole)) + literal, start):
-            return start + len(known)
+        name, known = hole.strip("«»"), self.text(hole)
+        for place in (known, *self._candidates.get(name, ())):
+            after = start + len(place)
+            if live.startswith(place + literal, start) and (not is_last or after + len(literal) == len(live)):
+                if place != known:
+                    self.places[name] = place
+                return after
         end = len(live) - len(literal) if is_last else live.find(literal, start) if literal else len(live)
         if end < start or not live.startswith(literal, end):
             return None
-        found, name = live[start:end], hole.strip("«»")
+        found = live[start:end]
         if hole == MASK:  # where there is no key, a program has a dummy or nothing
             return None if re.search(r"\s", found) else end
         if found.isdigit() if name.startswith("port") else name.isidentifier() and self._is_temporary(found):

@@ -20,7 +20,7 @@ from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.testing.cassette.deck import Deck, micros
 from harnesslog.testing.cassette.dialect import Dialect
 from harnesslog.testing.cassette.file import dumps
-from harnesslog.testing.cassette.places import Bindings, change_texts, surroundings
+from harnesslog.testing.cassette.places import Bindings, change_texts
 from harnesslog.testing.cassette.playhead import Playhead, exchanges, is_answer
 from harnesslog.testing.cassette.sequence import Sequenced
 from harnesslog.testing.cassette.tape import CassetteError, Event, EventKind, Json, Tape, to_exception
@@ -42,7 +42,7 @@ class Player(Deck):
         self.bindings = Bindings(cassette.temporary, cassette.shelf.ids, {})
         self._launch: Json = {}
         self._folders: dict[str, str] = {}
-        self._committed = False
+        self.committed = False
         self._history: list[tuple[Event, Json | None]] = []  # until it is committed, with the live messages
         self._frames: list[Frame] = []
         self._request_ids: dict[object, object] = {}
@@ -54,8 +54,8 @@ class Player(Deck):
         """Raises what the recorded start did."""
         with self.lock:
             self.cassette.add_secrets(env)
-            self._launch = self.cassette.gate.value(settings)
-            self._folders = surroundings(folders, env, self.cassette.temporary)
+            self._launch = settings
+            self._folders = self.cassette.surroundings(folders, env)
             self.cassette.players.append(self)
             if not self._go_over(None):
                 self._fail_to_launch()
@@ -73,9 +73,9 @@ class Player(Deck):
                 return self._answered(message, compare)
             if envelope and self._repeats_a_stop(message, envelope.id):
                 return None
-            taken = not self._committed and self.head and self.head.tape not in self.cassette.shelf.unclaimed
+            taken = not self.committed and self.head and self.head.tape not in self.cassette.shelf.unclaimed
             event = None if taken else self._find(self.head, self.bindings, message)
-            if event is None and not self._committed and self._go_over(message):
+            if event is None and not self.committed and self._go_over(message):
                 event = self._find(self.head, self.bindings, message)
             if event is None:
                 self._fail_to_send(message)
@@ -110,7 +110,7 @@ class Player(Deck):
                 return None
             event = self.head.ready.popleft()
             self._moved_at = time.monotonic()
-            if not self._committed:
+            if not self.committed:
                 self._history.append((event, None))
             value = self.bindings.fill(event.value)
             if event.kind == "receive":
@@ -163,16 +163,16 @@ class Player(Deck):
 
     def _forward(self, frame: Frame) -> None:
         self._frames.append(frame)
-        if self._committed or frame.kind == "closed":
+        if self.committed or frame.kind == "closed":
             self._commit()
 
     def _commit(self) -> None:
-        if not self._committed and self.head and not self.failure:
+        if not self.committed and self.head and not self.failure:
             if self.head.tape in self.cassette.shelf.unclaimed or self._go_over(None):
                 self.cassette.shelf.unclaimed.remove(self.head.tape)
             else:
                 self.failure = self.cassette.fail(f"The program opened one {self.dialect.harness} connection too many.")
-        self._committed = True
+        self.committed = True
         frames, self._frames = self._frames, []
         for frame in frames:
             super()._forward(frame)
@@ -186,7 +186,7 @@ class Player(Deck):
             self._adopt_ids(event, message)
             self._pass_sent(event)
             self.cassette.shelf.places.update(self.bindings.places)
-        if not self._committed:
+        if not self.committed:
             self._history.append((event, message))
         self._moved_at = time.monotonic()
         self.lock.notify_all()
@@ -213,13 +213,14 @@ class Player(Deck):
             self.cassette.shelf.pair_threads(thread, live_thread, self.bindings.places)
 
     def _find(self, head: Playhead | None, bindings: Bindings, message: Json) -> Event | None:
-        name, live, thread = self.dialect.name(message), self._comparable(message), self.dialect.thread(message)
+        name, thread = self.dialect.name(message), self.dialect.thread(message)
+        forms = self._forms(self.dialect.comparable(message))
         for event in head.awaited if head else ():
             if event.kind != "send":
                 continue
             if self.dialect.name(event.value) == name:
                 same_thread = self.cassette.shelf.may_pair(self.dialect.thread(event.value), thread)
-                if same_thread and bindings.match(self._recorded(event, message), live):
+                if same_thread and bindings.match(self._recorded(event, message), forms):
                     return event
             # One conversation's prompts have to come in their order, or each would get another's answer.
             if self.dialect.is_prompt(event.value) and self.dialect.is_prompt(message):
@@ -228,9 +229,10 @@ class Player(Deck):
                     break
         return None
 
-    def _comparable(self, message: Json) -> Json:
-        comparable: Json = self.cassette.gate.value(self.dialect.comparable(message))
-        return comparable
+    def _forms(self, live: Json) -> list[Json]:
+        """Masked, and as it is: what is a secret on this machine may have been a plain word where it was recorded."""
+        masked = self.cassette.gate.value(live)
+        return [live] if masked is live else [masked, live]
 
     def _recorded(self, event: Event, message: Json) -> Any:
         """The event as it would be on the message's thread."""
@@ -251,7 +253,8 @@ class Player(Deck):
         assert envelope and self.head
         if (event := self._answer_to(envelope.id)) is None:
             return None  # the recorded callback was cancelled
-        if compare and not self.bindings.match(self._recorded(event, message), self._comparable(message)):
+        forms = self._forms(self.dialect.comparable(message))
+        if compare and not self.bindings.match(self._recorded(event, message), forms):
             asked = next(request for request, answer in exchanges(self.head.tape, self.dialect) if answer is event)
             self._differs(f"answer to {self.dialect.name(asked.value)}", [self._recorded(event, message)], message)
         self._take(event, message)
@@ -259,16 +262,16 @@ class Player(Deck):
 
     def _bindings_for(self, tape: Tape) -> Bindings:
         bindings = Bindings(self.cassette.temporary, self.bindings.ids, self.cassette.shelf.places)
-        named = reversed(tape.folders.items())  # of labels that had the same folder, the first counts
-        bindings.places |= {name: self._folders[label] for label, name in named if label in self._folders}
+        bindings.bind_folders(tape.folders, self._folders)
         return bindings
 
     def _go_over(self, message: Json | None) -> bool:
         """To the first free tape that has this player's settings, all that it has sent, and `message`."""
         in_use = {player.head.tape for player in self.cassette.players if player.head and player is not self}
+        forms = self._forms(self._settings(self._launch))
         for tape in sorted(self.cassette.shelf.free(self.dialect.harness), key=in_use.__contains__):
             bindings = self._bindings_for(tape)
-            if not bindings.match(self._settings(tape.launch), self._settings(self._launch)):
+            if not bindings.match(self._settings(tape.launch), forms):
                 continue
             head = Playhead(tape, self.dialect)
             twins = self._catch_up(head, bindings)
@@ -342,7 +345,7 @@ class Player(Deck):
 
     def _fail_to_send(self, message: Json) -> NoReturn:
         name = self.dialect.name(message)
-        others = [] if self._committed else self.cassette.shelf.free(self.dialect.harness)
+        others = [] if self.committed else self.cassette.shelf.free(self.dialect.harness)
         events = [*self.unsent(), *(event for tape in others for event in tape.events if event.kind == "send")]
         alike = [self._recorded(event, message) for event in events if self.dialect.name(event.value) == name]
         if not alike:
@@ -350,9 +353,10 @@ class Player(Deck):
         self._differs(f"{name} message", alike, message)
 
     def _differs(self, what: str, recorded: list[Json], message: Json) -> NoReturn:
-        self._report(what, recorded, self._comparable(message))
+        self._report(what, recorded, self.dialect.comparable(message))
 
     def _report(self, what: str, recorded: list[Json], live: Json) -> NoReturn:
+        live = self.cassette.gate.value(live)
         resolved = [self.bindings.resolve(each, live) for each in recorded]
         nearest = min(resolved, key=lambda each: len(list(differences(each, live))) or float("inf"))
         found = describe(nearest, live) or "The same was recorded, but later in the conversation."

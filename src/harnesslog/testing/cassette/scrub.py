@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from harnesslog.record.differences import shared_start
+from harnesslog._text import shared_start
 from harnesslog.sinks.redaction import Gate
 from harnesslog.sinks.redaction.values import MASK
 from harnesslog.testing.cassette.deck import RecordingDeck
@@ -48,7 +48,7 @@ def _scrubbed(tape: Tape, dialect: Dialect, clean: Callable[[Any], Any]) -> Tape
     return replace(
         tape,
         launch=clean(tape.launch),
-        events=[Event(event.kind, event.at, *clean([event.value, event.error])) for event in events],
+        events=[replace(event, value=clean(event.value), error=clean(event.error)) for event in events],
         lines=[line._replace(row=clean(line.row)) for line in tape.lines.copy()],
         cues=tape.cues.copy(),
     )

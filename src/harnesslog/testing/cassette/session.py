@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Literal, NoReturn, Self, get_args
 
 from harnesslog.record import Run
 from harnesslog.record.stable import temporary_folders
@@ -20,11 +20,12 @@ from harnesslog.sinks.redaction import Gate, secret_values
 from harnesslog.testing.cassette import file
 from harnesslog.testing.cassette.deck import Deck, RecordingDeck
 from harnesslog.testing.cassette.dialect import Dialect
+from harnesslog.testing.cassette.places import checkout_of, surroundings
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.scrub import scrubbed
 from harnesslog.testing.cassette.shelf import Shelf
-from harnesslog.testing.cassette.tape import CassetteError
-from harnesslog.testing.environment import in_ci
+from harnesslog.testing.cassette.tape import CassetteError, Event
+from harnesslog.testing.environment import DUMMY_KEY, in_ci
 from harnesslog.testing.runs import Runs
 
 Mode = Literal["once", "none", "all"]
@@ -56,6 +57,8 @@ class Cassette:
         self.players: list[Player] = []
         self.failures: list[CassetteError] = []
         self.deck_finders: dict[str, Callable[[object], Deck | None]] = {}
+        self.checkout = checkout_of(path)
+        self.in_teardown = False
         self.over = False
         self.collected = Runs()
         self._patches = ExitStack()
@@ -102,8 +105,8 @@ class Cassette:
         if passed and self.recording:
             self.gate.add_secrets(self.secrets)
             file.save(self.path, scrubbed(self.recordings, self.gate))
-        elif passed and (unused := self.unused()):
-            raise self._error("The program did not do all that was recorded:\n" + "\n".join(unused))
+        elif passed:
+            self.raise_unused()
 
     def raise_failure(self, error: BaseException | None) -> None:
         """Raises the first mismatch, which the program or the SDK may have swallowed. `error` is what they raised."""
@@ -111,13 +114,42 @@ class Cassette:
         if failures and error is not failures[0] and isinstance(error, Exception | None):
             raise failures[0]
 
-    def unused(self) -> list[str]:
-        unused = [f"  {player.summary(event.value)}" for player in self.players for event in player.unsent()[:1]]
-        for tape in self.shelf.unclaimed:
-            if self.rerun_callbacks or not tape.in_callback:
-                last = [file.dumps(event.value)[:300] for event in tape.events if event.kind == "send"][-1:]
-                unused.append(" that sent ".join([f"  a {tape.harness} connection", *last]))
-        return unused[:5]
+    def raise_unused(self, but_for_teardown: bool = False) -> None:
+        """Raises if the program has left out some of the recording. Fixtures may have yet to do their part."""
+
+        def is_due(event: Event) -> bool:
+            return event.kind == "send" and not (but_for_teardown and event.in_teardown)
+
+        unused, undecided = [], {}
+        with self.lock:
+            for player in self.players:
+                if player.committed:
+                    unused += [player.summary(event.value) for event in player.unsent() if is_due(event)][:1]
+                else:
+                    undecided[player.dialect.harness] = player.dialect
+            for tape in self.shelf.unclaimed:
+                sent = [event.value for event in tape.events if is_due(event)]
+                # A connection that is still open and has sent no prompt may yet claim the tape.
+                if dialect := undecided.get(tape.harness):
+                    sent = [message for message in sent if dialect.is_prompt(message)]
+                if (sent or not but_for_teardown) and (self.rerun_callbacks or not tape.in_callback):
+                    last = [file.dumps(message)[:300] for message in sent[-1:]]
+                    unused.append(" that sent ".join([f"a {tape.harness} connection", *last]))
+        if unused:
+            raise self._error("\n  ".join(["The program did not do all that was recorded:", *unused[:5]]))
+
+    def refuse_outsider(self, harness: str) -> NoReturn:
+        """Its prompt would reach the real model in a replay, and be missing from a recording."""
+        self.failures.append(
+            CassetteError(
+                f"The program sent a prompt through a {harness} client that was opened before {self.path} was in use. "
+                "Open it inside the block, or in a function-scoped fixture."
+            )
+        )
+        raise self.failures[-1]
+
+    def surroundings(self, folders: Mapping[str, object], env: Mapping[str, str]) -> dict[str, str]:
+        return surroundings(folders, env, self.temporary, self.checkout)
 
     def new_deck(self, dialect: Dialect) -> RecordingDeck | Player:
         return RecordingDeck(self, dialect) if self.recording else Player(self, dialect)
@@ -142,6 +174,9 @@ class Cassette:
         return CassetteError(f"{problem}\nCassette: {self.path}\n{file.RECORD_AGAIN}")
 
     def _start(self) -> None:
+        if self.shelf.free("openai") and "OPENAI_API_KEY" not in os.environ:  # the client cannot be made without one
+            os.environ["OPENAI_API_KEY"] = DUMMY_KEY
+            self._patches.callback(os.environ.pop, "OPENAI_API_KEY", None)
         for sdk in _MODULES:
             if sys.modules.get(sdk):
                 self.install(sdk)

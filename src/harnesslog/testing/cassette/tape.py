@@ -21,6 +21,7 @@ class Event:
     at: int  # microseconds since the epoch, and different for each event of a tape
     value: Any = None
     error: Json | None = None  # what the SDK raised
+    in_teardown: bool = False  # a fixture sent it after its test
 
 
 class Cue(NamedTuple):
