@@ -1,0 +1,95 @@
+"""The examples, run as their README says to."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import claude_agent_sdk
+import httpx
+import pytest
+from codex_cli_bin import bundled_codex_path
+
+from harnesslog import Run
+from harnesslog.testing import Forever, HttpError, ScriptedClaude, ScriptedCodex, Tokens, say
+from tests.support.collector import Receiver, attributes_of, wait_until
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+CLAUDE = [Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude", "-p", "Go.", "--output-format", "json"]
+CODEX = [bundled_codex_path(), "exec", "--json", "--skip-git-repo-check", "Go."]
+
+
+def run(command, cwd, env):
+    env = {**env, "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
+    return subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+
+def test_the_service_gives_each_request_its_own_run_in_the_inspector_and_the_collector():
+    asked = [("claude", "ann"), ("claude", "bob"), ("codex", "cy"), ("codex", "di")]
+
+    def ask(harness, user):
+        return http.post(f"/ask/{harness}", json={"user": user, "text": f"I am {user}."}).json()
+
+    def completed():
+        return http.get("/inspector/runs", params={"status": "completed"}).json()["items"]
+
+    with (
+        ScriptedClaude([Forever("From claude.")]) as claude,
+        ScriptedCodex([Forever("From codex.")]) as codex,
+        Receiver() as collector,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        httpx.Client(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=120) as http,
+        ThreadPoolExecutor() as pool,
+    ):
+        command = [sys.executable, "-m", "uvicorn", "app:app", "--app-dir", EXAMPLES / "service"]
+        env = claude.environ() | codex.environ() | collector.environment()
+        fd = listener.fileno()
+        with subprocess.Popen([*command, "--fd", str(fd)], cwd=claude.cwd, env=env, pass_fds=[fd]) as service:
+            try:
+                answers = list(pool.map(ask, *zip(*asked, strict=True)))
+                assert answers == [{"answer": f"From {harness}."} for harness, _ in asked]
+                wait_until(lambda: len(completed()) == len(asked))
+                runs = [http.get(f"/inspector/runs/{summary['run_id']}").json() for summary in completed()]
+                assert http.get("/inspector/", follow_redirects=True).status_code == 200
+            finally:
+                service.terminate()
+
+    assert {run["user_id"]: run["input"] for run in runs} == {user: f"I am {user}." for _, user in asked}
+    exported = [attributes_of(span)["user.id"] for span in collector.named("invoke_agent helpdesk")]
+    assert sorted(exported) == [user for _, user in asked]
+    assert collector.tokens() == claude.ledger.total().input_tokens + codex.ledger.total().input_tokens
+
+
+@pytest.mark.parametrize(
+    ("command", "step", "problem"),
+    [
+        (CLAUDE, "Done.", None),
+        (CODEX, "Done.", None),
+        (CODEX, say("Done.", usage=Tokens(200_000, 1)), "200,001 were spent"),
+        (CODEX, Forever(HttpError(400, "No such thing.")), "No such thing."),
+    ],
+    ids=["claude", "codex", "too many tokens", "a failed run"],
+)
+def test_the_ci_job_saves_the_run_and_fails_on_a_bad_one(command, step, problem):
+    with (ScriptedClaude if command is CLAUDE else ScriptedCodex)([step]) as model:
+        done = run([EXAMPLES / "ci-job" / "job.sh", *command], model.cwd, model.environ())
+        saved = Run.model_validate_json((model.cwd / "runs.jsonl").read_text())
+    assert done.returncode == (1 if problem else 0), done.stderr
+    assert (problem or "") in done.stderr
+    assert (saved.agent_id, saved.input) == ("ci", "Go.")
+    assert saved.status in done.stdout
+
+
+@pytest.mark.parametrize("record", [False, True], ids=["as committed", "recorded again"])
+def test_the_pytest_suite_passes_on_another_machine_with_no_key(tmp_path, record):
+    suite = shutil.copytree(EXAMPLES / "pytest-suite", tmp_path / "first", ignore=shutil.ignore_patterns("__pycache__"))
+    if record:
+        recorded = run([sys.executable, "record.py"], suite, os.environ)
+        assert recorded.returncode == 0, recorded.stdout
+    suite = suite.rename(tmp_path / "second")
+    elsewhere = {"HOME": str(tmp_path / "nobody"), "TZ": "Asia/Tokyo", "CI": "true"}
+    replayed = run([sys.executable, "-m", "pytest", "-q"], suite, elsewhere)
+    assert "3 passed in" in replayed.stdout, replayed.stdout
