@@ -31,7 +31,7 @@ class ClaudeAgent(ScriptedClaude):
     name, missing = "claude", sdk.ResultError
 
     def run(self, prompt="Go.", resume=None):
-        return asyncio.run(ask(self, prompt, resume=resume))[-1].result
+        asyncio.run(ask(self, prompt, resume=resume))
 
     def settings(self):
         return self.options()
@@ -46,7 +46,7 @@ class CodexAgent(ScriptedCodex):
 
     def run(self, prompt="Go.", resume=None):
         with Codex(self.config()) as codex:
-            return (codex.thread_resume(resume) if resume else codex.thread_start()).run(prompt).final_response
+            (codex.thread_resume(resume) if resume else codex.thread_start()).run(prompt)
 
     def settings(self):
         return self.config()
@@ -58,7 +58,8 @@ class CodexAgent(ScriptedCodex):
 
 def settled(scope):
     runs = scope.wait(DEADLINE)
-    assert [fault for run in runs for fault in invariants(run)] == []
+    faults = [fault for run in runs for fault in invariants(run)]
+    assert not faults, faults
     return runs
 
 

@@ -2,6 +2,7 @@ import asyncio
 import json
 
 import pytest
+from openai_codex import Codex
 from starlette.testclient import TestClient
 
 import harnesslog
@@ -9,7 +10,7 @@ from harnesslog import ControlError
 from harnesslog.inspector import create_app
 from harnesslog.store import NotFound
 from harnesslog.testing import Forever, HttpError, Tokens, say
-from tests.control.agents import ClaudeAgent, CodexAgent, cli, heard, run_once, step, tokens
+from tests.control.agents import ClaudeAgent, CodexAgent, cli, heard, run_once, settled, step, tokens
 
 SCRIPT = [step("echo one"), "Answer one.", "Answer two.", Forever(say("Branched.", usage=Tokens(70, 7)))]
 
@@ -50,6 +51,27 @@ def test_an_exact_branch_calls_no_model_and_can_be_resumed(agent):
         )
         assert tokens(run_once(model, "Go on.", child.native_session_id)) == 77
     assert_forked_after_the_first(model)
+
+
+def test_a_codex_branch_keeps_the_model_unless_it_is_given_another(db):
+    with CodexAgent([Forever("Done.")]) as model:
+        with harnesslog.scope() as scope, Codex(model.config()) as codex:
+            codex.thread_start(model="gpt-5.5", developer_instructions="Talk like a pirate.").run("Go.")
+        mark = harnesslog.checkpoint(settled(scope)[0].run_id, "Here.")
+        harnesslog.branch(mark, "Again.", options=model.config())
+        assert [served.model for served in model.ledger] == ["gpt-5.5"] * 2
+        assert "Talk like a pirate." in heard(model)
+        assert harnesslog.branch(mark, "Again.", options=model.config('model = "gpt-5.4"')).model == "gpt-5.4"
+
+
+def test_inside_an_event_loop_a_claude_branch_names_its_twin(db):
+    async def program():
+        harnesslog.branch(mark, options=model.settings())
+
+    with ClaudeAgent(["Done."]) as model:
+        mark = harnesslog.checkpoint(run_once(model).run_id, "Here.")
+        with pytest.raises(ControlError, match="branch_async"):
+            asyncio.run(program())
 
 
 def test_the_commands_mark_and_branch(agent, db):

@@ -30,6 +30,7 @@ from tests.support.recording import AGENTS, ask, client_of, read_turn, turn, unt
 
 THREE_CALLS = Budget(tokens=2500)
 ENDLESS = [Forever(step())]
+IN_BACKGROUND = call("Bash", {"command": lasting("job"), "run_in_background": True}, usage=CALL)
 # Codex cannot be made to wait, so the request after the one that reaches the limit may be on its way.
 SLACK = {"claude": 0, "codex": 1}
 
@@ -70,6 +71,48 @@ def test_an_answer_that_reaches_the_limit_is_kept(agent):
     with agent([step(), say("Done.", usage=Tokens(5000, 5))]) as model:
         run = run_once(model, budget=THREE_CALLS)
     assert (run.status, run.content, run.warnings) == ("completed", "Done.", [])
+
+
+def test_a_stop_hook_cannot_keep_an_agent_going_past_its_budget(db):
+    async def send_back(given, tool_use_id, context):
+        return {"decision": "block", "reason": "Keep going."}
+
+    with ClaudeAgent([Forever(say("Done?", usage=CALL))]) as model, harnesslog.scope(budget=THREE_CALLS) as scope:
+        asyncio.run(ask(model, hooks={"Stop": [sdk.HookMatcher(hooks=[send_back])]}))
+    assert_stopped(*settled(scope), "token_budget")
+    assert len(model.ledger) == 4
+
+
+def test_the_turns_that_codex_takes_towards_a_goal_share_the_budget(db):
+    goal = call("create_goal", {"objective": "Never end."}, usage=CALL)
+    with (
+        CodexAgent([goal, *[say("Not yet.", usage=CALL)] * 2, Forever(say("Still", fault="hang"))]) as model,
+        Codex(model.config()) as codex,
+    ):
+        with harnesslog.scope(budget=THREE_CALLS) as scope:
+            codex.thread_start(model="gpt-5.5").run("Go.")
+        eventually(lambda: scope.runs[-1].status == "stopped")
+    assert_stopped(settled(scope)[-1], "token_budget")
+    assert 3 <= len(model.ledger) <= 4
+
+
+@pytest.mark.parametrize("bare", [{"extra_args": {"bare": None}}, {"env": {"CLAUDE_CODE_SIMPLE": "1"}}])
+def test_without_hooks_a_budget_is_held_or_refused(db, bare):
+    async def program():
+        async with client_of(model, **bare) as client:
+            with harnesslog.scope(budget=Budget(usd=1)), pytest.raises(ControlError, match="bare mode"):
+                await client.query("Go.")
+            with harnesslog.scope(budget=THREE_CALLS):
+                await turn(client, "Go.")
+        with harnesslog.scope(budget=Budget(usd=0.001)):
+            await ask(model, **bare)
+
+    with ClaudeAgent([step(), step(), Forever(step(lasting("job")))]) as model, harnesslog.scope() as scope:
+        asyncio.run(program())
+    by_tokens, by_usd = settled(scope)
+    assert_stopped(by_tokens, "token_budget")
+    assert_stopped(by_usd, "budget_exhausted")
+    assert len(model.ledger) == 4
 
 
 def test_each_run_has_the_tightest_budget_of_its_scopes_to_itself(agent):
@@ -150,6 +193,42 @@ def test_background_work_is_stopped_after_the_turn_has_ended(db):
     assert len(model.ledger) == 4
 
 
+def wake_after_the_turn(model):
+    """A `query()` whose background command ends only once the first result is there."""
+
+    async def program():
+        async for message in sdk.query(prompt="Go.", options=model.options()):
+            if isinstance(message, sdk.ResultMessage):
+                (model.cwd / "job").touch()
+
+    asyncio.run(program())
+
+
+def test_the_turn_that_a_background_command_wakes_has_its_tools_and_its_budget(db):
+    script = [IN_BACKGROUND, say("Launched.", usage=CALL), Forever(step("echo line >> log"))]
+    with ClaudeAgent(script) as model, harnesslog.scope(budget=Budget(tokens=4500)) as scope:
+        wake_after_the_turn(model)
+        assert (model.cwd / "log").read_text() == "line\n" * 2
+    assert_stopped(*settled(scope), "token_budget")
+    assert len(model.ledger) == 5
+
+
+def test_a_query_under_its_budget_ends_once_its_background_command_is_reported(db):
+    script = [IN_BACKGROUND, "Launched.", step(), "Reported."]
+    with ClaudeAgent(script) as model, harnesslog.scope(budget=Budget(tokens=10**6)) as scope:
+        wake_after_the_turn(model)
+    [run] = settled(scope)
+    assert (run.status, [tool.status for tool in run.tools], len(model.ledger)) == ("completed", ["ok", "ok"], 4)
+
+
+def test_a_time_budget_ends_a_query_that_waits_for_a_background_command(db):
+    with ClaudeAgent([IN_BACKGROUND, Forever("Launched.")]) as model:
+        run = run_once(model, budget=Budget(seconds=5))
+        assert has_ended(model, "job")
+    assert_stopped(run, "time_budget")
+    assert len(model.ledger) == 2
+
+
 def test_an_agent_does_not_outrun_its_budget_once_its_caller_has_left(db):
     async def program():
         async for message in sdk.query(prompt="Go.", options=model.options()):
@@ -185,7 +264,7 @@ def test_a_run_that_a_tool_starts_has_the_budget_too(db):
     assert_stopped(child, "token_budget")
 
 
-def test_a_usd_budget_stops_claude_on_a_query_and_on_each_turn_of_a_client(db):
+def test_a_usd_budget_stops_claude_on_a_query_and_on_each_turn_of_a_client(db, caplog):
     async def two_turns():
         async with client_of(model) as client:
             await turn(client, "Go.")
@@ -198,6 +277,7 @@ def test_a_usd_budget_stops_claude_on_a_query_and_on_each_turn_of_a_client(db):
             asyncio.run(two_turns())
     runs = settled(scope)
     assert (len(runs), len(model.ledger)) == (3, 10)
+    assert "never retrieved" not in caplog.text
     for run in runs:
         assert_stopped(run, "budget_exhausted")
         assert run.metrics.cost == pytest.approx(price * 3)

@@ -1,13 +1,16 @@
 import asyncio
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import harnesslog
 from harnesslog import Budget, BudgetExceeded, ControlError, Run
+from harnesslog.control import notes
+from harnesslog.runtime.worker import worker
 from harnesslog.store import StoreWriter
 from harnesslog.testing import Forever, say
-from tests.control.agents import CALL, ClaudeAgent, run_once, settled, tokens
+from tests.control.agents import CALL, DEADLINE, ClaudeAgent, run_once, settled, tokens
 from tests.support.recording import ask, client_of, turn, warnings_of
 
 DAILY = Budget(tokens=1500, per="day", of="user")
@@ -66,6 +69,23 @@ def test_a_refusal_reaches_the_caller_of_a_streamed_query_and_leaves_a_client_us
         asyncio.run(program())
     assert [run.status for run in settled(scope)] == ["stopped", "stopped", "completed"]
     assert len(model.ledger) == 1
+
+
+def test_a_refusal_is_recorded_however_late_the_worker_comes_to_it(db, monkeypatch):
+    raised, record = threading.Event(), notes.record
+
+    def record_late(*arguments):
+        worker.call_soon(lambda live: raised.wait(DEADLINE))
+        record(*arguments)
+
+    monkeypatch.setattr(notes, "record", record_late)
+    spend(db, "a", user_id="u7")
+    spend(db, "b", user_id="u7")
+    with ClaudeAgent(ANSWERS) as model, harnesslog.scope(user_id="u7", budget=DAILY) as scope:
+        with pytest.raises(BudgetExceeded):
+            model.run()
+        raised.set()
+    assert [run.stop_reason for run in settled(scope)] == ["daily_budget"]
 
 
 def test_an_unpriced_run_is_not_free(db):

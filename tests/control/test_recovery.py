@@ -37,6 +37,33 @@ def test_a_lost_session_goes_on_from_stored_history_time_and_again(agent, db, la
     assert (resumed.warnings, len(model.ledger)) == ([], 5)
 
 
+def test_the_original_task_outlives_a_recovered_session_that_was_resumed_and_lost(agent):
+    with agent(SCRIPT) as model:
+        first = last = run_once(model, "Build the shed.")
+        for recovering, resuming in (("Paint it.", "Roof it."), ("Lock it.", "Sell it.")):
+            model.lose_sessions()
+            last = run_once(model, recovering, last.native_session_id, recover=True)
+            run_once(model, resuming, last.native_session_id)
+        model.lose_sessions()
+        last = run_once(model, "Rest.", last.native_session_id, recover=True)
+    assert "The original task\\nBuild the shed." in heard(model)
+    assert all(heard(model).count(f"user: {verb} it.") == 1 for verb in ("Paint", "Roof", "Lock", "Sell"))
+    assert last.session_id == first.session_id
+
+
+@pytest.mark.parametrize("message", [None, "Paint it."])
+def test_a_lost_branch_is_told_what_it_inherited_and_no_later_turn(agent, message):
+    with agent(SCRIPT) as model:
+        first = run_once(model, "Build the shed.")
+        run_once(model, "Burn it.", first.native_session_id)
+        child = harnesslog.branch(harnesslog.checkpoint(first.run_id, "Built."), message, options=model.settings())
+        model.lose_sessions()
+        run = run_once(model, "Roof it.", child.native_session_id, recover=True)
+    assert "The original task\\nBuild the shed." in heard(model)
+    assert ("Burn it." in heard(model), "Paint it." in heard(model)) == (False, bool(message))
+    assert run.session_id == child.session_id
+
+
 def test_a_client_recovers_and_keeps_the_session_for_later_turns(db):
     async def program():
         with harnesslog.scope(recover=True):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any
 
@@ -86,11 +86,15 @@ class _Branch:
         if self.harness.name == "claude":
             import anyio
 
+            with suppress(RuntimeError):  # there is no event loop in this thread
+                anyio.lowlevel.current_token()
+                raise ControlError("Claude cannot be branched from inside an event loop: await branch_async() instead")
             anyio.run(self.fork_claude)
         else:
             from harnesslog.harnesses.codex.calls import fork
 
-            self._forked(fork(self._session, self._point, self._message, self._options, self._labelled))
+            forking = partial(fork, self._session, self._point, self._parent.model)
+            self._forked(forking(self._message, self._options, self._labelled))
         return self.child()
 
     async def fork_claude(self) -> None:

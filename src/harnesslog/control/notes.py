@@ -7,6 +7,7 @@ from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame
 from harnesslog.runtime.connection import Connection
+from harnesslog.runtime.controllers import controlled_by
 
 _SDKS = {"claude": "claude-agent-sdk"}  # the others go by the harness's name
 
@@ -22,7 +23,9 @@ class Note(msgspec.Struct):
 def record(harness: Harness, note: Note) -> None:
     """As a run of the caller's scope that spent nothing."""
     settings = {"sdk": _SDKS.get(harness.name, harness.name), "note": note}
-    Connection(harness._replace(normalizer=f"{__name__}:Noted"), settings).emit("closed", urgent=True)
+    # The start that was refused has a controller which leaves its runs out of the record.
+    with controlled_by(None):
+        Connection(harness._replace(normalizer=f"{__name__}:Noted"), settings).emit("closed", urgent=True)
 
 
 class _Settings(msgspec.Struct):

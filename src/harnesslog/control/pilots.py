@@ -59,6 +59,7 @@ class Orders:
     tokens: int = 0  # as the responses show them
     metered: Reading | None = None  # as the harness's own totals do, which are ahead of the responses
     reason: str | None = None  # why it has to stop
+    first_turn: str | None = None
 
     def watch(self, run: int, fold: Fold, pipeline: Pipeline) -> Pilot:
         if self.plan.seconds:
@@ -89,7 +90,8 @@ class Pilot:
         self._run = run
         self._pipeline = pipeline
         self._tally = Tally()
-        self._is_answering = False  # the main agent's last word was no tool call, so the turn is likely to end
+        self._answer: str | None = None  # the main agent's last word, if it was no tool call: the turn is likely to end
+        self._spared: str | None = None  # the answer with which the limit was reached
         self._was_cut = False  # the stop took something away, whatever the harness goes on to report
         self._stop_at = 0.0
         self._actions: dict[str, Draft] = {}
@@ -103,14 +105,17 @@ class Pilot:
         match event:
             case e.Responded():
                 self.orders.tokens += self._tally.add(event)
+            case e.Facts():
+                self.orders.first_turn = self.orders.first_turn or event.native_turn_id
             case e.Said(role="assistant", kind="text") if event.actor_id == MAIN_ACTOR:
-                self._is_answering = True
+                if event.message_id not in self.fold.messages:  # else the other witness has told of it
+                    self._answer = event.model_call_id or event.message_id
             case e.Said(role="user"):
                 self._confirm(event.content)
             case (
                 e.ToolStarted() | e.AttemptFailed() | e.ActorChanged(status="running") | e.TaskChanged(state="running")
             ):
-                self._is_answering, self._stop_at = False, 0
+                self._answer, self._stop_at = None, 0
             case e.PhaseChanged(phase="running" | "planning"):
                 self._stop_at = 0
             case e.TurnEnded():
@@ -128,9 +133,10 @@ class Pilot:
             self._pipeline.read([session, *self._running_agents()], now)
         if orders.reason is None and now >= orders.deadline:
             self._decide("time_budget")
-        # An answer that has been paid for is not thrown away.
-        if orders.reason is None and (limit := orders.limit_reached()) and (not self._is_answering or self._has_work()):
+        if orders.reason is None and (limit := orders.limit_reached()) and (self._has_work() or not self._spares()):
             self._decide(limit)
+            # Claude reports success if it is interrupted while its `Stop` hooks run.
+            self._was_cut |= self.in_turn and self._answer is not None
         if orders.reason:
             self._stop(now)
         while not orders.reason and self._unsent and orders.handle.send(self._work(), self._unsent[0]["text"]):
@@ -138,6 +144,8 @@ class Pilot:
 
     def consult(self, proceeds: bool, listens: bool) -> Verdict:
         orders = self.orders
+        # An agent that wants to end may be sent back to work by another hook.
+        proceeds = proceeds or bool(orders.limit_reached() and self._answer and not self._spares())
         if proceeds:
             orders.reason = orders.reason or orders.limit_reached()
         if orders.reason and proceeds:
@@ -155,6 +163,11 @@ class Pilot:
     @property
     def in_turn(self) -> bool:
         return self.fold.phase != "finalizing"
+
+    def _spares(self) -> bool:
+        """At the limit, an answer that has been paid for is not thrown away. One more shows that the agent goes on."""
+        self._spared = self._spared or self._answer
+        return self._answer is not None and self._answer == self._spared
 
     def _decide(self, reason: str) -> None:
         if self.in_turn or self._has_work():
@@ -222,9 +235,8 @@ class Pilot:
     def _work(self) -> Work:
         facts, folds = self.fold.facts, self._pipeline.folds.values()
         yields = not self.in_turn and any(fold.phase != "finalizing" for fold in folds)
-        return Work(
-            facts.native_session_id, facts.native_turn_id, list(self.fold.actors), self._running_tasks(), yields
-        )
+        turns = facts.native_turn_id, self.orders.first_turn
+        return Work(facts.native_session_id, *turns, list(self.fold.actors), self._running_tasks(), yields)
 
 
 def consult(

@@ -21,6 +21,7 @@ class Work(NamedTuple):
 
     session: str | None
     turn: str | None
+    first_turn: str | None  # the prompt's own, which differs in a background run that carries its work on
     agents: Sequence[str]
     tasks: Sequence[str]
     yields: bool  # its own turn is over, and another run of the connection is in one

@@ -33,7 +33,7 @@ current_controller: ContextVar[Controller | None] = ContextVar("harnesslog_contr
 
 
 @contextmanager
-def controlled_by(controller: Controller) -> Iterator[None]:
+def controlled_by(controller: Controller | None) -> Iterator[None]:
     """For the prompts that are written, and the connections that are opened, inside the block."""
     outer = current_controller.get()
     current_controller.set(controller)

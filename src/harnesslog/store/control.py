@@ -1,11 +1,11 @@
 """What control keeps in the store and asks of it: operators' requests, checkpoints, spending and history."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from pydantic import AwareDatetime, Field
-from sqlalchemy import Connection, Table, case, func, or_, select
+from sqlalchemy import Connection, Select, Table, case, func, or_, select
 
 from harnesslog.record import FINAL_STATUSES, Model, OperatorAction, Run
 from harnesslog.store import records, times
@@ -16,10 +16,12 @@ from harnesslog.store.filters import Condition, Filters, conditions, settled_at
 from harnesslog.store.location import PathOrUrl
 from harnesslog.store.reader import Store
 from harnesslog.store.schema import NANO, actions, checkpoints, key, runs, storable
+from harnesslog.store.summaries import RunSummary
 
 Row = dict[str, Any]
 
 _RUNS_TO_GO_BY = 1000
+_MOST_ANCESTORS = 100
 _TOKENS = func.coalesce(runs.c.input_tokens, 0) + func.coalesce(runs.c.output_tokens, 0)
 
 
@@ -136,21 +138,22 @@ class ControlStore(Store):
 
     def history(self, native_id: str, session: str | None, user: str | None, agent: str | None, newest: int) -> History:
         """The runs of a native session, and of the session that it was part of, for exactly this user."""
-        mine = [runs.c.user_id == key(user) if user else runs.c.user_id.is_(None)]
+        mine = runs.c.user_id == key(user) if user else runs.c.user_id.is_(None)
         # A run that never got a turn, such as an earlier failure to resume, is no part of the conversation.
-        mine.append(runs.c.native_turn_id.is_not(None))
+        spoken = mine & runs.c.native_turn_id.is_not(None)
         native = runs.c.native_session == key(native_id)
 
         def read(connection: Connection) -> History:
-            latest = select(runs.c.id).where(native, *mine).order_by(runs.c.started_at.desc()).limit(1)
             session_id = session
-            if not session_id and (last := connection.scalar(latest)):
-                session_id = records.load_summaries(connection, [last], times.now())[last].session_id
+            # A resume that names no session gets the native id, which says nothing of what came before a recovery.
+            named = select(runs.c.id).where(native, spoken, runs.c.session != runs.c.native_session)
+            if not session_id and (last := _summary(connection, named.order_by(runs.c.started_at.desc()))):
+                session_id = last.session_id
             session_id = session_id or native_id
-            related = runs.c.session == key(session_id)
-            if agent:
-                related &= runs.c.agent == key(agent)
-            query = select(runs.c.id).where(or_(native, related), *mine).order_by(runs.c.started_at, runs.c.id)
+            related = [runs.c.session == key(session_id), *([runs.c.agent == key(agent)] if agent else [])]
+            natives = select(runs.c.native_session).where(*related, spoken).correlate(None)
+            told = [native, runs.c.native_session.in_(natives), *_inherited(connection, session_id, mine)]
+            query = select(runs.c.id).where(or_(*told), spoken).order_by(runs.c.started_at, runs.c.id)
             ids = list(connection.scalars(query))
             chosen = ids[:1] + ids[1:][-newest:]
             return History(session_id, [records.load(connection, run) for run in chosen], len(ids) - len(chosen))
@@ -168,6 +171,26 @@ class ControlStore(Store):
         query = select(checkpoints).where(*where).order_by(checkpoints.c.created_at)
         rows = self._database.read(lambda connection: connection.execute(query).mappings().all())
         return [Checkpoint.model_validate({**row, "created_at": times.from_micros(row["created_at"])}) for row in rows]
+
+
+def _summary(connection: Connection, query: Select[int]) -> RunSummary | None:
+    """Of the query's first run."""
+    first = connection.scalar(query.limit(1))
+    return None if first is None else records.load_summaries(connection, [first], times.now())[first]
+
+
+def _inherited(connection: Connection, native_id: str, mine: Condition) -> Iterator[Condition]:
+    """For a branch: the runs up to its checkpoint, and so on if those are of a branch too."""
+    query = select(runs.c.id).where(mine).order_by(runs.c.started_at)
+    for _ in range(_MOST_ANCESTORS):
+        first = _summary(connection, query.where(runs.c.native_session == key(native_id)))
+        if not (first and first.checkpoint_id and first.parent_run_id):
+            return
+        parent = _summary(connection, query.where(runs.c.run_id == key(first.parent_run_id)))
+        if not (parent and parent.native_session_id):
+            return
+        native_id = parent.native_session_id
+        yield (runs.c.native_session == key(native_id)) & (runs.c.started_at <= times.to_micros(parent.started_at))
 
 
 def _of(table: Table, run_ids: Sequence[str]) -> Condition:

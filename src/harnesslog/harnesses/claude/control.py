@@ -72,6 +72,8 @@ def seams(control: Control) -> list[Seam]:
         Seam(f"{internal}.client", "InternalClient.process_query", query_called, ["prompt", "options", "transport"]),
         Seam(f"{internal}.query", "Query.initialize", initializes),
         Seam(f"{internal}.query", "Query._send_control_request", None, ["request"]),
+        Seam(f"{internal}.query", "Query._track_task_lifecycle", None, ["message"]),
+        Seam(f"{internal}.query", "Query._maybe_end_run", None),
         Seam("claude_agent_sdk.client", "ClaudeSDKClient.connect", client_connects, ["prompt"]),
         Seam("claude_agent_sdk.client", "ClaudeSDKClient.query", client_prompts, ["prompt"]),
     ]

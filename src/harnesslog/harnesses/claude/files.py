@@ -24,7 +24,11 @@ def projects_folder(env: Mapping[str, str], cwd: str) -> str:
 
 
 def persists(env: Mapping[str, str]) -> bool:
-    return env.get("CLAUDE_CODE_SKIP_PROMPT_HISTORY", "").lower() not in ("1", "true", "yes", "on")
+    return not is_on(env, "CLAUDE_CODE_SKIP_PROMPT_HISTORY")
+
+
+def is_on(env: Mapping[str, str], name: str) -> bool:
+    return env.get(name, "").lower() in ("1", "true", "yes", "on")
 
 
 def agent_files(transcript: str) -> Iterator[tuple[str, str]]:

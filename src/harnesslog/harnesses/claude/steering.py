@@ -7,6 +7,7 @@ model request, in every agent, a hook reads the CLI's own totals and asks contro
 import asyncio
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Callable, Coroutine
@@ -15,9 +16,12 @@ from functools import partial
 from typing import Any
 
 import anyio
+from claude_agent_sdk import CLIConnectionError
 
 from harnesslog._log import report_once
-from harnesslog.harnesses.steering import Attempt, Control, ControlError, Reading, Recovery, Work
+from harnesslog.harnesses.claude.files import is_on
+from harnesslog.harnesses.claude.stdin import OpenStdin
+from harnesslog.harnesses.steering import Attempt, Control, ControlError, Plan, Reading, Recovery, Work
 
 Json = dict[str, Any]
 Job = Callable[[], Coroutine[Any, Any, None]]
@@ -33,9 +37,9 @@ _STOPPED = "Stopped by harnesslog."
 class Steering:
     """Implements `Handle`. It adds its hooks to the query, which then keeps stdin open until the run is over."""
 
-    asks = True
-
     def __init__(self, control: Control, query: Any, recovery: Recovery | None, attempt: Attempt | None) -> None:
+        self._options: Any = getattr(query.transport, "_options", None)
+        self.asks = not _is_bare(self._options)
         self.has_stopped = False
         self._control = control
         self._query = query
@@ -52,6 +56,7 @@ class Steering:
         for event in _HOOKS:
             query.hooks[event] = [*query.hooks.get(event, []), {"hooks": [self._hook], "timeout": _HOOK_SECONDS}]
         _unbound(query._message_receive._state)
+        self._stdin = OpenStdin(query)
         # The tap lies between the two writes, so it sees the program's own prompt. It takes ours off as it closes.
         tap = query._harnesslog_tap
         self._write_tapped, query.transport.write = query.transport.write, self._write
@@ -83,10 +88,7 @@ class Steering:
                 with suppress(Exception):  # the task or the process has ended by itself
                     await self._query._send_control_request(request)
         if interrupts:
-            # The CLI may say that it is idle before a nested agent's end, and the SDK would then never close stdin.
-            self._query._inflight_tasks.clear()
-            if self._query._session_state == "idle" and self._query._result_received:
-                self._query._maybe_end_run()
+            self._stdin.release()
 
     async def _close(self) -> None:
         """The CLI would go on for seconds after its caller has left, with nobody to answer its hooks."""
@@ -99,6 +101,11 @@ class Steering:
             await self._close_tapped()
 
     async def _write(self, data: str) -> None:
+        if data.startswith('{"type": "control_response"'):
+            # At its own limit the CLI ends without waiting for a hook, and the SDK would log our answer as an error.
+            with suppress(CLIConnectionError):
+                await self._write_tapped(data)
+            return
         prompt = _prompt(data)
         self._prompts += prompt is not None
         if prompt is None or not (self._recovery or self._control.applies()):
@@ -106,6 +113,7 @@ class Steering:
             return
         try:
             plan = await anyio.to_thread.run_sync(self._control.plan) or self._control.bare_plan()
+            self._check_usd(plan)
             await anyio.to_thread.run_sync(plan.admit, prompt, None)
         except ControlError as error:
             if self._attempt:
@@ -116,6 +124,13 @@ class Steering:
         self._attempt = None
         with plan.prompting(self, self._recovery, first=bool(self._history)):
             await self._write_tapped(data)
+
+    def _check_usd(self, plan: Plan) -> None:
+        if plan.usd and not self.asks and plan.usd < (self._options.max_budget_usd or math.inf):
+            raise ControlError(
+                "in bare mode Claude runs no hooks, so a usd budget can be held only for a query() with a string: "
+                "limit tokens instead, or set max_budget_usd"
+            )
 
     async def _write_with_history(self, data: str) -> None:
         if self._history and _prompt(data) is not None:
@@ -168,6 +183,12 @@ class Steering:
         if totals.tokens < before.tokens:  # `/clear` starts them again
             return totals
         return Reading(totals.tokens - before.tokens, totals.usd - before.usd)
+
+
+def _is_bare(options: Any) -> bool:
+    """The CLI then accepts hooks and never calls them."""
+    flags, env = getattr(options, "extra_args", {}), getattr(options, "env", {})
+    return "bare" in flags or is_on({**os.environ, **env}, "CLAUDE_CODE_SIMPLE")
 
 
 def _prompt(data: str) -> str | None:

@@ -41,17 +41,18 @@ class Steering:
             self._turns.pop(params["threadId"], None)
 
     def stop(self, work: Work) -> None:
-        for thread, (turn, root) in self._turns.copy().items():
-            if root == work.turn:
+        turns = self._turns.copy()
+        for thread, (turn, root) in turns.items():
+            if _is_of(work, root):
                 self._request("turn/interrupt", {"threadId": thread, "turnId": turn})
         # An interrupt leaves commands running. This ends all of a thread's, so one in another run's turn is spared.
         for thread in filter(None, (work.session, *work.agents)):
-            if self._turns.get(thread, (None, work.turn))[1] == work.turn:
+            if thread not in turns or _is_of(work, turns[thread][1]):
                 self._request("thread/backgroundTerminals/clean", {"threadId": thread})
 
     def send(self, work: Work, text: str) -> bool:
-        turn, root = self._turns.get(work.session or "", (None, None))
-        if turn is None or root != work.turn:
+        turn, _ = self._turns.get(work.session or "", (None, None))
+        if turn is None or turn != work.turn:
             return False
         message = [{"type": "text", "text": text}]
         self._request("turn/steer", {"threadId": work.session, "expectedTurnId": turn, "input": message})
@@ -67,6 +68,11 @@ class Steering:
     def _request(self, method: str, params: Json) -> None:
         with suppress(CodexError, OSError, ValueError):  # the process has ended, and its turns with it
             self._write({"id": str(uuid.uuid4()), "method": method, "params": params})
+
+
+def _is_of(work: Work, root: str) -> bool:
+    """Each step towards a goal is a run of its own, but Codex gives it the root of the turn that set the goal."""
+    return root in (work.turn, work.first_turn)
 
 
 def seams(control: Control) -> list[Seam]:

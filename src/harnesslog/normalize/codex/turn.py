@@ -128,7 +128,8 @@ class Turn:
             "review" if self.thread.is_reviewer else "compaction" if compaction else "turn",
             None,
             tokens[0] is not None,
-            began or None,
+            # A turn that nobody asked for starts its run as the wire tells of it, and its rollout can be sooner.
+            max(began, self.run.opened.at if self.run.number == run_number else 0) if began else None,
         )
         self.run.out.append(response)
 
