@@ -5,12 +5,10 @@
 An empty store is filled as in store.py, and the large runs are added. With Chromium on PATH, a page is opened too.
 """
 
-import argparse
 import asyncio
 import shutil
 import statistics
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -19,14 +17,14 @@ from mcp import Client, StdioServerParameters
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from benchmarks.store import fill
+from benchmarks.store import chosen_store, fill
 from harnesslog.store import Store, StoreWriter
 from tests.inspector.support import long_run, serving
 from tests.support.runs import make_run, make_tool
 
 PATHS = """
 /runs /runs?agent=agent-3&status=failed /runs?warning=retry /runs?text=ticket /runs?text=absent /sessions
-/sessions/session-7 /sessions/session-7/runs /usage /usage?by=model /overview
+/sessions/session-7 /sessions/session-7/runs /usage /usage?by=model /usage?by=session /overview
 /ui /ui?range=all /ui?agent=agent-3 /ui?agent=agent-3&range=all /ui/runs /ui/sessions /ui/agents /ui/builds /ui/warnings
 /runs/steps-2000 /ui/runs/steps-2000 /ui/runs/steps-2000/evidence?step=toolu_500 /ui/runs/steps-2000?tab=transcript
 /runs/steps-10000 /ui/runs/steps-10000 /runs/result-50mb /ui/runs/result-50mb
@@ -83,16 +81,9 @@ async def time_mcp(db):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100_000)
-    parser.add_argument("--db")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        db = options.db or f"{folder}/runs.db"
+    with chosen_store(__doc__) as (db, missing):
+        fill(db, missing)
         with StoreWriter(db) as writer, Store(db) as store:
-            writer.transact(lambda transaction: None)
-            if not store.count():
-                fill(db, options.runs)
             large = make_run("result-50mb", tools=[make_tool(result="a line of a long build log\n" * 1_900_000)])
             writer.write([long_run("steps-2000", 2000), long_run("steps-10000", 10_000), large])
             print(f"{store.count():,} runs in {store.location}")

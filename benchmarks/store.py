@@ -15,6 +15,7 @@ import sysconfig
 import tempfile
 import time
 import uuid
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -134,8 +135,10 @@ def writes(db):
         store.prune(user="benchmark")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+@contextmanager
+def chosen_store(description):
+    """Yields the command line's store, and how many runs to fill it with: none if it has some."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--runs", type=int, default=100_000)
     parser.add_argument("--db")
     options = parser.parse_args()
@@ -143,10 +146,15 @@ def main():
         db = options.db or f"{folder}/runs.db"
         with StoreWriter(db) as writer, Store(db) as store:
             writer.transact(lambda transaction: None)
-            empty = not store.count()
-        if empty:
+            missing = 0 if store.count() else options.runs
+        yield db, missing
+
+
+def main():
+    with chosen_store(__doc__) as (db, missing):
+        if missing:
             writes(db)
-            fill(db, options.runs)
+            fill(db, missing)
         reads(db)
 
 

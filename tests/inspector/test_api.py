@@ -40,7 +40,15 @@ def test_a_route_answers_as_its_command_prints(db, capfd, route, command):
     assert run_command([*command, "--json", "--db", db]) == 0
     app = create_app(db)
     with app.state.reader.store:
-        assert TestClient(app, base_url="http://localhost").get(route).json() == json.loads(capfd.readouterr().out)
+        answer = TestClient(app, base_url="http://localhost").get(route).json()
+    assert (answer.pop("next_offset", None), answer) == (None, json.loads(capfd.readouterr().out))
+
+
+def test_usage_is_paged_and_its_total_is_of_all_pages(sink, client):
+    sink.write([make_run(name, session_id=name) for name in "abc"])
+    first, last = (client.get(f"/usage?by=session&limit=2&offset={offset}").json() for offset in (0, 2))
+    assert [row["key"] for page in (first, last) for row in page["rows"]] == ["a", "b", "c"]
+    assert [(page["next_offset"], page["total"]["runs"]) for page in (first, last)] == [(2, 3), (None, 3)]
 
 
 def test_runs_are_filtered_and_paged(sink, client):

@@ -13,7 +13,7 @@ from harnesslog.inspector import create_app
 from harnesslog.sinks.store import StoreSink
 from harnesslog.store import Store
 from tests.inspector.support import MARKUP, ODD_ID, hosting, rich_run, serving
-from tests.support.runs import make_progress, make_run, make_tool
+from tests.support.runs import make_progress, make_run, make_tool, make_warning
 
 SECTIONS = ("Overview", "Runs", "Sessions", "Agents", "Builds", "Warnings")
 TABS = ("Transcript", "Artifacts", "Usage", "Related", "Details", "Timeline")
@@ -201,3 +201,11 @@ def test_an_empty_default_store_says_what_to_do_and_then_follows_a_live_run(page
         expect(page.locator("#evidence")).to_contain_text("at last")
         expect(page.locator(".step", has_text="Second")).to_be_focused()
         page.close()
+
+
+def test_a_long_warning_is_not_hidden_in_the_list(page, sink, path):
+    sink.write([make_run("a", warnings=[make_warning("transcript_persistence_failed"), make_warning("caller_left")])])
+    page.set_viewport_size({"width": 1150, "height": 700})
+    with serving("--db", path) as url:
+        page.goto(f"{url}/ui/runs")
+        assert page.locator(".list .main small").evaluate("line => line.scrollWidth <= line.clientWidth")

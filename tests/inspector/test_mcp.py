@@ -116,3 +116,13 @@ def test_a_wait_is_45_seconds_by_default_and_55_at_most(sink, path, monkeypatch)
         asyncio.run(tools.inspect_run("a", wait=True))
         asyncio.run(tools.inspect_run("a", wait=True, max_wait_seconds=600))
     assert asked == [45, 55]
+
+
+def test_an_unknown_argument_is_refused_and_not_dropped(sink, path):
+    sink.write([make_run("a")])
+
+    async def scenario(call, client):
+        assert await call("list_runs", status="failed") == "list_runs takes no 'status', only filters, limit, cursor"
+        assert {tool.input_schema["additionalProperties"] for tool in (await client.list_tools()).tools} == {False}
+
+    drive(path, scenario)

@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -9,11 +10,11 @@ from harnesslog.inspector.caps import shorten
 from harnesslog.inspector.steps import steps_of
 from harnesslog.inspector.web.charts import overview_charts, periods
 from harnesslog.inspector.web.diffs import read_diff
-from harnesslog.record import Metrics, ModelCall, ToolCall
+from harnesslog.record import TOKEN_FIELDS, Message, Metrics, ModelCall, ToolCall
 from harnesslog.sinks.content import size_of
 from harnesslog.store import Store
-from tests.inspector.support import DIFF, long_run, rich_run
-from tests.support.runs import make_run, make_tool
+from tests.inspector.support import DIFF, during, long_run, rich_run
+from tests.support.runs import START, make_call, make_run, make_tool
 
 TABS = ("timeline", "transcript", "artifacts", "usage", "related", "details")
 LISTS = ("/ui", "/ui/runs", "/ui/sessions", "/ui/agents", "/ui/builds", "/ui/warnings")
@@ -124,3 +125,16 @@ def test_no_query_breaks_a_page(sink, client, value):
         for name in names:
             response = client.get(route, params=fixed | {name: value})
             assert (response.status_code < 500, response.headers["content-type"][:9]) == (True, "text/html")
+
+
+def test_a_run_without_times_or_usage_keeps_its_order_and_has_no_problems(sink, client):
+    unknown = dict.fromkeys(TOKEN_FIELDS) | during(0, 0)
+    calls = [make_call(f"call{n}", complete=False, **unknown) for n in range(2)]
+    tools = [make_tool(f"tool{n}", model_call_id=f"call{n}", **during(0, 0)) for n in range(2)]
+    said = [Message(message_id=f"said{n}", role="assistant", model_call_id=f"call{n}", at=START) for n in range(2)]
+    sink.write([make_run("old", model_calls=calls, tools=tools, messages=said)])
+    page, entries = client.get("/ui/runs/old").text, client.get("/runs/old/transcript").json()["items"]
+    assert re.findall(r'data-key="step:(\w+)"', page) == ["call0", "tool0", "call1", "tool1"]
+    order = [entry.get("message_id") or entry["tool_call_id"] for entry in entries]
+    assert order == ["said0", "tool0", "said1", "tool1"]
+    assert "problem" not in page

@@ -11,12 +11,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
+from starlette.requests import empty_receive
 
 from harnesslog.inspector.http import lists, runs
 from harnesslog.inspector.http.guard import Access, Guard
 from harnesslog.inspector.reading import Reader
 from harnesslog.inspector.web import pages, run_page
-from harnesslog.inspector.web.render import error_page, sign_in_page
+from harnesslog.inspector.web.render import compile_templates, error_page, sign_in_page
 from harnesslog.store import InvalidQuery, NotFound, StoreError
 from harnesslog.store.control import ControlStore
 from harnesslog.store.location import PathOrUrl
@@ -58,6 +59,19 @@ def create_app(
         return JSONResponse(schema)
 
     return app
+
+
+async def warm_up(app: FastAPI, token: str | None) -> None:
+    """Templates, patterns and queries are compiled at first use, which would otherwise be somebody's request."""
+    scope = {"type": "http", "method": "GET", "scheme": "http", "query_string": b"", "root_path": ""}
+    headers = [(b"host", b"localhost"), (b"authorization", f"Bearer {token}".encode())]
+
+    async def discard(message: object) -> None:
+        pass
+
+    compile_templates()
+    for path in ("/ui", "/runs", "/sessions", "/overview", "/usage"):
+        await app({**scope, "path": path, "headers": headers}, empty_receive, discard)
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import anyio
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import Tool, ToolAnnotations
 from pydantic import ConfigDict, Field
 from pydantic_core import to_json
 
@@ -46,8 +46,24 @@ class Filters(RunFilters):
     model_config = ConfigDict(extra="forbid")
 
 
+class _StrictServer(MCPServer):
+    """The SDK drops unknown arguments, so `list_runs(status="failed")` would give all runs as its answer."""
+
+    async def list_tools(self) -> list[Tool]:
+        tools = await super().list_tools()
+        for tool in tools:
+            tool.input_schema = tool.input_schema | {"additionalProperties": False}
+        return tools
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        known = {tool.name: tool.input_schema["properties"] for tool in await self.list_tools()}
+        if name in known and (unknown := arguments.keys() - known[name]):
+            raise ToolError(f"{name} takes no {min(unknown)[:100]!r}, only {', '.join(known[name])}")
+        return await super().call_tool(name, arguments, context)
+
+
 def create_server(store: ControlStore) -> MCPServer:
-    server = MCPServer("harnesslog", instructions=_INSTRUCTIONS, version=version("harnesslog"), log_level="WARNING")
+    server = _StrictServer("harnesslog", instructions=_INSTRUCTIONS, version=version("harnesslog"), log_level="WARNING")
     tools = Tools(Reader(store))
     hints = ToolAnnotations(read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False)
     for tool in (tools.list_runs, tools.inspect_run, tools.get_transcript, tools.get_artifacts, tools.get_usage):
@@ -121,14 +137,10 @@ class Tools:
 
     def get_usage(self, by: Grouping = "day", filters: Filters | None = None, offset: Offset = 0) -> str:
         """Add up tokens and reported cost. `cost` leaves out the `unpriced_runs`, and input includes the cache."""
+        store, given = self._reader.store, (filters or Filters()).filters()
         with _as_tool_errors():
-            report = views.usage_report(self._reader.store, by, (filters or Filters()).filters())
-
-        def page(count: int) -> object:
-            rows = views.sliced(report.rows[offset : offset + count], len(report.rows), offset)
-            return {"by": by, "rows": rows.items, "total": report.total, "next_offset": rows.next_offset}
-
-        return _fitted(page, 100)
+            rows, total = store.usage(by, **given), store.total(**given)
+        return _fitted(partial(views.usage_report, by, rows, total, offset), 100)
 
     def _inspect(self, run_id: str, step_id: str | None, field: StepField | None, offset: int) -> str:
         with _as_tool_errors():

@@ -9,6 +9,7 @@ from typing import Any
 
 from harnesslog.inspector.caps import shorten
 from harnesslog.record import Actor, Attempt, ModelCall, Run, ToolCall
+from harnesslog.record.views import response_places
 from harnesslog.store import NotFound
 
 _GIST_LENGTH = 160
@@ -44,7 +45,9 @@ class Step:
 
     @property
     def troubled(self) -> bool:
-        return self.status not in ("ok", "running") or bool(self.attempts)
+        # A provider or an old transcript that tells no usage leaves every response incomplete.
+        uncounted = self.call is not None and self.call.input_tokens is None
+        return (self.status not in ("ok", "running") and not uncounted) or bool(self.attempts)
 
 
 def gist(arguments: Any, cwd: str | None = None) -> str:
@@ -120,10 +123,18 @@ def _place_attempts(run: Run, calls: list[Step], started_by: dict[str, str | Non
 def _nested(run: Run, steps: list[Step]) -> list[Step]:
     known = {tool.tool_call_id for tool in run.tools}
     children: dict[str | None, list[Step]] = defaultdict(list)
-    # Usage that belongs to no response has no time, and comes last.
-    for step in sorted(
-        steps, key=lambda step: (step.actor_id is None, step.started_at or step.ended_at or run.started_at)
-    ):
+    places = response_places(run)
+
+    def order(step: Step) -> tuple[bool, datetime, int]:
+        """Usage that belongs to no response has no time, and comes last."""
+        response = step.tool.model_call_id if step.tool else step.step_id
+        return (
+            step.actor_id is None,
+            step.started_at or step.ended_at or run.started_at,
+            places.get(response, len(places)),
+        )
+
+    for step in sorted(steps, key=order):
         children[step.parent_id if step.parent_id in known else None].append(step)
     ordered = []
     # What is left after the roots names itself as an ancestor, which only a damaged file can cause.

@@ -12,7 +12,7 @@ from harnesslog.inspector.caps import PREVIEW
 from harnesslog.record import PART_KEYS, Artifact, Message, Model, Run, ToolCall
 from harnesslog.record.views import transcript
 from harnesslog.sinks.content import cut
-from harnesslog.store import Filters, Grouping, NotFound, Store, UsageRow
+from harnesslog.store import Grouping, NotFound, UsageRow
 
 T = TypeVar("T")
 
@@ -45,11 +45,12 @@ class ArtifactEntry(Model):
 
 
 class UsageReport(Model):
-    """What `harnesslog usage --json` prints."""
+    """What `harnesslog usage --json` prints, a page of rows at a time."""
 
     by: Grouping
     rows: list[UsageRow]
-    total: UsageRow
+    total: UsageRow = Field(description="Over all pages.")
+    next_offset: int | None = Field(description="Pass it as `offset` for the next rows. Null after the last.")
 
 
 def sliced(items: Sequence[T], total: int, offset: int) -> Slice[T]:
@@ -107,5 +108,6 @@ def _entry(artifact: Artifact) -> ArtifactEntry:
     )
 
 
-def usage_report(store: Store, by: Grouping, filters: Filters) -> UsageReport:
-    return UsageReport(by=by, rows=store.usage(by, **filters), total=store.total(**filters))
+def usage_report(by: Grouping, rows: Sequence[UsageRow], total: UsageRow, offset: int, limit: int) -> UsageReport:
+    page = sliced(rows[offset : offset + limit], len(rows), offset)
+    return UsageReport(by=by, rows=page.items, total=total, next_offset=page.next_offset)

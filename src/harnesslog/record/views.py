@@ -8,13 +8,21 @@ from harnesslog.record.parts import Message, ToolCall
 from harnesslog.record.run import Run
 
 
+def response_places(run: Run) -> dict[str | None, int]:
+    """The order of responses, for entries that have the same time, as all have in a file without timestamps."""
+    return {call.model_call_id: place for place, call in enumerate(run.model_calls)}
+
+
 def transcript(run: Run) -> list[Message | ToolCall]:
     """Messages and tool calls in the order they began. A response's text comes before its calls."""
-
-    def began(entry: Message | ToolCall) -> datetime:
-        return (entry.at if isinstance(entry, Message) else entry.started_at) or run.started_at
-
-    return sorted([*run.messages, *run.tools], key=began)
+    places, place = response_places(run), -1
+    keyed: list[tuple[datetime, int, Message | ToolCall]] = []
+    for message in run.messages:
+        place = places.get(message.model_call_id, place)  # a prompt stays behind what came before it
+        keyed.append((message.at or run.started_at, place, message))
+    for tool in run.tools:
+        keyed.append((tool.started_at or run.started_at, places.get(tool.model_call_id, len(places)), tool))
+    return [entry for _, _, entry in sorted(keyed, key=lambda row: row[:2])]
 
 
 def tool_tree(run: Run) -> Iterator[tuple[int, ToolCall]]:

@@ -26,9 +26,10 @@ def command(
 ) -> None:
     """Serve the web inspector and the HTTP API."""
     require_server_extra("fastapi", "jinja2", "uvicorn")
+    import anyio
     import uvicorn
 
-    from harnesslog.inspector.app import create_app
+    from harnesslog.inspector.app import create_app, warm_up
     from harnesslog.inspector.http.guard import is_loopback
 
     hosts = [host, *(allow_host or [])]
@@ -43,6 +44,7 @@ def command(
         # A wrong address fails now, not at the first request.
         store.runs(limit=1)
         with _listen(host, port) as listener:
+            anyio.run(warm_up, app, token)
             address = f"[{host}]" if ":" in host else host
             print(f"Serving {one_line(store.location)} at http://{address}:{listener.getsockname()[1]}/", flush=True)
             # No access log: a query holds what people searched for, and may hold the token.

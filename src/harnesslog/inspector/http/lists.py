@@ -26,6 +26,8 @@ class PageQuery(_Strict):
 
 class UsageQuery(_Strict):
     by: Grouping = Field("day", description="What to group the runs by.")
+    offset: int = Field(0, ge=0, description="The `next_offset` of the page before.")
+    limit: int = Field(1000, ge=1, le=10_000, description="The most rows to return.")
 
 
 class OverviewQuery(_Strict):
@@ -72,7 +74,8 @@ def get_session(reader: Reading, session_id: PathId) -> Response:
 @router.get("/usage", response_model=UsageReport, tags=["Usage"])
 def get_usage(reader: Reading, query: Annotated[UsageQuery, Query()]) -> Response:
     """Tokens and reported cost for each group, as `harnesslog usage --json` prints them."""
-    return reply(usage_report(reader.store, query.by, query.filters()))
+    rows, total = reader.store.usage(query.by, **query.filters()), reader.store.total(**query.filters())
+    return reply(usage_report(query.by, rows, total, query.offset, query.limit))
 
 
 @router.get("/overview", tags=["Usage"])

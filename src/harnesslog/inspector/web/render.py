@@ -35,6 +35,11 @@ def sign_in_page(request: Request, refused: bool) -> HTMLResponse:
     return page(request, "sign_in.html", 401, refused=refused)
 
 
+def compile_templates() -> None:
+    for name in _templates().list_templates():
+        _templates().get_template(name)
+
+
 def _url(root: str, *segments: str, **query: Any) -> str:
     return "/".join([root, *(quote(segment, safe="") for segment in segments)]) + _query(query)
 
