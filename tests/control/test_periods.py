@@ -10,7 +10,7 @@ from harnesslog.control import notes
 from harnesslog.runtime.worker import worker
 from harnesslog.store import StoreWriter
 from harnesslog.testing import Forever, say
-from tests.control.agents import CALL, DEADLINE, ClaudeAgent, run_once, settled, tokens
+from tests.control.agents import CALL, DEADLINE, ClaudeAgent, run_once, settled, step, tokens
 from tests.support.recording import ask, client_of, turn, warnings_of
 
 DAILY = Budget(tokens=1500, per="day", of="user")
@@ -86,6 +86,20 @@ def test_a_refusal_is_recorded_however_late_the_worker_comes_to_it(db, monkeypat
             model.run()
         raised.set()
     assert [run.stop_reason for run in settled(scope)] == ["daily_budget"]
+
+
+def test_admitting_and_recovering_add_no_hooks_and_a_later_budget_does(db):
+    async def program():
+        with harnesslog.scope(user_id="u7", budget=DAILY, recover=True):
+            async with client_of(model) as client:
+                await turn(client, "Hello.")
+                assert not client._query.hooks
+                with harnesslog.scope(budget=Budget(tokens=1500)):
+                    await turn(client, "Go.")
+
+    with ClaudeAgent([say("Hello.", usage=CALL), Forever(step())]) as model, harnesslog.scope() as scope:
+        asyncio.run(program())
+    assert ([run.status for run in settled(scope)], len(model.ledger)) == (["completed", "stopped"], 3)
 
 
 def test_an_unpriced_run_is_not_free(db):

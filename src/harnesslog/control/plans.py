@@ -70,6 +70,7 @@ class ScopePlan:
         self.seconds = min((budget.seconds for budget in per_run if budget.seconds), default=None)
         self.usd = min((budget.usd for budget in per_run if budget.usd), default=None)
         self.operable = _innermost([policy.operator for policy in policies]) and harness.name not in _WITHOUT_HANDLE
+        self.steers = bool(per_run or self.operable)
         self.recovers = _innermost([policy.recover for policy in policies])
 
     def admit(self, prompt: str | None, session: str | None) -> None:

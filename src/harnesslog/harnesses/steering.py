@@ -66,6 +66,7 @@ class Plan(Protocol):
 
     usd: float | None
     recovers: bool
+    steers: bool  # the run may have to be stopped, or given a message
 
     def admit(self, prompt: str | None, session: str | None) -> None:
         """Blocks. Raises `ControlError` if the run may not start."""

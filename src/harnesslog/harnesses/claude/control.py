@@ -25,6 +25,7 @@ class _Start:
     attempt: Attempt
     recovery: Recovery | None
     streams: bool
+    steers: bool
     steering: Steering | None = None
 
 
@@ -59,10 +60,10 @@ def seams(control: Control) -> list[Seam]:
 
     async def client_prompts(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
         query = client._query
-        may_need_hooks = query and not hasattr(query, _STEERING) and control.applies()
-        # Another task may have added them while this one waited.
-        if may_need_hooks and await anyio.to_thread.run_sync(control.plan) and not hasattr(query, _STEERING):
-            await _steer_late(control, query)
+        is_new = query and not hasattr(query, _STEERING) and control.applies()
+        # It was connected outside the scope. Another task may have seen to that while this one waited.
+        if is_new and await anyio.to_thread.run_sync(control.plan) and not hasattr(query, _STEERING):
+            _steer(control, query, None)
         if steering := getattr(query, _STEERING, None):
             steering.raises_in_stream = False
         return await wrapped(*args, **kwargs)
@@ -84,15 +85,10 @@ def _steer(control: Control, query: Any, start: _Start | None) -> Steering:
         raise ControlError("this Claude client is not recorded, so it cannot be controlled: connect after instrument()")
     steering = Steering(control, query, start.recovery if start else None, start.attempt if start else None)
     steering.raises_in_stream = bool(start and start.streams)
+    if start and start.steers:
+        steering.add_hooks()
     setattr(query, _STEERING, steering)
     return steering
-
-
-async def _steer_late(control: Control, query: Any) -> None:
-    """For a client that was connected outside the scope. A second `initialize` replaces the hooks of the first."""
-    _steer(control, query, None)
-    if (await query.initialize()).get("hooks_applied") is False:
-        raise ControlError("this Claude session takes no more hooks: connect the client inside the scope")
 
 
 async def _begin(
@@ -103,7 +99,8 @@ async def _begin(
     async def attempt(options: Any, recovery: Recovery | None, recovers: bool) -> T:
         outer = _start.get()
         with plan.attempting(recovers) as attempted:
-            begun = _Start(attempted, recovery, streams=prompt is not None and not isinstance(prompt, str))
+            streams = prompt is not None and not isinstance(prompt, str)
+            begun = _Start(attempted, recovery, streams, plan.steers)
             _start.set(begun)
             try:
                 return await start(options, begun)

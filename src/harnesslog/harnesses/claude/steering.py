@@ -35,7 +35,7 @@ _STOPPED = "Stopped by harnesslog."
 
 
 class Steering:
-    """Implements `Handle`. It adds its hooks to the query, which then keeps stdin open until the run is over."""
+    """Implements `Handle`. Once it has added its hooks, the query keeps stdin open until the run is over."""
 
     def __init__(self, control: Control, query: Any, recovery: Recovery | None, attempt: Attempt | None) -> None:
         self._options: Any = getattr(query.transport, "_options", None)
@@ -53,15 +53,20 @@ class Steering:
         self._stopped_tasks: set[str] = set()
         self._stopping = anyio.Lock()
         self.raises_in_stream = False  # prompts come from the SDK's own task, which only logs an error
-        for event in _HOOKS:
-            query.hooks[event] = [*query.hooks.get(event, []), {"hooks": [self._hook], "timeout": _HOOK_SECONDS}]
-        _unbound(query._message_receive._state)
-        self._stdin = OpenStdin(query)
+        self._stdin: OpenStdin | None = None  # comes with the hooks
         # The tap lies between the two writes, so it sees the program's own prompt. It takes ours off as it closes.
         tap = query._harnesslog_tap
         self._write_tapped, query.transport.write = query.transport.write, self._write
         self._write_raw, tap.inner["write"] = tap.inner["write"], self._write_with_history
         self._close_tapped, query.transport.close = query.transport.close, self._close
+
+    def add_hooks(self) -> None:
+        """They take effect with the next `initialize`. Admitting and recovering need none."""
+        query = self._query
+        for event in _HOOKS:
+            query.hooks[event] = [*query.hooks.get(event, []), {"hooks": [self._hook], "timeout": _HOOK_SECONDS}]
+        _unbound(query._message_receive._state)
+        self._stdin = OpenStdin(query)
 
     def stop(self, work: Work) -> None:
         self.has_stopped = True
@@ -87,13 +92,14 @@ class Steering:
             for request in requests:
                 with suppress(Exception):  # the task or the process has ended by itself
                     await self._query._send_control_request(request)
-        if interrupts:
+        if interrupts and self._stdin:
             self._stdin.release()
 
     async def _close(self) -> None:
         """The CLI would go on for seconds after its caller has left, with nobody to answer its hooks."""
         try:
-            if self._prompts and (self._query._session_state != "idle" or self._query._inflight_tasks):
+            is_busy = self._query._session_state != "idle" or self._query._inflight_tasks
+            if self._stdin and self._prompts and is_busy:
                 request = {"type": "control_request", "request_id": "harnesslog", "request": {"subtype": "interrupt"}}
                 with suppress(Exception), anyio.move_on_after(1):
                     await self._write_raw(json.dumps(request) + "\n")
@@ -113,7 +119,7 @@ class Steering:
             return
         try:
             plan = await anyio.to_thread.run_sync(self._control.plan) or self._control.bare_plan()
-            self._check_usd(plan)
+            await self._prepare(plan)
             await anyio.to_thread.run_sync(plan.admit, prompt, None)
         except ControlError as error:
             if self._attempt:
@@ -125,12 +131,17 @@ class Steering:
         with plan.prompting(self, self._recovery, first=bool(self._history)):
             await self._write_tapped(data)
 
-    def _check_usd(self, plan: Plan) -> None:
+    async def _prepare(self, plan: Plan) -> None:
         if plan.usd and not self.asks and plan.usd < (self._options.max_budget_usd or math.inf):
             raise ControlError(
                 "in bare mode Claude runs no hooks, so a usd budget can be held only for a query() with a string: "
                 "limit tokens instead, or set max_budget_usd"
             )
+        if plan.steers and not self._stdin:
+            # The process was started without them. A second `initialize` replaces the hooks of the first.
+            self.add_hooks()
+            if (await self._query.initialize()).get("hooks_applied") is False:
+                raise ControlError("this Claude session takes no more hooks: connect the client inside the scope")
 
     async def _write_with_history(self, data: str) -> None:
         if self._history and _prompt(data) is not None:
