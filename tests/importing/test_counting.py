@@ -15,6 +15,7 @@ from harnesslog.record import Metrics
 from harnesslog.sinks import MemorySink
 from harnesslog.sinks.content import without_content
 from harnesslog.store import StoreWriter, times
+from harnesslog.store.keys import derived_id
 from harnesslog.store.writer import Transaction
 from tests.importing.support import DEADLINE, HARNESSLOG, rows_of, spent, stored, write_rows
 from tests.support.runs import make_warning
@@ -91,11 +92,14 @@ def test_a_turn_that_called_no_model_is_not_taken_for_its_neighbour(claude, tmp_
 
 
 @pytest.mark.parametrize("step", [1, -1])
-def test_a_stream_whose_one_run_is_two_in_the_transcript_counts_once(claude, tmp_path, step):
+@pytest.mark.parametrize("turn", ["lowest", "highest"])
+def test_a_stream_whose_one_run_is_two_in_the_transcript_counts_once(claude, tmp_path, step, turn):
+    names = sorted(map(str, range(1000)), key=lambda name: derived_id("claude-agent-sdk", name))
+    between = names[0 if turn == "lowest" else -1]  # stored runs are met in the order of their ids
     rows = rows_of(claude.main)
     prompt = next(row for row in rows if row["type"] == "user")
     answer = next(n for n, row in enumerate(rows) if row["type"] == "assistant" and "One." in str(row["message"]))
-    rows.insert(answer, {**prompt, "uuid": "between", "timestamp": rows[answer]["timestamp"]})
+    rows.insert(answer, {**prompt, "uuid": between, "timestamp": rows[answer]["timestamp"]})
     folder = shutil.copytree(claude.main.with_suffix(""), tmp_path / claude.session)
     for path in [write_rows(folder.with_suffix(".jsonl"), rows), claude.streams[0]][::step]:
         import_runs(path)
@@ -297,7 +301,10 @@ def test_each_turn_keeps_the_sidechain_that_an_early_version_wrote_into_it(claud
     turn = [(prompt, False), (prompt, True), (answer, True), (answer, False)]
     rows = [
         {
-            **{"type": row["type"], "sessionId": "s", "uuid": f"u{number}", "isSidechain": aside},
+            "type": row["type"],
+            "sessionId": "s",
+            "uuid": f"u{number}",
+            "isSidechain": aside,
             "message": {**said, "id": f"m{number}"} if row is answer else row["message"],
         }
         for number, (row, aside) in enumerate(turn * 2)

@@ -37,8 +37,9 @@ def read(data, **options):
             json.dumps(json.loads(row), sort_keys=True).encode() + b"\n" for row in data.splitlines()
         ),
         lambda data: zstandard.compress(data[:500]) + zstandard.compress(data[500:]),
+        lambda data: b"\x50\x2a\x4d\x18\x04\0\0\0size" + zstandard.compress(data),
     ],
-    ids=["windows", "blank-lines", "rewritten", "zst"],
+    ids=["windows", "blank-lines", "rewritten", "zst", "pzstd"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(sample, save):
     clean = read(sample)
@@ -84,11 +85,13 @@ def test_a_decompression_bomb_is_refused(codex, filling):
         read(bomb)
 
 
-def test_a_truncated_archive_gives_what_it_holds(codex):
+def test_a_truncated_archive_gives_what_it_holds_and_is_named(codex):
     data = codex.main.read_bytes()
     cut = data.index(b"\n", data.index(b'"task_complete"')) + 1
-    runs, _ = read(zstandard.compress(data[:cut]) + zstandard.compress(data[cut:])[:-20])
-    assert runs == read(data)[0][:1]
+    named = [(None, "the Zstandard data is cut short")]
+    packed = zstandard.compress(data[:cut]) + zstandard.compress(data[cut:])[:-20]
+    assert read(packed, strict=False) == (read(data)[0][:1], named)
+    assert read(packed[:100], strict=False) == ([], named)
 
 
 def test_an_exported_run_may_be_longer_than_a_native_line():

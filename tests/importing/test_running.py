@@ -1,5 +1,6 @@
 """Watching, several processes, interruptions and sinks."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -94,7 +95,7 @@ def counted(db=None):
     return spent(runs)[1], sum(len(run.tools) for run in runs)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_import_is_completed_by_the_next(corpus, ending):
     root, truth = corpus
     with subprocess.Popen([*HARNESSLOG, "import", root], stderr=subprocess.PIPE) as process, Store() as store:
@@ -103,6 +104,20 @@ def test_an_interrupted_import_is_completed_by_the_next(corpus, ending):
         assert b"Traceback" not in process.stderr.read()
     assert import_runs(root).files_unchanged > 0
     assert counted() == truth
+
+
+def test_the_commands_own_helpers_count_as_one_process_does(corpus):
+    subprocess.run([*HARNESSLOG, "import", corpus[0], "--jobs", "2"], check=True, timeout=DEADLINE)
+    assert counted() == corpus[1]
+
+
+def test_sigterm_leaves_no_copy_of_standard_input(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    env = {**os.environ, "TMPDIR": str(scratch)}
+    with subprocess.Popen([*HARNESSLOG, "import", "-"], stdin=subprocess.PIPE, env=env) as process:
+        until(lambda: list(scratch.glob("*/*")))
+        process.terminate()
+        assert (process.wait(DEADLINE), list(scratch.iterdir())) == (128 + signal.SIGTERM, [])
 
 
 HOST = """

@@ -18,7 +18,8 @@ MAX_UNPACKED_RATIO = 200  # real transcripts come to about a tenth of it
 ALWAYS_UNPACKED = 128 << 20
 MAX_BLANK_LINES = 1_000_000
 
-_ZSTD = b"\x28\xb5\x2f\xfd"
+_ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd begins with a skippable frame
+_PACKED_BLOCK = 1 << 10  # unpacks to 32 MB at most
 _BOM = b"\xef\xbb\xbf"
 _BUFFER = 1 << 17
 _OPEN_BRACE = ord("{")
@@ -84,14 +85,14 @@ def read_lines(
     """
     with open(path, "rb", buffering=_BUFFER) as file:
         try:
-            is_packed = file.read(len(_ZSTD)) == _ZSTD
+            is_packed = file.read(4) in _ZSTD
             file.seek(0)
             if is_packed:
                 limit = max(os.fstat(file.fileno()).st_size * MAX_UNPACKED_RATIO, ALWAYS_UNPACKED)
-                if whole:
-                    _check_size(_unpacked(file), limit)
-                    file.seek(0)
+                is_intact = whole and _measure(file, limit)
                 yield from _lines(_unpacked(file), too_long, longest, limit)
+                if not (is_intact or _measure(file, limit)):
+                    raise Refused("the Zstandard data is cut short")
             else:
                 yield from _lines(file, too_long, longest, None)
         except zstandard.ZstdError as error:
@@ -103,15 +104,21 @@ def _unpacked(file: BinaryIO) -> BinaryIO:
     return io.BufferedReader(reader, _BUFFER)  # type: ignore[arg-type, return-value, type-var, unused-ignore]
 
 
-def _check_size(file: BinaryIO, limit: int) -> None:
-    size = 0
+def _measure(file: BinaryIO, limit: int) -> bool:
+    """Refuses a bomb, and says whether the last frame is whole, which the stream reader does not."""
+    decompressor = zstandard.ZstdDecompressor()
+    frame, size = decompressor.decompressobj(), 0
+    file.seek(0)
     try:
-        while size <= limit and (block := file.read(1 << 20)):
-            size += len(block)
+        while block := frame.unused_data or file.read(_PACKED_BLOCK):
+            frame = decompressor.decompressobj() if frame.eof else frame
+            if (size := size + len(frame.decompress(block))) > limit:
+                raise _bomb()
     except zstandard.ZstdError:
-        return  # what comes before the damage is still worth reading
-    if size > limit:
-        raise _bomb()
+        return False  # what comes before the damage is still worth reading
+    finally:
+        file.seek(0)
+    return frame.eof
 
 
 def _bomb() -> Refused:

@@ -1,7 +1,9 @@
 """`harnesslog import`"""
 
+import gc
 import io
 import json
+import signal
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -40,15 +42,17 @@ def command(
 
     Files are told apart by content. Only what has changed is read, and a response counts once.
     """
+    gc.disable()  # nothing that is imported is garbage
     from harnesslog.runtime.importing.api import import_runs
-    from harnesslog.runtime.importing.pool import collect_rarely
+    from harnesslog.runtime.importing.pool import dedicate_process
 
-    collect_rarely()
+    dedicate_process()
+    gc.enable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     show = _print_json if as_json else _print_text
     try:
-        with ExitStack() as stack:
+        with _unwinding_on_sigterm(), ExitStack() as stack:
             progress = stack.enter_context(_progress_bar()) if sys.stderr.isatty() else None
 
             def changed(summary: ImportSummary) -> None:
@@ -83,14 +87,26 @@ def command(
 
 
 @contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """The temporary copy of a pipe is unmasked, and must not be left behind."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
 def _progress_bar() -> Iterator[Callable[[int, int], object]]:
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
     columns = ("Importing", BarColumn(), DownloadColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    # With no thread of its own, so that the import can fork.
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, auto_refresh=False)
+    with bar:
         task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
 
 
 def _print_json(summary: ImportSummary) -> None:

@@ -1,12 +1,11 @@
 """A saved session: its transcript and its subagents' files, with no stream beside them.
 
-Feed the files' lines merged by `timestamp_of`. A `line` frame's source is `MAIN`, an agent's id, or that id followed
+Feed the files' lines merged by `time_of`. A `line` frame's source is `MAIN`, an agent's id, or that id followed
 by `META` for the agent's `.meta.json`.
 """
 
 import math
 from collections import OrderedDict
-from typing import Any
 
 import msgspec
 
@@ -39,6 +38,7 @@ class ClaudeHistory(Normalizer):
         self._transcript = Transcript(self._session)
         self._turn: Work | None = None
         self._metas: dict[str, AgentMeta] = {}
+        self._ahead: dict[str, Entry] = {}  # each file's next row, which was parsed for its time
         self._heard: set[str] = set()  # agents of which there are rows
         self._unanswered: set[str] = set()  # agents whose latest row is no final answer
         self._before_command: list[Entry] | None = None
@@ -53,7 +53,8 @@ class ClaudeHistory(Normalizer):
             self._metas[frame.source.removesuffix(META)] = rows.agent_meta(frame.data)
         elif frame.kind == "line":
             try:
-                if entry := rows.entry_of(frame.data):
+                ahead = self._ahead.pop(frame.source, None)
+                if entry := ahead if ahead and ahead.data is frame.data else rows.entry_of(frame.data):
                     self._entry(frame.source, entry)
             except Unreadable as error:
                 self.out.append(e.Skipped(str(error)))
@@ -64,6 +65,16 @@ class ClaudeHistory(Normalizer):
                 if self._turn:
                     run = self._turn.run
                     self.out += [e.Noticed(run, 0, "unrecognized_format", str(error)), e.Inexact(run, 0)]
+
+    def time_of(self, source: str, line: bytes) -> float:
+        """When the line that is next in its file was written, or 0."""
+        try:
+            entry = rows.entry_of(line)
+        except (Unreadable, Misshapen):
+            return 0
+        if entry:
+            self._ahead[source] = entry
+        return entry.at if entry else 0
 
     def _entry(self, source: str, entry: Entry) -> None:
         row = entry.row
@@ -241,20 +252,3 @@ class ClaudeHistory(Normalizer):
 
 def _ends_in_text(body: Body) -> bool:
     return any(block.text for block in body.blocks()[-1:])
-
-
-class _Stamp(msgspec.Struct):
-    timestamp: Any = None
-
-
-_STAMP = msgspec.json.Decoder(_Stamp)
-
-
-def timestamp_of(line: bytes) -> str:
-    """Sorts in time order. It is empty for a line without one."""
-    if line.startswith(b'{"timestamp":"'):
-        return line[14:50].partition(b'"')[0].decode(errors="replace")
-    try:
-        return str(decode(_STAMP, line).timestamp or "")
-    except (Unreadable, msgspec.ValidationError):
-        return ""

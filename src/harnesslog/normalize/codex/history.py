@@ -16,7 +16,7 @@ from operator import itemgetter
 import msgspec
 
 from harnesslog.normalize import events as e
-from harnesslog.normalize.base import Normalizer, Unreadable
+from harnesslog.normalize.base import Normalizer, Unreadable, seconds
 from harnesslog.normalize.codex import rows
 from harnesslog.normalize.codex.rollout import Rollout
 from harnesslog.normalize.codex.rows import RolloutHeader, rollout_header
@@ -81,6 +81,11 @@ class CodexHistory(Normalizer):
                 self.out.append(e.Skipped(reason))
         elif frame.kind == "closed":
             self.settle_all()
+
+    def time_of(self, source: str, line: bytes) -> float:
+        """When the line was written, or 0."""
+        found = _TIMESTAMP.search(line, 0, 200)
+        return seconds(found[1].decode(errors="replace")) if found else 0
 
     def settle_all(self) -> None:
         for rollout in reversed(self._rollouts.values()):

@@ -60,7 +60,7 @@ class Importer:
         for number, session in enumerate(sessions):
             reader = Reader(session, settings.labels, outcome.summary.skipped, watching=settings.watching)
             for run, telling in reader.runs():
-                batch.append(Candidate.of(self._gate.run(run), telling, number))
+                batch.append(Candidate.of(run, self._gate, telling, number))
                 size += len(batch[-1].rows.body)
                 if size > _BATCH_BYTES or len(batch) >= _BATCH_RUNS:
                     commit()

@@ -9,6 +9,7 @@ from harnesslog.record import FINAL_STATUSES, Run
 from harnesslog.runtime.importing import matching, merging
 from harnesslog.runtime.importing.reading import Telling
 from harnesslog.runtime.importing.summary import ImportSummary
+from harnesslog.sinks.redaction import Gate
 from harnesslog.store import imports, keys
 from harnesslog.store.codec import decompress, from_json
 from harnesslog.store.imports import FileState, Told
@@ -31,9 +32,11 @@ class Candidate:
     session: int
 
     @classmethod
-    def of(cls, run: Run, telling: Telling, session: int) -> "Candidate":
-        """The run must have passed the gate."""
-        rows = to_rows(run, _plain_json(run))
+    def of(cls, told: Run, gate: Gate, telling: Telling, session: int) -> "Candidate":
+        # Most runs pass unchanged, and Python keeps the UTF-8 of each text that is encoded, which the gate needs too.
+        body = _plain_json(told) if gate.content else None
+        run = gate.run(told)
+        rows = to_rows(run, body if run is told else _plain_json(run))
         sought = set(rows.response_ids)
         if name := run.native_session_id:
             named = key(keys.session_key(name, nameless=False))
@@ -50,10 +53,10 @@ class Candidate:
 
 
 def _plain_json(run: Run) -> bytes | None:
-    """The gate leaves only plain values, of which msgspec writes what pydantic would in half the time."""
+    """Of the plain values that the gate lets through, msgspec writes what pydantic would in half the time."""
     try:
         return _ENCODER.encode(run)
-    except UnicodeEncodeError:  # half a surrogate pair in an id
+    except (UnicodeEncodeError, RecursionError):  # half a surrogate pair, or nesting that the gate will cut
         return None
 
 
@@ -121,8 +124,9 @@ class _Loader:
         if earlier.rank < candidate.told.rank or candidate.telling.exported or candidate.telling.running_until:
             return False
         # A poorer telling of a stored turn may still show a response that the store lacks.
+        names = candidate.rows.response_ids
         is_stored_turn = candidate.turn and candidate.rows.run_id in self._taken
-        return not is_stored_turn or self._taken.issuperset(filter(keys.is_unique, candidate.rows.response_ids))
+        return not is_stored_turn or all(name in self._taken or not keys.is_unique(name) for name in names)
 
     def correct_threads(self) -> None:
         threads, self._threads = self._threads, set()

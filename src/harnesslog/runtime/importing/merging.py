@@ -7,7 +7,7 @@ from typing import Any
 
 from harnesslog.normalize.events import Tokens
 from harnesslog.normalize.totals import less, total
-from harnesslog.record import PART_KEYS, ModelCall, ModelUsage, Run, RunWarning, Usage
+from harnesslog.record import MAIN_ACTOR, PART_KEYS, ModelCall, ModelUsage, Run, RunWarning, Usage
 from harnesslog.runtime.importing.matching import counts_of, has_ending, has_main, is_blank, shared_calls, summed
 from harnesslog.sinks.content import without_content
 from harnesslog.store.keys import THREAD_TOTAL, is_nameless
@@ -124,14 +124,16 @@ def without_shared(run: Run, keeper: Run) -> Run | None:
     calls = [call for call in run.model_calls if call.model_call_id not in model_call_ids]
     if not any(call.response_id for call in calls):
         return None
-    # A stream's responses hold a placeholder for their output, and the rest of it is in the remainder.
-    finals = {call.response_id: call for call in keeper.model_calls}
-    for given in run.model_calls:
-        if given.model_call_id in model_call_ids and (final := finals.get(given.response_id)):
-            rest = less(counts_of(final), counts_of(given))
+    # A stream's remainder holds the output of its responses, and those responses of subagents that it did not show.
+    shown = {call.response_id: call for call in run.model_calls if call.response_id}
+    agents = {call.actor_id for call in run.model_calls if call.model_call_id in model_call_ids} - {MAIN_ACTOR, None}
+    for final in keeper.model_calls:
+        given = shown.get(final.response_id or "")
+        if given.model_call_id in model_call_ids if given else final.actor_id in agents:
+            rest = less(counts_of(final), counts_of(given) if given else Tokens())
             calls = [
                 call.model_copy(update=less(counts_of(call), rest)._asdict())
-                if (call.purpose, call.model) == ("unattributed", given.model)
+                if (call.purpose, call.model) == ("unattributed", (given or final).model)
                 else call
                 for call in calls
             ]

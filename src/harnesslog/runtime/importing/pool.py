@@ -1,12 +1,13 @@
 """Shares sessions out among processes, each of which writes to the store itself.
 
-The helpers are plain subprocesses that run this module. `multiprocessing` would either fork a host that has threads,
-or run the host's main script again.
+A host's helpers are plain subprocesses that run this module. `multiprocessing` would either fork a host that has
+threads, or run the host's main script again. Only our own command forks, which spares each helper its start-up.
 """
 
 import gc
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -27,6 +28,8 @@ _SMALLEST_SHARE = 1 << 20
 
 Share = list[Session]
 
+_dedicated = False
+
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -45,9 +48,14 @@ def import_all(
     results: SimpleQueue[tuple[Share, Outcome | None]] = SimpleQueue()
     left = len(shares)
     with ExitStack() as helpers:
-        for _ in range(wanted):
-            with suppress(OSError):
-                helpers.callback(_Helper(settings, shares, results).stop)
+        may_fork = _dedicated and sys.platform == "linux" and threading.active_count() == 1
+        started = []
+        with suppress(OSError):
+            for _ in range(wanted):
+                started.append(_Helper(_Fork() if may_fork else _spawn(), settings, shares, results))
+                helpers.callback(started[-1].stop)
+        for helper in started:  # only now, since no thread may cross a fork
+            helper.thread.start()
         while left:
             share, done = (results.qsize() == 0 and _next(shares), None)
             if not share:
@@ -79,25 +87,62 @@ def _next(shares: deque[Share]) -> Share:
         return []
 
 
+def _spawn() -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+    )
+
+
+class _Fork:
+    """As much of `Popen` as a helper needs."""
+
+    def __init__(self) -> None:
+        (asked, self.stdin), (self.stdout, answers) = _pipe(), _pipe()
+        with asked, answers:
+            self._pid = os.fork()
+            if self._pid == 0:
+                try:
+                    self.stdin.close()
+                    self.stdout.close()
+                    _help(asked, answers)
+                finally:
+                    os._exit(0)
+
+    def kill(self) -> None:
+        os.kill(self._pid, signal.SIGKILL)
+
+    def wait(self) -> None:
+        os.waitpid(self._pid, 0)
+
+
+def _pipe() -> tuple[IO[bytes], IO[bytes]]:
+    read, write = os.pipe()
+    return os.fdopen(read, "rb"), os.fdopen(write, "wb")
+
+
 class _Helper:
     def __init__(
-        self, settings: Settings, shares: deque[Share], results: SimpleQueue[tuple[Share, Outcome | None]]
+        self,
+        process: "subprocess.Popen[bytes] | _Fork",
+        settings: Settings,
+        shares: deque[Share],
+        results: SimpleQueue[tuple[Share, Outcome | None]],
     ) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        )
-        self._thread = threading.Thread(target=self._serve, args=(settings, shares, results), daemon=True)
-        self._thread.start()
+        assert process.stdin
+        assert process.stdout
+        self._process, self._questions, self._answers = process, process.stdin, process.stdout
+        self.thread = threading.Thread(target=self._serve, args=(settings, shares, results), daemon=True)
 
     def stop(self) -> None:
-        self._process.kill()  # a transaction is whole or absent, so nothing needs to be wound up
-        self._thread.join()
-        with suppress(OSError), self._process:
-            pass
+        with suppress(OSError), self._answers, self._questions:
+            self._process.kill()  # a transaction is whole or absent, so nothing needs to be wound up
+            if self.thread.is_alive():
+                self.thread.join()
+            self._process.wait()
 
     def _serve(
         self, settings: Settings, shares: deque[Share], results: SimpleQueue[tuple[Share, Outcome | None]]
@@ -113,10 +158,8 @@ class _Helper:
                 results.put((share, None))
 
     def _ask(self, message: Settings | Share) -> Outcome:
-        assert self._process.stdin
-        assert self._process.stdout
-        _send(self._process.stdin, message)
-        outcome: Outcome = pickle.load(self._process.stdout)
+        _send(self._questions, message)
+        outcome: Outcome = pickle.load(self._answers)
         return outcome
 
 
@@ -125,23 +168,25 @@ def _send(pipe: IO[bytes], message: object) -> None:
     pipe.flush()
 
 
-def collect_rarely() -> None:
-    """For a process that only imports. Runs are freed by reference counting, so collecting them is waste."""
+def dedicate_process() -> None:
+    """For a process that only imports. It may fork, and its runs are freed by reference counting, not collected."""
+    global _dedicated
+    _dedicated = True
     gc.freeze()
     gc.set_threshold(50_000, 5, 5)
 
 
-def _help() -> None:
-    answers, sys.stdout = sys.stdout.buffer, sys.stderr
-    collect_rarely()
+def _help(questions: IO[bytes], answers: IO[bytes]) -> None:
     with suppress(EOFError, StoreError):
-        settings = pickle.load(sys.stdin.buffer)
+        settings = pickle.load(questions)
         with StoreWriter(settings.store) as writer:
             importer, outcome = Importer(settings, writer), Outcome()
             while True:
                 _send(answers, outcome)
-                outcome = importer.take(pickle.load(sys.stdin.buffer))
+                outcome = importer.take(pickle.load(questions))
 
 
 if __name__ == "__main__":
-    _help()
+    to_parent, sys.stdout = sys.stdout.buffer, sys.stderr
+    dedicate_process()
+    _help(sys.stdin.buffer, to_parent)

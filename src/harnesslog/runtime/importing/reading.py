@@ -3,16 +3,17 @@
 import heapq
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from harnesslog.harnesses.claude.files import meta_frames
 from harnesslog.harnesses.saved import MAX_EXPORTED_LINE, MAX_LINE, Refused, read_lines
-from harnesslog.normalize.base import Normalizer
+from harnesslog.normalize.base import Normalizer, seconds
 from harnesslog.normalize.claude import MAIN
-from harnesslog.normalize.claude.history import ClaudeHistory, timestamp_of
+from harnesslog.normalize.claude.history import ClaudeHistory
 from harnesslog.normalize.claude.live import ClaudeLive
 from harnesslog.normalize.claude.output import by_process
 from harnesslog.normalize.codex.exec import CodexExec
@@ -92,12 +93,13 @@ class Reader:
         return sources, metas
 
     def _history(
-        self, normalizer: Normalizer, sources: Mapping[str, str], first: list[Frame]
+        self, normalizer: ClaudeHistory | CodexHistory, sources: Mapping[str, str], first: list[Frame]
     ) -> Iterator[tuple[Run, Telling]]:
         pipeline, ready = Pipeline(normalizer, self), self._ready
         for frame in first:
             pipeline.feed(frame)
-        for line in self._lines(self._session[0]) if len(self._session) == 1 else self._in_time_order():
+        merged = self._in_time_order(lambda line: normalizer.time_of(sources[line[0].found.path], line[2]))
+        for line in self._lines(self._session[0]) if len(self._session) == 1 else merged:
             file, _, data = self._line = line
             pipeline.feed(Frame("line", 0, data, sources[file.found.path]))
             while ready:
@@ -159,21 +161,21 @@ class Reader:
             self.failed = True
             self._skipped.append(Skip(file.label, None, str(error.strerror)))
 
-    def _in_time_order(self) -> Iterator[_Line]:
+    def _in_time_order(self, time_of: Callable[[_Line], float]) -> Iterator[_Line]:
         """Merges the files as their rows were written. Each is opened only when its time comes."""
         first, *others = self._session
-        waiting = deque(sorted(others, key=lambda file: file.head.began))
-        heap: list[tuple[str, int, _Line, Iterator[_Line]]] = []
+        waiting = deque(sorted(((seconds(file.head.began), file) for file in others), key=itemgetter(0)))
+        heap: list[tuple[float, int, _Line, Iterator[_Line]]] = []
 
-        def advance(lines: Iterator[_Line], latest: str, place: int) -> None:
+        def advance(lines: Iterator[_Line], latest: float, place: int) -> None:
             if line := next(lines, None):
-                heapq.heappush(heap, (max(latest, timestamp_of(line[2])), place, line, lines))
+                heapq.heappush(heap, (max(latest, time_of(line)), place, line, lines))
 
-        advance(self._lines(first), "", 0)
+        advance(self._lines(first), 0, 0)
         while heap or waiting:
-            if waiting and (not heap or waiting[0].head.began < heap[0][0]):
-                file = waiting.popleft()
-                advance(self._lines(file), file.head.began, len(others) - len(waiting))
+            if waiting and (not heap or waiting[0][0] < heap[0][0]):
+                began, file = waiting.popleft()
+                advance(self._lines(file), began, len(others) - len(waiting))
                 continue
             latest, place, line, lines = heapq.heappop(heap)
             yield line

@@ -38,7 +38,6 @@ class LaterRecording:
 
     def finish(self, exit_code: int, error: str | None = None) -> str | None:
         """Returns what went wrong with the recording, if anything did."""
-
         with tempfile.TemporaryDirectory(prefix="harnesslog-") as scratch:
             printed = self._printed(os.path.join(scratch, "output"))
             own, certain = self._own(self._written(), printed)
@@ -47,10 +46,11 @@ class LaterRecording:
                     "nothing was recorded: no one session's files can be tied to the command. Ask it for a JSON stream"
                 )
             labels = self._labels if certain else {}
-            told = [(self._gate.run(run.model_copy(update=labels)), telling) for run, telling in [*own, *printed]]
+            batch = [Candidate.of(run.model_copy(update=labels), self._gate, how, 0) for run, how in [*own, *printed]]
             for sink in self._sinks:
                 store = sink.location.target if isinstance(sink, StoreSink) else os.path.join(scratch, "runs.db")
-                _store(told, store)
+                with StoreWriter(store) as writer:
+                    writer.transact(lambda work: load(work, batch, {}))
                 if not isinstance(sink, StoreSink):
                     deliver_stored(store, [sink])
         return None if certain or not self._labels else "several sessions fit the command, so none has its labels"
@@ -81,13 +81,5 @@ class LaterRecording:
 
 
 def _read(found: list[Found]) -> list[Told]:
-
     sessions = plan.sessions(plan.identify(found, {}, {}, ImportSummary()))
     return [told for session in sessions for told in Reader(session, {}, [], watching=False).runs()]
-
-
-def _store(told: list[Told], target: str) -> None:
-
-    batch = [Candidate.of(run, telling, 0) for run, telling in told]
-    with StoreWriter(target) as writer:
-        writer.transact(lambda work: load(work, batch, {}))

@@ -35,7 +35,8 @@ class StreamRecording:
     def finish(self, exit_code: int, error: str | None = None) -> str | None:
         """Returns what went wrong with the recording, if anything did."""
         if exit_code:
-            message = error or f"The command exited with code {exit_code}."
+            ending = f"exited with code {exit_code}" if exit_code > 0 else f"was ended by signal {-exit_code}"
+            message = error or f"The command {ending}."
             self._link.emit("failed", {"type": "ProcessError", "message": message, "exit_code": exit_code})
         self._link.emit("closed", urgent=True)
         return None if close_for_exit(self._recorder) else "the run could not be delivered to every sink"
