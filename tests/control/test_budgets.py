@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+from contextlib import suppress
 
 import anyio
 import claude_agent_sdk as sdk
@@ -133,6 +134,17 @@ def test_a_query_with_streaming_input_is_stopped(db, backend):
         messages = anyio.run(ask, model, prompts(), backend=backend)
     assert_stopped(*settled(scope), "token_budget")
     assert (len(model.ledger), messages[-1].is_error) == (3, True)
+
+
+def test_a_scope_that_the_stream_of_prompts_enters_holds_its_budget(db):
+    async def prompts():
+        with harnesslog.scope(budget=THREE_CALLS):
+            yield {"type": "user", "message": {"role": "user", "content": "Go."}}
+
+    with ClaudeAgent([step()] * 5) as model, harnesslog.scope() as scope, suppress(sdk.ResultError):
+        asyncio.run(ask(model, prompts()))
+    assert_stopped(*settled(scope), "token_budget")
+    assert len(model.ledger) == 3
 
 
 def test_a_shared_client_is_stopped_while_nobody_reads_and_stays_usable(db):

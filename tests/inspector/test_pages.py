@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harnesslog.inspector.caps import shorten
-from harnesslog.inspector.steps import steps_of
+from harnesslog.inspector.steps import gist, steps_of
 from harnesslog.inspector.web.charts import overview_charts, periods
 from harnesslog.inspector.web.diffs import read_diff
 from harnesslog.record import TOKEN_FIELDS, Message, Metrics, ModelCall, ToolCall
@@ -138,3 +138,7 @@ def test_a_run_without_times_or_usage_keeps_its_order_and_has_no_problems(sink, 
     order = [entry.get("message_id") or entry["tool_call_id"] for entry in entries]
     assert order == ["said0", "tool0", "said1", "tool1"]
     assert "problem" not in page
+
+
+def test_the_gist_of_a_command_leaves_out_its_shell():
+    assert gist({"command": ["zsh", "-lc", "go test ./..."]}) == "go test ./..."

@@ -54,8 +54,11 @@ def gist(arguments: Any, cwd: str | None = None) -> str:
     """What a tool was asked, in brief. A path inside `cwd` is given from there."""
     if isinstance(arguments, dict):
         arguments = next((arguments[name] for name in _TELLING if arguments.get(name)), arguments)
-    if arguments is None:
-        return ""
+    match arguments:
+        case None:
+            return ""
+        case [str(), "-c" | "-lc", str(script)]:  # older Codex gives a command as its shell's arguments
+            arguments = script
     if not isinstance(arguments, str):
         arguments = json.dumps(shorten(arguments, 100 * _GIST_LENGTH), ensure_ascii=False)
     if cwd:
@@ -128,11 +131,8 @@ def _nested(run: Run, steps: list[Step]) -> list[Step]:
     def order(step: Step) -> tuple[bool, datetime, int]:
         """Usage that belongs to no response has no time, and comes last."""
         response = step.tool.model_call_id if step.tool else step.step_id
-        return (
-            step.actor_id is None,
-            step.started_at or step.ended_at or run.started_at,
-            places.get(response, len(places)),
-        )
+        began = step.started_at or step.ended_at or run.started_at
+        return step.actor_id is None, began, places.get(response, len(places))
 
     for step in sorted(steps, key=order):
         children[step.parent_id if step.parent_id in known else None].append(step)

@@ -68,10 +68,17 @@ def seams(control: Control) -> list[Seam]:
             steering.raises_in_stream = False
         return await wrapped(*args, **kwargs)
 
+    def prompt_yielded(wrapped: Any, query: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+        """The program's own stream of prompts may enter a scope for each."""
+        if not hasattr(query, _STEERING) and hasattr(query, "_harnesslog_tap") and control.applies():
+            _steer(control, query, None)
+        return wrapped(*args, **kwargs)
+
     internal = "claude_agent_sdk._internal"
     return [
         Seam(f"{internal}.client", "InternalClient.process_query", query_called, ["prompt", "options", "transport"]),
         Seam(f"{internal}.query", "Query.initialize", initializes),
+        Seam(f"{internal}.query", "Query.track_prompt", prompt_yielded),
         Seam(f"{internal}.query", "Query._send_control_request", None, ["request"]),
         Seam(f"{internal}.query", "Query._track_task_lifecycle", None, ["message"]),
         Seam(f"{internal}.query", "Query._maybe_end_run", None),
