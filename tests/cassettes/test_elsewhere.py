@@ -5,6 +5,7 @@ import gzip
 import os
 import shutil
 import sys
+from datetime import UTC, datetime
 
 import claude_agent_sdk as sdk
 import httpx
@@ -13,12 +14,14 @@ import pytest
 import zstandard
 from openai_codex import Codex, CodexConfig
 
+from harnesslog import Run
 from harnesslog.testing import (
     DUMMY_KEY,
     CassetteError,
     ScriptedClaude,
     ScriptedCodex,
     assert_snapshot,
+    call,
     say,
     use_cassette,
 )
@@ -60,6 +63,28 @@ def test_a_clone_replays_from_any_folder_with_its_snapshot(tmp_path, monkeypatch
     shutil.copytree(first, clone)
     monkeypatch.setattr(sys, "prefix", "/usr/local")
     assert program(clone, replayed_in, NOWHERE) == f"I read {clone}/tests/data.txt."
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("/root", "/home/bo"), ("/home/bo", "/root"), ("/tmp/x/home", "/home/bo")]
+)
+def test_a_snapshot_holds_for_another_user(tmp_path, monkeypatch, first, second):
+    for home in (first, second):
+        monkeypatch.setenv("HOME", home)  # only as a name: nothing is read there
+        run = Run(run_id="r", status="completed", started_at=datetime.now(UTC), content=f"In {home}/.claude/plans.")
+        assert_snapshot(run, tmp_path / "runs.json")
+    assert "In <home>/.claude/plans." in (tmp_path / "runs.json").read_text()
+
+
+def test_a_schema_counts_whatever_its_properties_are_called(path):
+    def ask(kind, model=None):
+        schema = {"type": "object", "properties": {"env": {"type": kind}}}
+        answer("Go.", options_of(model, output_format={"type": "json_schema", "schema": schema}))
+
+    with ScriptedClaude([call("StructuredOutput", {"env": "test"}), "Done."]) as model, use_cassette(path):
+        ask("string", model)
+    with pytest.raises(CassetteError, match="integer"), use_cassette(path):
+        ask("integer")
 
 
 def test_a_word_that_is_a_secret_only_here_still_matches(path, monkeypatch):

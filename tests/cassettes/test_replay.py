@@ -352,6 +352,12 @@ def test_a_file_that_cannot_be_played_says_why_and_is_kept(both, tmp_path, damag
     assert path.read_bytes() == data
 
 
+def test_a_request_whose_response_was_edited_away_does_not_hang(both, tmp_path):
+    (path := tmp_path / "bad.jsonl").write_text(both.read_text().replace('"control_response"', '"edited"'))
+    with pytest.raises(CassetteError, match="waits for a message"), use_cassette(path, patience=0.1):
+        use_both()
+
+
 def test_the_openai_client_replays_with_its_errors_and_other_traffic_stays_out(path):
     async def stream(url):
         client = openai.AsyncOpenAI(base_url=url, api_key="another-key")

@@ -67,9 +67,12 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
     """
     __tracebackhide__ = True
     path = Path(path)
-    folders = {"<venv>": sys.prefix, "<project>": checkout_of(path)}
+    home = os.path.expanduser("~")
+    folders = {"<venv>": sys.prefix, "<project>": checkout_of(path), "<home>": home}
     named = {name: folder for name, folder in folders.items() if folder and is_particular(folder)}
-    folders["<home>"] = os.path.expanduser("~")
+    if named.get("<home>") == "/root":  # which is also what Codex calls its main agent
+        del named["<home>"]
+        named |= {f"<home>/{name}": f"{home}/{name}" for name in (".claude", ".codex", ".cache", ".config", ".local")}
     found = {"runs": [stable(run, named) for run in _listed(runs)]}
     if update or not (path.exists() or in_ci()):
         write_atomically(path, json.dumps(found, indent=1, ensure_ascii=False) + "\n")

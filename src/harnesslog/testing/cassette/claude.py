@@ -124,9 +124,11 @@ def _launch(options: Any) -> tuple[Json, dict[str, object], dict[str, str]]:
         with suppress(TypeError, ValueError):
             settings[name] = json.loads(settings[name])
     plain = json.loads(json.dumps(settings, default=lambda value: str(value) if isinstance(value, Path) else True))
+    # A schema may have a property called `env` or `headers`.
+    kept = {name: value if name == "output_format" else without_credentials(value) for name, value in plain.items()}
     env, cwd = {**os.environ, **options.env}, os.path.abspath(options.cwd or ".")
     folders = {"cwd": cwd, "config": os.path.dirname(projects_folder(env, cwd)), "binary": options.cli_path}
-    return without_credentials(plain), folders | {name: env.get(name) for name in _FOLDER_VARIABLES}, env
+    return kept, folders | {name: env.get(name) for name in _FOLDER_VARIABLES}, env
 
 
 def _deck(transport: object) -> Any:
@@ -320,6 +322,7 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
     if not cassette.recording:
         seams += [
             Seam(query, "Query.receive_frame", listens),
+            Seam(query, "Query._send_control_request", listens),
             Seam(query, "Query.close", closes),
             # These two would look into the real home.
             Seam(f"{_INTERNAL}.session_resume", "_copy_auth_files", returning(None)),

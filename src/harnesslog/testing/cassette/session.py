@@ -116,6 +116,7 @@ class Cassette:
 
     def raise_unused(self, but_for_teardown: bool = False) -> None:
         """Raises if the program has left out some of the recording. Fixtures may have yet to do their part."""
+        __tracebackhide__ = True
 
         def is_due(event: Event) -> bool:
             return event.kind == "send" and not (but_for_teardown and event.in_teardown)
