@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
 
 import anyio
 import claude_agent_sdk as sdk
@@ -11,6 +12,8 @@ from openai_codex import AsyncCodex, Codex
 
 import harnesslog
 from harnesslog import Budget, BudgetExceeded, ControlError
+from harnesslog.harnesses.codex.control import Steering
+from harnesslog.harnesses.steering import Work
 from harnesslog.sinks import MemorySink
 from harnesslog.testing import DUMMY_KEY, Forever, Reply, Tokens, Tool, call, say
 from tests.codex.helpers import collab
@@ -336,6 +339,20 @@ def test_a_codex_subagent_and_its_command_are_stopped_after_the_turn_has_ended(d
         eventually(lambda: has_ended(model, "job"))
         assert thread.run("And now?").final_response == "Back."
     assert [served.lane for served in model.ledger].count("subagent") == 1
+
+
+def test_a_stop_that_meets_the_closing_of_codex_is_no_error():
+    with CodexAgent([]) as model, Codex(model.config()) as codex:
+        process, written = codex._client._proc, []
+
+        def write_then_close(line):
+            written.append(line)
+            codex._client._proc = process
+            codex.close()
+
+        codex._client._proc = SimpleNamespace(stdin=SimpleNamespace(write=write_then_close))
+        Steering(codex._client._write_message).stop(Work("thread", "turn", "turn", [], [], False))
+    assert len(written) == 1
 
 
 def test_openai_is_refused_its_next_request(db):

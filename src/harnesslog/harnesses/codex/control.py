@@ -66,7 +66,8 @@ class Steering:
             self.unprompted.discard(old)
 
     def _request(self, method: str, params: Json) -> None:
-        with suppress(CodexError, OSError, ValueError):  # the process has ended, and its turns with it
+        # The process has ended, and its turns with it. A client that is closed in mid-write drops its `_proc`.
+        with suppress(CodexError, OSError, ValueError, AttributeError):
             self._write({"id": str(uuid.uuid4()), "method": method, "params": params})
 
 
