@@ -3,9 +3,9 @@
     python benchmarks/overhead.py [--harness codex] [--tools 100] [--partial] [--repeats 3] RECORDER[=PYTHON]...
 
 Reports the CPU time of the calling process, all threads, from a prompt until everything is exported, less that of the
-bare SDK. The harness, the model and the OTLP receiver are other processes. Recorders that speak OTLP export with content.
-LangSmith keeps its records in memory, which flatters it. `RECORDER=PYTHON` runs a peer under another interpreter, one
-that has claude-agent-sdk and openinference-instrumentation-claude-agent-sdk with the OTLP exporter, or langsmith.
+bare SDK. The harness, the model and the OTLP receiver are other processes. Recorders that speak OTLP export content.
+LangSmith keeps its records in memory, which flatters it. `RECORDER=PYTHON` runs a peer under another interpreter,
+one that has claude-agent-sdk and openinference-instrumentation-claude-agent-sdk with the OTLP exporter, or langsmith.
 """
 
 import argparse

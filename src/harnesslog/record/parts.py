@@ -19,14 +19,16 @@ class ToolCall(Model):
     tool_call_id: str = Field(description="The harness's own id.")
     name: str
     kind: ToolKind = "other"
-    arguments: Any = Field(None, description="Content. Any JSON value.")
-    result: Any = Field(None, description="Content. Text where the tool gave only text, else a JSON value.")
-    status: ToolStatus = Field("unfinished", description="`unfinished` until a result is seen.")
-    exit_code: int | None = Field(None, description="A command's exit code, where the harness gives it.")
-    parent_tool_call_id: str | None = Field(None, description="The agent call or code cell that it ran under.")
+    arguments: Any = Field(default=None, description="Content. Any JSON value.")
+    result: Any = Field(default=None, description="Content. Text where the tool gave only text, else a JSON value.")
+    status: ToolStatus = Field(default="unfinished", description="`unfinished` until a result is seen.")
+    exit_code: int | None = Field(default=None, description="A command's exit code, where the harness gives it.")
+    parent_tool_call_id: str | None = Field(default=None, description="The agent call or code cell that it ran under.")
     actor_id: str = MAIN_ACTOR
-    model_call_id: str | None = Field(None, description="The response that asked for it.")
-    attempt: int = Field(1, description="One more than the number of its actor's attempts that had failed by then.")
+    model_call_id: str | None = Field(default=None, description="The response that asked for it.")
+    attempt: int = Field(
+        default=1, description="One more than the number of its actor's attempts that had failed by then."
+    )
     started_at: AwareDatetime | None = None
     ended_at: AwareDatetime | None = None
 
@@ -35,15 +37,18 @@ class ModelCall(Usage):
     """One model response. A run's calls add up to its `by_model` and its `metrics`."""
 
     model_call_id: str
-    response_id: str | None = Field(None, description="The provider's own id, where the harness shows it.")
+    response_id: str | None = Field(default=None, description="The provider's own id, where the harness shows it.")
     model: str | None = None
     provider: str | None = None
     purpose: Literal["turn", "compaction", "review", "unattributed"] = Field(
-        "turn", description="`unattributed` is what the harness's totals hold beyond the responses that it showed."
+        default="turn",
+        description="`unattributed` is what the harness's totals hold beyond the responses that it showed.",
     )
-    actor_id: str | None = Field(MAIN_ACTOR, description="Null for unattributed usage.")
+    actor_id: str | None = Field(default=MAIN_ACTOR, description="Null for unattributed usage.")
     stop_reason: str | None = None
-    complete: bool = Field(True, description="False where the response broke off or its final counts were not seen.")
+    complete: bool = Field(
+        default=True, description="False where the response broke off or its final counts were not seen."
+    )
     started_at: AwareDatetime | None = None
     ended_at: AwareDatetime | None = None
 
@@ -54,10 +59,10 @@ class Message(Model):
     message_id: str
     role: Literal["user", "assistant", "system"] = Field(description="`system` is text that the harness injected.")
     kind: Literal["text", "reasoning"] = "text"
-    content: str | None = Field(None, description="Content.")
+    content: str | None = Field(default=None, description="Content.")
     actor_id: str = MAIN_ACTOR
     model_call_id: str | None = None
-    abandoned: bool = Field(False, description="True for text of a failed attempt that the harness threw away.")
+    abandoned: bool = Field(default=False, description="True for text of a failed attempt that the harness threw away.")
     at: AwareDatetime | None = None
 
 
@@ -65,11 +70,11 @@ class Attempt(Model):
     """A model request that failed."""
 
     attempt_id: str
-    number: int = Field(1, description="Its place among its actor's failed attempts in this run, from 1.")
+    number: int = Field(default=1, description="Its place among its actor's failed attempts in this run, from 1.")
     cause: str = Field(description="One of the error types of `RunError`.")
-    message: str | None = Field(None, description="Content.")
-    http_status: int | None = Field(None, description="The status of the model API's response.")
-    retried: bool = Field(True, description="Whether the harness repeated or continued it.")
+    message: str | None = Field(default=None, description="Content.")
+    http_status: int | None = Field(default=None, description="The status of the model API's response.")
+    retried: bool = Field(default=True, description="Whether the harness repeated or continued it.")
     actor_id: str = MAIN_ACTOR
     at: AwareDatetime | None = None
 
@@ -81,10 +86,10 @@ class Actor(Model):
     kind: Literal["main", "subagent", "reviewer"] = "subagent"
     name: str | None = None
     parent_actor_id: str | None = None
-    tool_call_id: str | None = Field(None, description="The call that started it.")
+    tool_call_id: str | None = Field(default=None, description="The call that started it.")
     model: str | None = None
     status: Literal["running", "completed", "failed", "cancelled", "stopped", "unfinished"] = "running"
-    error: str | None = Field(None, description="Content.")
+    error: str | None = Field(default=None, description="Content.")
     usage: Usage = Field(default_factory=Usage, description="Its own model calls, without its subagents'.")
     started_at: AwareDatetime | None = None
     ended_at: AwareDatetime | None = None
@@ -95,7 +100,7 @@ class Task(Model):
 
     task_id: str
     kind: Literal["command", "agent", "plan", "other"] = "other"
-    description: str | None = Field(None, description="Content.")
+    description: str | None = Field(default=None, description="Content.")
     state: Literal["pending", "running", "completed", "failed", "cancelled", "unfinished"] = "running"
     tool_call_id: str | None = None
     actor_id: str = MAIN_ACTOR
@@ -108,10 +113,12 @@ class Artifact(Model):
 
     artifact_id: str
     kind: Literal["file", "structured_output"] = "file"
-    path: str | None = Field(None, description="Content.")
+    path: str | None = Field(default=None, description="Content.")
     change: Literal["add", "update", "delete"] | None = None
-    diff: str | None = Field(None, description="Content. Unified diff hunks, where the harness gives the change.")
-    value: Any = Field(None, description="Content. The structured output.")
+    diff: str | None = Field(
+        default=None, description="Content. Unified diff hunks, where the harness gives the change."
+    )
+    value: Any = Field(default=None, description="Content. The structured output.")
     tool_call_id: str | None = None
 
 
@@ -120,7 +127,7 @@ class OperatorAction(Model):
 
     action_id: str
     kind: Literal["stop", "send"]
-    text: str | None = Field(None, description="Content. The message.")
+    text: str | None = Field(default=None, description="Content. The message.")
     status: Literal["pending", "delivered", "expired", "lost"] = Field(
         default="pending", description="`expired`: the run ended first. `lost`: the run was lost, so nobody can tell."
     )
@@ -135,8 +142,8 @@ class RunError(Model):
         "invalid_request, model_not_found, context_window, max_output_tokens, refusal, missing_thread or unknown; "
         "or the class of the exception that the SDK raised."
     )
-    message: str | None = Field(None, description="Content.")
-    http_status: int | None = Field(None, description="The status of the model API's response.")
+    message: str | None = Field(default=None, description="Content.")
+    http_status: int | None = Field(default=None, description="The status of the model API's response.")
 
 
 class RunWarning(Model):
@@ -145,8 +152,8 @@ class RunWarning(Model):
     type: str
     message: str = Field(description="What happened, in fixed words and without content.")
     action: str = Field(description="What to do about it.")
-    count: int = Field(1, description="How many times it was seen in this run.")
+    count: int = Field(default=1, description="How many times it was seen in this run.")
     evidence: list[str] = Field(default_factory=list, description="Content. The harness's words, the first ten times.")
     tool_call_ids: list[str] = Field(default_factory=list, description="The tool calls that it concerns.")
-    at: AwareDatetime | None = Field(None, description="When it was first seen.")
-    run_id: str | None = Field(None, description="Its run, for callbacks that get the warning alone.")
+    at: AwareDatetime | None = Field(default=None, description="When it was first seen.")
+    run_id: str | None = Field(default=None, description="Its run, for callbacks that get the warning alone.")

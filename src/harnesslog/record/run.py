@@ -41,46 +41,58 @@ PART_KEYS = {
 class RunHeader(Model):
     """What a run says about itself as a whole."""
 
-    schema_version: int = Field(SCHEMA_VERSION, description="The version of this format.")
+    schema_version: int = Field(default=SCHEMA_VERSION, description="The version of this format.")
     run_id: str
     source: Literal["live", "imported"] = "live"
-    trigger: Literal["prompt", "background"] = Field("prompt", description="`background`: the harness started it.")
-    session_id: str | None = Field(None, description="The scope's session, else the native one.")
-    native_session_id: str | None = Field(None, description="Claude's session id or Codex's thread id.")
-    native_turn_id: str | None = Field(None, description="The uuid of Claude's prompt entry, or Codex's turn id.")
-    native_leaf_id: str | None = Field(None, description="The uuid of Claude's last entry of the run, for forking.")
+    trigger: Literal["prompt", "background"] = Field(
+        default="prompt", description="`background`: the harness started it."
+    )
+    session_id: str | None = Field(default=None, description="The scope's session, else the native one.")
+    native_session_id: str | None = Field(default=None, description="Claude's session id or Codex's thread id.")
+    native_turn_id: str | None = Field(
+        default=None, description="The uuid of Claude's prompt entry, or Codex's turn id."
+    )
+    native_leaf_id: str | None = Field(
+        default=None, description="The uuid of Claude's last entry of the run, for forking."
+    )
     agent_id: str | None = None
     user_id: str | None = None
     project: str | None = None
     build: str | None = None
     retry_of: str | None = None
     parent_run_id: str | None = None
-    checkpoint_id: str | None = Field(None, description="The checkpoint that this run branched from.")
-    operable: bool = Field(False, description="Whether an operator may stop it or send it messages.")
-    trace_id: str | None = Field(None, description="The caller's OpenTelemetry trace, in hexadecimal.")
-    parent_span_id: str | None = Field(None, description="The caller's current span, in hexadecimal.")
-    trace_sampled: bool | None = Field(None, description="Whether the caller's trace is being recorded.")
+    checkpoint_id: str | None = Field(default=None, description="The checkpoint that this run branched from.")
+    operable: bool = Field(default=False, description="Whether an operator may stop it or send it messages.")
+    trace_id: str | None = Field(default=None, description="The caller's OpenTelemetry trace, in hexadecimal.")
+    parent_span_id: str | None = Field(default=None, description="The caller's current span, in hexadecimal.")
+    trace_sampled: bool | None = Field(default=None, description="Whether the caller's trace is being recorded.")
     metadata: dict[str, Any] = Field(
         default_factory=dict, description="The scope's keys, plus the reserved `sdk` and `versions`."
     )
-    cwd: str | None = Field(None, description="The harness's working directory.")
-    model: str | None = Field(None, description="The last model that answered the main agent.")
+    cwd: str | None = Field(default=None, description="The harness's working directory.")
+    model: str | None = Field(default=None, description="The last model that answered the main agent.")
     model_provider: str | None = None
     status: Status = "queued"
-    stop_reason: str | None = Field(None, description="Why it ended, in the harness's own word where it gives one.")
+    stop_reason: str | None = Field(
+        default=None, description="Why it ended, in the harness's own word where it gives one."
+    )
     error: RunError | None = None
     started_at: AwareDatetime
     ended_at: AwareDatetime | None = None
     metrics: Metrics = Field(default_factory=Metrics)
     warnings: list[RunWarning] = Field(default_factory=list)
-    content_recorded: bool = Field(True, description="False where content was switched off or had to be dropped.")
+    content_recorded: bool = Field(
+        default=True, description="False where content was switched off or had to be dropped."
+    )
 
 
 class Run(RunHeader):
     """One harness turn and the work that it caused: subagents, helper calls and background work."""
 
-    input: str | None = Field(None, description="Content. The prompt.")
-    content: str | None = Field(None, description="Content. The final answer, without text from abandoned attempts.")
+    input: str | None = Field(default=None, description="Content. The prompt.")
+    content: str | None = Field(
+        default=None, description="Content. The final answer, without text from abandoned attempts."
+    )
     tools: list[ToolCall] = Field(default_factory=list)
     model_calls: list[ModelCall] = Field(default_factory=list)
     messages: list[Message] = Field(default_factory=list)

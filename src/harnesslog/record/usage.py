@@ -21,37 +21,41 @@ def known_sum(values: Iterable[N | None]) -> N | None:
 class Usage(Model):
     """The five token counts. A count is null where the harness or the provider did not report it."""
 
-    input_tokens: int | None = Field(None, description="All input, including cache reads and cache writes.")
-    output_tokens: int | None = Field(None, description="All output, including reasoning.")
-    cache_read_tokens: int | None = Field(None, description="The part of input_tokens read from the prompt cache.")
-    cache_write_tokens: int | None = Field(None, description="The part of input_tokens written to the prompt cache.")
-    reasoning_tokens: int | None = Field(None, description="The part of output_tokens spent on reasoning.")
+    input_tokens: int | None = Field(default=None, description="All input, including cache reads and cache writes.")
+    output_tokens: int | None = Field(default=None, description="All output, including reasoning.")
+    cache_read_tokens: int | None = Field(
+        default=None, description="The part of input_tokens read from the prompt cache."
+    )
+    cache_write_tokens: int | None = Field(
+        default=None, description="The part of input_tokens written to the prompt cache."
+    )
+    reasoning_tokens: int | None = Field(default=None, description="The part of output_tokens spent on reasoning.")
 
 
 class ModelUsage(Usage):
     """One model's share of a run, over all its actors and helper calls."""
 
-    model: str | None = Field(None, description="The name that the harness accounted the calls under.")
+    model: str | None = Field(default=None, description="The name that the harness accounted the calls under.")
     provider: str | None = None
-    cost: float | None = Field(None, description="USD as the harness reported it, hosted tools included.")
+    cost: float | None = Field(default=None, description="USD as the harness reported it, hosted tools included.")
 
 
 class Metrics(Usage):
     """This run's own spending, subagents and helper calls included. Never a session's running total."""
 
     cost: float | None = Field(
-        None,
+        default=None,
         description="USD, only as the harness reported it. Null for Codex, for a price that Claude made up for an "
         "unknown model, and where only a part of the run was priced.",
     )
     duration: float | None = Field(
-        None, description="Seconds from started_at to ended_at, including queueing and background work."
+        default=None, description="Seconds from started_at to ended_at, including queueing and background work."
     )
     time_to_first_token: float | None = Field(
-        None, description="Seconds from the start of the turn to the first token, as the harness measured it."
+        default=None, description="Seconds from the start of the turn to the first token, as the harness measured it."
     )
     complete: bool = Field(
-        True,
+        default=True,
         description="False where the counts may not be exact: a broken stream, a kill, a provider that sent no "
         "usage, an unknown baseline, or a run that is still live.",
     )
