@@ -1,0 +1,84 @@
+"""What users stored has to open whole in every later release.
+
+Each numbered folder holds a store, its export and a cassette as that format version wrote them. Never change or remake
+one: when a format changes, add a folder.
+"""
+
+import asyncio
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from claude_agent_sdk import query
+from openai import OpenAI
+from openai_codex import Codex
+
+import harnesslog
+from harnesslog import Store
+from harnesslog.store import StoreWriter
+from harnesslog.store.control import ControlStore
+from harnesslog.testing import use_cassette
+from tests.support.runs import make_run
+
+FOLDERS = sorted(Path(__file__).parent.glob("[0-9]*"))
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def folder(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "released")
+
+
+def holds(now, then):
+    """A later release may add fields, and may lose or change none."""
+    if isinstance(then, dict):
+        return all(key == "schema_version" or (key in now and holds(now[key], then[key])) for key in then)
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+def exported(folder):
+    return [json.loads(line) for line in (folder / "runs.jsonl").read_text().splitlines()]
+
+
+def runs_in(db):
+    with Store(db) as store:
+        return [run.model_dump(mode="json") for run in store.iter_runs()]
+
+
+def ask_each_harness():
+    async def ask():
+        return [message async for message in query(prompt="Run it.")][-1].result
+
+    with Codex() as codex:
+        answers = [asyncio.run(ask()), codex.thread_start().run("Run it.").final_response]
+    return [*answers, OpenAI(api_key="unused").responses.create(model="gpt-5.5", input="Run it.").output_text]
+
+
+def test_the_store_opens_whole_and_takes_new_runs(folder):
+    db, then = folder / "runs.db", exported(folder)
+    assert {run["status"] for run in then} == {"completed", "failed", "lost"}
+    assert holds(runs_in(db), then)
+
+    with StoreWriter(db) as writer:
+        writer.write([new := make_run()])
+    with ControlStore(db) as store:
+        assert [checkpoint.reason for checkpoint in store.checkpoints()] == ["The fix is in."]
+        tokens = sum(run["metrics"]["input_tokens"] or 0 for run in then)
+        assert store.total().input_tokens == tokens + new.metrics.input_tokens
+
+
+def test_the_jsonl_file_imports_whole(folder, tmp_path):
+    harnesslog.import_runs([folder / "runs.jsonl"], db=tmp_path / "new.db")
+    assert holds(runs_in(tmp_path / "new.db"), exported(folder))
+
+
+def test_the_cassette_replays(folder):
+    with use_cassette(folder / "cassette.jsonl", "none") as cassette:
+        assert ask_each_harness() == ["From Claude.", "From Codex.", "From the client."]
+    assert {run.metadata["sdk"]: (run.metrics.input_tokens, bool(run.tools)) for run in cassette.runs} == {
+        "claude-agent-sdk": (300, True),
+        "codex": (700, True),
+        "openai": (500, False),
+    }
