@@ -25,6 +25,11 @@ def test_a_unique_prefix_finds_a_run(sink, store):
     assert list(store.short_ids(["ab", "x" * 10 + "1yy", "y" * 20]).values()) == ["ab", "x" * 10 + "1", "y" * 8]
 
 
+def test_claude_stands_for_its_sdk(sink, store):
+    sink.write([make_run("a", sdk="claude-agent-sdk"), make_run("b", sdk="codex")])
+    assert ids(store.runs(sdk="claude")) == ["a"]
+
+
 def test_each_filter_selects_its_runs(sink, store):
     labels = {
         "agent_id": "g",

@@ -34,7 +34,16 @@ def scope(
         operator: True lets `harnesslog stop` and `harnesslog send` reach the runs.
         recover: True answers the resume of a missing session with a new one, given history from the store.
     """
-    made = scopes.scope(agent_id, session_id, user_id, project, build, parent_run_id, retry_of, metadata)
+    made = scopes.scope(
+        metadata,
+        agent_id=agent_id,
+        session_id=session_id,
+        user_id=user_id,
+        project=project,
+        build=build,
+        parent_run_id=parent_run_id,
+        retry_of=retry_of,
+    )
     if not (budget is None and operator is None and recover is None):
         from harnesslog.control.policies import enable
 

@@ -83,30 +83,9 @@ class Scope:
             self._bytes -= self._settled.popleft()[1]
 
 
-def scope(
-    agent_id: object = None,
-    session_id: object = None,
-    user_id: object = None,
-    project: object = None,
-    build: object = None,
-    parent_run_id: object = None,
-    retry_of: object = None,
-    metadata: Mapping[str, Any] | None = None,
-) -> Scope:
-    """Labels each run whose prompt is sent inside the `with` block. Values are recorded as strings.
-
-    Scopes nest: inner values win and metadata merges. Leaving one never waits.
-    """
-    fields = {
-        "agent_id": agent_id,
-        "session_id": session_id,
-        "user_id": user_id,
-        "project": project,
-        "build": build,
-        "parent_run_id": parent_run_id,
-        "retry_of": retry_of,
-    }
+def scope(metadata: Mapping[str, Any] | None = None, **labels: object) -> Scope:
+    """`harnesslog.scope` without control. `labels` are fields of the record."""
     return Scope(
-        {name: str(value) for name, value in fields.items() if value is not None},
+        {name: str(value) for name, value in labels.items() if value is not None},
         {str(key): value for key, value in (metadata or {}).items()},
     )

@@ -71,6 +71,8 @@ def conditions(filters: Filters, now: int) -> list[Condition]:
 def other_than_time(filters: Filters, now: int) -> list[Condition]:
     if unknown := filters.keys() - Filters.__optional_keys__:
         raise TypeError(f"unknown filter {min(unknown)!r}: use {', '.join(Filters.__annotations__)}")
+    if filters.get("sdk") == "claude":  # its name in `instrument(harnesses=...)`
+        filters = {**filters, "sdk": "claude-agent-sdk"}
     found = [column == key(str(value)) for name, column in LABEL_COLUMNS.items() if (value := filters.get(name))]
     if status := filters.get("status"):
         found.append(or_(*(_has_status(name, now) for name in ([status] if isinstance(status, str) else status))))
