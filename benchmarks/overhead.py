@@ -10,6 +10,7 @@ one that has claude-agent-sdk and openinference-instrumentation-claude-agent-sdk
 
 import argparse
 import asyncio
+import gc
 import json
 import os
 import statistics
@@ -74,6 +75,7 @@ RECORDERS = {
 
 
 def timed(step):
+    gc.collect()  # or a collection that the SDK's import has made due falls to whoever allocates next
     started = time.process_time()
     result = step()
     return time.process_time() - started, result

@@ -44,6 +44,11 @@ class LiveRuns:
     def busy(self) -> bool:
         return any(channel.busy for channel in self.channels.values())
 
+    @property
+    def pressing(self) -> bool:
+        """Whether a run is being steered, or has ended and should not be kept waiting."""
+        return self.about_to_settle() or any(channel.pipeline.watchers for channel in self.channels.values())
+
     def feed(self, connection: Connection, frame: Frame) -> None:
         channel = self.channels.get(connection) or self._open(connection, frame)
         if channel is None:

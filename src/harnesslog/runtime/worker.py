@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from harnesslog.runtime.live import LiveRuns
     from harnesslog.runtime.outlet import Outlet
 
-# Waking for every frame would cost the host more than folding it does.
-ROUND_SECONDS = 0.1
+# Waking for every frame would cost the host more than folding it does. The store may lag by a second at most.
+ROUND_SECONDS = 0.55
+# While somebody waits on a clock or on a transcript's last lines.
+BRISK_SECONDS = 0.1
 # While a watcher has to notice a model's response before the next request is made.
 EAGER_SECONDS = 0.004
 
@@ -105,20 +107,25 @@ class Worker:
 
         live, eager, ticked_at = LiveRuns(self), False, 0.0
         while True:
-            woken = self._sleep(EAGER_SECONDS if eager else ROUND_SECONDS if live.busy or self._waiters else None)
+            woken = self._sleep(EAGER_SECONDS if eager else self._pause(live))
             now = wall_time()  # taken first, so that no frame older than a tick is still queued behind it
             self._drain(live)
-            if woken or not eager or abs(now - ticked_at) >= ROUND_SECONDS:
+            if woken or not eager or abs(now - ticked_at) >= BRISK_SECONDS:
                 ticked_at = now
                 _guarded(partial(live.tick, now))
             eager = live.review(now)
             self._waiters = [waiter for waiter in self._waiters if not _is_over(waiter, live)]
 
+    def _pause(self, live: LiveRuns) -> float | None:
+        if self._waiters or live.pressing:
+            return BRISK_SECONDS
+        return ROUND_SECONDS if live.busy else None
+
     def _sleep(self, seconds: float | None) -> bool:
         """Says whether it was woken."""
         self._asleep, woken = seconds is None, False
         with suppress(Empty):
-            self._wakeups.get(block=not self._queue, timeout=seconds)
+            self._wakeups.get(block=seconds is not None or not self._queue, timeout=seconds)
             woken = True
             while True:
                 self._wakeups.get_nowait()
