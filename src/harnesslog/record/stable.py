@@ -23,6 +23,13 @@ _LINKS = frozenset({"parent_run_id", "retry_of", "checkpoint_id"})
 _SHORTEST_QUOTED_ID = 8  # a shorter id could be an ordinary word of a text
 # What the harnesses' own tools say about their timing.
 _TIMINGS = re.compile(r'(Wall time:? |duration_ms(?:: |>)|Chunk ID: |"chunk_id":"|"wall_time_seconds":)[\w.-]+')
+# Each pattern comes after a sign that it needs, which starts with a literal and so is many times quicker to look for.
+_CHANGING = [
+    (re.compile(r"-[0-9a-f]{4}-"), re.compile(UUID), "<uuid>"),
+    (re.compile(r":\d"), re.compile(LOOPBACK_PORT), "<port>"),
+    (re.compile(r"[_-]\w{8}"), re.compile(API_ID), "<id>"),
+    (_TIMINGS, _TIMINGS, r"\1<n>"),
+]
 
 
 def temporary_folders(*roots: str) -> str:
@@ -61,6 +68,7 @@ class _Names:
         self._ids["actor_id"][MAIN_ACTOR] = MAIN_ACTOR
         quoted = {**self._ids["task_id"], **self._ids["actor_id"], **self._ids["tool_call_id"]}
         self._quoted = {old: new for old, new in quoted.items() if len(old) >= _SHORTEST_QUOTED_ID}
+        self._texts: dict[str, str] = {}
         self._folders: list[tuple[re.Pattern[str], str]] = []
         if run.cwd and len(run.cwd) > 1:
             self._folders += [(_folder(run.cwd), "<cwd>"), (_folder(slug(run.cwd)), "<cwd>")]
@@ -95,11 +103,18 @@ class _Names:
             return [self._content(item) for item in value]
         if not isinstance(value, str):
             return value
+        if value not in self._texts:  # a tool's result is in its message too
+            self._texts[value] = self._text(value)
+        return self._texts[value]
+
+    def _text(self, text: str) -> str:
         for pattern, name in self._folders:
-            value = pattern.sub(name, value)
-        value = re.sub(r"[\w-]{8,}", lambda word: self._quoted.get(word[0], word[0]), value)
-        value = re.sub(LOOPBACK_PORT, "<port>", re.sub(UUID, "<uuid>", value))
-        return _TIMINGS.sub(r"\1<n>", re.sub(API_ID, "<id>", value))
+            text = pattern.sub(name, text)
+        text = re.sub(r"[\w-]{8,}", lambda word: self._quoted.get(word[0], word[0]), text)
+        for sign, pattern, name in _CHANGING:
+            if sign.search(text):
+                text = pattern.sub(name, text)
+        return text
 
 
 def _folder(path: str) -> re.Pattern[str]:
