@@ -46,8 +46,9 @@ class LiveRuns:
 
     @property
     def pressing(self) -> bool:
-        """Whether a run is being steered, or has ended and should not be kept waiting."""
-        return self.about_to_settle() or any(channel.pipeline.watchers for channel in self.channels.values())
+        """Whether a run is being steered, or is about to open or to settle."""
+        steered = any(channel.pipeline.watchers for channel in self.channels.values())
+        return steered or bool(self._waiting()) or self.about_to_settle()
 
     def feed(self, connection: Connection, frame: Frame) -> None:
         channel = self.channels.get(connection) or self._open(connection, frame)
@@ -100,12 +101,16 @@ class LiveRuns:
         return sum(outlet in channel.outlets for channel, _ in self._folds())
 
     def has_work_for(self, scope: Scope) -> bool:
-        waiting = [origin for channel in self.channels.values() for origin in channel.pipeline.normalizer.waiting()]
-        return any(scope in _scopes(origin) for origin in [*waiting, *(fold.origin for _, fold in self._folds())])
+        origins = [*self._waiting(), *(fold.origin for _, fold in self._folds())]
+        return any(scope in _scopes(origin) for origin in origins)
 
     def snapshots(self, scope: Scope) -> list[Run]:
         mine = [(channel.outlets, fold) for channel, fold in self._folds() if scope in _scopes(fold.origin)]
         return [outlets[-1].gate.run(snapshot(fold)) for outlets, fold in mine if outlets]
+
+    def _waiting(self) -> list[object]:
+        """The origins of the prompts that have no run yet."""
+        return [origin for channel in self.channels.values() for origin in channel.pipeline.normalizer.waiting()]
 
     def _folds(self) -> Iterator[tuple[Channel, Fold]]:
         return ((channel, fold) for channel in self.channels.values() for fold in channel.pipeline.folds.values())

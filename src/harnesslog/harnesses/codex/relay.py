@@ -69,7 +69,7 @@ class Relay:
             kept["thread"] = _only(thread, _THREAD_KEYS)
         if turn := result.get("turn"):
             kept["turn"] = _only(turn, _TURN_KEYS)
-        self.link.emit("received", {"id": request_id, "result": kept})
+        self.link.emit("received", {"id": request_id, "result": kept}, urgent="turn" in kept)
 
     def notified(self, method: str, params: Any) -> None:
         if method == "item/agentMessage/delta":
@@ -78,8 +78,8 @@ class Relay:
             self.link.emit("received", {"method": method, "params": params})
         elif method in _URGENT:
             self.link.emit("received", {"method": method, "params": params}, urgent=True)
-        elif method == "turn/started":
-            self.link.emit("received", {"method": method, "params": params})
+        elif method == "turn/started":  # a budget watches from here on
+            self.link.emit("received", {"method": method, "params": params}, urgent=True)
             self._turn_started(params["threadId"], params["turn"])
         elif method == "turn/completed":
             try:
