@@ -8,7 +8,7 @@ from harnesslog.testing import clean_environment
 def seal(patch, root):
     clean = clean_environment(root)
     for name in list(os.environ):
-        if not name.startswith(("HARNESSLOG_TEST_", "PYTEST_")):
+        if not name.startswith(("HARNESSLOG_TEST_", "PYTEST_")) or name == "PYTEST_ADDOPTS":
             patch.delenv(name)
     for name, value in clean.items():
         patch.setenv(name, value)
