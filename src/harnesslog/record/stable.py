@@ -23,7 +23,7 @@ _LINKS = frozenset({"parent_run_id", "retry_of", "checkpoint_id"})
 _SHORTEST_QUOTED_ID = 8  # a shorter id could be an ordinary word of a text
 # What the harnesses' own tools say about their timing.
 _TIMINGS = re.compile(r'(Wall time:? |duration_ms(?:: |>)|Chunk ID: |"chunk_id":"|"wall_time_seconds":)[\w.-]+')
-# Each pattern comes after a sign that it needs, which starts with a literal and so is many times quicker to look for.
+# Each pattern comes after a sign that it needs, so that a text without the sign is spared the slower search.
 _CHANGING = [
     (re.compile(r"-[0-9a-f]{4}-"), re.compile(UUID), "<uuid>"),
     (re.compile(r":\d"), re.compile(LOOPBACK_PORT), "<port>"),
