@@ -3,9 +3,7 @@
 import os
 import signal
 import socket
-import subprocess
 import sys
-import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,41 +13,10 @@ from urllib.request import urlopen
 import pytest
 
 from harnesslog import Store
-from harnesslog.record import Run
 from harnesslog.testing import Forever, ScriptedClaude, ScriptedCodex, shell
 from tests.support.collector import Rotel, attributes_of, wait_until
+from tests.support.programs import finish, lines_of, start
 from tests.support.recording import tokens_of, until_file
-
-ASK = """
-import asyncio
-from claude_agent_sdk import ClaudeAgentOptions, query
-
-async def ask(prompt: str):
-    options = ClaudeAgentOptions(allowed_tools=["Bash"])
-    return [message async for message in query(prompt=prompt, options=options)][-1].result
-"""
-
-
-def start(model, code, *launcher, **variables):
-    """In a process group of its own, so that the harness can be ended with it."""
-    (model.cwd / "app.py").write_text(ASK + textwrap.dedent(code))
-    command = launcher or (sys.executable, "app.py")
-    env = {**model.environ(), **{name: str(value) for name, value in variables.items()}}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, env=env, cwd=model.cwd, start_new_session=True, **pipes)
-
-
-def finish(process):
-    try:
-        out, err = process.communicate(timeout=120)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-    return out, err
-
-
-def lines_of(path):
-    return [Run.model_validate_json(line) for line in path.read_bytes().splitlines()]
 
 
 def test_a_killed_process_leaves_its_run_with_tools_and_usage_and_it_reads_as_lost(tmp_path):
@@ -225,7 +192,7 @@ def test_a_home_that_cannot_be_written_costs_a_log_line_and_no_other_sink():
     """
     with ScriptedClaude(["Done."]) as model:
         (model.root / "not-a-folder").touch()  # permission bits do not stop root
-        process = start(model, code, XDG_DATA_HOME=model.root / "not-a-folder")
+        process = start(model, code, HARNESSLOG_DB="", XDG_DATA_HOME=model.root / "not-a-folder")
         out, err = finish(process)
         assert (process.returncode, out, len(lines_of(model.cwd / "runs.jsonl"))) == (0, "Done.\n", 1)
     assert "StoreSink has lost 1 runs" in err and "Traceback" not in err

@@ -1,6 +1,7 @@
 """The ways in which a process ends, and how the recorders get their turn before each. None is a signal handler."""
 
 import atexit
+import os
 import sys
 from collections.abc import Awaitable, Callable
 from functools import wraps
@@ -11,9 +12,16 @@ def before_exit(close: Callable[[], object], flush: Callable[[], Awaitable[objec
     """Called as a process first uses an SDK. By then it has set up what it runs under."""
     # Exit handlers run newest first. A tracer provider's own must come after ours, or it would drop the last run.
     atexit.register(close)
-    # A multiprocessing child skips the exit handlers, but runs the finalizers that it registered itself.
-    if finalize := getattr(sys.modules.get("multiprocessing.util"), "Finalize", None):
-        finalize(None, close, exitpriority=0)
+    # The children of multiprocessing and of Celery skip the exit handlers, and end with `os._exit`.
+    end = os._exit
+
+    def close_and_end(status: int) -> None:
+        try:
+            close()
+        finally:
+            end(status)
+
+    os._exit = close_and_end  # type: ignore[assignment]
     # Uvicorn answers its last request and then kills itself with the signal that it caught, milliseconds later.
     server = getattr(sys.modules.get("uvicorn.server"), "Server", None)
     if server and hasattr(server, "shutdown") and not hasattr(server.shutdown, "flushes_harnesslog"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Sequence
-from queue import SimpleQueue
+from queue import Queue
 from typing import TYPE_CHECKING
 
 from harnesslog._log import logger
@@ -73,7 +73,7 @@ class Alerts:
 
     def __init__(self, callback: Callable[[RunWarning], object]) -> None:
         self.callback = callback
-        self._queue: SimpleQueue[RunWarning | threading.Event | None] = SimpleQueue()
+        self._queue: Queue[RunWarning | threading.Event | None] = Queue()
         self._thread: threading.Thread | None = None
 
     def put(self, warning: RunWarning) -> None:

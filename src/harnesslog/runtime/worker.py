@@ -10,14 +10,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple
 
 from harnesslog._clock import wall_time
 from harnesslog._loading import loading
 from harnesslog._log import report_once
+from harnesslog._threads import Doorbell
 
 if TYPE_CHECKING:
     from harnesslog.normalize.frames import Frame
@@ -50,7 +49,7 @@ class Worker:
         self.backlog_bytes = 0  # approximate, since threads add to it without a lock
         self.frames_shed = 0
         self._queue: deque[tuple[Connection, Frame] | Callable[[LiveRuns], object]] = deque()
-        self._wakeups: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe to use from a finalizer
+        self._doorbell = Doorbell()
         self._waiters: list[_Waiter] = []
         self._unstarted = threading.Lock()
         self._thread: threading.Thread | None = None
@@ -85,7 +84,7 @@ class Worker:
 
     def _wake(self) -> None:
         self._asleep = False
-        self._wakeups.put(None)
+        self._doorbell.ring()
         if self._thread is None and self._unstarted.acquire(blocking=False):
             self._start()
 
@@ -123,13 +122,8 @@ class Worker:
 
     def _sleep(self, seconds: float | None) -> bool:
         """Says whether it was woken."""
-        self._asleep, woken = seconds is None, False
-        with suppress(Empty):
-            self._wakeups.get(block=seconds is not None or not self._queue, timeout=seconds)
-            woken = True
-            while True:
-                self._wakeups.get_nowait()
-        return woken
+        self._asleep = seconds is None
+        return self._doorbell.wait(0 if self._asleep and self._queue else seconds)
 
     def _drain(self, live: LiveRuns) -> None:
         for _ in range(len(self._queue)):

@@ -1,6 +1,7 @@
 """When a sink is called: on a thread of its own, at once, and again after a failure.
 
-The lock is never held while the sink or a log handler runs, so neither can hold up a caller.
+The lock is never held while anything waits, or while the sink or a log handler runs. So neither can hold up a caller,
+and under gevent no greenlet can find it taken.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from harnesslog._loading import loading
 from harnesslog._log import logger
+from harnesslog._threads import Doorbell
 from harnesslog.sinks.backlog import MAX_BYTES, Backlog, Entry
 from harnesslog.sinks.content import weight
 
@@ -70,9 +72,10 @@ class Delivery:
 
     def reset_after_fork(self) -> None:
         """Forgets the queue, the lock and the thread, which in a forked child are the parent's."""
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._doorbell = Doorbell()
         self._backlog = Backlog(self._max_bytes)
-        self._thread: threading.Thread | None = None
+        self._started = threading.Lock()  # taken by whoever starts the thread
         self._flushes: list[_Flush] = []
         self._closed = _Flush(0)
         self._retry_at = 0.0
@@ -85,8 +88,7 @@ class Delivery:
 
     def start(self) -> None:
         """Starts the thread, which warms the sink up. Python may refuse both to a program that is exiting."""
-        with self._changed:
-            self._wake()
+        self._wake()
 
     def put(self, run: Run) -> None:
         """Queues a settled run. Never blocks or raises."""
@@ -107,27 +109,27 @@ class Delivery:
 
     def begin_flush(self, timeout: float) -> Callable[[], bool]:
         """Returns the function that waits. With all sinks begun first, one that hangs costs the others no time."""
-        with self._changed:
+        with self._lock:
             if self._give_up_at is not None:
                 request = self._closed
             else:
                 request = _Flush(self._backlog.last_number)
                 self._flushes.append(request)
                 self._retry_at = 0.0
-                self._wake()
+        self._wake()
         return partial(self._wait, request, time.monotonic() + timeout)
 
     def begin_close(self, timeout: float, *, retry_for: float = math.inf) -> Callable[[], bool]:
         """A sink that only fails is given up after `retry_for` seconds, while one that works has the whole timeout."""
         now = time.monotonic()
-        with self._changed:
+        with self._lock:
             first = self._give_up_at is None
             if first:
                 # The last tenth is for the sink to flush the runs that it did take.
                 self._give_up_at = now + timeout * 0.9
                 self._stop_retrying_at = now + retry_for
             self._retry_at = 0.0
-            running = self._wake()
+        running = self._wake()
         return partial(self._wait_until_closed, now + timeout, work_here=first and not running)
 
     def stats(self) -> SinkStats:
@@ -135,7 +137,7 @@ class Delivery:
             details = dict(getattr(self.sink, "stats", dict)())
         except Exception as error:
             details = {"error": _describe(error)}
-        with self._changed:
+        with self._lock:
             backlog = self._backlog
             return SinkStats(
                 sink=self._name,
@@ -150,7 +152,7 @@ class Delivery:
 
     def _wait(self, request: _Flush, deadline: float) -> bool:
         request.done.wait(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
-        with self._changed:
+        with self._lock:
             if request in self._flushes:
                 self._flushes.remove(request)
         return request.succeeded and not (self._backlog.dropped or self._backlog.content_shed)
@@ -160,7 +162,7 @@ class Delivery:
             self._work()  # Python 3.12 starts no thread in an exit handler.
         delivered = self._wait(self._closed, deadline)
         if not self._closed.done.is_set():
-            with self._changed:
+            with self._lock:
                 self._backlog.drop_waiting()
             self._log("close", "did not finish in time, with %d runs being written.", self._backlog.pending)
         self._log_loss(always=True)
@@ -169,28 +171,27 @@ class Delivery:
     def _put(self, add: Callable[[Run, int], None], run: Run, *, settled: bool) -> None:
         try:
             size = weight(run)
-            with self._changed:
+            with self._lock:
                 if self._give_up_at is None:
                     add(run, size)
-                    self._wake()
                 else:
                     self._backlog.dropped += settled
+            self._wake()
         except Exception as error:
-            with self._changed:
+            with self._lock:
                 self._backlog.dropped += settled
             self._log("put", "could not queue a run (%s).", _describe(error))
         self._log_loss()
 
     def _wake(self) -> bool:
         """Whether there is a thread to wake. If none can start now, the next call tries again."""
-        if self._thread is None:
-            thread = threading.Thread(target=self._work, name=f"harnesslog-{self._name}", daemon=True)
+        if self._started.acquire(blocking=False):
             try:
-                thread.start()
+                threading.Thread(target=self._work, name=f"harnesslog-{self._name}", daemon=True).start()
             except RuntimeError:
+                self._started.release()
                 return False
-            self._thread = thread
-        self._changed.notify()
+        self._doorbell.ring()
         return True
 
     def _work(self) -> None:
@@ -203,7 +204,7 @@ class Delivery:
             self._log_loss()
         flushed = self._call("flush")
         closed = self._call("close")
-        with self._changed:
+        with self._lock:
             for request in [self._closed, *self._flushes]:
                 request.succeeded = flushed and closed
                 request.done.set()
@@ -211,8 +212,8 @@ class Delivery:
     def _next_job(self) -> Callable[[], None] | None:
         """Waits for something to do. None once it is time to close."""
         backlog = self._backlog
-        with self._changed:
-            while True:
+        while True:
+            with self._lock:
                 now = time.monotonic()
                 give_up_at = math.inf if self._give_up_at is None else self._give_up_at
                 if self._give_up_at is not None and (
@@ -230,7 +231,8 @@ class Delivery:
                     batch = backlog.take_failed()
                 if batch:
                     return partial(self._write, batch)
-                self._changed.wait(min(self._retry_at, give_up_at) - now if backlog.failed_batches else None)
+                pause = max(min(self._retry_at, give_up_at) - now, 0) if backlog.failed_batches else None
+            self._doorbell.wait(pause)
 
     def _flush_sink(self, request: _Flush) -> None:
         request.succeeded = self._call("flush")
@@ -241,14 +243,14 @@ class Delivery:
             getattr(self.sink, "progress" if batch[0].live else "write")([entry.run for entry in batch])
         except BaseException as error:  # A sink's SystemExit or CancelledError must not end this thread.
             self._note_failure("write", error)
-            with self._changed:
+            with self._lock:
                 self._failed_writes += 1
                 self._backlog.failed(batch, time.monotonic(), self._retry_seconds)
                 self._round_failures += 1
                 if len(batch) == 1 and self._round_failures >= min(_FAILURES_IN_A_ROUND, self._backlog.failed_batches):
                     self._back_off()
         else:
-            with self._changed:
+            with self._lock:
                 self._backlog.succeeded(batch)
                 self._round_failures = 0
                 self._pause = _FIRST_PAUSE

@@ -24,7 +24,7 @@ class _Gate:
     def _reset(self) -> None:
         self._changed = threading.Condition()
         self._users = 0
-        self._forks = 0
+        self._forks: set[int] = set()  # by thread, so that a fork that began before this module is not undone
 
     def watch(self, engine: Engine) -> Engine:
         with self._changed:
@@ -45,7 +45,7 @@ class _Gate:
 
     def before_fork(self) -> None:
         with self._changed:
-            self._forks += 1
+            self._forks.add(threading.get_ident())
             self._changed.wait_for(lambda: not self._users, _LONGEST_WAIT_SECONDS)
             for engine in self.engines:
                 if engine.name == "sqlite":
@@ -53,7 +53,7 @@ class _Gate:
 
     def in_parent(self) -> None:
         with self._changed:
-            self._forks -= 1
+            self._forks.discard(threading.get_ident())
             self._changed.notify_all()
 
     def in_child(self) -> None:
