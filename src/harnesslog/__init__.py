@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from harnesslog.control.operators import send, stop
     from harnesslog.control.scopes import scope
     from harnesslog.harnesses.steering import BudgetExceeded, ControlError
+    from harnesslog.ingest.api import import_runs
+    from harnesslog.ingest.summary import ImportFailed, ImportSummary
     from harnesslog.record import Run, RunWarning
-    from harnesslog.runtime.importing.api import import_runs
-    from harnesslog.runtime.importing.summary import ImportFailed, ImportSummary
     from harnesslog.runtime.recorder import Recorder, instrument
     from harnesslog.runtime.scopes import Scope
     from harnesslog.store import Store
@@ -44,8 +44,8 @@ __getattr__ = exports(
         "Budget": ".control.budgets",
         "BudgetExceeded": ".harnesses.steering",
         "ControlError": ".harnesses.steering",
-        "ImportFailed": ".runtime.importing.summary",
-        "ImportSummary": ".runtime.importing.summary",
+        "ImportFailed": ".ingest.summary",
+        "ImportSummary": ".ingest.summary",
         "Recorder": ".runtime.recorder",
         "Run": ".record",
         "RunWarning": ".record",
@@ -54,7 +54,7 @@ __getattr__ = exports(
         "branch": ".control.branches",
         "branch_async": ".control.branches",
         "checkpoint": ".control.branches",
-        "import_runs": ".runtime.importing.api",
+        "import_runs": ".ingest.api",
         "instrument": ".runtime.recorder",
         "scope": ".control.scopes",
         "send": ".control.operators",

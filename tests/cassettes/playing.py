@@ -3,7 +3,7 @@
 import json
 import re
 
-from harnesslog.record.stable import UUID, slug
+from harnesslog.analysis.stable import UUID, slug
 from harnesslog.testing import use_cassette
 from tests.scenarios.rig import check_played, staged
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from harnesslog.__main__ import run as command
+from harnesslog.cli.main import run as command
 from harnesslog.record import Metrics, Run, RunWarning, ToolCall
 from harnesslog.sinks import StoreSink
 from harnesslog.testing import assert_no_warnings, assert_snapshot, assert_tokens_at_most, assert_tools

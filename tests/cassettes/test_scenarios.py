@@ -2,7 +2,7 @@
 
 import pytest
 
-from harnesslog.record.differences import describe
+from harnesslog.analysis.differences import describe
 from tests.cassettes.playing import observed, play
 from tests.scenarios.catalogue import SCENARIOS
 

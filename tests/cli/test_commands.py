@@ -12,7 +12,7 @@ import jsonschema
 import pytest
 from rich.cells import cell_len
 
-from harnesslog.__main__ import run
+from harnesslog.cli.main import run
 from harnesslog.record import Run, RunError
 from harnesslog.sinks.store import StoreSink
 from tests.support.postgres import db, postgres_url  # noqa: F401
@@ -176,10 +176,10 @@ def test_a_closed_pipe_is_quiet(stored, command):
 
 
 def test_usage_does_not_load_the_record_or_other_commands(stored):
-    code = "import sys; from harnesslog.__main__ import run; run(['usage']); print(*sys.modules)"
+    code = "import sys; from harnesslog.cli.main import run; run(['usage']); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "harnesslog.store.usage" in loaded
-    assert not {"harnesslog.record", "harnesslog.inspector.cli.show", "genai_prices", "psycopg"} & set(loaded)
+    assert not {"harnesslog.record", "harnesslog.cli.show", "genai_prices", "psycopg"} & set(loaded)
 
 
 def test_runs_gives_the_year_of_a_run_from_another_year(cli, sink):

@@ -8,7 +8,7 @@ import pytest
 from fastapi import FastAPI
 from starlette.testclient import TestClient
 
-from harnesslog.__main__ import run as run_command
+from harnesslog.cli.main import run as run_command
 from harnesslog.inspector import create_app
 from tests.inspector.support import rich_run, serving
 
@@ -124,7 +124,7 @@ def test_serve_refuses_in_one_line(path, capfd):
 
 @pytest.mark.parametrize(("command", "module"), [("serve", "fastapi"), ("mcp", "mcp")])
 def test_a_missing_extra_costs_one_line(command, module):
-    code = f"import sys; sys.modules[{module!r}] = None; from harnesslog.__main__ import main; main()"
+    code = f"import sys; sys.modules[{module!r}] = None; from harnesslog.cli.main import main; main()"
     done = subprocess.run([sys.executable, "-c", code, command], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (
         1,

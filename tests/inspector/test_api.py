@@ -9,7 +9,7 @@ import httpx
 import pytest
 from starlette.testclient import TestClient
 
-from harnesslog.__main__ import run as run_command
+from harnesslog.cli.main import run as run_command
 from harnesslog.inspector import create_app
 from harnesslog.inspector.caps import FIELD, REPLY
 from harnesslog.record import RunError

@@ -11,7 +11,7 @@ from harnesslog.inspector.steps import gist, steps_of
 from harnesslog.inspector.web.charts import overview_charts, periods
 from harnesslog.inspector.web.diffs import read_diff
 from harnesslog.record import TOKEN_FIELDS, Message, Metrics, ModelCall, ToolCall
-from harnesslog.sinks.content import size_of
+from harnesslog.record.content import size_of
 from harnesslog.store import Store
 from tests.inspector.support import DIFF, during, long_run, rich_run
 from tests.support.runs import START, make_call, make_run, make_tool

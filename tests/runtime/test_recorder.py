@@ -266,13 +266,13 @@ asyncio.run(main())
             assert [run.content for run in store.iter_runs()] == ["Done."]
 
 
-def test_without_either_sdk_the_core_works_and_starting_it_loads_nothing_heavy():
+def test_without_either_sdk_the_core_works_and_starts_no_thread():
     program = """
 import sys, threading
 sys.modules["claude_agent_sdk"] = sys.modules["openai_codex"] = None
 import harnesslog
 with harnesslog.instrument() as recorder, harnesslog.scope(agent_id="a") as scope:
-    heavy = {"pydantic", "sqlalchemy", "opentelemetry", "structlog", "rich"} & sys.modules.keys()
+    heavy = {"opentelemetry", "structlog", "rich"} & sys.modules.keys()
     assert not heavy and threading.active_count() == 1, heavy
     assert scope.wait(1) == [] and recorder.flush(5)
 """

@@ -6,9 +6,9 @@ import pytest
 import structlog
 
 from harnesslog import Store
+from harnesslog.redaction import Redactor
 from harnesslog.sinks import JsonlSink, LogSink, MemorySink, OtelSink, Sink, StoreSink
 from harnesslog.sinks.delivery import Delivery
-from harnesslog.sinks.redaction import Gate
 from tests.support.collector import attributes_of
 from tests.support.runs import make_run, make_tool
 
@@ -97,7 +97,7 @@ def test_whatever_leaves_the_gate_can_be_written(subject):
         deep = [deep]
     odd = {"text": "a\ud800\0\u2028\n😀", "nan": float("nan"), "deep": deep, "big": 10**30, 1: object()}
     run = make_run("one", tools=[make_tool(arguments=odd, result=odd)], input=odd["text"], metadata={"odd": odd})
-    deliver(sink, [Gate().run(run), Gate(content=False).run(run.model_copy(update={"run_id": "two"}))])
+    deliver(sink, [Redactor().run(run), Redactor(content=False).run(run.model_copy(update={"run_id": "two"}))])
     assert list(read()) == [(run_id, "completed", 2000) for run_id in IDS]
 
 

@@ -202,10 +202,10 @@ def test_building_sinks_starts_no_thread_and_imports_nothing_heavy():
 import sys, threading
 from harnesslog import sinks
 from harnesslog.sinks.delivery import Delivery
-from harnesslog.sinks.redaction import Gate
+from harnesslog.redaction import Redactor
 from harnesslog.sinks.registry import find_sink
 
-Gate()
+Redactor()
 for sink in [sinks.MemorySink(), sinks.JsonlSink("runs"), *map(find_sink, ["store", "otel", "log"])]:
     Delivery(sink).stats()
 heavy = {"pydantic", "sqlalchemy", "opentelemetry", "structlog", "re2", "msgspec", "requests", "grpc"}

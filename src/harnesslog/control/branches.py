@@ -26,13 +26,13 @@ def checkpoint(run_id: str, reason: str, *, db: PathOrUrl = None) -> Checkpoint:
     """Marks the end of a settled run. A branch from it gets the conversation up to there, and not the files."""
     if not reason.strip() or len(reason) > MAX_REASON:
         raise ControlError(f"a checkpoint needs a reason of 1 to {MAX_REASON:,} characters")
-    store, gate = open_store(db)
+    store, redactor = open_store(db)
     with store:
         run = store.summary(run_id)
         if run.status not in FINAL_STATUSES:
             raise ControlError(f"run {run.run_id} is still {run.status}: only a settled run can be marked")
         _point(run)
-        return store.add_checkpoint(run.run_id, gate.text(reason))
+        return store.add_checkpoint(run.run_id, redactor.text(reason))
 
 
 def branch(

@@ -73,7 +73,7 @@ def _fetch(harness: str, listeners: dict[str, _Listener]) -> None:
         # The sender knew neither this program's secrets nor whether it keeps content.
         if (
             action.text
-            and (kept := recording.gate.text(action.text) if recording.gate.content else None) != action.text
+            and (kept := recording.redactor.text(action.text) if recording.redactor.content else None) != action.text
         ):
             recording.store.replace_text(action.action_id, kept)
 

@@ -7,9 +7,9 @@ from harnesslog.control.budgets import Budget
 from harnesslog.control.scopes import scope
 from harnesslog.harnesses.registry import Harness
 from harnesslog.record import Run
+from harnesslog.redaction import Redactor
 from harnesslog.runtime.recorder import instrument
 from harnesslog.sinks.memory import MemorySink
-from harnesslog.sinks.redaction import Gate
 
 SECONDS = 45
 
@@ -23,7 +23,7 @@ def probe(harness: Harness) -> Outcome:
         with instrument([sink]), scope(budget=Budget(seconds=SECONDS)):
             tried = import_module(f"harnesslog.harnesses.{harness.name}.calls").probe("Say OK.")
     except Exception as error:
-        return "failed", Gate().text(f"{type(error).__name__}: {error}")
+        return "failed", Redactor().text(f"{type(error).__name__}: {error}")
     if not tried:
         return "skipped", "no credentials are set up"
     return _judge(sink.runs[0]) if sink.runs else ("failed", "the call was not recorded")

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 from harnesslog._loading import loading
 from harnesslog.harnesses.steering import ControlError
+from harnesslog.redaction import Redactor
 from harnesslog.runtime.worker import worker
-from harnesslog.sinks.redaction import Gate
 from harnesslog.sinks.store import StoreSink
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _opened: WeakKeyDictionary[StoreSink, ControlStore] = WeakKeyDictionary()
 class Recording(NamedTuple):
     sink: StoreSink
     delivery: Delivery
-    gate: Gate
+    redactor: Redactor
 
     @property
     def store(self) -> ControlStore:
@@ -49,7 +49,7 @@ def recording(harness: str | None = None) -> Recording | None:
     for outlet in reversed(worker.outlets):
         for delivery in outlet.deliveries if harness is None or harness in outlet.harnesses else ():
             if isinstance(delivery.sink, StoreSink):
-                return Recording(delivery.sink, delivery, outlet.gate)
+                return Recording(delivery.sink, delivery, outlet.redactor)
     return None
 
 
@@ -59,10 +59,10 @@ def needed_for(purpose: str, harness: str | None = None) -> Recording:
     raise ControlError(f"{purpose} needs a store: call instrument() with its default sinks, or add a StoreSink")
 
 
-def open_store(db: PathOrUrl) -> tuple[ControlStore, Gate]:
+def open_store(db: PathOrUrl) -> tuple[ControlStore, Redactor]:
     """The store that is named, else the one being recorded to, else the default one; and the gate for writing to it."""
     from harnesslog.store.control import ControlStore
 
     if own := recording():
         own.caught_up()
-    return ControlStore(db or (own and own.sink.location.target)), own.gate if own else Gate()
+    return ControlStore(db or (own and own.sink.location.target)), own.redactor if own else Redactor()

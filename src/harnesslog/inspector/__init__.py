@@ -1,4 +1,4 @@
-"""Thin views over the store: the command line, the HTTP API, the web pages and MCP."""
+"""Thin views over the store: the HTTP API, the web pages and MCP."""
 
 from typing import TYPE_CHECKING
 

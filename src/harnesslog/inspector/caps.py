@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from harnesslog.record import Message, Model, Run, ToolCall
-from harnesslog.sinks.content import PART_CONTENT, change_content, change_fields, contents, cut, size_of
+from harnesslog.record.content import PART_CONTENT, change_content, change_fields, contents, cut, size_of
 
 # All in characters.
 PREVIEW = 2_000

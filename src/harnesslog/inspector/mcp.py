@@ -19,7 +19,7 @@ from harnesslog.inspector.caps import FIELD, PREVIEW, as_text, cap_entries, cap_
 from harnesslog.inspector.reading import Reader, RunFilters
 from harnesslog.inspector.steps import Step, find_step, gist, steps_of
 from harnesslog.record import FINAL_STATUSES, Run
-from harnesslog.sinks.content import size_of
+from harnesslog.record.content import size_of
 from harnesslog.store import Grouping, StoreError
 from harnesslog.store.control import ControlStore
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 
 from harnesslog.inspector.caps import PREVIEW, cap_run
 from harnesslog.record import FINAL_STATUSES, OperatorAction, Run
-from harnesslog.sinks.redaction import Gate
+from harnesslog.redaction import Redactor
 from harnesslog.store import Filters, Page, RunSummary, Session
 from harnesslog.store.codec import to_json
 from harnesslog.store.control import Checkpoint, ControlStore
@@ -63,7 +63,7 @@ class Reader:
 
     def __init__(self, store: ControlStore) -> None:
         self.store = store
-        self._gate = Gate()
+        self._redactor = Redactor()
         # A person opens one step after another, and a large run is slow to load.
         self._settled = lru_cache(_KEPT_RUNS)(self._load)
         # However many clients wait, they take one thread between them, and none of the application's.
@@ -106,7 +106,7 @@ class Reader:
         return [
             BranchedCheckpoint(
                 **mark.model_dump(exclude={"reason"}),
-                reason=self._gate.text(mark.reason),
+                reason=self._redactor.text(mark.reason),
                 branches=[child for child in children if child.checkpoint_id == mark.checkpoint_id],
             )
             for mark in marks
@@ -114,17 +114,17 @@ class Reader:
 
     def actions(self, run: Run) -> list[OperatorAction]:
         actions = self.store.actions(run) if run.operable else []
-        return self._gate.run(_BLANK.model_copy(update={"operator_actions": actions})).operator_actions
+        return self._redactor.run(_BLANK.model_copy(update={"operator_actions": actions})).operator_actions
 
     def _load(self, run_id: str, *version: object) -> Run:
         """`version` only tells the cache when to load again."""
-        return self._gate.run(self.store.get(run_id))
+        return self._redactor.run(self.store.get(run_id))
 
     def _served(self, summary: RunSummary) -> RunSummary:
         fields: dict[str, Any] = {"metadata": summary.metadata, "error": summary.error, "warnings": summary.warnings}
         bare = _BLANK.model_copy(update=fields | {"input": summary.input_preview})
-        run = cap_run(self._gate.run(bare), PREVIEW)
+        run = cap_run(self._redactor.run(bare), PREVIEW)
         return summary.model_copy(update={name: getattr(run, name) for name in fields} | {"input_preview": run.input})
 
     def _served_session(self, session: Session) -> Session:
-        return session.model_copy(update={"input_preview": self._gate.value(session.input_preview)})
+        return session.model_copy(update={"input_preview": self._redactor.value(session.input_preview)})

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from harnesslog.inspector.caps import PREVIEW
 from harnesslog.record import PART_KEYS, Artifact, Message, Model, Run, ToolCall
+from harnesslog.record.content import cut
 from harnesslog.record.views import transcript
-from harnesslog.sinks.content import cut
 from harnesslog.store import Grouping, NotFound, UsageRow
 
 T = TypeVar("T")

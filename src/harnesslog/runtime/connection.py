@@ -11,10 +11,10 @@ from harnesslog._log import report_once
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.harnesses.registry import Harness
 from harnesslog.normalize.frames import Frame, Kind
+from harnesslog.record.content import cut_mark
+from harnesslog.redaction import secret_values
 from harnesslog.runtime.origin import Origin, enter_callbacks
 from harnesslog.runtime.worker import worker
-from harnesslog.sinks.content import cut_mark
-from harnesslog.sinks.redaction import secret_values
 
 SHED_DELTAS_BYTES = 64 << 20
 SHED_CONTENT_BYTES = 256 << 20

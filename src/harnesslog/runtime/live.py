@@ -18,10 +18,10 @@ from harnesslog.normalize.fold import Draft, Fold
 from harnesslog.normalize.frames import Frame
 from harnesslog.normalize.snapshot import progress, snapshot
 from harnesslog.record import Run, RunWarning
+from harnesslog.record.content import weight
 from harnesslog.runtime.origin import Origin
 from harnesslog.runtime.pipeline import Pipeline
 from harnesslog.runtime.repeats import Repeats
-from harnesslog.sinks.content import weight
 
 if TYPE_CHECKING:
     from harnesslog.runtime.connection import Connection
@@ -91,7 +91,7 @@ class LiveRuns:
 
     def add_secrets(self, values: list[str]) -> None:
         for outlet in self.worker.outlets:
-            outlet.gate.add_secrets(values)
+            outlet.redactor.add_secrets(values)
 
     def about_to_settle(self) -> bool:
         """Whether a run has ended and waits only for its transcript."""
@@ -106,7 +106,7 @@ class LiveRuns:
 
     def snapshots(self, scope: Scope) -> list[Run]:
         mine = [(channel.outlets, fold) for channel, fold in self._folds() if scope in _scopes(fold.origin)]
-        return [outlets[-1].gate.run(snapshot(fold)) for outlets, fold in mine if outlets]
+        return [outlets[-1].redactor.run(snapshot(fold)) for outlets, fold in mine if outlets]
 
     def _waiting(self) -> list[object]:
         """The origins of the prompts that have no run yet."""
@@ -180,7 +180,7 @@ class Channel:
     def warned(self, fold: Fold, warning: Draft) -> None:
         for outlet in self.outlets:
             if alerts := outlet.alerts:
-                alerts.put(outlet.gate.warning(RunWarning.model_validate(warning)))
+                alerts.put(outlet.redactor.warning(RunWarning.model_validate(warning)))
 
     def settled(self, fold: Fold) -> None:
         self._reported_at.pop(fold.run_id, None)

@@ -8,8 +8,8 @@ from queue import Queue
 from typing import TYPE_CHECKING
 
 from harnesslog._log import logger
+from harnesslog.redaction import Redactor
 from harnesslog.sinks.delivery import Delivery
-from harnesslog.sinks.redaction import Gate
 
 if TYPE_CHECKING:
     from harnesslog.record import Run, RunWarning
@@ -24,13 +24,13 @@ class Outlet:
         self,
         harnesses: Collection[str],
         sinks: Sequence[Sink],
-        gate: Gate,
+        redactor: Redactor,
         on_warning: Callable[[RunWarning], object] | None,
         detectors: Sequence[Detector],
         settle_timeout: float,
     ) -> None:
         self.harnesses = harnesses
-        self.gate = gate
+        self.redactor = redactor
         self.detectors = detectors
         self.settle_timeout = settle_timeout
         self.deliveries = [Delivery(sink) for sink in sinks]
@@ -45,18 +45,18 @@ class Outlet:
             self._started = True
             for delivery in self.deliveries:
                 delivery.start()
-            Gate().text("loads the patterns")
+            Redactor().text("loads the patterns")
 
     def deliver(self, run: Run) -> Run:
         """Returns the run as the sinks get it."""
-        run = self.gate.run(run)
+        run = self.redactor.run(run)
         self.settled_runs += 1
         for delivery in self.deliveries:
             delivery.put(run)
         return run
 
     def deliver_progress(self, update: Run) -> None:
-        update = self.gate.run(update)
+        update = self.redactor.run(update)
         for delivery in self.deliveries:
             delivery.put_progress(update)
 

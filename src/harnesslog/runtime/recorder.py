@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from harnesslog._lazy import uncollected
 from harnesslog.harnesses.registry import HARNESSES, Harness, find_harness
+from harnesslog.redaction import Redactor
 from harnesslog.runtime import taps
 from harnesslog.runtime.callers import release_paused
 from harnesslog.runtime.exits import before_exit
@@ -20,7 +21,6 @@ from harnesslog.runtime.outlet import Outlet
 from harnesslog.runtime.threads import in_thread
 from harnesslog.runtime.worker import worker
 from harnesslog.sinks.delivery import Delivery, SinkStats
-from harnesslog.sinks.redaction import Gate
 from harnesslog.sinks.registry import find_sink
 
 if TYPE_CHECKING:
@@ -168,7 +168,7 @@ def instrument(
     outlet = Outlet(
         {harness.name for harness in chosen},
         [check_sink(sink) for sink in (["store"] if sinks is None else sinks)],
-        Gate(content, redact),
+        Redactor(content, redact),
         on_warning,
         [_detector(detector) for detector in detectors],
         settle_timeout,

@@ -10,7 +10,7 @@ from collections import OrderedDict, deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from harnesslog.sinks.content import shed_content, weight
+from harnesslog.record.content import shed_content, weight
 
 if TYPE_CHECKING:
     from harnesslog.record import Run

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any
 from harnesslog._loading import loading
 from harnesslog._log import logger
 from harnesslog._threads import Doorbell
+from harnesslog.record.content import weight
 from harnesslog.sinks.backlog import MAX_BYTES, Backlog, Entry
-from harnesslog.sinks.content import weight
 
 if TYPE_CHECKING:
     from harnesslog.record import Run

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from harnesslog.analysis.differences import describe
+from harnesslog.analysis.stable import stable
 from harnesslog.record import Run
-from harnesslog.record.differences import describe
-from harnesslog.record.stable import stable
 from harnesslog.testing.cassette.file import write_atomically
 from harnesslog.testing.cassette.places import change_texts, checkout_of, is_particular
 from harnesslog.testing.environment import in_ci

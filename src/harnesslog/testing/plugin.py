@@ -55,7 +55,7 @@ def harness_cassette(
 ) -> Iterator[Cassette]:
     """The test's cassette. Asking for it does what the `cassette` marker does."""
     __tracebackhide__ = True
-    from harnesslog.record.stable import temporary_folders
+    from harnesslog.analysis.stable import temporary_folders
     from harnesslog.testing.cassette.session import use_cassette
     from harnesslog.testing.verdict import Verdict
 

@@ -12,7 +12,7 @@ from harnesslog.inspector.http.parameters import PROBLEMS, PathId, Reading, RunI
 from harnesslog.inspector.reading import BranchedCheckpoint
 from harnesslog.inspector.views import ArtifactEntry, Counts, Slice, find_part, sliced
 from harnesslog.record import Actor, Message, OperatorAction, Run, Task, ToolCall
-from harnesslog.sinks.content import cut_mark
+from harnesslog.record.content import cut_mark
 from harnesslog.store import NotFound
 
 router = APIRouter(responses=PROBLEMS, tags=["Runs"])

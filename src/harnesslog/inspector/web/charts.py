@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from harnesslog.inspector.cli import text
+from harnesslog.inspector import text
 from harnesslog.record import known_sum
 from harnesslog.store import UsageRow
 

@@ -10,8 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from harnesslog.inspector import text
 from harnesslog.inspector.caps import FIELD, PREVIEW, as_text, shorten
-from harnesslog.inspector.cli import text
 from harnesslog.inspector.steps import gist
 from harnesslog.inspector.web.diffs import read_diff
 from harnesslog.record import FINAL_STATUSES, known_sum

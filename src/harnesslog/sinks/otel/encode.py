@@ -8,7 +8,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from harnesslog._text import well_formed
 from harnesslog.record import Run
-from harnesslog.sinks.content import cut
+from harnesslog.record.content import cut
 from harnesslog.sinks.otel.spans import Attributes, Span
 
 # In characters. At four bytes each, a piece still passes a proxy that takes 1 MB.

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from harnesslog.record import Message, ModelCall, Run, ToolCall
-from harnesslog.sinks.content import cut
+from harnesslog.record.content import cut
 from harnesslog.sinks.otel import names
 
 # The tool's own span has its whole arguments and result.

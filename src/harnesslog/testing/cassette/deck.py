@@ -13,9 +13,9 @@ from harnesslog._clock import wall_time
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame
+from harnesslog.redaction import secret_values
 from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.runtime.worker import worker
-from harnesslog.sinks.redaction import secret_values
 from harnesslog.testing.cassette.dialect import Dialect
 from harnesslog.testing.cassette.places import passing_ports, texts
 from harnesslog.testing.cassette.tape import Cue, Event, EventKind, Json, Line, Tape, from_exception

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
-from harnesslog.sinks.redaction.values import MASK
+from harnesslog.redaction.values import MASK
 from harnesslog.testing.cassette.tape import Json
 
 _HOLD_CREDENTIALS = frozenset({"env", "headers", "http_headers", "set"})  # `set` is Codex's, for a shell's variables

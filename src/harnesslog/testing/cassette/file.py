@@ -14,7 +14,7 @@ import uuid
 from pathlib import Path
 from typing import Any, get_args
 
-from harnesslog.record.stable import API_ID, UUID
+from harnesslog.analysis.stable import API_ID, UUID
 from harnesslog.testing.cassette.tape import CassetteError, Cue, Event, EventKind, Json, Line, Tape, to_exception
 
 VERSION = 1

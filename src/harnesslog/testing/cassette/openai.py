@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 import anyio
 
 from harnesslog.harnesses.seams import Seam
-from harnesslog.sinks.redaction import Gate
+from harnesslog.redaction import Redactor
 from harnesslog.testing.cassette.deck import RecordingDeck
 from harnesslog.testing.cassette.dialect import Delta, Dialect
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply, returning
@@ -113,10 +113,10 @@ def _logprobs(value: Any, alternatives: bool = True) -> Iterator[Json]:
             yield from _logprobs(item, alternatives)
 
 
-def _keep_logprobs(response: Json, gate: Gate) -> None:
+def _keep_logprobs(response: Json, redactor: Redactor) -> None:
     """Whatever is called `token` gets masked. That is right for these only if they spell out a secret."""
     spelled = "".join(str(entry.get("token")) for entry in _logprobs(response, alternatives=False))
-    is_clean = gate.text(spelled) == spelled
+    is_clean = redactor.text(spelled) == spelled
     for entry in _logprobs(response):
         if not is_clean:
             entry["bytes"] = None
@@ -190,8 +190,8 @@ class _Transport:
             deck.note("close")
             raise
         response = _response(recorded.responses[0], self._httpx)
-        deck.cassette.gate.add_secrets(deck.cassette.secrets)
-        _keep_logprobs(response, deck.cassette.gate)
+        deck.cassette.redactor.add_secrets(deck.cassette.secrets)
+        _keep_logprobs(response, deck.cassette.redactor)
         deck.note("receive", response)
 
     def _send(self, player: Player, request: Any) -> Playhead:

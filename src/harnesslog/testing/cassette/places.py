@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from harnesslog.record.stable import END_OF_NAME, LOOPBACK_PORT, UUID, slug
-from harnesslog.sinks.redaction.values import MASK
+from harnesslog.analysis.stable import END_OF_NAME, LOOPBACK_PORT, UUID, slug
+from harnesslog.redaction.values import MASK
 
 _NAME = re.compile(r"«(\w*)(-slug)?»")
 _HOLE = re.compile(rf"(«\w*(?:-slug)?»|{re.escape(MASK)})")

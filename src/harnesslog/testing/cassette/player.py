@@ -12,10 +12,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from harnesslog.analysis.differences import describe, differences
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame
-from harnesslog.record.differences import describe, differences
 from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.testing.cassette.deck import Deck, micros
 from harnesslog.testing.cassette.dialect import Dialect
@@ -231,7 +231,7 @@ class Player(Deck):
 
     def _forms(self, live: Json) -> list[Json]:
         """Masked, and as it is: what is a secret on this machine may have been a plain word where it was recorded."""
-        masked = self.cassette.gate.value(live)
+        masked = self.cassette.redactor.value(live)
         return [live] if masked is live else [masked, live]
 
     def _recorded(self, event: Event, message: Json) -> Any:
@@ -356,7 +356,7 @@ class Player(Deck):
         self._report(what, recorded, self.dialect.comparable(message))
 
     def _report(self, what: str, recorded: list[Json], live: Json) -> NoReturn:
-        live = self.cassette.gate.value(live)
+        live = self.cassette.redactor.value(live)
         resolved = [self.bindings.resolve(each, live) for each in recorded]
         nearest = min(resolved, key=lambda each: len(list(differences(each, live))) or float("inf"))
         found = describe(nearest, live) or "The same was recorded, but later in the conversation."

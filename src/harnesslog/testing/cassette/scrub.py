@@ -8,15 +8,15 @@ from itertools import accumulate
 from typing import Any
 
 from harnesslog._text import shared_start
-from harnesslog.sinks.redaction import Gate
-from harnesslog.sinks.redaction.values import MASK
+from harnesslog.redaction import Redactor
+from harnesslog.redaction.values import MASK
 from harnesslog.testing.cassette.deck import RecordingDeck
 from harnesslog.testing.cassette.dialect import Delta, Dialect
 from harnesslog.testing.cassette.places import Namer, change_texts
 from harnesslog.testing.cassette.tape import CassetteError, Event, Tape
 
 
-def scrubbed(decks: Sequence[RecordingDeck], gate: Gate) -> list[Tape]:
+def scrubbed(decks: Sequence[RecordingDeck], redactor: Redactor) -> list[Tape]:
     namer = Namer()
     names = [{label: namer.add(label, path) for label, path in deck.tape.folders.items()} for deck in decks]
     for deck in decks:
@@ -25,7 +25,7 @@ def scrubbed(decks: Sequence[RecordingDeck], gate: Gate) -> list[Tape]:
 
     def clean(value: Any) -> Any:
         # Masking comes first, since a secret may have a folder or the host's name in it.
-        masked = gate.value(value)
+        masked = redactor.value(value)
         if masked == MASK and not isinstance(value, str):
             raise CassetteError("The recording was not saved, because masking it failed. Check your `redact`.")
         return change_texts(masked, namer.text)

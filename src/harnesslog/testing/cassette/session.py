@@ -13,10 +13,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Literal, NoReturn, Self, get_args
 
+from harnesslog.analysis.stable import temporary_folders
 from harnesslog.record import Run
-from harnesslog.record.stable import temporary_folders
+from harnesslog.redaction import Redactor, secret_values
 from harnesslog.runtime.connection import Connection
-from harnesslog.sinks.redaction import Gate, secret_values
 from harnesslog.testing.cassette import file
 from harnesslog.testing.cassette.deck import Deck, RecordingDeck
 from harnesslog.testing.cassette.dialect import Dialect
@@ -48,7 +48,7 @@ class Cassette:
         self.recording = mode == "all" or (mode == "once" and not os.path.lexists(path))
         self.rerun_callbacks = rerun_callbacks
         self.patience = patience
-        self.gate = Gate(redact=redact)
+        self.redactor = Redactor(redact=redact)
         self.secrets: set[str] = set()
         self.temporary = re.compile(temporary_folders())
         self.lock = threading.Condition()
@@ -103,8 +103,8 @@ class Cassette:
         self._stop()
         self.raise_failure(error)
         if passed and self.recording:
-            self.gate.add_secrets(self.secrets)
-            file.save(self.path, scrubbed(self.recordings, self.gate))
+            self.redactor.add_secrets(self.secrets)
+            file.save(self.path, scrubbed(self.recordings, self.redactor))
         elif passed:
             self.raise_unused()
 
@@ -156,7 +156,7 @@ class Cassette:
         return RecordingDeck(self, dialect) if self.recording else Player(self, dialect)
 
     def add_secrets(self, env: Mapping[str, str]) -> None:
-        self.gate.add_secrets(secret_values(env))
+        self.redactor.add_secrets(secret_values(env))
 
     def temporary_in(self, text: str) -> list[str]:
         """The temporary folders that a text names. A file with a name of the program's choice is no such thing."""

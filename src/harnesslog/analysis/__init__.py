@@ -1,0 +1,1 @@
+"""Pure functions of runs: comparing them, and writing them in other formats."""

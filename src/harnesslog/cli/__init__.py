@@ -1,0 +1,1 @@
+"""Every command of `harnesslog`, one to a module."""

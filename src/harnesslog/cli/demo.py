@@ -1,0 +1,75 @@
+"""`harnesslog demo`"""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from harnesslog.cli.errors import CommandError
+from harnesslog.cli.output import make_console
+from harnesslog.cli.runs import print_runs
+from harnesslog.cli.show import print_run
+from harnesslog.harnesses.registry import HARNESSES
+from harnesslog.record import Run
+from harnesslog.store import Store
+from harnesslog.store.location import Location
+from harnesslog.store.writer import StoreWriter
+from harnesslog.testing.environment import clean_environment
+
+_TIMEOUT = 180
+
+
+def command(
+    db: Annotated[
+        str | None, typer.Option(metavar="PATH|URL", help="Keep the runs here. By default none is kept.")
+    ] = None,
+) -> None:
+    """Run both real harnesses against scripted models, and show their records. Needs no key."""
+    missing = [harness.name for harness in HARNESSES.values() if harness.default and not find_spec(harness.sdk_module)]
+    if missing:
+        raise CommandError(f"the demo needs both SDKs: install harnesslog with the extras [{','.join(missing)}]")
+    with tempfile.TemporaryDirectory(prefix="harnesslog-demo-", ignore_cleanup_errors=True) as scratch:
+        location = db or os.path.join(scratch, "runs.db")
+        with StoreWriter(location) as writer:
+            writer.transact(lambda transaction: None)  # a bad --db fails now and not after the runs
+            print("Running Claude Code and Codex against scripted models on 127.0.0.1 ...", file=sys.stderr)
+            runs = _record(Path(scratch))
+            writer.write(runs)
+        with Store(location) as store:
+            _show(store, runs)
+    where = f"--db {shlex.quote(str(Location(db)))}" if db else None
+    hint = f"harnesslog show RUN {where}\n      harnesslog serve {where}" if where else "harnesslog demo --db demo.db"
+    make_console().print(f"\nNext: {hint}", soft_wrap=True)
+
+
+def _record(scratch: Path) -> list[Run]:
+    """In a process that has none of the user's variables, and so can find none of their logins or folders."""
+    path = scratch / "runs.jsonl"
+    env = {**clean_environment(scratch), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    arguments = [sys.executable, "-m", "harnesslog.testing.demo", str(path)]
+    try:
+        child = subprocess.run(
+            arguments, env=env, cwd=scratch, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT
+        )
+    except subprocess.TimeoutExpired:
+        raise CommandError(f"the demo's agents did not finish in {_TIMEOUT} s") from None
+    if child.returncode or not path.exists():
+        last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise CommandError(f"the demo's agents failed: {last_words or 'nothing was recorded'}")
+    return sorted(map(Run.model_validate_json, path.read_bytes().splitlines()), key=lambda run: run.started_at)
+
+
+def _show(store: Store, runs: list[Run]) -> None:
+    console = make_console()
+    for run in sorted(runs, key=lambda run: bool(run.warnings)):
+        if run.tools or run.warnings:
+            console.rule(style="dim")
+            print_run(run)
+    console.rule(style="dim")
+    print_runs(store, [store.summary(run.run_id) for run in runs])

@@ -1,0 +1,86 @@
+"""`harnesslog exec`"""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from harnesslog.cli.errors import report
+from harnesslog.cli.options import Agent, Build, Db, NoContent, Project, Sinks, User
+from harnesslog.harnesses.commandline import CommandLine
+from harnesslog.ingest.piping.process import exit_like, run_command, signals_ignored
+
+if TYPE_CHECKING:
+    from harnesslog.ingest.piping.after_exit import LaterRecording
+    from harnesslog.ingest.piping.stream import StreamRecording
+
+SETTINGS = {"allow_interspersed_args": False}
+
+_NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as in a shell
+
+
+def command(
+    words: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="`claude ...` or `codex exec ...`.")],
+    db: Db = None,
+    sinks: Sinks = None,
+    no_content: NoContent = False,
+    agent: Agent = None,
+    project: Project = None,
+    user: User = None,
+    build: Build = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Put the runs in this session.")] = None,
+) -> None:
+    """Run a harness's own command line, and record it.
+
+    Input, output, signals and the exit code pass through unchanged.
+    """
+    given = {"agent_id": agent, "project": project, "user_id": user, "build": build, "session_id": session}
+    labels = {name: value for name, value in given.items() if value}
+    if not shutil.which(words[0]):
+        report(f"cannot run {words[0]}: there is no such program")
+        raise typer.Exit(_NOT_EXECUTABLE if shutil.which(words[0], mode=0) else _NOT_FOUND)
+    recording = _begin(CommandLine(words), db, sinks or [], not no_content, labels)
+    failure = None
+    try:
+        code = run_command(words, recording.on_output, recording.on_input) if recording else run_command(words)
+    except OSError as error:
+        code, failure = _NOT_EXECUTABLE, f"cannot run {words[0]}: {error.strerror}"
+        _warn(failure)
+    with signals_ignored():
+        try:
+            _warn(recording.finish(code, failure) if recording else None)
+        except Exception as error:
+            _warn(f"the run was not recorded: {error}")
+    raise typer.Exit(exit_like(code))
+
+
+def _begin(
+    line: CommandLine, db: str | None, names: Sequence[str], content: bool, labels: Mapping[str, str]
+) -> StreamRecording | LaterRecording | None:
+    try:
+        from harnesslog.sinks.registry import find_sink
+        from harnesslog.sinks.store import StoreSink
+
+        sinks = [find_sink(name) for name in dict.fromkeys(names) if name != "store"]
+        if db or not names or "store" in names:
+            sinks.append(StoreSink(db))
+        if line.output == "stream":
+            from harnesslog.ingest.piping.stream import StreamRecording
+
+            return StreamRecording(line, sinks, content, labels)
+        from harnesslog.ingest.piping.after_exit import LaterRecording
+
+        return LaterRecording(line, sinks, content, labels)
+    except Exception as error:
+        _warn(f"the command runs unrecorded: {error}")
+        return None
+
+
+def _warn(message: str | None) -> None:
+    if message:
+        with suppress(OSError):  # even a closed stderr must not change the command's result
+            report(message)

@@ -1,0 +1,88 @@
+"""`harnesslog runs`"""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from harnesslog.cli.options import Db, Json, with_filters
+from harnesslog.cli.output import Cell, Column, make_console, print_table, status_cell, write_json
+from harnesslog.inspector import text
+from harnesslog.store import Filters, Store
+from harnesslog.store.codec import to_json
+from harnesslog.store.times import Zone
+
+if TYPE_CHECKING:
+    from harnesslog.store import RunSummary
+
+_COLUMNS = (
+    Column("Run"),
+    Column("Started"),
+    Column("Status"),
+    Column("Agent", shrink_to=10, optional=1),
+    Column("Model", shrink_to=17, optional=5),
+    Column("Time", right=True, optional=4),
+    Column("Tools", right=True, optional=6),
+    Column("Tokens", right=True),
+    Column("Cost", right=True),
+    Column("Warnings", shrink_to=16, optional=3),
+    Column("Prompt", shrink_to=16, optional=2),
+)
+
+
+@with_filters
+def command(
+    filters: Filters,
+    db: Db = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", help="How many runs to list.")] = 20,
+    cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    with Store(db) as store:
+        page = store.runs(limit=limit, cursor=cursor, **filters)
+        if as_json:
+            write_json(to_json(page))
+        elif page.items:
+            print_runs(store, page.items, filters.get("timezone"))
+            if page.next_cursor:
+                make_console().print(f"\nOlder runs: --cursor {page.next_cursor}", style="dim")
+        else:
+            print(nothing_found(store))
+
+
+def nothing_found(store: Store) -> str:
+    if store.count():
+        return "No runs match."
+    return f"No runs in {text.one_line(store.location)} yet. Call harnesslog.instrument(), or run harnesslog import."
+
+
+def print_runs(store: Store, runs: Sequence["RunSummary"], zone: Zone = None) -> None:
+    short_ids = store.short_ids(run.run_id for run in runs)
+    rows = [_row(run, short_ids[run.run_id], zone) for run in runs]
+    used = [index for index in range(len(_COLUMNS)) if any(row[index] for row in rows)]
+    console = make_console()
+    print_table(console, [_COLUMNS[index] for index in used], [[row[index] for index in used] for row in rows])
+    if any(run.warnings for run in runs):
+        console.print("\n! has warnings: see harnesslog show RUN", style="dim")
+
+
+def _row(run: "RunSummary", short_id: str, zone: Zone) -> list[Cell]:
+    known = [tokens for tokens in (run.metrics.input_tokens, run.metrics.output_tokens) if tokens is not None]
+    status, style = status_cell(run.status)
+    this_year = text.local_time(run.started_at, zone, "%Y") == text.local_time(datetime.now(UTC), zone, "%Y")
+    warnings = ", ".join(warning.type for warning in run.warnings)
+    return [
+        (short_id, "bold"),
+        text.local_time(run.started_at, zone, "%m-%d %H:%M" if this_year else "%Y-%m-%d"),
+        (f"{status}!" if warnings else status, style),
+        run.agent_id or "",
+        run.model or "",
+        text.seconds(run.metrics.duration),
+        text.count(run.tool_count),
+        text.short_count(sum(known) if known else None) + ("+" if known and not run.metrics.complete else ""),
+        text.dollars(run.metrics.cost),
+        (warnings, "yellow") if warnings else "",
+        run.input_preview or "",
+    ]

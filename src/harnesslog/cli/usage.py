@@ -1,0 +1,121 @@
+"""`harnesslog usage`"""
+
+import csv
+import io
+import json
+import sys
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+import typer
+
+from harnesslog.cli.errors import CommandError
+from harnesslog.cli.options import Db, Json, with_filters
+from harnesslog.cli.output import Cell, Column, make_console, print_table, write_json
+from harnesslog.cli.runs import nothing_found
+from harnesslog.inspector import text
+from harnesslog.store import Filters, Store
+
+By = Literal["day", "hour", "model", "agent", "project", "session", "user", "build", "sdk"]
+Row = dict[str, Any]
+
+_FIGURES = {
+    "runs": Column("Runs", right=True),
+    "failed_runs": Column("Failed", right=True, optional=3),
+    "input_tokens": Column("Input", right=True),
+    "output_tokens": Column("Output", right=True),
+    "cache_read_tokens": Column("Cache read", right=True, optional=1),
+    "cache_write_tokens": Column("Cache write", right=True, optional=2),
+    "reasoning_tokens": Column("Reasoning", right=True, optional=4),
+    "cost": Column("Cost", right=True),
+    "unpriced_runs": Column("Unpriced", right=True),
+    "estimated_cost": Column("Estimate", right=True),
+}
+_ROOM_FOR_WHOLE_NUMBERS = 120
+
+
+@with_filters
+def command(
+    filters: Filters,
+    db: Db = None,
+    by: Annotated[By, typer.Option(help="What to group the runs by.")] = "day",
+    output: Annotated[Literal["table", "json", "csv"], typer.Option("--format", help="How to print.")] = "table",
+    as_json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for spreadsheets.")] = False,
+    estimate: Annotated[bool, typer.Option("--estimate", help="Add list prices, from genai-prices.")] = False,
+) -> None:
+    """Add up tokens and reported cost."""
+    as_json, as_csv = as_json or output == "json", as_csv or output == "csv"
+    if as_json and as_csv:
+        raise CommandError("choose JSON or CSV, not both")
+    report: dict[str, Any] = {"by": by}
+    with Store(db) as store:
+        rows = [asdict(row) for row in store.usage(by, **filters)]
+        total = asdict(store.total(**filters))
+        if estimate:
+            report["estimate_source"] = _add_estimates(store, by, filters, rows, total)
+        if as_json:
+            write_json(json.dumps(report | {"rows": rows, "total": total}).encode())
+        elif as_csv:
+            _print_csv(by, rows, total)
+        elif rows:
+            _print_table(by, rows, total, report.get("estimate_source"))
+        else:
+            print(nothing_found(store))
+
+
+def _add_estimates(store: Store, by: By, filters: Filters, rows: list[Row], total: Row) -> str:
+    """Returns their source."""
+    from importlib.metadata import version
+
+    from harnesslog.store.estimate import Estimate, estimate
+
+    groups, whole = estimate(store.iter_json(**filters), by, filters.get("timezone"))
+    for row in rows:
+        row.update(asdict(groups.get(row["key"], Estimate(None, row["runs"]))))
+    total.update(asdict(whole))
+    return f"genai-prices {version('genai-prices')}"
+
+
+def _print_csv(by: By, rows: list[Row], total: Row) -> None:
+    figures = [name for name in total if name != "key"]
+    lines = io.StringIO()
+    writer = csv.writer(lines)
+    writer.writerow([by, *figures])
+    writer.writerows([_spreadsheet_text(row["key"] or ""), *(row[name] for name in figures)] for row in rows)
+    sys.stdout.buffer.write(lines.getvalue().encode())
+
+
+def _spreadsheet_text(value: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
+    value = text.printable(value)
+    return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def _print_table(by: By, rows: list[Row], total: Row, estimate_source: str | None) -> None:
+    console = make_console()
+    tokens = text.count if console.width >= _ROOM_FOR_WHOLE_NUMBERS else text.short_count
+    shown = [name for name in _FIGURES if name in total]
+
+    def cells(label: str, row: Row, style: str) -> list[Cell]:
+        line: list[Cell] = [(label, style)]
+        for name in shown:
+            render = text.dollars if name.endswith("cost") else tokens if name.endswith("tokens") else text.count
+            line.append((render(row[name]), style))
+        return line
+
+    first = Column("SDK" if by == "sdk" else by.title(), shrink_to=20, keep_end=by == "project")
+    lines = [cells(row["key"] or "(none)", row, "") for row in rows]
+    print_table(console, [first, *(_FIGURES[name] for name in shown)], [*lines, cells("Total", total, "bold")])
+
+    notes = ["Input includes the cache. Cost is only what the harnesses reported."]
+    if total["unpriced_runs"]:
+        hint = "" if estimate_source else " Use --estimate for list prices."
+        notes.append(f"It leaves out {text.plural(total['unpriced_runs'], 'unpriced run')}.{hint}")
+    if estimate_source:
+        notes.append(f"Estimate is all usage at list prices, from {estimate_source}. It is not a bill.")
+    if total.get("unestimated_runs"):
+        notes.append(f"It leaves out all or part of {text.plural(total['unestimated_runs'], 'run')}.")
+    if total["incomplete_runs"]:
+        notes.append(f"The counts of {text.plural(total['incomplete_runs'], 'run')} may not be exact.")
+    console.print("", *notes, sep="\n", style="dim")

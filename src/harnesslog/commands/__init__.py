@@ -1,1 +1,0 @@
-"""Commands that need more than one of control, inspector and testing."""

@@ -1,0 +1,74 @@
+"""Reads sessions and stores their runs. Each process of an import has one of these."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from harnesslog.ingest.loading import Candidate, load
+from harnesslog.ingest.plan import Session
+from harnesslog.ingest.reading import Reader
+from harnesslog.ingest.summary import ImportSummary
+from harnesslog.redaction import Redactor
+from harnesslog.store.imports import FileState
+from harnesslog.store.writer import StoreWriter
+
+_BATCH_BYTES = 4 << 20  # compressed
+_BATCH_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Settings:
+    store: str
+    content: bool = True
+    redact: Callable[[str], str] | None = None
+    labels: Mapping[str, Any] = field(default_factory=dict)
+    watching: bool = False
+
+
+@dataclass
+class Outcome:
+    summary: ImportSummary = field(default_factory=ImportSummary)
+    written: list[str] = field(default_factory=list)  # the ids of the runs that are new or changed, when watching
+    unfinished: list[Session] = field(default_factory=list)  # to be read again even if their files do not change
+
+    def add(self, other: "Outcome") -> None:
+        self.summary.add(other.summary)
+        self.written += other.written
+        self.unfinished += other.unfinished
+
+
+class Importer:
+    def __init__(self, settings: Settings, writer: StoreWriter) -> None:
+        self._settings = settings
+        self._writer = writer
+        self._gate = Redactor(settings.content, settings.redact)
+
+    def take(self, sessions: Sequence[Session]) -> Outcome:
+        outcome, settings = Outcome(), self._settings
+        batch: list[Candidate] = []
+        finished: dict[int, dict[str, FileState]] = {}
+        unfinished: set[int] = set()
+
+        def commit() -> None:
+            loaded = self._writer.transact(lambda work: load(work, batch, finished))
+            outcome.add(Outcome(loaded.summary, loaded.written if settings.watching else []))
+            unfinished.update(loaded.unfinished)
+            batch.clear()
+            finished.clear()
+
+        size = 0
+        for number, session in enumerate(sessions):
+            reader = Reader(session, settings.labels, outcome.summary.skipped, watching=settings.watching)
+            for run, telling in reader.runs():
+                batch.append(Candidate.of(run, self._gate, telling, number))
+                size += len(batch[-1].rows.body)
+                if size > _BATCH_BYTES or len(batch) >= _BATCH_RUNS:
+                    commit()
+                    size = 0
+            outcome.summary.files_read += len(session)
+            # The stamps are from before the read, so what was written meanwhile is read next time.
+            if not reader.failed and number not in unfinished:
+                finished[number] = {file.found.path: file.state for file in session if not file.piped_from}
+        commit()
+        outcome.unfinished = [sessions[number] for number in unfinished]
+        return outcome

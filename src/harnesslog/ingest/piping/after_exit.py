@@ -1,0 +1,85 @@
+"""Records a command that prints no stream, from the files that it wrote, once it has ended."""
+
+import os
+import tempfile
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from harnesslog.harnesses.commandline import CommandLine
+from harnesslog.harnesses.saved import Found, default_folders, describe, walk
+from harnesslog.ingest import plan
+from harnesslog.ingest.api import deliver_stored
+from harnesslog.ingest.loading import Candidate, load
+from harnesslog.ingest.piping.process import Observer
+from harnesslog.ingest.reading import Reader, Telling
+from harnesslog.ingest.summary import ImportSummary
+from harnesslog.record import Run
+from harnesslog.redaction import Redactor
+from harnesslog.sinks.protocol import Sink
+from harnesslog.sinks.store import StoreSink
+from harnesslog.store.writer import StoreWriter
+
+Told = tuple[Run, Telling]
+
+_COARSEST_FILE_CLOCK = 2.0  # seconds
+
+
+class LaterRecording:
+    def __init__(self, line: CommandLine, sinks: list[Sink], content: bool, labels: Mapping[str, Any]) -> None:
+        self._line = line
+        self._sinks = sinks
+        self._gate = Redactor(content)
+        self._labels = labels
+        self._began = time.time()
+        self._output: list[bytes] = []
+        self.on_output: Observer | None = self._output.append if line.output == "result" else None
+        self.on_input: Observer | None = None
+
+    def finish(self, exit_code: int, error: str | None = None) -> str | None:
+        """Returns what went wrong with the recording, if anything did."""
+        with tempfile.TemporaryDirectory(prefix="harnesslog-") as scratch:
+            printed = self._printed(os.path.join(scratch, "output"))
+            own, certain = self._own(self._written(), printed)
+            if not (own or printed):
+                return (
+                    "nothing was recorded: no one session's files can be tied to the command. Ask it for a JSON stream"
+                )
+            labels = self._labels if certain else {}
+            batch = [Candidate.of(run.model_copy(update=labels), self._gate, how, 0) for run, how in [*own, *printed]]
+            for sink in self._sinks:
+                store = sink.location.target if isinstance(sink, StoreSink) else os.path.join(scratch, "runs.db")
+                with StoreWriter(store) as writer:
+                    writer.transact(lambda work: load(work, batch, {}))
+                if not isinstance(sink, StoreSink):
+                    deliver_stored(store, [sink])
+        return None if certain or not self._labels else "several sessions fit the command, so none has its labels"
+
+    def _printed(self, path: str) -> list[Told]:
+        with open(path, "wb") as file:
+            file.write(b"\n".join(self._output))
+        return _read([describe(path, os.stat(path))])
+
+    def _written(self) -> list[Told]:
+        """The turns that began while the command ran."""
+        files = (file for folder in default_folders(os.environ) for file in walk(folder, lambda *_: None))
+        told = _read([file for file in files if file.modified >= self._began - _COARSEST_FILE_CLOCK])
+        return [(run, how) for run, how in told if run.started_at.timestamp() >= self._began and not how.copied]
+
+    def _own(self, told: list[Told], printed: list[Told]) -> tuple[list[Told], bool]:
+        """Other sessions may have been at work meanwhile. Also says whether the choice is certain."""
+        sessions = {run.native_session_id for run, _ in printed}
+        if not sessions:
+            # Text on stdin is added to the prompt on the command line.
+            prompts = tuple(f"{word}\n" for word in self._line.words[1:])
+            asked = [run for run, _ in told if f"{run.input}\n".startswith(prompts)]
+            here = [run for run, _ in told if run.cwd and os.path.realpath(run.cwd) == os.path.realpath(".")]
+            sessions = {run.native_session_id for run in [run for run in asked if run in here] or asked or here}
+            if len(sessions) > 1 and not asked:
+                return [], False
+        return [(run, how) for run, how in told if run.native_session_id in sessions], len(sessions) == 1
+
+
+def _read(found: list[Found]) -> list[Told]:
+    sessions = plan.sessions(plan.identify(found, {}, {}, ImportSummary()))
+    return [told for session in sessions for told in Reader(session, {}, [], watching=False).runs()]
