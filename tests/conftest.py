@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from harnesslog import _log
 from harnesslog.testing import clean_environment
 
 
@@ -27,4 +28,5 @@ def sealed(sealed_session, tmp_path_factory):
     """Gives each test an empty home, and none of the user's harness folders, credentials, collectors or store."""
     with pytest.MonkeyPatch.context() as patch:
         seal(patch, tmp_path_factory.mktemp("sealed"))
+        _log._counts.get().clear()  # a fault is logged once in a process, and each test may look for its own
         yield

@@ -38,6 +38,11 @@ __all__ = [
     "stop",
 ]
 
+
+def __dir__() -> list[str]:
+    return __all__
+
+
 __getattr__ = exports(
     __name__,
     {

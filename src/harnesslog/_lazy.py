@@ -1,13 +1,9 @@
-"""Package exports that load at first use, so that importing harnesslog costs the host program next to nothing."""
+"""Package exports that load at first use, so that a program loads only the parts that it uses."""
 
-import gc
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
-
-from harnesslog._loading import loading
 
 
 def exports(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
@@ -16,22 +12,8 @@ def exports(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
     def load(name: str) -> Any:
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        with uncollected():
-            value = getattr(import_module(modules[name], package), name)
+        value = getattr(import_module(modules[name], package), name)
         setattr(sys.modules[package], name, value)
         return value
 
     return load
-
-
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """For imports, whose objects all live on. Counting them would bring on collections of the host's whole heap."""
-    with loading():  # or a forked child could inherit the pause
-        enabled = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if enabled:
-                gc.enable()

@@ -10,7 +10,7 @@ import claude_agent_sdk as sdk
 import pytest
 
 from harnesslog.harnesses.claude.files import ClaudeFiles
-from harnesslog.runtime.worker import worker
+from harnesslog.runtime.core import runtime
 from harnesslog.testing import Forever, HttpError, Reply, Tokens, call, say, shell
 from harnesslog.testing.script import Tool
 from tests.support.recording import (
@@ -61,7 +61,7 @@ async def started(model, name):
 def stalled():
     """The worker gets its first frame when the transcripts are already whole."""
     resume = threading.Event()
-    worker.call_soon(lambda live: resume.wait(DEADLINE))
+    runtime.worker().call_soon(lambda: resume.wait(DEADLINE))
     try:
         yield
     finally:

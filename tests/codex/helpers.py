@@ -3,8 +3,8 @@ import uuid
 from dataclasses import astuple
 
 from harnesslog.normalize.codex.history import CodexHistory, in_time_order
+from harnesslog.normalize.drafts import Header
 from harnesslog.normalize.frames import Frame
-from harnesslog.normalize.snapshot import snapshot
 from harnesslog.record.usage import TOKEN_FIELDS
 from harnesslog.runtime.pipeline import Pipeline
 from harnesslog.testing import call
@@ -61,13 +61,13 @@ class Offline:
         return self
 
     def header(self, opened):
-        return {"run_id": str(uuid.uuid4()), "started_at": 1}
+        return Header(run_id=str(uuid.uuid4()), started_at=1)
 
     def warned(self, fold, warning):
         pass
 
-    def settled(self, fold):
-        self.runs.append(snapshot(fold))
+    def settled(self, fold, run):
+        self.runs.append(run)
         self.copied.append(bool(fold.facts.copied))
 
     def skipped(self, reason):

@@ -11,7 +11,7 @@ from openai_codex.errors import TransportClosedError
 import harnesslog
 from harnesslog.harnesses.codex import relay, tap
 from harnesslog.harnesses.seams import moved, patch
-from harnesslog.runtime.worker import worker
+from harnesslog.runtime.core import runtime
 from harnesslog.sinks import MemorySink
 from harnesslog.testing import Forever, ScriptedCodex, Tokens, call, say, shell
 from tests.codex.helpers import DEADLINE, after, collab, delivered, eventually, served, spent, warned
@@ -121,7 +121,7 @@ def test_nothing_is_lost_if_the_worker_wakes_only_after_the_folder_is_gone(runs)
         "reviewer": [ALLOW],
     }
     gate = threading.Event()
-    worker.call_soon(lambda live: gate.wait(DEADLINE))
+    runtime.worker().call_soon(lambda: gate.wait(DEADLINE))
     with ScriptedCodex(script) as model, Codex(model.config(env={"TZ": "UTC-13"})) as codex:
         thread = codex.thread_start(sandbox=Sandbox.read_only)
         thread.run("One.")

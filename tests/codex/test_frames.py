@@ -126,7 +126,7 @@ def test_only_what_carries_usage_a_tool_or_an_ending_has_to_parse(recording, old
 def test_memory_is_flat_over_many_runs(recording, new_threads):
     file = File()
     offline, settled = feed([], file), []
-    offline.settled = lambda fold: settled.append(fold.outcome)
+    offline.settled = lambda fold, run: settled.append(fold.outcome)
 
     def objects_after(numbers):
         for number in numbers:

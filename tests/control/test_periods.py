@@ -7,7 +7,7 @@ import pytest
 import harnesslog
 from harnesslog import Budget, BudgetExceeded, ControlError, Run
 from harnesslog.control import notes
-from harnesslog.runtime.worker import worker
+from harnesslog.runtime.core import runtime
 from harnesslog.store import StoreWriter
 from harnesslog.testing import Forever, say
 from tests.control.agents import CALL, DEADLINE, ClaudeAgent, run_once, settled, step, tokens
@@ -75,7 +75,7 @@ def test_a_refusal_is_recorded_however_late_the_worker_comes_to_it(db, monkeypat
     raised, record = threading.Event(), notes.record
 
     def record_late(*arguments):
-        worker.call_soon(lambda live: raised.wait(DEADLINE))
+        runtime.worker().call_soon(lambda: raised.wait(DEADLINE))
         record(*arguments)
 
     monkeypatch.setattr(notes, "record", record_late)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from harnesslog.record.advice import ADVICE
 from harnesslog.testing import Forever, ScriptedClaude, ScriptedCodex
-from harnesslog.warnings.advice import ADVICE
 from tests.support.collector import Receiver
 
 ROOT = Path(__file__).parents[2]

@@ -43,8 +43,7 @@ class Rig:
 
 
 @pytest.fixture
-def rig(monkeypatch):
-    monkeypatch.setattr(_log, "_reported", set())
+def rig():
     with ExitStack() as stack:
         yield Rig(stack)
-    assert not _log._reported
+    assert not _log.losses()

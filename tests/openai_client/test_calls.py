@@ -15,7 +15,7 @@ from harnesslog.harnesses import seams
 from harnesslog.harnesses.openai import bodies, tap
 from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.record import TOKEN_FIELDS
-from harnesslog.runtime.worker import worker
+from harnesslog.runtime.core import runtime
 from harnesslog.sinks import MemorySink
 from harnesslog.testing import DUMMY_KEY, HttpError, Reply, Thinking, Tokens, call, say
 
@@ -305,6 +305,7 @@ def test_a_body_in_another_format_is_warned_of(rig):
 
 
 def test_no_key_header_or_schema_is_queued_and_a_quoted_key_is_masked(rig, monkeypatch):
+    worker = runtime.worker()
     key, queued, put = "plain-words-0123", [], worker.put
     tools = [{"type": "function", "name": "f", "description": "SCHEMA", "parameters": {}}]
     listing = {"type": "mcp_list_tools", "server_label": "s", "tools": tools}
@@ -326,8 +327,8 @@ def test_a_fault_of_ours_costs_one_report_and_nothing_else(rig, monkeypatch, mod
     monkeypatch.setattr(module, name, lambda *args: 1 / 0)
     for _ in range(2):
         assert list(client.responses.create(**ASK["responses"], stream=True))[-1].response.output_text == "Hello."
-    assert len(_log._reported) == 1
-    _log._reported.clear()
+    assert len(_log._counts.get()) == 1
+    _log._counts.get().clear()
 
 
 def test_the_seams_are_where_the_tap_expects_them(monkeypatch):

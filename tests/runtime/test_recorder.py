@@ -44,7 +44,7 @@ def test_every_private_seam_is_where_we_expect_it(harness):
 
 def test_a_moved_seam_costs_one_error_and_the_run_goes_on(monkeypatch, caplog):
     monkeypatch.delattr(Query, "report_mirror_error")
-    with recording(["Done."]) as (model, runs):
+    with recording(["Done."], whole=False) as (model, runs):
         assert asyncio.run(ask(model))[-1].result == "Done."
 
     [error] = [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]
@@ -58,7 +58,7 @@ def test_a_bug_of_ours_costs_one_error_and_the_record_says_that_it_has_gaps(monk
 
     words = "the user's words"
     monkeypatch.setattr(Wire, "_message", broken)
-    with recording([shell("true"), "Done."]) as (model, runs):
+    with recording([shell("true"), "Done."], whole=False) as (model, runs):
         assert asyncio.run(ask(model))[-1].result == "Done."
 
     [error] = [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]
@@ -193,7 +193,7 @@ def test_under_pressure_content_is_shed_and_marked_but_usage_and_endings_are_not
         harnesslog.instrument([sink := MemorySink()]) as recorder,
     ):
         asyncio.run(ask(model))
-        assert recorder.stats().frames_shed
+        assert recorder.stats().frames_shed and not recorder.flush(DEADLINE)
 
     [run] = sink.runs
     assert run.tools[0].result == "[cut: was 3892 characters]"
@@ -268,7 +268,8 @@ asyncio.run(main())
 
 def test_without_either_sdk_the_core_works_and_starts_no_thread():
     program = """
-import sys, threading
+import os, sys, threading
+os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
 sys.modules["claude_agent_sdk"] = sys.modules["openai_codex"] = None
 import harnesslog
 with harnesslog.instrument() as recorder, harnesslog.scope(agent_id="a") as scope:

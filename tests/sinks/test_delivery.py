@@ -197,39 +197,16 @@ def test_a_sink_without_progress_gets_none():
     assert (delivery.wants_progress, delivery.sink.runs, delivery.stats().failed_writes) == (False, [], 0)
 
 
-def test_building_sinks_starts_no_thread_and_imports_nothing_heavy():
-    program = """
-import sys, threading
-from harnesslog import sinks
-from harnesslog.sinks.delivery import Delivery
-from harnesslog.redaction import Redactor
-from harnesslog.sinks.registry import find_sink
-
-Redactor()
-for sink in [sinks.MemorySink(), sinks.JsonlSink("runs"), *map(find_sink, ["store", "otel", "log"])]:
-    Delivery(sink).stats()
-heavy = {"pydantic", "sqlalchemy", "opentelemetry", "structlog", "re2", "msgspec", "requests", "grpc"}
-print(threading.active_count(), *heavy & set(sys.modules))
-"""
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"
-
-
 def test_a_forked_child_that_recorded_nothing_does_not_flush_its_parents_buffer():
     program = """
-import os
+import os, harnesslog
 from harnesslog.sinks import MemorySink
-from harnesslog.sinks.delivery import Delivery
-from tests.support.runs import make_run
 
 sink = MemorySink()
-sink.close = lambda: print(len(sink.runs), flush=True)
-delivery = Delivery(sink)
-delivery.put(make_run())
-assert delivery.flush(30)
+sink.close = lambda: print(os.getpid() == parent, flush=True)
+parent, recorder = os.getpid(), harnesslog.instrument([sink])
 if child := os.fork():
     assert os.waitpid(child, 0)[1] == 0
-else:
-    delivery.reset_after_fork()
-assert delivery.close(30)
+assert recorder.close(30)
 """
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "True\n"

@@ -5,8 +5,6 @@ import shutil
 import socket
 import sqlite3
 import stat
-import subprocess
-import sys
 import traceback
 from contextlib import closing
 from pathlib import Path
@@ -63,12 +61,6 @@ def test_the_location_is_fixed_when_the_sink_is_made(tmp_path, monkeypatch):
         monkeypatch.chdir("/")
         sink.write([make_run()])
     assert Store(tmp_path / "a b?#%/runs.db").count() == 1
-
-
-def test_making_a_sink_imports_nothing_heavy():
-    code = "import sys; from harnesslog.sinks.store import StoreSink; StoreSink().close(); print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"pydantic", "sqlalchemy", "sqlite3", "zstandard"} & set(loaded)
 
 
 def text_file(path):

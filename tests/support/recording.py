@@ -19,13 +19,13 @@ AGENTS = {"researcher": sdk.AgentDefinition("Researches", "You are the researche
 
 
 @contextmanager
-def recording(script, **settings):
+def recording(script, *, whole=True, **settings):
     """Yields the model and a list that holds the settled runs, in starting order, once the block has ended."""
     sink, runs = MemorySink(), []
     with ScriptedClaude(script) as model, harnesslog.instrument([sink], **settings) as recorder:
         model.sink = sink
         yield model, runs
-        assert recorder.close(DEADLINE)
+        assert recorder.close(DEADLINE) is whole
     runs += sorted(sink.runs, key=lambda run: run.started_at)
     assert [fault for run in runs for fault in invariants(run)] == []
 

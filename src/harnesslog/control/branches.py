@@ -1,19 +1,18 @@
 """Checkpoints, and branches from them on the harness's native fork."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager, suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
+from harnesslog._threads import in_thread
 from harnesslog.control import notes
 from harnesslog.control.stores import open_store
 from harnesslog.harnesses.registry import find_harness
 from harnesslog.harnesses.steering import ControlError
 from harnesslog.record import FINAL_STATUSES, Run, RunHeader
+from harnesslog.runtime.core import runtime
 from harnesslog.runtime.scopes import Scope
-from harnesslog.runtime.threads import in_thread
-from harnesslog.runtime.worker import worker
 from harnesslog.store.control import Checkpoint
 from harnesslog.store.location import PathOrUrl
 
@@ -26,13 +25,13 @@ def checkpoint(run_id: str, reason: str, *, db: PathOrUrl = None) -> Checkpoint:
     """Marks the end of a settled run. A branch from it gets the conversation up to there, and not the files."""
     if not reason.strip() or len(reason) > MAX_REASON:
         raise ControlError(f"a checkpoint needs a reason of 1 to {MAX_REASON:,} characters")
-    store, redactor = open_store(db)
+    store, masking = open_store(db)
     with store:
         run = store.summary(run_id)
         if run.status not in FINAL_STATUSES:
             raise ControlError(f"run {run.run_id} is still {run.status}: only a settled run can be marked")
         _point(run)
-        return store.add_checkpoint(run.run_id, redactor.text(reason))
+        return store.add_checkpoint(run.run_id, masking.text(reason))
 
 
 def branch(
@@ -53,14 +52,12 @@ async def branch_async(
     checkpoint: Checkpoint | str, message: str | None = None, *, options: Any = None, db: PathOrUrl = None
 ) -> Run:
     """Like `branch`. Claude's hooks and in-process tools run on this event loop."""
-    from contextvars import copy_context
-
     context = copy_context()
-    made = await in_thread(lambda _: _Branch(checkpoint, message, options, db), 0)
+    made = await in_thread(partial(_Branch, checkpoint, message, options, db))
     if made.harness.name != "claude":
-        return await in_thread(lambda _: context.run(made.run), 0)
+        return await in_thread(partial(context.run, made.run))
     await made.fork_claude()
-    return await in_thread(lambda _: made.child(), 0)
+    return await in_thread(made.child)
 
 
 class _Branch:
@@ -73,14 +70,14 @@ class _Branch:
             self._parent = parent = store.summary(mark.run_id)
         self._session, self._point = _point(parent)
         self.harness = find_harness(parent.metadata["sdk"])
-        if not any(self.harness.name in outlet.harnesses for outlet in worker.outlets):
+        if not runtime.records(self.harness.name):
             raise ControlError(f"a branch has to be recorded: call harnesslog.instrument() for {self.harness.name}")
         self._message = message
         self._options = options
         labels = {name: getattr(parent, name) for name in ("agent_id", "user_id", "project", "build")}
         self._fields = {name: value for name, value in labels.items() if value}
         self._fields |= {"parent_run_id": parent.run_id, "checkpoint_id": mark.checkpoint_id}
-        self._scope = Scope(self._fields, {})
+        self._scope = Scope(self._fields)
 
     def run(self) -> Run:
         if self.harness.name == "claude":
@@ -108,7 +105,7 @@ class _Branch:
 
     def _labelled(self, fork_id: str) -> AbstractContextManager[Scope]:
         """A branch is a session of its own, so that its turns and its parent's are never taken for one history."""
-        self._scope = Scope(self._fields | {"session_id": fork_id}, {})
+        self._scope = Scope(self._fields | {"session_id": fork_id})
         return self._scope
 
     def _forked(self, fork_id: str) -> None:

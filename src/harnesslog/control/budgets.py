@@ -12,13 +12,13 @@ LABELS = {"project": "project", "agent": "agent_id", "user": "user_id"}  # the s
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """Limits for each run of a scope, or for all runs of a project, agent or user in a day or a month.
+    """Limits for each run, for all of a scope's runs, or for those of a project, agent or user in a day or a month.
 
     Attributes:
         tokens: Input and output together, of all agents. Input includes cached tokens.
-        seconds: From the prompt. Only for a run.
+        seconds: From a run's prompt, or from a scope's first. Not for a day or a month.
         usd: By Claude's own prices. Refused for a harness that reports no cost.
-        per: A run is stopped at its limit. A day or a month is checked before each run starts.
+        per: A run is stopped at the limit of a run or a scope. A day or a month is checked before each run starts.
         of: Whose day or month it is. The scope gives the name.
         timezone: Where the day or the month begins.
     """
@@ -26,7 +26,7 @@ class Budget:
     tokens: int | None = None
     seconds: float | None = None
     usd: float | None = None
-    per: Literal["run", "day", "month"] = "run"
+    per: Literal["run", "scope", "day", "month"] = "run"
     of: Literal["project", "agent", "user"] | None = None
     timezone: str = "UTC"
 
@@ -36,15 +36,19 @@ class Budget:
         _check_limit("usd", self.usd, (int, float))
         if self.tokens is None and self.seconds is None and self.usd is None:
             raise ValueError("a budget needs at least one of tokens, seconds and usd")
-        if self.per not in ("run", "day", "month"):
-            raise ValueError(f"per must be 'run', 'day' or 'month', not {self.per!r}")
-        if self.per == "run" and self.of is not None:
+        if self.per not in ("run", "scope", "day", "month"):
+            raise ValueError(f"per must be 'run', 'scope', 'day' or 'month', not {self.per!r}")
+        if not self.is_periodic and self.of is not None:
             raise ValueError("of= is for a budget per 'day' or 'month'")
-        if self.per != "run" and self.of not in LABELS:
+        if self.is_periodic and self.of not in LABELS:
             raise ValueError(f"a budget per {self.per} needs of='project', 'agent' or 'user', not {self.of!r}")
-        if self.per != "run" and self.seconds is not None:
-            raise ValueError("seconds can only limit a run: give it a budget of its own")
+        if self.is_periodic and self.seconds is not None:
+            raise ValueError("seconds can only limit a run or a scope: give it a budget of its own")
         find_zone(str(self.timezone))
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.per in ("day", "month")
 
     def period_start(self) -> datetime:
         today = datetime.now(find_zone(self.timezone)).replace(hour=0, minute=0, second=0, microsecond=0, fold=0)

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 
 from harnesslog.record import MAIN_ACTOR, Message, Run, ToolCall
+from harnesslog.record.endings import may_have_had_effect
 from harnesslog.record.views import transcript
-from harnesslog.warnings.effects import may_have_had_effect
 
 MAX_CHARACTERS = 24_000
 NEWEST_RUNS = 100
@@ -95,7 +95,7 @@ def _effects(runs: Sequence[Run], left_out: int) -> str:
         f"- {tool.name} {_cut(_text(tool.arguments), _EFFECT_CHARACTERS)} ({tool.status})"
         for run in runs
         for tool in run.tools
-        if may_have_had_effect(vars(tool))
+        if may_have_had_effect(tool)
     ]
     lines = _last(lines, _EFFECTS_CHARACTERS, "earlier call")
     if left_out:

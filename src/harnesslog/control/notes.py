@@ -6,8 +6,8 @@ from harnesslog.harnesses.registry import Harness
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame
-from harnesslog.runtime.connection import Connection
 from harnesslog.runtime.controllers import controlled_by
+from harnesslog.runtime.core import runtime
 
 _SDKS = {"claude": "claude-agent-sdk"}  # the others go by the harness's name
 
@@ -25,7 +25,7 @@ def record(harness: Harness, note: Note) -> None:
     settings = {"sdk": _SDKS.get(harness.name, harness.name), "note": note}
     # The start that was refused has a controller which leaves its runs out of the record.
     with controlled_by(None):
-        Connection(harness._replace(normalizer=f"{__name__}:Noted"), settings).emit("closed", urgent=True)
+        runtime.connect(harness._replace(normalizer=f"{__name__}:Noted"), settings).emit("closed", urgent=True)
 
 
 class _Settings(msgspec.Struct):

@@ -31,14 +31,14 @@ def send(run_id: str, text: str, *, timeout: float = 0, db: PathOrUrl = None) ->
 def _ask(run_id: str, kind: Literal["stop", "send"], text: str | None, timeout: float, db: PathOrUrl) -> OperatorAction:
     if not 0 <= timeout < math.inf:
         raise ControlError("the timeout must be a number of seconds, 0 or more")
-    store, redactor = open_store(db)
+    store, masking = open_store(db)
     with store:
         run = store.summary(run_id)
         if run.status in FINAL_STATUSES:
             raise ControlError(f"run {run.run_id} is not live: its status is {run.status}")
         if not run.operable:
             raise ControlError(f"run {run.run_id} takes no operator actions: its scope needs operator=True")
-        action = store.add_action(run.run_id, kind, text and redactor.text(text))
+        action = store.add_action(run.run_id, kind, text and masking.text(text))
         deadline = time.monotonic() + timeout
         while action.status == "pending" and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(_POLL_SECONDS, left))

@@ -1,28 +1,26 @@
 """Control as a harness's seams see it. This runs on the caller's side, before a prompt is written."""
 
-from __future__ import annotations
-
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from functools import partial
+from typing import NoReturn, TypeVar
 
-from harnesslog._loading import loading
-from harnesslog.control import periods, stores
-from harnesslog.control.policies import Policy
+from harnesslog.control import notes, periods, stores
+from harnesslog.control.history import NEWEST_RUNS, retell
+from harnesslog.control.limits import Limits
+from harnesslog.control.policies import Objection, Policy
+from harnesslog.control.requests import Counting, end_tool_loops
+from harnesslog.control.supervisors import Orders, Starting, consult
 from harnesslog.harnesses.registry import Harness
 from harnesslog.harnesses.steering import BudgetExceeded, ControlError, Handle, Reading, Recovery, Verdict
 from harnesslog.runtime.controllers import controlled_by
-from harnesslog.runtime.origin import Origin
-from harnesslog.runtime.worker import worker
-
-if TYPE_CHECKING:
-    from harnesslog.control.pilots import Starting
-    from harnesslog.runtime.live import LiveRuns
+from harnesslog.runtime.core import runtime
+from harnesslog.runtime.origin import Origin, may_have_policy
 
 T = TypeVar("T")
 
-_WORKER_SECONDS = 60.0
+_WORKER_SECONDS = 15.0
+_SETTLING_SECONDS = 2.0
 _PRICED = ("claude",)
 _WITHOUT_HANDLE = ("openai",)
 
@@ -34,108 +32,101 @@ class HarnessControl:
         self._harness = harness
 
     def applies(self) -> bool:
-        return Origin().may_have_policy
+        return may_have_policy()
 
-    def plan(self) -> ScopePlan | None:
-        origin = Origin()
-        # This also waits for the worker to start, which would otherwise take longer than a model's first answers.
-        _on_worker(lambda live: origin.resolve(live.calling_run))
-        policies = [scope.policy for scope in origin.scopes if isinstance(scope.policy, Policy)]
-        plan = ScopePlan(self._harness, policies, origin.fields)
+    def plan(self) -> "ScopePlan | None":
+        plan = ScopePlan(self._harness, _from_worker(runtime.current_origin))
         return plan if plan.budgets or plan.operable or plan.recovers else None
 
-    def bare_plan(self) -> ScopePlan:
-        return ScopePlan(self._harness, [], {})
+    def bare_plan(self) -> "ScopePlan":
+        return ScopePlan(self._harness, Origin())  # an origin that has not been resolved has no scopes
 
-    def consult(self, handle: Handle, agent: str | None, reading: Reading, proceeds: bool, listens: bool) -> Verdict:
-        from harnesslog.control.pilots import consult
-
-        return _on_worker(lambda live: consult(live, handle, agent, reading, proceeds, listens))
+    def consult(
+        self, handle: Handle, agent: str | None, reading: Reading | None, proceeds: bool, listens: bool
+    ) -> Verdict:
+        return _from_worker(partial(runtime.ask_watchers, partial(consult, handle, agent, reading, proceeds, listens)))
 
 
 class ScopePlan:
     """Implements `Plan`. Every budget of every scope applies, and of the switches the innermost wins."""
 
-    def __init__(self, harness: Harness, policies: Sequence[Policy], fields: Mapping[str, Any]) -> None:
-        with loading():
-            from harnesslog.control import notes, pilots
-
-        self._notes, self._pilots = notes, pilots
-        self.harness = harness
-        self.policies = policies
-        self._fields = fields
+    def __init__(self, harness: Harness, origin: Origin) -> None:
+        self._harness = harness
+        self._origin = origin
+        self._policies = policies = [scope.policy for scope in origin.scopes if isinstance(scope.policy, Policy)]
+        self._limits = Limits(policies)
         self.budgets = [budget for policy in policies for budget in policy.budgets]
-        per_run = [budget for budget in self.budgets if budget.per == "run"]
-        self.tokens = min((budget.tokens for budget in per_run if budget.tokens), default=None)
-        self.seconds = min((budget.seconds for budget in per_run if budget.seconds), default=None)
-        self.usd = min((budget.usd for budget in per_run if budget.usd), default=None)
+        self.usd = self._limits.usd_left
         self.operable = _innermost([policy.operator for policy in policies]) and harness.name not in _WITHOUT_HANDLE
-        self.steers = bool(per_run or self.operable)
+        self.steers = self._limits.any or self.operable
         self.recovers = _innermost([policy.recover for policy in policies])
 
     def admit(self, prompt: str | None, session: str | None) -> None:
-        name = self.harness.name
+        name = self._harness.name
         if name not in _PRICED and any(budget.usd for budget in self.budgets):
             raise ControlError(f"a usd budget cannot be held for {name}, which reports no cost: limit tokens instead")
         if self.operable:
             stores.needed_for("operator=", name)
-        if periodic := [budget for budget in self.budgets if budget.per != "run"]:
-            store = stores.needed_for("a daily or monthly budget", name).caught_up()
-            for budget in periodic:
-                if objection := periods.objection(budget, self._fields, store):
-                    self._refuse(f"{periods.ADJECTIVES[budget.per]}_budget", objection, prompt, session)
-        if name in _WITHOUT_HANDLE:
-            self._admit_request()
+        if objection := self._periodic_objection() or self._scope_objection():
+            self._refuse(objection, prompt, session)
 
     def prompting(self, handle: Handle | None, recovery: Recovery | None, first: bool) -> AbstractContextManager[None]:
         if handle is None:
-            return controlled_by(self._pilots.Counting(self.policies))
-        return controlled_by(self._pilots.Orders(self, handle, recovery, first))
+            return controlled_by(Counting(self._policies))
+        return controlled_by(Orders(self._harness.name, self._limits, self.operable, handle, recovery, first))
 
     @contextmanager
     def attempting(self, recovers: bool) -> Iterator[Starting]:
-        starting = self._pilots.Starting(recovers)
+        starting = Starting(recovers)
         with controlled_by(starting):
             yield starting
 
     def recovery(self, lost_id: str) -> Recovery | None:
-        from harnesslog.control.history import NEWEST_RUNS, retell
-
-        store = stores.needed_for("recover=", self.harness.name).caught_up()
-        session, user, agent = (self._fields.get(name) for name in ("session_id", "user_id", "agent_id"))
-        history = store.history(lost_id, session, user, agent, NEWEST_RUNS)
+        in_use = stores.needed_for("recover=", self._harness.name)
+        stores.catch_up(in_use)
+        session, user, agent = (self._origin.fields.get(name) for name in ("session_id", "user_id", "agent_id"))
+        history = stores.opened(in_use.address).history(lost_id, session, user, agent, NEWEST_RUNS)
         text = retell(history.runs, history.left_out)
         return Recovery(lost_id, history.session_id, text) if text else None
 
-    def _admit_request(self) -> None:
-        now = time.monotonic()
-        for policy in self.policies:
-            policy.first_request_at = policy.first_request_at or now
-            for budget in (budget for budget in policy.budgets if budget.per == "run"):
-                if budget.tokens and policy.requested_tokens >= budget.tokens:
-                    used = f"{policy.requested_tokens:,} of {budget.tokens:,} tokens"
-                    self._refuse("token_budget", f"the scope's budget is used up: {used}", None, None)
-                if budget.seconds and now - policy.first_request_at >= budget.seconds:
-                    self._refuse("time_budget", f"the scope's {budget.seconds:g} seconds are over", None, None)
+    def _periodic_objection(self) -> Objection | None:
+        if not (periodic := [budget for budget in self.budgets if budget.is_periodic]):
+            return None
+        in_use = stores.needed_for("a daily or monthly budget", self._harness.name)
+        has_caught_up = stores.catch_up(in_use)
+        for budget in periodic:
+            if message := periods.objection(budget, self._origin.fields, stores.opened(in_use.address)):
+                return Objection(f"{periods.ADJECTIVES[budget.per]}_budget", message)
+        if not has_caught_up:
+            raise ControlError("a daily or monthly budget cannot be checked while runs do not reach the store")
+        return None
 
-    def _refuse(self, reason: str, message: str, prompt: str | None, session: str | None) -> NoReturn:
-        ends_a_loop = self.harness.name in _WITHOUT_HANDLE and _on_worker(
-            lambda live: self._pilots.end_tool_loops(live, self.policies, reason)
+    def _scope_objection(self) -> Objection | None:
+        held = [(budget, policy.of_scope) for policy in self._policies for budget in policy.budgets_per("scope")]
+        if self._harness.name in _WITHOUT_HANDLE:
+            held += [(budget, policy.of_requests) for policy in self._policies for budget in policy.budgets_per("run")]
+        if any(budget.per == "scope" for budget, _ in held):
+            # The last response of a run that has just ended may be known only from its transcript.
+            runtime.catch_up(_SETTLING_SECONDS, self._origin.scopes[0])
+        for _, spending in held:
+            spending.begin()
+        return next(filter(None, (spending.objection_to_start(budget) for budget, spending in held)), None)
+
+    def _refuse(self, objection: Objection, prompt: str | None, session: str | None) -> NoReturn:
+        ends_a_loop = self._harness.name in _WITHOUT_HANDLE and _from_worker(
+            partial(runtime.ask_watchers, partial(end_tool_loops, self._policies, objection.reason))
         )
         if not ends_a_loop:
-            self._notes.record(self.harness, self._notes.Note("stopped", reason, prompt, session))
-        raise BudgetExceeded(message)
+            notes.record(self._harness, notes.Note("stopped", objection.reason, prompt, session))
+        raise BudgetExceeded(objection.message)
 
 
 def _innermost(values: Sequence[bool | None]) -> bool:
     return next((value for value in reversed(values) if value is not None), False)
 
 
-def _on_worker(function: Callable[[LiveRuns], T]) -> T:
-    """Runs after the frames that are queued now."""
-    results: list[T] = []
-    worker.call_soon(lambda live: results.append(function(live)))
-    worker.until(lambda live: True, _WORKER_SECONDS)
-    if not results:
-        raise ControlError("harnesslog's worker did not answer, so the run cannot be controlled")
-    return results[0]
+def _from_worker(ask: Callable[[float], T]) -> T:
+    try:
+        return ask(_WORKER_SECONDS)
+    except TimeoutError:
+        raise ControlError("harnesslog's worker did not answer, so the run cannot be controlled") from None

@@ -1,18 +1,57 @@
-"""What a scope asks of control, and switching control on."""
+"""What a scope asks of control, and what its runs have spent."""
 
-import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from importlib import import_module
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from harnesslog._log import logger
-from harnesslog.control import stores
 from harnesslog.control.budgets import Budget
-from harnesslog.harnesses.registry import HARNESSES, Harness
-from harnesslog.harnesses.seams import moved, patch, sdk_version
-from harnesslog.harnesses.steering import ControlError
-from harnesslog.runtime import taps
-from harnesslog.runtime.worker import worker
+from harnesslog.normalize.events import Responded
+
+# Stop reasons
+TOKENS = "token_budget"
+SECONDS = "time_budget"
+USD = "budget_exhausted"  # Claude's own word
+UNREADABLE = "budget_unreadable"
+
+
+class Objection(NamedTuple):
+    reason: str
+    message: str
+
+
+@dataclass
+class Spending:
+    tokens: int = 0
+    usd: float = 0
+    began_at: float | None = None  # by `time.monotonic`
+    is_known: bool = True  # False once a response has come without its counts
+
+    def begin(self) -> None:
+        self.began_at = self.began_at or time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.began_at if self.began_at else 0
+
+    def objection(self, budget: Budget) -> Objection | None:
+        """Why nothing more may be spent, if the budget's tokens or dollars say so."""
+        if budget.tokens and self.tokens >= budget.tokens:
+            return Objection(TOKENS, f"the scope's budget is used up: {self.tokens:,} of {budget.tokens:,} tokens")
+        if budget.usd and self.usd >= budget.usd:
+            return Objection(USD, f"the scope's budget is used up: ${self.usd:.4f} of ${budget.usd:g}")
+        if (budget.tokens or budget.usd) and not self.is_known:
+            return Objection(
+                UNREADABLE,
+                "the scope's budget cannot be held, because a response came without its token counts. "
+                'A chat stream has them only with stream_options={"include_usage": True}',
+            )
+        return None
+
+    def objection_to_start(self, budget: Budget) -> Objection | None:
+        if budget.seconds and self.seconds >= budget.seconds:
+            return Objection(SECONDS, f"the scope's {budget.seconds:g} seconds are over")
+        return self.objection(budget)
 
 
 @dataclass(eq=False)
@@ -20,47 +59,31 @@ class Policy:
     budgets: Sequence[Budget]
     operator: bool | None
     recover: bool | None
-    # For a harness whose requests can only be refused, a budget covers the whole scope.
-    requested_tokens: int = 0
-    first_request_at: float | None = None
+    of_scope: Spending = field(default_factory=Spending)
+    # A request that can only be refused is most often a run of its own, so a run's budget covers all of them together.
+    of_requests: Spending = field(default_factory=Spending)
+
+    def budgets_per(self, per: str) -> list[Budget]:
+        return [budget for budget in self.budgets if budget.per == per]
 
 
-_warned: set[str] = set()
+class Tally:
+    """Counts the tokens of responses that may each be told of several times."""
 
+    def __init__(self) -> None:
+        self._calls: dict[str, int] = {}
+        self._without_counts: set[str] = set()
 
-def enable(budget: Budget | Sequence[Budget] | None, operator: bool | None, recover: bool | None) -> Policy:
-    budgets = list(budget) if isinstance(budget, list | tuple) else [] if budget is None else [budget]
-    checked = [each for each in budgets if isinstance(each, Budget)]
-    if len(checked) != len(budgets):
-        raise TypeError(f"budget must be a harnesslog.Budget or a list of them, not {budget!r}")
-    for name, value in (("operator", operator), ("recover", recover)):
-        if not isinstance(value, bool | None):
-            raise TypeError(f"{name} must be True or False, not {value!r}")
-    if checked or operator or recover:
-        _check_recorded()
-        if operator or recover or any(each.per != "run" for each in checked):
-            stores.needed_for("operator=" if operator else "recover=" if recover else "a daily or monthly budget")
-        taps.add_on_top(_patch)
-    return Policy(checked, operator, recover)
+    @property
+    def uncounted(self) -> int:
+        return len(self._without_counts)
 
-
-def _check_recorded() -> None:
-    recorded = {name for outlet in worker.outlets for name in outlet.harnesses}
-    if not recorded:
-        raise ControlError("control works only on recorded runs: call harnesslog.instrument() first")
-    for harness in HARNESSES.values():
-        if harness.name not in recorded | _warned and harness.default and harness.sdk_module in sys.modules:
-            _warned.add(harness.name)
-            logger.warning("harnesslog does not record %s here, so no scope controls its runs.", harness.name)
-
-
-def _patch(harness: Harness) -> Callable[[], None]:
-    from harnesslog.control.plans import HarnessControl
-
-    seams = import_module(f"harnesslog.harnesses.{harness.name}.control").seams(HarnessControl(harness))
-    if gone := moved(seams):
-        raise ControlError(
-            f"harnesslog cannot control {harness.distribution} {sdk_version(harness.sdk_module)}, "
-            f"because its internals have changed ({', '.join(gone)}): upgrade harnesslog"
-        )
-    return patch(seams)
+    def add(self, call: Responded) -> int:
+        """Returns how many are new."""
+        tokens = (call.tokens.input_tokens or 0) + (call.tokens.output_tokens or 0)
+        more = tokens - self._calls.get(call.model_call_id, 0)
+        self._calls[call.model_call_id] = tokens
+        self._without_counts.discard(call.model_call_id)
+        if call.tokens.input_tokens is None:
+            self._without_counts.add(call.model_call_id)
+        return more

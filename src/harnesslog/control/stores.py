@@ -1,68 +1,58 @@
 """The store that this process records to, as control needs it."""
 
-from __future__ import annotations
-
 import time
+from functools import lru_cache
+from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
-from weakref import WeakKeyDictionary
 
-from harnesslog._loading import loading
+from harnesslog._threads import seconds_until
 from harnesslog.harnesses.steering import ControlError
 from harnesslog.redaction import Redactor
-from harnesslog.runtime.worker import worker
-from harnesslog.sinks.store import StoreSink
+from harnesslog.runtime.core import StoreInUse, runtime
+from harnesslog.store.location import PathOrUrl
 
 if TYPE_CHECKING:
-    from harnesslog.sinks.delivery import Delivery
     from harnesslog.store.control import ControlStore
-    from harnesslog.store.location import PathOrUrl
 
 _CATCH_UP_SECONDS = 5.0
 
-_opened: WeakKeyDictionary[StoreSink, ControlStore] = WeakKeyDictionary()
 
+class Masking(NamedTuple):
+    """For text that control itself writes to the store."""
 
-class Recording(NamedTuple):
-    sink: StoreSink
-    delivery: Delivery
     redactor: Redactor
 
-    @property
-    def store(self) -> ControlStore:
-        if self.sink not in _opened:
-            with loading():
-                from harnesslog.store.control import ControlStore
-
-            _opened[self.sink] = ControlStore(self.sink.location.target, create=True)
-        return _opened[self.sink]
-
-    def caught_up(self) -> ControlStore:
-        """The store, once it has the runs that this process has just ended."""
-        deadline = time.monotonic() + _CATCH_UP_SECONDS
-        worker.until(lambda live: not live.about_to_settle(), _CATCH_UP_SECONDS / 3)
-        self.delivery.flush(max(deadline - time.monotonic(), 0))
-        return self.store
+    def text(self, text: str) -> str:
+        return self.redactor.text(text, runtime.secrets.latest)
 
 
-def recording(harness: str | None = None) -> Recording | None:
-    """That of the newest recorder that has a store."""
-    for outlet in reversed(worker.outlets):
-        for delivery in outlet.deliveries if harness is None or harness in outlet.harnesses else ():
-            if isinstance(delivery.sink, StoreSink):
-                return Recording(delivery.sink, delivery, outlet.redactor)
-    return None
-
-
-def needed_for(purpose: str, harness: str | None = None) -> Recording:
-    if found := recording(harness):
+def needed_for(purpose: str, harness: str | None = None) -> StoreInUse:
+    if found := runtime.store_in_use(harness):
+        opened(found.address)  # now, so that none of our threads has to load it
         return found
     raise ControlError(f"{purpose} needs a store: call instrument() with its default sinks, or add a StoreSink")
 
 
-def open_store(db: PathOrUrl) -> tuple[ControlStore, Redactor]:
-    """The store that is named, else the one being recorded to, else the default one; and the gate for writing to it."""
-    from harnesslog.store.control import ControlStore
+@lru_cache(maxsize=8)
+def opened(address: str) -> "ControlStore":
+    return _open(address, create=True)
 
-    if own := recording():
-        own.caught_up()
-    return ControlStore(db or (own and own.sink.location.target)), own.redactor if own else Redactor()
+
+def catch_up(store: StoreInUse) -> bool:
+    """Waits until the store has the runs that this process has just ended, and says whether it has."""
+    deadline = time.monotonic() + _CATCH_UP_SECONDS
+    runtime.catch_up(_CATCH_UP_SECONDS / 3)
+    return store.delivery.catch_up(seconds_until(deadline))
+
+
+def open_store(db: PathOrUrl) -> tuple["ControlStore", Masking]:
+    """The store that is named, else the one being recorded to, else the default one."""
+    if own := runtime.store_in_use():
+        catch_up(own)
+    return _open(db or (own and own.address), create=False), Masking(own.recording.redactor if own else Redactor())
+
+
+def _open(address: PathOrUrl, *, create: bool) -> "ControlStore":
+    # A program that only labels its runs, and has no store, should not have to load a database library.
+    store: ControlStore = import_module("harnesslog.store.control").ControlStore(address, create=create)
+    return store

@@ -29,6 +29,9 @@ class Link(Protocol):
 
     def emit_failure(self, error: BaseException) -> None: ...
 
+    def report(self, doing: str, error: BaseException) -> None:
+        """For a fault of the tap's own. It is logged, and the open runs say that they may have a gap."""
+
     def mask(self, env: Mapping[str, str]) -> None:
         """Like the `env` of `Connect`, for secrets that turn up after the link was opened."""
 

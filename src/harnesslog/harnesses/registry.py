@@ -41,6 +41,10 @@ HARNESSES = {
 }
 
 
+def default_harnesses() -> list[Harness]:
+    return [harness for harness in HARNESSES.values() if harness.default]
+
+
 def find_harness(name: str) -> Harness:
     """By its own name, or by that of its package."""
     for harness in HARNESSES.values():

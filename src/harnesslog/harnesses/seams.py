@@ -1,8 +1,10 @@
 """Patches an SDK's private methods, all or none, and takes the patches off again."""
 
 import inspect
+import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -10,8 +12,7 @@ from typing import Any, NamedTuple
 from harnesslog._log import logger
 from harnesslog.harnesses.link import Connect
 from harnesslog.harnesses.registry import Harness
-
-Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]  # wrapt's: wrapped, instance, args, kwargs
+from harnesslog.harnesses.wrapping import Undo, Wrapper, original_function, wrap_attribute, wrap_in_place
 
 
 class Seam(NamedTuple):
@@ -19,6 +20,7 @@ class Seam(NamedTuple):
     method: str  # `Class.method`, or a function of the module
     wrapper: Wrapper | None  # None for a method that we only rely on
     parameters: Sequence[str] = ()  # the leading ones, after `self`, that the wrapper depends on
+    public: bool = False  # other tracers wrap it too, and may hold on to the function that they found
 
 
 def moved(seams: Sequence[Seam]) -> list[str]:
@@ -30,32 +32,22 @@ def seams_of(harness: Harness, connect: Connect) -> list[Seam]:
     return list(import_module(harness.tap).seams(connect))
 
 
-def patch(seams: Sequence[Seam]) -> Callable[[], None]:
-    """Returns the function that undoes it."""
-    import wrapt
-
-    applied: list[tuple[type, str, object, object]] = []
-    for seam in seams:
-        if seam.wrapper:
-            owner, name = _owner(seam)
-            original = inspect.getattr_static(owner, name)
-            # Another library may wrap ours later. Ours then stays in place, and `enabled` turns it off.
-            wrapper = wrapt.FunctionWrapper(original, seam.wrapper, enabled=lambda: bool(applied))
-            setattr(owner, name, wrapper)
-            applied.append((owner, name, original, wrapper))
-
-    def undo() -> None:
-        while applied:
-            owner, name, original, wrapper = applied.pop()
-            if inspect.getattr_static(owner, name) is wrapper:
-                setattr(owner, name, original)
-
-    return undo
+def patch(seams: Sequence[Seam]) -> Undo:
+    with ExitStack() as undo:
+        for seam in seams:
+            if seam.wrapper:
+                owner, name = _owner(seam)
+                function = original_function(owner, name) if seam.public else None
+                undo.callback(
+                    wrap_in_place(function, seam.wrapper) if function else wrap_attribute(owner, name, seam.wrapper)
+                )
+        return undo.pop_all().close
 
 
-def tap(harness: Harness, connect: Connect) -> Callable[[], None]:
-    """Taps an SDK that has been imported. If it has changed, says so once and leaves it alone."""
+def tap(harness: Harness, connect: Connect) -> Undo | None:
+    """Taps an SDK that has been imported. If it has changed, says so, leaves it alone and returns None."""
     try:
+        pkgutil.resolve_name(harness.normalizer)  # now, so that no request has to wait for it
         seams = seams_of(harness, connect)
         if not (problem := ", ".join(moved(seams))):
             return patch(seams)
@@ -68,7 +60,7 @@ def tap(harness: Harness, connect: Connect) -> Callable[[], None]:
         sdk_version(harness.sdk_module),
         problem,
     )
-    return lambda: None
+    return None
 
 
 @cache

@@ -91,5 +91,11 @@ class Control(Protocol):
     def bare_plan(self) -> Plan:
         """Asks for nothing. It labels the later turns of a recovered session, in whichever scope they are."""
 
-    def consult(self, handle: Handle, agent: str | None, reading: Reading, proceeds: bool, listens: bool) -> Verdict:
-        """Blocks. `proceeds`: the agent is about to do more. `listens`: it can be given messages now."""
+    def consult(
+        self, handle: Handle, agent: str | None, reading: Reading | None, proceeds: bool, listens: bool
+    ) -> Verdict:
+        """Blocks, and raises `ControlError` if control does not answer.
+
+        `reading` is None if the totals could not be read. `proceeds`: the agent is about to do more. `listens`: it can
+        be given messages now.
+        """

@@ -16,9 +16,8 @@ from harnesslog.ingest.reading import TORN
 from harnesslog.ingest.summary import ImportFailed, ImportSummary, Skip
 from harnesslog.record import FINAL_STATUSES, Run
 from harnesslog.record.content import weight
-from harnesslog.runtime.recorder import check_sink
-from harnesslog.sinks.protocol import Sink
-from harnesslog.sinks.store import StoreSink
+from harnesslog.sinks.protocol import Sink, direct_address
+from harnesslog.sinks.registry import check_sink
 from harnesslog.store import NotFound, Store, imports
 from harnesslog.store.imports import FileState
 from harnesslog.store.location import Location, PathOrUrl
@@ -129,8 +128,8 @@ def _targets(
         sink = check_sink(given)
         if sink is not given:
             stack.callback(getattr(sink, "close", lambda: None))
-        if isinstance(sink, StoreSink):
-            stores.append(sink.location)
+        if address := direct_address(sink):
+            stores.append(Location(address))
         else:
             others.append(sink)
     for store in stores:

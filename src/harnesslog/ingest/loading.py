@@ -9,6 +9,7 @@ from harnesslog.ingest import matching, merging
 from harnesslog.ingest.reading import Telling
 from harnesslog.ingest.summary import ImportSummary
 from harnesslog.record import FINAL_STATUSES, Run
+from harnesslog.record.merging import merge
 from harnesslog.redaction import Redactor
 from harnesslog.store import imports, keys
 from harnesslog.store.codec import decompress, from_json
@@ -190,7 +191,7 @@ class _Loader:
             if left and other is not lost:
                 left = merging.without_shared(left, other)
         if lost and left and _adds_to(left, lost):
-            self._replace([lost], [merging.finish(lost, left)], is_update=True)
+            self._replace([lost], [merge(left, lost)], is_update=True)
         else:
             self._summary.known += 1
 

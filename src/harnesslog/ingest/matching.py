@@ -1,13 +1,10 @@
 """Whether two tellings are of the same work, and which of them is the better. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from harnesslog.normalize.events import Tokens
-from harnesslog.normalize.totals import total
-from harnesslog.record import FINAL_STATUSES, MAIN_ACTOR, PART_KEYS, ModelCall, Run, Usage
-from harnesslog.record.usage import TOKEN_FIELDS
+from harnesslog.record import FINAL_STATUSES, MAIN_ACTOR, PART_KEYS, ModelCall, Run
+from harnesslog.record.totals import counts_of
 from harnesslog.store.keys import is_nameless, is_unique
 
 _CLOCK_SLACK = 5.0  # seconds between two witnesses' times for one moment
@@ -132,7 +129,7 @@ def _look_alike(run: Run, other: Run) -> bool:
     if any(each.source == "live" and is_nameless(each) and not has_ending(each) for each in (run, other)):
         prompts_agree = run.input is None or other.input is None or run.input == other.input
         return prompts_agree and abs((run.started_at - other.started_at).total_seconds()) < _CLOCK_SLACK
-    if run.metrics.input_tokens and summed([run.metrics]) == summed([other.metrics]):
+    if run.metrics.input_tokens and counts_of(run.metrics) == counts_of(other.metrics):
         return True
     if any(is_blank(each) for each in (run, other)):
         return True
@@ -154,11 +151,3 @@ def _begin_alike(run: Run, other: Run) -> bool:
 
     cut, whole = (words(other), words(run)) if has_ending(run) else (words(run), words(other))
     return cut == whole[: len(cut)] and bool(cut or has_ending(run) == has_ending(other))
-
-
-def summed(parts: Iterable[Usage]) -> dict[str, Any]:
-    return total(map(counts_of, parts))._asdict()
-
-
-def counts_of(usage: Usage) -> Tokens:
-    return Tokens(*(getattr(usage, name) for name in TOKEN_FIELDS))

@@ -11,7 +11,6 @@ from pydantic import ValidationError
 
 from harnesslog.harnesses.claude.files import meta_frames
 from harnesslog.harnesses.saved import MAX_EXPORTED_LINE, MAX_LINE, Refused, read_lines
-from harnesslog.ingest.merging import LOST_RUN_WARNINGS
 from harnesslog.ingest.plan import File, Session
 from harnesslog.ingest.summary import Skip
 from harnesslog.normalize.base import Normalizer, seconds
@@ -21,11 +20,12 @@ from harnesslog.normalize.claude.live import ClaudeLive
 from harnesslog.normalize.claude.output import by_process
 from harnesslog.normalize.codex.exec import CodexExec
 from harnesslog.normalize.codex.history import CodexHistory
+from harnesslog.normalize.drafts import Header
 from harnesslog.normalize.events import RunOpened
-from harnesslog.normalize.fold import Draft, Fold
+from harnesslog.normalize.fold import Fold
 from harnesslog.normalize.frames import Frame
 from harnesslog.normalize.snapshot import snapshot
-from harnesslog.record import SCHEMA_VERSION, Run
+from harnesslog.record import SCHEMA_VERSION, Run, RunWarning
 from harnesslog.runtime.pipeline import Pipeline
 from harnesslog.store.codec import from_json
 from harnesslog.store.keys import derived_id
@@ -184,35 +184,29 @@ class Reader:
             else:
                 yield from lines
 
-    def header(self, opened: RunOpened) -> Draft:
+    def header(self, opened: RunOpened) -> Header:
         if opened.parent is not None:
             self._parents[opened.run] = opened.parent
         self._opened += 1
         # The id follows from what the run turns out to hold. Runs without times keep their order in the file.
-        return {**self._labels, "run_id": "", "source": "imported", "started_at": self._modified + self._opened / 1e5}
+        return Header(**self._labels, run_id="", source="imported", started_at=self._modified + self._opened / 1e5)
 
-    def warned(self, fold: Fold, warning: Draft) -> None:
+    def warned(self, fold: Fold, warning: RunWarning) -> None:
         """Nobody is waiting to hear of it."""
 
-    def settled(self, fold: Fold) -> None:
-        number = fold.facts.run
-        run_id, *earlier_ids = self._ids_of(fold)
-        fold.header["run_id"] = self._run_ids[number] = run_id
-        if number in self._parents:
-            fold.header["parent_run_id"] = self._run_ids.get(self._parents.pop(number))
-        for warning in fold.warnings.values():
-            warning["run_id"] = run_id
+    def settled(self, fold: Fold, run: Run) -> None:
         until = self._modified + QUIET_SECONDS
         if running := self._watching and self._at_end and fold.outcome == "lost" and time.time() < until:
-            fold.settled, fold.phase = False, "running"
-            fold.warnings = {name: each for name, each in fold.warnings.items() if name not in LOST_RUN_WARNINGS}
-        try:
-            run = snapshot(fold)
-        except ValidationError as error:
-            place = ".".join(map(str, error.errors()[0]["loc"]))
-            self.skipped(f"the run that ends here has an impossible {place}")
-        else:
-            self._ready.append((run, Telling(bool(fold.facts.copied), False, tuple(earlier_ids), until * running)))
+            run = snapshot(fold).model_copy(update={"status": "running"})
+        run_id, *earlier_ids = self._ids_of(fold)
+        self._run_ids[fold.number] = run_id
+        named = {
+            "run_id": run_id,
+            "parent_run_id": self._run_ids.get(self._parents.pop(fold.number, -1)),
+            "warnings": [warning.model_copy(update={"run_id": run_id}) for warning in run.warnings],
+        }
+        telling = Telling(bool(fold.facts.copied), False, tuple(earlier_ids), until * running)
+        self._ready.append((run.model_copy(update=named), telling))
 
     def skipped(self, reason: str) -> None:
         file, number, line = self._line
@@ -228,7 +222,7 @@ class Reader:
         session = facts.native_session_id
         self._nameless[session] += 1
         place = (fold.sdk, session, self._nameless[session])
-        opening = next(((said["message_id"], said["content"]) for said in fold.messages.values()), None)
+        opening = next(((said.message_id, said.content) for said in fold.messages.values()), None)
         unfinished = [derived_id(*place, opening), derived_id(*place, None)]
         first = next((call for call in fold.model_calls.values() if call.response_id), None)
         if first and first.purpose == "unattributed":  # named after its thread's running total

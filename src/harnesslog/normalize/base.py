@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from harnesslog.normalize.events import Event, Fault, Skipped
+from harnesslog.normalize.events import LATEST_TIME, Event, Fault, Skipped
 from harnesslog.normalize.frames import Frame, ReadTranscript
 
 Output = Event | ReadTranscript | Skipped
@@ -16,7 +16,6 @@ T = TypeVar("T")
 
 # Matches every escape that could hide one, so that a lone surrogate is found only where it really is an escape.
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
-_LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 
 _STATUS_FAULTS = {
     401: "authentication",
@@ -96,7 +95,7 @@ def seconds(timestamp: Any) -> float:
         value = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     except (TypeError, ValueError):
         return 0
-    return value if 0 < value < _LATEST else 0
+    return value if 0 < value < LATEST_TIME else 0
 
 
 def http_fault(status: int, message: str | None) -> Fault:

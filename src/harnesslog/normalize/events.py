@@ -4,26 +4,20 @@ Two witnesses often tell of the same thing, so an event that names an id may com
 earlier: a field that is None changes nothing. Events that come before `RunOpened` or after `Settled` are ignored.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from harnesslog.record import MAIN_ACTOR, ToolKind, ToolStatus
+from harnesslog.record import MAIN_ACTOR, OperatorAction, ToolKind, ToolStatus
+from harnesslog.record.totals import Tokens as Tokens
 
+LATEST_TIME = 2e10  # in the year 2603. pydantic would read a larger number as milliseconds.
+
+Time = Annotated[float, Meta(ge=0, lt=LATEST_TIME)]  # seconds since the epoch
 Outcome = Literal["completed", "failed", "cancelled", "stopped", "lost"]
 Phase = Literal["queued", "planning", "running", "blocked", "finalizing"]
 ActorStatus = Literal["running", "completed", "failed", "cancelled", "stopped", "unfinished"]
 TaskState = Literal["pending", "running", "completed", "failed", "cancelled", "unfinished"]
-
-
-class Tokens(NamedTuple):
-    """The counts of `record.Usage`: input includes both cache counts, and output includes reasoning."""
-
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
 
 
 class Fault(NamedTuple):
@@ -34,7 +28,7 @@ class Fault(NamedTuple):
 
 class Event(Struct):
     run: int  # numbers the runs of one normalizer; the runtime gives each its run_id
-    at: float  # seconds since the epoch, or 0 where nothing tells
+    at: Time  # 0 where nothing tells
 
 
 class RunOpened(Event):
@@ -83,7 +77,7 @@ class Responded(Event):
     purpose: Literal["turn", "compaction", "review", "unattributed"] = "turn"
     stop_reason: str | None = None
     complete: bool = True
-    started_at: float | None = None
+    started_at: Time | None = None
 
 
 class Priced(Event):
@@ -164,6 +158,14 @@ class Noticed(Event):
     ]
     evidence: str | None = None
     key: str | None = None  # where two witnesses may tell of one occurrence
+
+
+class Steered(Event):
+    """What control did with the run. No normalizer says this."""
+
+    operable: bool = False
+    session_id: str | None = None  # the session that a recovered run goes on with
+    action: OperatorAction | None = None
 
 
 class TurnEnded(Event):

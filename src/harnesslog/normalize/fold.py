@@ -1,24 +1,27 @@
 """Gathers one run's events. `snapshot` turns what has been gathered into the record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from harnesslog.normalize import events as e
+from harnesslog.normalize.drafts import Actor, Header, Message, Task, Tool
 from harnesslog.record import MAIN_ACTOR, PART_KEYS
+from harnesslog.record.findings import Warnings
 
-Draft = dict[str, Any]  # the fields of a part of the record, with times in seconds
-
-_OPEN_STATES = (None, "pending", "running")
+_WITHOUT_END = ("pending", "running", "unfinished")
 
 
 class Fold:
-    """What is known of a run so far. Detectors read it and do not change it."""
+    """What is known of a run so far. It changes only by `apply`, and by warnings being added."""
 
-    def __init__(self, opened: e.RunOpened, header: Draft) -> None:
-        self.run_id: str = header["run_id"]
-        self.header = {**header, "trigger": opened.trigger, "input": opened.input}
+    def __init__(self, opened: e.RunOpened, header: Header) -> None:
+        self.run_id = header.run_id
+        self.number = opened.run
+        self.header = header
         self.sdk = opened.sdk
         self.origin = opened.origin
+        self.trigger = opened.trigger
+        self.input = opened.input
         self.started_at = self.latest_at = opened.at
         self.facts = e.Facts(opened.run, opened.at)
         self.phase: e.Phase = "queued"
@@ -28,19 +31,39 @@ class Fold:
         self.settled = False
         self.model_calls: dict[str, e.Responded] = {}
         self.attempts: dict[str, e.AttemptFailed] = {}
-        self.tools: dict[str, Draft] = {}
-        self.messages: dict[str, Draft] = {}
-        self.actors: dict[str, Draft] = {}
-        self.tasks: dict[str, Draft] = {}
-        self.artifacts: dict[str, Draft] = {}
-        self.warnings: dict[str, Draft] = {}
-        # What the next progress update has to carry. Dicts serve as ordered sets.
-        self.changed: dict[str, dict[str, None]] = {name: {} for name in PART_KEYS}
-        self.dirty = True
+        self.artifacts: dict[str, e.Produced] = {}
+        self.tools: dict[str, Tool] = {}
+        self.messages: dict[str, Message] = {}
+        self.actors: dict[str, Actor] = {}
+        self.tasks: dict[str, Task] = {}
+        self.warnings = Warnings(header.run_id)
+        self.dirty = True  # there is news for the next progress update
+        self._changed: dict[str, dict[str, None]] = {name: {} for name in PART_KEYS}  # dicts as ordered sets
 
     @property
     def outcome(self) -> e.Outcome:
         return self.ending.outcome if self.ending else "lost"
+
+    @property
+    def in_turn(self) -> bool:
+        return self.phase != "finalizing"
+
+    @property
+    def open_tools(self) -> list[str]:
+        return [key for key, tool in self.tools.items() if not tool.has_ended]
+
+    @property
+    def running_agents(self) -> list[str]:
+        return [key for key, actor in self.actors.items() if actor.status == "running"]
+
+    @property
+    def running_tasks(self) -> list[str]:
+        return [key for key, task in self.tasks.items() if task.state == "running" and task.kind != "plan"]
+
+    @property
+    def is_about_to_settle(self) -> bool:
+        """Its work has ended, and it waits only for its transcript."""
+        return not (self.in_turn or self.running_tasks or self.running_agents or self.open_tools)
 
     def apply(self, event: e.Event) -> None:
         self.dirty = True
@@ -51,32 +74,31 @@ class Fold:
         if handle := _HANDLERS.get(kind):
             handle(self, event)
 
+    def take_changes(self) -> dict[str, dict[str, None]]:
+        """The ids of the parts that have changed since the last call, by the record's name for their list."""
+        changed, self._changed, self.dirty = self._changed, {name: {} for name in PART_KEYS}, False
+        return changed
+
     def _facts(self, event: e.Facts) -> None:
-        for name in event.__struct_fields__:
-            if (value := getattr(event, name)) is not None:
-                setattr(self.facts, name, {**(self.facts.versions or {}), **value} if name == "versions" else value)
+        versions = {**(self.facts.versions or {}), **(event.versions or {})}
+        _update(self.facts, event, _own_fields(event))
+        self.facts.versions = versions
 
     def _phase(self, event: e.PhaseChanged) -> None:
         self.phase = event.phase
 
     def _said(self, event: e.Said) -> None:
-        if self.header["input"] is None and event.role == "user" and event.actor_id == MAIN_ACTOR:
-            self.header["input"] = event.content  # a command line's prompt is known only from the transcript
-        self._put(
-            "messages",
-            event.message_id,
-            {
-                "message_id": event.message_id,
-                "role": event.role,
-                "kind": event.kind,
-                "content": event.content,
-                "actor_id": event.actor_id,
-                "model_call_id": event.model_call_id,
-                "abandoned": event.abandoned,
-                "at": event.at or None,
-            },
-            first_wins="at",
-        )
+        if self.input is None and event.role == "user" and event.actor_id == MAIN_ACTOR:
+            self.input = event.content  # a command line's prompt is known only from the transcript
+        key, at = event.message_id, event.at or None
+        self._changed["messages"][key] = None
+        if message := self.messages.get(key):
+            _update(message, event, _own_fields(event))
+            message.at = message.at or at
+        else:
+            self.messages[key] = Message(
+                key, event.role, event.kind, event.content, event.actor_id, event.model_call_id, event.abandoned, at
+            )
 
     def _responded(self, event: e.Responded) -> None:
         if earlier := self.model_calls.get(event.model_call_id):
@@ -85,7 +107,7 @@ class Fold:
                 if getattr(event, name) is None:
                     setattr(event, name, getattr(earlier, name))
         self.model_calls[event.model_call_id] = event
-        self.changed["model_calls"][event.model_call_id] = None
+        self._changed["model_calls"][event.model_call_id] = None
         if event.actor_id not in (MAIN_ACTOR, None) and event.actor_id not in self.actors:
             self._actor(e.ActorChanged(event.run, event.started_at or event.at, event.actor_id))
 
@@ -96,27 +118,22 @@ class Fold:
         self.exact = False
 
     def _tool_started(self, event: e.ToolStarted) -> None:
-        self._put(
-            "tools",
-            event.tool_call_id,
-            {
-                "tool_call_id": event.tool_call_id,
-                "name": event.name,
-                "kind": event.kind,
-                "arguments": event.arguments,
-                "actor_id": event.actor_id,
-                "parent_tool_call_id": event.parent_tool_call_id,
-                "model_call_id": event.model_call_id,
-                "started_at": event.at or None,
-            },
-            first_wins="started_at",
-        )
+        key, at = event.tool_call_id, event.at or None
+        self._changed["tools"][key] = None
+        if tool := self.tools.get(key):
+            _update(tool, event, _own_fields(event))
+            tool.started_at = tool.started_at or at
+        else:
+            links = event.actor_id, event.parent_tool_call_id, event.model_call_id
+            self.tools[key] = Tool(key, event.name, event.kind, event.arguments, *links, at)
 
     def _tool_ended(self, event: e.ToolEnded) -> None:
-        if event.tool_call_id in self.tools:
-            ended_at = None if event.status == "unfinished" else event.at or None
-            fields = {"status": event.status, "result": event.result, "exit_code": event.exit_code}
-            self._put("tools", event.tool_call_id, {**fields, "ended_at": ended_at})
+        if tool := self.tools.get(event.tool_call_id):
+            self._changed["tools"][event.tool_call_id] = None
+            _update(tool, event, ("status", "result", "exit_code"))
+            tool.has_ended = True
+            if event.at and event.status != "unfinished":
+                tool.ended_at = event.at
 
     def _attempt_failed(self, event: e.AttemptFailed) -> None:
         if earlier := self.attempts.get(event.attempt_id):
@@ -128,16 +145,27 @@ class Fold:
             )
             event.at, event.retried = earlier.at or event.at, earlier.retried or event.retried
         self.attempts[event.attempt_id] = event
-        self.changed["attempts"][event.attempt_id] = None
+        self._changed["attempts"][event.attempt_id] = None
 
     def _actor(self, event: e.ActorChanged) -> None:
-        self._put_lasting("actors", event.actor_id, event, event.status)
+        self._changed["actors"][event.actor_id] = None
+        _advance(self.actors.setdefault(event.actor_id, Actor(event.actor_id)), event, event.status)
 
     def _task(self, event: e.TaskChanged) -> None:
-        self._put_lasting("tasks", event.task_id, event, event.state)
+        self._changed["tasks"][event.task_id] = None
+        _advance(self.tasks.setdefault(event.task_id, Task(event.task_id)), event, event.state)
 
     def _produced(self, event: e.Produced) -> None:
-        self._put("artifacts", event.artifact_id, _fields(event))
+        self._changed["artifacts"][event.artifact_id] = None
+        _update(self.artifacts.setdefault(event.artifact_id, event), event, _own_fields(event))
+
+    def _steered(self, event: e.Steered) -> None:
+        header = self.header
+        header.operable |= event.operable
+        header.session_id = header.session_id or event.session_id
+        if event.action:
+            actions = {action.action_id: action for action in (*header.operator_actions, event.action)}
+            header.operator_actions = list(actions.values())
 
     def _turn_ended(self, event: e.TurnEnded) -> None:
         self.phase = "finalizing"
@@ -149,30 +177,28 @@ class Fold:
     def _settled(self, event: e.Settled) -> None:
         self.settled = True
 
-    def _put_lasting(self, table: str, key: str, event: e.Event, state: str | None) -> None:
-        """For parts that begin with their first event and end with a final state."""
-        began = None if state == "pending" else event.at or None
-        draft = self._put(table, key, {**_fields(event), "started_at": began}, first_wins="started_at")
-        if state is not None:
-            draft["ended_at"] = None if state in (*_OPEN_STATES, "unfinished") else event.at or None
 
-    def _put(self, table: str, key: str, fields: Draft, first_wins: str = "") -> Draft:
-        self.changed[table][key] = None
-        draft: Draft = getattr(self, table).setdefault(key, fields)
-        if draft is not fields:
-            for name, value in fields.items():
-                if value is not None and (name != first_wins or draft[name] is None):
-                    draft[name] = value
-        return draft
+def _own_fields(event: e.Event) -> tuple[str, ...]:
+    return event.__struct_fields__[len(e.Event.__struct_fields__) :]
 
 
-def _fields(event: e.Event) -> Draft:
-    values = ((name, getattr(event, name)) for name in event.__struct_fields__ if name not in ("run", "at"))
-    return {name: value for name, value in values if value is not None}
+def _update(part: object, event: e.Event, names: Iterable[str]) -> None:
+    for name in names:
+        if (value := getattr(event, name)) is not None:
+            setattr(part, name, value)
+
+
+def _advance(part: Actor | Task, event: e.Event, state: str | None) -> None:
+    """For parts that begin with their first event and end with a final state."""
+    _update(part, event, _own_fields(event))
+    if state != "pending":
+        part.started_at = part.started_at or event.at or None
+    if state is not None:
+        part.ended_at = None if state in _WITHOUT_END else event.at or None
 
 
 # These come when we get round to them, so their times say nothing about the run.
-_TIMELESS = frozenset({e.Facts, e.Priced, e.Inexact, e.Noticed, e.PhaseChanged, e.Settled})
+_TIMELESS = frozenset({e.Facts, e.Priced, e.Inexact, e.Noticed, e.PhaseChanged, e.Steered, e.Settled})
 _HANDLERS: dict[type[e.Event], Callable[[Fold, Any], None]] = {
     e.Facts: Fold._facts,
     e.PhaseChanged: Fold._phase,
@@ -186,6 +212,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Fold, Any], None]] = {
     e.ActorChanged: Fold._actor,
     e.TaskChanged: Fold._task,
     e.Produced: Fold._produced,
+    e.Steered: Fold._steered,
     e.TurnEnded: Fold._turn_ended,
     e.Settled: Fold._settled,
 }

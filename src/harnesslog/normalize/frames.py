@@ -14,6 +14,7 @@ Kind = Literal[
     "missing",  # the native file that `source` names was not there as an ending arrived
     "read",  # the `ReadTranscript` for `source` has been answered with all the lines there were
     "released",  # the program is done with the paused run that `source` numbers
+    "gap",  # the tap has missed a message. source: why. The runtime deals with it, and no normalizer sees it.
     "tick",  # time passed
 ]
 
@@ -27,7 +28,13 @@ class Frame(NamedTuple):
 
 
 class Asker(Protocol):
-    """The one thing that a normalizer may ask of an origin."""
+    """What a normalizer may ask of an origin."""
+
+    @property
+    def user(self) -> str | None: ...
+
+    def has_labels_of(self, other: object) -> bool:
+        """Whether two origins name the same user, session, agent and project."""
 
     def likeness(self, other: object) -> int:
         """The more labels, trace and task two origins share, the higher."""

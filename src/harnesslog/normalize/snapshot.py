@@ -3,64 +3,72 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from operator import attrgetter
+from operator import attrgetter, itemgetter
+from typing import Any
 
-from harnesslog.normalize.events import Responded, Tokens
-from harnesslog.normalize.fold import Draft, Fold
-from harnesslog.normalize.totals import NOTHING, total, total_by
+from msgspec.structs import asdict
+
+from harnesslog.normalize.drafts import Task
+from harnesslog.normalize.events import Responded
+from harnesslog.normalize.fold import Fold
 from harnesslog.record import MAIN_ACTOR, PART_KEYS, Run
+from harnesslog.record.totals import NOTHING, Tokens, total, total_by
+
+Fields = dict[str, Any]  # of one of the record's models. pydantic builds a whole run from these in one call.
+Failures = Mapping[str, list[tuple[float, str]]]  # the time and id of each actor's failed attempts, in order
 
 
-def snapshot(fold: Fold) -> Run:
-    """The whole run as it stands."""
-    return _build(fold, {name: getattr(fold, name) for name in PART_KEYS})
+def snapshot(fold: Fold, *, ended: bool = False) -> Run:
+    """The whole run as it stands. With `ended` it has its outcome and its duration, ready for `endings.finish`."""
+    return _build(fold, {name: getattr(fold, name) for name in PART_KEYS}, ended)
 
 
 def progress(fold: Fold) -> Run:
     """The header and the parts that changed since the last call. See `record.merge_progress`."""
-    changed, fold.changed, fold.dirty = fold.changed, {name: {} for name in PART_KEYS}, False
-    return _build(fold, changed)
+    return _build(fold, fold.take_changes(), ended=False)
 
 
-def _build(fold: Fold, chosen: Mapping[str, Collection[str]]) -> Run:
-    facts, ending = fold.facts, fold.ending
+def _build(fold: Fold, chosen: Mapping[str, Collection[str]], ended: bool) -> Run:
+    header, facts, ending = fold.header, fold.facts, fold.ending
     model = _last_models(fold.model_calls.values())
     main_model = model.get(MAIN_ACTOR) or facts.model
     failures = _failure_times(fold)
     return Run.model_validate(
         {
-            **fold.header,
-            "session_id": fold.header.get("session_id") or facts.native_session_id,
+            **asdict(header),
+            "trigger": fold.trigger,
+            "input": fold.input,
+            "session_id": header.session_id or facts.native_session_id,
             "native_session_id": facts.native_session_id,
             "native_turn_id": facts.native_turn_id,
             "native_leaf_id": facts.native_leaf_id,
-            "metadata": {**fold.header.get("metadata", {}), "sdk": fold.sdk, "versions": facts.versions or {}},
+            "metadata": {**header.metadata, "sdk": fold.sdk, "versions": facts.versions or {}},
             "cwd": facts.cwd,
             "model": main_model,
             "model_provider": facts.provider,
-            "status": fold.outcome if fold.settled else fold.phase,
+            "status": fold.outcome if ended else fold.phase,
             "stop_reason": ending and ending.stop_reason,
             "error": ending.fault._asdict() if ending and ending.fault else None,
             "content": ending and ending.content,
-            "started_at": fold.started_at or fold.header["started_at"],
-            "ended_at": (fold.latest_at or None) if fold.settled else None,
-            "metrics": _metrics(fold),
-            "warnings": list(fold.warnings.values()),
+            "started_at": fold.started_at or header.started_at,
+            "ended_at": (fold.latest_at or None) if ended else None,
+            "metrics": _metrics(fold, ended),
+            "warnings": list(fold.warnings.by_type.values()),
             "tools": _in_order((_tool(fold, key, failures) for key in chosen["tools"]), "started_at"),
             "model_calls": _in_order((_call(fold, key) for key in chosen["model_calls"]), "ended_at"),
-            "messages": _in_order((fold.messages[key] for key in chosen["messages"]), "at"),
+            "messages": _in_order((asdict(fold.messages[key]) for key in chosen["messages"]), "at"),
             "attempts": _in_order((_attempt(fold, key, failures) for key in chosen["attempts"]), "at"),
             "actors": _actors(fold, {**model, MAIN_ACTOR: main_model}),
-            "tasks": [_task(fold, key) for key in chosen["tasks"]],
-            "artifacts": [fold.artifacts[key] for key in chosen["artifacts"]],
+            "tasks": [_task(fold.tasks[key]) for key in chosen["tasks"]],
+            "artifacts": [asdict(fold.artifacts[key]) for key in chosen["artifacts"]],
         }
     )
 
 
-def _in_order(drafts: Iterable[Draft], time: str) -> list[Draft]:
+def _in_order(parts: Iterable[Fields], time: str) -> list[Fields]:
     """The second witness tells of some things late. Without every time, the order of telling is the best we have."""
-    told = list(drafts)
-    return sorted(told, key=lambda draft: draft[time]) if all(draft[time] for draft in told) else told
+    told, time_of = list(parts), itemgetter(time)
+    return sorted(told, key=time_of) if all(map(time_of, told)) else told
 
 
 def _last_models(calls: Iterable[Responded]) -> dict[str | None, str | None]:
@@ -72,18 +80,18 @@ def _answer_rank(call: Responded) -> tuple[bool, float]:
     return call.purpose != "compaction", call.at
 
 
-def _metrics(fold: Fold) -> Draft:
-    provider, price = fold.facts.provider, fold.price
-    by_model = total_by(fold.model_calls.values(), lambda call: (call.model, call.provider or provider))
+def _metrics(fold: Fold, ended: bool) -> Fields:
+    provider, price, calls = fold.facts.provider, fold.price, fold.model_calls.values()
+    by_model = total_by(((call.model, call.provider or provider), call.tokens) for call in calls)
     exact = fold.exact and fold.outcome != "lost"
     without_calls = NOTHING if exact else Tokens()
     tokens = total(by_model.values()) if by_model else without_calls
     return {
         **tokens._asdict(),
         "cost": price and price.cost,
-        "duration": round(fold.latest_at - fold.started_at, 6) if fold.settled and fold.started_at else None,
+        "duration": round(fold.latest_at - fold.started_at, 6) if ended and fold.started_at else None,
         "time_to_first_token": fold.facts.time_to_first_token,
-        "complete": exact and fold.settled and all(call.tokens[0] is not None for call in fold.model_calls.values()),
+        "complete": exact and ended and all(call.tokens.input_tokens is not None for call in calls),
         "by_model": [
             {**counts._asdict(), "model": model, "provider": by, "cost": price and price.by_model.get(model)}
             for (model, by), counts in by_model.items()
@@ -91,7 +99,7 @@ def _metrics(fold: Fold) -> Draft:
     }
 
 
-def _call(fold: Fold, key: str) -> Draft:
+def _call(fold: Fold, key: str) -> Fields:
     call = fold.model_calls[key]
     input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens = call.tokens
     return {
@@ -113,24 +121,24 @@ def _call(fold: Fold, key: str) -> Draft:
     }
 
 
-def _failure_times(fold: Fold) -> dict[str, list[tuple[float, str]]]:
+def _failure_times(fold: Fold) -> Failures:
     times = defaultdict(list)
     for attempt in sorted(fold.attempts.values(), key=attrgetter("at", "attempt_id")):
         times[attempt.actor_id].append((attempt.at, attempt.attempt_id))
     return times
 
 
-def _tool(fold: Fold, key: str, failures: Mapping[str, list[tuple[float, str]]]) -> Draft:
+def _tool(fold: Fold, key: str, failures: Failures) -> Fields:
     tool = fold.tools[key]
-    actor = tool["actor_id"]
-    if tool["parent_tool_call_id"] is None and actor in fold.actors:
-        tool = {**tool, "parent_tool_call_id": fold.actors[actor].get("tool_call_id")}
-    if actor in failures:
-        tool = {**tool, "attempt": 1 + bisect_left(failures[actor], (tool["started_at"] or 0, ""))}
-    return tool
+    fields = asdict(tool)
+    if tool.parent_tool_call_id is None and tool.actor_id in fold.actors:
+        fields["parent_tool_call_id"] = fold.actors[tool.actor_id].tool_call_id
+    if tool.actor_id in failures:
+        fields["attempt"] = 1 + bisect_left(failures[tool.actor_id], (tool.started_at or 0, ""))
+    return fields
 
 
-def _attempt(fold: Fold, key: str, failures: Mapping[str, list[tuple[float, str]]]) -> Draft:
+def _attempt(fold: Fold, key: str, failures: Failures) -> Fields:
     attempt = fold.attempts[key]
     return {
         "attempt_id": key,
@@ -144,25 +152,22 @@ def _attempt(fold: Fold, key: str, failures: Mapping[str, list[tuple[float, str]
     }
 
 
-def _actors(fold: Fold, model: Mapping[str | None, str | None]) -> list[Draft]:
-    usage = total_by(fold.model_calls.values(), attrgetter("actor_id"))
-    main = {"actor_id": MAIN_ACTOR, "kind": "main", "name": fold.header.get("agent_id")}
+def _actors(fold: Fold, model: Mapping[str | None, str | None]) -> list[Fields]:
+    usage = total_by((call.actor_id, call.tokens) for call in fold.model_calls.values())
+    main: Fields = {"actor_id": MAIN_ACTOR, "kind": "main", "name": fold.header.agent_id}
     main["started_at"] = fold.started_at or None
     if fold.ending and fold.outcome != "lost":
         main |= {"status": fold.outcome, "ended_at": fold.ending.at or None}
     actors = [main]
     for actor in fold.actors.values():
-        spawn = fold.tools.get(actor.get("tool_call_id", ""))
-        actors.append({"parent_actor_id": spawn["actor_id"] if spawn else MAIN_ACTOR, **actor})
-    for actor in actors:
-        actor["model"] = model.get(actor["actor_id"])
-        actor["usage"] = usage.get(actor["actor_id"], Tokens())._asdict()
-        if fold.settled and actor.get("status", "running") == "running":
-            actor["status"] = "unfinished"
+        spawn = fold.tools.get(actor.tool_call_id or "")
+        parent = actor.parent_actor_id or (spawn.actor_id if spawn else MAIN_ACTOR)
+        actors.append({**asdict(actor), "parent_actor_id": parent})
+    for fields in actors:
+        fields["model"] = model.get(fields["actor_id"])
+        fields["usage"] = usage.get(fields["actor_id"], Tokens())._asdict()
     return actors
 
 
-def _task(fold: Fold, key: str) -> Draft:
-    task = fold.tasks[key]
-    abandoned = fold.settled and task.get("state", "running") == "running"
-    return {**task, "state": "unfinished"} if abandoned else task
+def _task(task: Task) -> Fields:
+    return {**asdict(task), "state": task.state or "running"}

@@ -1,1 +1,1 @@
-"""Drives frames through normalizers and detectors to the sinks: live on a worker, or directly for import."""
+"""Drives frames through normalizers and detectors to the sinks. `core.Runtime` owns it all."""

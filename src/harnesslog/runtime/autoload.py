@@ -1,20 +1,22 @@
 """What `opentelemetry-instrument` loads, to record a program that never mentions harnesslog."""
 
-from harnesslog.runtime.recorder import Recorder, instrument
-from harnesslog.sinks import OtelSink
+from harnesslog.harnesses.registry import default_harnesses
+from harnesslog.runtime.core import runtime
+from harnesslog.runtime.exits import SECONDS_AT_EXIT
+from harnesslog.runtime.recording import Recording
+from harnesslog.sinks.otel.sink import OtelSink
 
 
 class Instrumentor:
     """Exports to OpenTelemetry alone, and steps back if the program sets up an `OtelSink` of its own."""
 
-    _recorder: Recorder | None = None
-
     def instrument(self, **options: object) -> None:
-        if Instrumentor._recorder is None:
-            Instrumentor._recorder = instrument([OtelSink()])
-            Instrumentor._recorder.stands_in_for = OtelSink
+        if not _own_recordings():
+            runtime.open(Recording(default_harnesses(), [OtelSink()], is_guest=True, replaced_by=OtelSink))
 
     def uninstrument(self, **options: object) -> None:
-        if recorder := Instrumentor._recorder:
-            Instrumentor._recorder = None
-            recorder.close()
+        runtime.close(_own_recordings(), SECONDS_AT_EXIT)
+
+
+def _own_recordings() -> list[Recording]:
+    return [recording for recording in runtime.recordings if recording.replaced_by is OtelSink]

@@ -1,20 +1,27 @@
 """The taps' end of the worker's queue. This is the only code of ours on the caller's thread for each frame."""
 
 import json
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Protocol
+import os
+import pkgutil
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import msgspec
 
 from harnesslog._clock import wall_time
-from harnesslog._log import report_once
+from harnesslog._log import report_loss, report_once
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.harnesses.registry import Harness
+from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame, Kind
 from harnesslog.record.content import cut_mark
 from harnesslog.redaction import secret_values
 from harnesslog.runtime.origin import Origin, enter_callbacks
-from harnesslog.runtime.worker import worker
+from harnesslog.runtime.pipeline import Listener, Pipeline
+from harnesslog.runtime.recording import Recording
+from harnesslog.runtime.secrets import Secrets
+from harnesslog.runtime.worker import Worker
+from harnesslog.warnings import Detector
 
 SHED_DELTAS_BYTES = 64 << 20
 SHED_CONTENT_BYTES = 256 << 20
@@ -23,74 +30,82 @@ _KEPT_UNDER_PRESSURE = 1000  # characters; ids, paths and error texts are shorte
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
-class Deck(Protocol):
-    """A cassette's hold on a connection, through which it records or replays the times and the native files."""
+class Owner(Protocol):
+    """A connection's view of the `Runtime`."""
 
-    def pipeline(self, normalizer: Any, listener: Any, transcripts: Transcripts | None, detectors: Any) -> Any:
-        """Called in place of `Pipeline`."""
+    secrets: Secrets
+    recordings: tuple[Recording, ...]
 
-    def put(self, frame: Frame) -> None:
-        """Queues the frame, in its own time."""
+    def worker(self) -> Worker: ...
 
 
 class Connection:
-    """Implements `harnesses.link.Link`."""
-
-    find_deck: ClassVar["Callable[[Connection, object], Deck | None] | None"] = None  # set while a cassette is in use
+    """Implements `harnesses.link.Link` for its tap, and `channel.Source` for the worker."""
 
     def __init__(
         self,
+        owner: Owner,
         harness: Harness,
         settings: Mapping[str, Any],
         transcripts: Transcripts | None = None,
         env: Mapping[str, str] | None = None,
-        carrier: object = None,
     ) -> None:
         self.harness = harness
         self.transcripts = transcripts
         self.closed = False
-        self.opened = Frame("opened", wall_time(), _copy(settings), origin=Origin())
-        self.mask(env or {})
-        self.deck = Connection.find_deck(self, carrier) if Connection.find_deck else None
-        if self.deck:
-            self.deck.put(self.opened)
-        else:
-            worker.put(self, self.opened, False)
+        self._owner = owner
+        self._normalizer: type[Any] = pkgutil.resolve_name(harness.normalizer)
+        # The harness's process keeps these for life, whatever becomes of our own variables.
+        self._secrets = (*secret_values(os.environ), *secret_values(env or {}))
+        owner.secrets.add(self._secrets)
+        self.opened = Frame("opened", wall_time(), _copy(settings), origin=Origin(owner.secrets.latest))
+
+    def secrets(self) -> tuple[str, ...]:
+        return self._secrets + self._owner.secrets.latest
+
+    def pipeline(self, settle_timeout: float, listener: Listener, detectors: Sequence[Detector]) -> Pipeline:
+        return Pipeline(self.normalizer(settle_timeout), listener, self.transcripts, detectors)
+
+    def normalizer(self, settle_timeout: float) -> Normalizer:
+        made: Normalizer = self._normalizer(settle_timeout=settle_timeout)
+        return made
+
+    def put(self, frame: Frame, urgent: bool) -> None:
+        self._owner.worker().put(self, frame, urgent)
 
     def mask(self, env: Mapping[str, str]) -> None:
-        if secrets := secret_values(env):
-            worker.call_soon(lambda live: live.add_secrets(secrets))
+        self._owner.secrets.add(secret_values(env))
 
     def emit(
         self, kind: Kind, message: Any = None, *, source: str = "", urgent: bool = False, origin: Origin | None = None
     ) -> None:
-        if not worker.outlets:
+        if not self._owner.recordings:
             return
         try:
-            if worker.backlog_bytes > SHED_CONTENT_BYTES:
-                message = _without_long_text(message)
-            data = b"" if message is None else _copy(message)
-            frame = Frame(kind, wall_time(), data, source, origin)
-            if self.deck:
-                self.deck.put(frame)
-            else:
-                worker.put(self, frame, urgent)
+            if (worker := self._owner.worker()).backlog_bytes > SHED_CONTENT_BYTES:
+                message = _without_long_text(message, worker)
+            self.put(Frame(kind, wall_time(), b"" if message is None else _copy(message), source, origin), urgent)
         except Exception as error:
-            report_once("copying a frame", error)
+            self.report("copying a frame", error)
 
     def emit_delta(self, message: Any) -> None:
-        if worker.backlog_bytes > SHED_DELTAS_BYTES:
+        if (worker := self._owner.worker()).backlog_bytes > SHED_DELTAS_BYTES:
             worker.frames_shed += 1
         else:
             self.emit("received", message)
 
     def emit_prompt(self, message: Any, *, source: str = "") -> None:
-        self.emit("sent", message, source=source, urgent=True, origin=Origin())
+        self.emit("sent", message, source=source, urgent=True, origin=Origin(self._owner.secrets.latest))
 
     def emit_failure(self, error: BaseException) -> None:
         code = getattr(error, "exit_code", None)
         failure = {"type": type(error).__name__, "message": str(error), "exit_code": code}
         self.emit("failed", failure, urgent=True)
+
+    def report(self, doing: str, error: BaseException) -> None:
+        report_once(doing, error)
+        gap = Frame("gap", wall_time(), source=f"{doing} raised {type(error).__name__}")
+        self._owner.worker().put(self, gap, False)
 
     def serve_callbacks(self) -> None:
         enter_callbacks(self)
@@ -104,13 +119,14 @@ def _copy(message: Any) -> bytes:
         return json.dumps(message, default=str).encode()
 
 
-def _without_long_text(value: Any) -> Any:
+def _without_long_text(value: Any, worker: Worker) -> Any:
     if isinstance(value, dict):
-        return {key: _without_long_text(item) for key, item in value.items()}
+        return {key: _without_long_text(item, worker) for key, item in value.items()}
     if isinstance(value, list):
-        return [_without_long_text(item) for item in value]
+        return [_without_long_text(item, worker) for item in value]
     if isinstance(value, str) and len(value) > _KEPT_UNDER_PRESSURE:
         worker.frames_shed += 1
-        # None of the text is kept: a secret cut in half would pass the gate.
+        report_loss("it has fallen far behind, so long texts are left out.")
+        # None of the text is kept: a secret cut in half would not be masked.
         return cut_mark(len(value))
     return value

@@ -1,16 +1,31 @@
 """The one hook for steering. A prompt may carry a controller, which then watches the runs that the prompt causes."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-if TYPE_CHECKING:
-    from harnesslog.normalize.events import Event
-    from harnesslog.normalize.fold import Fold
-    from harnesslog.runtime.pipeline import Pipeline
+from harnesslog.normalize.events import Event
+from harnesslog.normalize.fold import Fold
+from harnesslog.record.findings import Finding
+
+
+class Steerable(Protocol):
+    """What a watcher may do with the runs of its connection."""
+
+    @property
+    def folds(self) -> Mapping[int, Fold]:
+        """The open runs."""
+
+    def now(self) -> float:
+        """The time by the clock of the frames, which in a replay is the recording's."""
+
+    def apply(self, event: Event) -> None: ...
+
+    def warn(self, fold: Fold, finding: Finding, at: float) -> None: ...
+
+    def read(self, sources: Iterable[str]) -> None:
+        """Reads transcripts sooner than the normalizer would ask for them."""
 
 
 class Watcher(Protocol):
@@ -21,12 +36,12 @@ class Watcher(Protocol):
     def see(self, event: Event) -> Event | None:
         """Returns what to fold in the event's place, or None to leave the whole run out of the record."""
 
-    def review(self, now: float) -> None:
+    def review(self) -> None:
         """Called in each round, once the frames have been folded."""
 
 
 class Controller(Protocol):
-    def watch(self, run: int, fold: Fold, pipeline: Pipeline) -> Watcher: ...
+    def watch(self, fold: Fold, runs: Steerable) -> Watcher: ...
 
 
 current_controller: ContextVar[Controller | None] = ContextVar("harnesslog_controller", default=None)

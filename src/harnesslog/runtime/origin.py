@@ -1,69 +1,69 @@
 """Who asked for a run. It is taken as the prompt is written, because a shared client's reader knows no caller."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from harnesslog.runtime.callers import Caller
+from harnesslog.normalize.fold import Fold
+from harnesslog.runtime.context import Block, Caller, current_blocks, replace_blocks
 from harnesslog.runtime.controllers import current_controller
-from harnesslog.runtime.scopes import Scope, current_scope
 
-if TYPE_CHECKING:
-    from harnesslog.normalize.fold import Fold
-    from harnesslog.runtime.connection import Connection
+_LABELS = ("user_id", "session_id", "agent_id", "project")
 
 
-class _Callbacks(Scope):
-    """Stands in for the scope of whichever run calls back into the program over a connection."""
+class _Callbacks(Block):
+    """Stands in for the scopes of whichever run calls back into the program over a connection."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: object) -> None:
         super().__init__({}, {})
         self.connection = connection
         self.trace = _current_trace()
 
 
-def enter_callbacks(connection: Connection) -> None:
-    current_scope.set(_Callbacks(connection))
+def enter_callbacks(connection: object) -> None:
+    replace_blocks((_Callbacks(connection),))
     current_controller.set(None)
 
 
+def may_have_policy() -> bool:
+    """A quick look at the caller's scopes. A callback's run may be under one."""
+    return any(block.policy or isinstance(block, _Callbacks) for block in current_blocks())
+
+
 class Origin:
-    def __init__(self) -> None:
-        self._scope = current_scope.get()
+    """Implements `normalize.frames.Asker`."""
+
+    def __init__(self, secrets: tuple[str, ...] = ()) -> None:
+        self._blocks = current_blocks()
         self._trace = _current_trace()
+        self.secrets = secrets  # those known at the prompt, which its runs need however many follow
         self.controller = current_controller.get()
-        self.scopes: list[Scope] = []  # outermost first
-        self.fields: dict[str, Any] = {}
         self.caller = Caller()
+        self.scopes: list[Block] = []  # outermost first
+        self.fields: dict[str, Any] = {}
+
+    @property
+    def user(self) -> str | None:
+        return self.fields.get("user_id")
+
+    def has_labels_of(self, other: object) -> bool:
+        return isinstance(other, Origin) and all(self.fields.get(name) == other.fields.get(name) for name in _LABELS)
 
     def likeness(self, other: object) -> int:
         if not isinstance(other, Origin):
             return 0
         labels = sum(other.fields.get(name) == value for name, value in self.fields.items())
-        return 2 * (labels + (self._scope is other._scope)) + self.caller.includes(other.caller)
+        return 2 * (labels + (self._blocks == other._blocks)) + self.caller.includes(other.caller)
 
-    @property
-    def may_have_policy(self) -> bool:
-        """Known before `resolve`. A callback's run may be under one."""
-        scope = self._scope
-        while scope and not (scope.policy or isinstance(scope, _Callbacks)):
-            scope = scope.outer
-        return scope is not None
-
-    def resolve(self, calling_run: Callable[[Connection], Fold | None]) -> None:
+    def resolve(self, calling_run: Callable[[object], Fold | None]) -> None:
         """Fills in `scopes` and `fields`. Runs on the worker, which knows the run behind a callback."""
-        own, scope = [], self._scope
-        while scope and not isinstance(scope, _Callbacks):
-            own.append(scope)
-            scope = scope.outer
         self.scopes, self.fields = [], dict(self._trace)
-        if isinstance(scope, _Callbacks):
-            self._inherit(scope, calling_run(scope.connection))
-        for scope in reversed(own):
-            self.scopes.append(scope)
-            self.fields |= {**scope.fields, "metadata": {**self.fields.get("metadata", {}), **scope.metadata}}
+        for block in self._blocks:
+            if isinstance(block, _Callbacks):
+                self._inherit(block, calling_run(block.connection))
+            else:
+                self.scopes.append(block)
+                self.fields |= {**block.fields, "metadata": {**self.fields.get("metadata", {}), **block.metadata}}
 
     def _inherit(self, callbacks: _Callbacks, parent: Fold | None) -> None:
         # Unless the callback began a span of its own, the current one is that of whoever connected.
@@ -74,6 +74,10 @@ class Origin:
                 self.scopes = list(parent.origin.scopes)
                 self.fields = {**parent.origin.fields, **own_trace, "retry_of": None, "checkpoint_id": None}
             self.fields["parent_run_id"] = parent.run_id
+
+
+def scopes_of(origin: object) -> list[Block]:
+    return origin.scopes if isinstance(origin, Origin) else []
 
 
 def _current_trace() -> dict[str, Any]:

@@ -1,37 +1,46 @@
-"""The one loop from frames to settled runs. Live capture, pipes and import all drive it."""
+"""The one loop from frames to settled runs. Live capture, pipes and import all drive it.
+
+A fault costs as little as it can: an odd field costs that field, and a frame, an event or a detector that raises costs
+only itself. Each time, the run says that it may have a gap.
+"""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
+from harnesslog._clock import wall_time
 from harnesslog._log import report_once
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.normalize.base import Normalizer, Output, Unreadable
-from harnesslog.normalize.events import Event, Inexact, Noticed, RunOpened, Settled, Skipped
-from harnesslog.normalize.fold import Draft, Fold
+from harnesslog.normalize.drafts import Header
+from harnesslog.normalize.events import Event, Inexact, Noticed, Priced, Responded, RunOpened, Settled, Skipped
+from harnesslog.normalize.fold import Fold
 from harnesslog.normalize.frames import Frame, ReadTranscript
+from harnesslog.normalize.oddities import mend
+from harnesslog.normalize.snapshot import snapshot
+from harnesslog.record import Run, RunWarning, endings
+from harnesslog.record.findings import Finding
 from harnesslog.runtime.controllers import Watcher
 from harnesslog.warnings.builtin import DETECTORS
-from harnesslog.warnings.detector import Detector, Finding, record_finding
+from harnesslog.warnings.detector import Detector
 
 
 class Listener(Protocol):
-    def header(self, opened: RunOpened) -> Draft:
-        """The fields of the record that no harness knows: `run_id`, `source`, the scope's.
+    def header(self, opened: RunOpened) -> Header: ...
 
-        `started_at` is used only for a run none of whose events has a time.
-        """
+    def warned(self, fold: Fold, warning: RunWarning) -> None:
+        """An open run has its first warning of a type."""
 
-    def warned(self, fold: Fold, warning: Draft) -> None:
-        """The run has its first warning of a type."""
-
-    def settled(self, fold: Fold) -> None: ...
+    def settled(self, fold: Fold, run: Run) -> None:
+        """The run's warnings that the fold lacks arose as it settled."""
 
     def skipped(self, reason: str) -> None:
         """The frame being fed was of no use."""
 
 
 class Pipeline:
+    """Implements `controllers.Steerable`."""
+
     def __init__(
         self,
         normalizer: Normalizer,
@@ -57,18 +66,17 @@ class Pipeline:
             try:
                 for line in self._transcripts.read(source) if self._transcripts else ():
                     self._step(line)
-            except OSError as error:
+            except Exception as error:
                 report_once("reading a transcript", error)
+                self.note_gap(f"reading a transcript raised {type(error).__name__}", frame.at)
             self._step(Frame("read", frame.at, source=source))
 
-    def read(self, sources: Iterable[str], at: float) -> None:
-        """Reads transcripts sooner than the normalizer would ask for them."""
+    def read(self, sources: Iterable[str]) -> None:
         self._reads += map(ReadTranscript, sources)
-        self.feed(Frame("tick", at))
+        self.feed(Frame("tick", self.now()))
 
-    def own_time(self, now: float) -> float:
-        """The time by the clock of the frames, which in a replay is the recording's."""
-        return now
+    def now(self) -> float:
+        return wall_time()
 
     def close(self, at: float) -> None:
         """Ends the connection. Every run settles, even if its normalizer has gone wrong."""
@@ -79,55 +87,103 @@ class Pipeline:
             self._transcripts.close()
 
     def apply(self, event: Event) -> None:
+        odd = mend(event)
         if type(event) is RunOpened:
-            self.folds[event.run] = Fold(event, self._listener.header(event))
-            if controller := getattr(event.origin, "controller", None):
-                self.watchers[event.run] = controller.watch(event.run, self.folds[event.run], self)
-        fold = self.folds.get(event.run)
-        if fold is None:
+            self._open(event)
+        if (fold := self.folds.get(event.run)) is None:
             return
+        if odd:
+            self._note_odd_fields(event, odd)
         if self.watchers and (watcher := self.watchers.get(event.run)):
-            if (seen := watcher.see(event)) is None:
+            if (seen := _seen_by(watcher, event)) is None:
                 del self.folds[event.run], self.watchers[event.run]
                 return
             event = seen
         fold.apply(event)
-        for detector in self._detectors.get(type(event), ()):
-            try:
-                for finding in detector(event, fold):
-                    self.warn(fold, finding, event.at)
-            except Exception as error:
-                report_once(f"running the detector {getattr(detector, '__name__', detector)}", error)
         if fold.settled:
             del self.folds[event.run]
             self.watchers.pop(event.run, None)
-            self._listener.settled(fold)
+            self._listener.settled(fold, self.finish(fold, event.at))
+        elif type(event) in self._detectors:
+            for finding in self._findings(event, fold):
+                self.warn(fold, finding, event.at)
+
+    def finish(self, fold: Fold, at: float) -> Run:
+        """The settled run. The fold is left as it is, so this also gives a run that is cut short for one recorder."""
+        findings = list(self._findings(Settled(fold.number, at), fold))
+        return endings.finish(snapshot(fold, ended=True), fold.warnings.copy(), findings, at)
 
     def warn(self, fold: Fold, finding: Finding, at: float) -> None:
-        if warning := record_finding(fold, finding, at):
+        if warning := fold.warnings.add(finding, at):
             self._listener.warned(fold, warning)
+
+    def note_gap(self, reason: str, at: float) -> None:
+        """Something was missed, and it may have been of any open run."""
+        for run in list(self.folds):
+            self.apply(Noticed(run, at, "unrecognized_format", reason))
+            self.apply(Inexact(run, at))
+
+    def _open(self, opened: RunOpened) -> None:
+        fold = self.folds[opened.run] = Fold(opened, self._listener.header(opened))
+        if controller := getattr(opened.origin, "controller", None):
+            self.watchers[opened.run] = controller.watch(fold, self)
+
+    def _note_odd_fields(self, event: Event, names: list[str]) -> None:
+        reason = f"{type(event).__name__} had an unexpected {' and '.join(names)}"
+        self.apply(Noticed(event.run, event.at, "unrecognized_format", reason))
+        if isinstance(event, Responded | Priced) and not {"tokens", "model_call_id", "cost"}.isdisjoint(names):
+            self.apply(Inexact(event.run, event.at))
+
+    def _findings(self, event: Event, fold: Fold) -> Iterator[Finding]:
+        for detector in self._detectors.get(type(event), ()):
+            try:
+                yield from [finding.checked() for finding in detector(event, fold)]
+            except (Exception, SystemExit) as error:
+                name = getattr(detector, "__name__", detector)
+                report_once(f"running the detector {name}", error, is_loss=detector in DETECTORS)
 
     def _step(self, frame: Frame) -> None:
         try:
             outputs = self.normalizer.feed(frame)
         except Exception as error:
-            outputs = self._after_fault(frame, error)
+            self._after_fault(frame, error)
+            return
         for output in outputs:
-            if isinstance(output, Event):
-                self.apply(output)
-            elif isinstance(output, Skipped):
-                self._listener.skipped(output.reason)
-            elif output not in self._reads:
-                self._reads.append(output)
+            try:
+                self._take(output)
+            except Exception as error:
+                self._after_fault(frame, error)
 
-    def _after_fault(self, frame: Frame, error: Exception) -> list[Output]:
-        """A frame that trips a normalizer costs that frame alone, and the open runs say that they may have a gap."""
-        outputs, reason = self.normalizer.out.copy(), f"a {frame.kind} frame raised {type(error).__name__}"
-        if isinstance(error, Unreadable):  # in a part of the frame that is parsed only on demand
+    def _take(self, output: Output) -> None:
+        if isinstance(output, Event):
+            self.apply(output)
+        elif isinstance(output, Skipped):
+            self._listener.skipped(output.reason)
+        elif output not in self._reads:
+            self._reads.append(output)
+
+    def _after_fault(self, frame: Frame, error: Exception) -> None:
+        if isinstance(error, Unreadable):  # bad input, in a part of the frame that is parsed only on demand
             reason = str(error)
         else:
+            reason = f"a {frame.kind} frame raised {type(error).__name__}"
             report_once("reading a frame", error)
+        # What the normalizer had said by then still holds, but no run may settle before it has been marked.
+        said = self.normalizer.out.copy()
         self.normalizer.out.clear()
-        for run in self.folds:
-            outputs += [Noticed(run, frame.at, "unrecognized_format", reason), Inexact(run, frame.at)]
-        return [*outputs, Skipped(reason)]
+        for output in said:
+            if not isinstance(output, Settled):
+                self._take(output)
+        self.note_gap(reason, frame.at)
+        for output in said:
+            if isinstance(output, Settled):
+                self.apply(output)
+        self._listener.skipped(reason)
+
+
+def _seen_by(watcher: Watcher, event: Event) -> Event | None:
+    try:
+        return watcher.see(event)
+    except Exception as error:
+        report_once("steering a run", error)
+        return event

@@ -1,28 +1,24 @@
 """The one thread that folds. Taps only append to its queue; everything else about live runs happens here.
 
-Nothing is locked: other threads learn about live runs by asking the worker to run a function.
+Nothing is locked: other threads learn about live runs by asking the worker, which answers between two frames.
 """
 
-from __future__ import annotations
-
-import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from harnesslog._clock import wall_time
-from harnesslog._loading import loading
-from harnesslog._log import report_once
-from harnesslog._threads import Doorbell
+from harnesslog._log import report_loss, report_once
+from harnesslog._threads import Service, seconds_until
+from harnesslog.normalize.frames import Frame
+from harnesslog.runtime.channel import Source
+from harnesslog.runtime.live import LiveRuns, guarded
 
-if TYPE_CHECKING:
-    from harnesslog.normalize.frames import Frame
-    from harnesslog.runtime.connection import Connection
-    from harnesslog.runtime.live import LiveRuns
-    from harnesslog.runtime.outlet import Outlet
+T = TypeVar("T")
 
 # Waking for every frame would cost the host more than folding it does. The store may lag by a second at most.
 ROUND_SECONDS = 0.55
@@ -33,131 +29,100 @@ EAGER_SECONDS = 0.004
 
 
 class _Waiter(NamedTuple):
-    condition: Callable[[LiveRuns], object]
+    condition: Callable[[], bool]
     deadline: float
     met: threading.Event
 
 
 class Worker:
-    def __init__(self) -> None:
-        self.outlets: tuple[Outlet, ...] = ()  # one for each open recorder, replaced as a whole
-        self.on_start: Callable[[], object] = lambda: None
-        self.reset()
-
-    def reset(self) -> None:
-        """Forgets every frame, run and thread. In a forked child they are the parent's."""
+    def __init__(self, live: LiveRuns) -> None:
+        self.live = live
         self.backlog_bytes = 0  # approximate, since threads add to it without a lock
         self.frames_shed = 0
-        self._queue: deque[tuple[Connection, Frame] | Callable[[LiveRuns], object]] = deque()
-        self._doorbell = Doorbell()
+        self._queue: deque[tuple[Source, Frame] | Callable[[], object]] = deque()
+        self._service = Service("harnesslog", self._round)
         self._waiters: list[_Waiter] = []
-        self._unstarted = threading.Lock()
-        self._thread: threading.Thread | None = None
         self._asleep = True
+        self._eager = False
+        self._pause: float | None = None
+        self._ticked_at = 0.0
 
-    def put(self, connection: Connection, frame: Frame, urgent: bool) -> None:
+    def put(self, source: Source, frame: Frame, urgent: bool) -> None:
         self.backlog_bytes += len(frame.data)
-        self._queue.append((connection, frame))
+        self._queue.append((source, frame))
         if urgent or self._asleep:
             self._wake()
 
-    def call_soon(self, function: Callable[[LiveRuns], object]) -> None:
+    def call_soon(self, function: Callable[[], object]) -> None:
         """Runs the function on the worker, after the frames that are queued now."""
         self._queue.append(function)
         self._wake()
 
-    def until(self, condition: Callable[[LiveRuns], object], timeout: float) -> bool:
+    def ask(self, question: Callable[[], T], timeout: float) -> T:
+        """Like `call_soon`, and returns the answer. Raises `TimeoutError` if there is none in time."""
+        if self._service.is_current:  # a detector or a redactor has called us, in the middle of a frame
+            raise TimeoutError
+        answer: Future[T] = Future()
+        self.call_soon(partial(_answer, question, answer))
+        return answer.result(seconds_until(time.monotonic() + timeout))
+
+    def until(self, condition: Callable[[], bool], timeout: float) -> bool:
         """Waits until the condition holds on the worker, after the frames that are queued now."""
-        if self._thread is None:
-            return True  # there has been no frame, so there is no run to ask about
-        if self._thread is threading.current_thread():
+        if self._service.is_current:
             return False
         waiter = _Waiter(condition, time.monotonic() + timeout, threading.Event())
-        self.call_soon(lambda live: self._waiters.append(waiter))
-        return waiter.met.wait(min(timeout, threading.TIMEOUT_MAX))
-
-    def call(self, function: Callable[[LiveRuns], object], timeout: float) -> bool:
-        """Like `call_soon`, and says whether the function ran in time."""
-        if self._thread is not None:
-            self.call_soon(function)
-        return self.until(lambda live: True, timeout)
+        self.call_soon(lambda: self._waiters.append(waiter))
+        return waiter.met.wait(seconds_until(waiter.deadline))
 
     def _wake(self) -> None:
         self._asleep = False
-        self._doorbell.ring()
-        if self._thread is None and self._unstarted.acquire(blocking=False):
-            self._start()
+        if not self._service.wake():
+            self._asleep = True
+            report_loss("no thread can be started, so runs are not being recorded.")
 
-    def _start(self) -> None:
-        self._thread = threading.Thread(target=self._work, name="harnesslog", daemon=True)
-        try:
-            self._thread.start()
-        except RuntimeError as error:
-            report_once("starting its thread", error)
-            self._thread, self._asleep = None, True
-            self._unstarted.release()
-            return
-        self.on_start()
+    def _round(self) -> bool:
+        self._asleep = self._pause is None
+        woken = self._service.sleep(0 if self._asleep and self._queue else self._pause)
+        self._pause = BRISK_SECONDS  # stands if the round fails
+        now = wall_time()  # taken first, so that no frame older than a tick is still queued behind it
+        self._drain()
+        if woken or not self._eager or abs(now - self._ticked_at) >= BRISK_SECONDS:
+            self._ticked_at = now
+            self.live.tick(now)
+        self._eager = self.live.review()
+        self._waiters = [waiter for waiter in self._waiters if not _is_over(waiter)]
+        self._pause = self._next_pause()
+        return True
 
-    def _work(self) -> None:
-        # Imported here, so that the host's thread does not wait for pydantic.
-        with loading():
-            from harnesslog.runtime.live import LiveRuns
-
-        live, eager, ticked_at = LiveRuns(self), False, 0.0
-        while True:
-            woken = self._sleep(EAGER_SECONDS if eager else self._pause(live))
-            now = wall_time()  # taken first, so that no frame older than a tick is still queued behind it
-            self._drain(live)
-            if woken or not eager or abs(now - ticked_at) >= BRISK_SECONDS:
-                ticked_at = now
-                _guarded(partial(live.tick, now))
-            eager = live.review(now)
-            self._waiters = [waiter for waiter in self._waiters if not _is_over(waiter, live)]
-
-    def _pause(self, live: LiveRuns) -> float | None:
-        if self._waiters or live.pressing:
+    def _next_pause(self) -> float | None:
+        if self._eager:
+            return EAGER_SECONDS
+        if self._waiters or self.live.needs_fast_rounds():
             return BRISK_SECONDS
-        return ROUND_SECONDS if live.busy else None
+        return ROUND_SECONDS if self.live.is_busy() else None
 
-    def _sleep(self, seconds: float | None) -> bool:
-        """Says whether it was woken."""
-        self._asleep = seconds is None
-        return self._doorbell.wait(0 if self._asleep and self._queue else seconds)
-
-    def _drain(self, live: LiveRuns) -> None:
+    def _drain(self) -> None:
         for _ in range(len(self._queue)):
             item = self._queue.popleft()
             if isinstance(item, tuple):
                 self.backlog_bytes -= len(item[1].data)
-                _guarded(partial(live.feed, *item))
+                guarded("recording", self.live.feed, *item)
             else:
-                _guarded(partial(item, live))
+                guarded("recording", item)
         if not self._queue:
             self.backlog_bytes = 0
 
 
-def _is_over(waiter: _Waiter, live: LiveRuns) -> bool:
-    if _guarded(partial(waiter.condition, live)):
+def _answer(question: Callable[[], T], answer: Future[T]) -> None:
+    try:
+        answer.set_result(question())
+    except Exception as error:
+        report_once("looking at its live runs", error)
+        answer.set_exception(TimeoutError())
+
+
+def _is_over(waiter: _Waiter) -> bool:
+    if guarded("looking at its live runs", waiter.condition):
         waiter.met.set()
         return True
     return time.monotonic() > waiter.deadline
-
-
-def _guarded(step: Callable[[], object]) -> object:
-    try:
-        return step()
-    except BaseException as error:  # a detector's or a redactor's SystemExit must not end the recording
-        report_once("recording", error)
-        return None
-
-
-def _after_fork() -> None:
-    worker.reset()
-    for outlet in worker.outlets:
-        outlet.reset_after_fork()
-
-
-worker = Worker()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -4,16 +4,11 @@ A failed batch is halved and tried again, which singles out a run that the sink 
 behind failed ones.
 """
 
-from __future__ import annotations
-
 from collections import OrderedDict, deque
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from harnesslog.record import Run, merge_progress
 from harnesslog.record.content import shed_content, weight
-
-if TYPE_CHECKING:
-    from harnesslog.record import Run
 
 MAX_BYTES = 128 * 2**20
 _BATCH_RUNS = 256
@@ -137,8 +132,6 @@ class Backlog:
         return entry
 
     def _merge(self, entry: Entry, update: Run) -> None:
-        from harnesslog.record import merge_progress
-
         if entry.number not in self._with_content and update.content_recorded:
             update = shed_content(update)
         self._replace(entry, merge_progress(entry.run, update))

@@ -4,27 +4,21 @@ The lock is never held while anything waits, or while the sink or a log handler 
 and under gevent no greenlet can find it taken.
 """
 
-from __future__ import annotations
-
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from harnesslog._loading import loading
+from harnesslog._files import is_unwritable
 from harnesslog._log import logger
-from harnesslog._threads import Doorbell
+from harnesslog._threads import Service, seconds_until
+from harnesslog.record import Run
 from harnesslog.record.content import weight
 from harnesslog.sinks.backlog import MAX_BYTES, Backlog, Entry
-
-if TYPE_CHECKING:
-    from harnesslog.record import Run
-    from harnesslog.sinks.protocol import Sink
-
+from harnesslog.sinks.protocol import Sink
 
 RETRY_SECONDS = 900.0
 _FIRST_PAUSE = 0.05
@@ -59,23 +53,21 @@ class _Flush:
 class Delivery:
     """Feeds one sink."""
 
-    def __init__(self, sink: Sink, *, max_bytes: int = MAX_BYTES, retry_seconds: float = RETRY_SECONDS) -> None:
+    def __init__(
+        self, sink: Sink, *, inherited: bool = False, max_bytes: int = MAX_BYTES, retry_seconds: float = RETRY_SECONDS
+    ) -> None:
+        """`inherited` says that the sink was made by this process's parent."""
         self.sink = sink
         self.wants_progress = callable(getattr(sink, "progress", None))
         self._name = type(sink).__name__
-        self._max_bytes = max_bytes
+        self._inherited = inherited
         self._retry_seconds = retry_seconds
         self._give_up_at: float | None = None  # These two are set by `close`.
         self._stop_retrying_at = math.inf
-        self._owner = os.getpid()
-        self.reset_after_fork()
-
-    def reset_after_fork(self) -> None:
-        """Forgets the queue, the lock and the thread, which in a forked child are the parent's."""
         self._lock = threading.Lock()
-        self._doorbell = Doorbell()
-        self._backlog = Backlog(self._max_bytes)
-        self._started = threading.Lock()  # taken by whoever starts the thread
+        self._service = Service(f"harnesslog-{self._name}", self._step)
+        self._backlog = Backlog(max_bytes)
+        self._is_warm = False
         self._flushes: list[_Flush] = []
         self._closed = _Flush(0)
         self._retry_at = 0.0
@@ -87,8 +79,8 @@ class Delivery:
         self._logged_loss = (0, 0)
 
     def start(self) -> None:
-        """Starts the thread, which warms the sink up. Python may refuse both to a program that is exiting."""
-        self._wake()
+        """Starts the thread, which warms the sink up. Python may refuse a thread to a program that is exiting."""
+        self._service.wake()
 
     def put(self, run: Run) -> None:
         """Queues a settled run. Never blocks or raises."""
@@ -107,6 +99,13 @@ class Delivery:
         """Delivers what it can, counts the rest as dropped and closes the sink. Returns what `flush` would."""
         return self.begin_close(timeout)()
 
+    def catch_up(self, timeout: float) -> bool:
+        """Like `flush`, but asks only about what is queued now, whatever was lost before."""
+        up_to = self._backlog.last_number
+        self.flush(timeout)
+        with self._lock:
+            return not self._backlog.holds_any_up_to(up_to)
+
     def begin_flush(self, timeout: float) -> Callable[[], bool]:
         """Returns the function that waits. With all sinks begun first, one that hangs costs the others no time."""
         with self._lock:
@@ -116,7 +115,7 @@ class Delivery:
                 request = _Flush(self._backlog.last_number)
                 self._flushes.append(request)
                 self._retry_at = 0.0
-        self._wake()
+        self._service.wake()
         return partial(self._wait, request, time.monotonic() + timeout)
 
     def begin_close(self, timeout: float, *, retry_for: float = math.inf) -> Callable[[], bool]:
@@ -129,7 +128,7 @@ class Delivery:
                 self._give_up_at = now + timeout * 0.9
                 self._stop_retrying_at = now + retry_for
             self._retry_at = 0.0
-        running = self._wake()
+        running = self._service.wake()
         return partial(self._wait_until_closed, now + timeout, work_here=first and not running)
 
     def stats(self) -> SinkStats:
@@ -151,15 +150,15 @@ class Delivery:
             )
 
     def _wait(self, request: _Flush, deadline: float) -> bool:
-        request.done.wait(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
+        request.done.wait(seconds_until(deadline))
         with self._lock:
             if request in self._flushes:
                 self._flushes.remove(request)
         return request.succeeded and not (self._backlog.dropped or self._backlog.content_shed)
 
     def _wait_until_closed(self, deadline: float, *, work_here: bool) -> bool:
-        if work_here:
-            self._work()  # Python 3.12 starts no thread in an exit handler.
+        while work_here and self._step():  # Python 3.12 starts no thread in an exit handler.
+            pass
         delivered = self._wait(self._closed, deadline)
         if not self._closed.done.is_set():
             with self._lock:
@@ -176,38 +175,30 @@ class Delivery:
                     add(run, size)
                 else:
                     self._backlog.dropped += settled
-            self._wake()
+            self._service.wake()
         except Exception as error:
             with self._lock:
                 self._backlog.dropped += settled
             self._log("put", "could not queue a run (%s).", _describe(error))
         self._log_loss()
 
-    def _wake(self) -> bool:
-        """Whether there is a thread to wake. If none can start now, the next call tries again."""
-        if self._started.acquire(blocking=False):
-            try:
-                threading.Thread(target=self._work, name=f"harnesslog-{self._name}", daemon=True).start()
-            except RuntimeError:
-                self._started.release()
-                return False
-        self._doorbell.ring()
-        return True
-
-    def _work(self) -> None:
-        if self._give_up_at is None:
-            with loading():
-                self._call("warm_up")
-        while job := self._next_job():
+    def _step(self) -> bool:
+        """Does one job, and says whether there will be more."""
+        if not self._is_warm and self._give_up_at is None:
+            self._is_warm = True
+            self._call("warm_up")
+        if job := self._next_job():
             job()
-            del job  # An idle thread must not keep the last batch alive.
             self._log_loss()
+            return True
         flushed = self._call("flush")
         closed = self._call("close")
         with self._lock:
-            for request in [self._closed, *self._flushes]:
-                request.succeeded = flushed and closed
-                request.done.set()
+            finished = [self._closed, *self._flushes]
+        for request in finished:
+            request.succeeded = flushed and closed
+            request.done.set()
+        return False
 
     def _next_job(self) -> Callable[[], None] | None:
         """Waits for something to do. None once it is time to close."""
@@ -232,7 +223,7 @@ class Delivery:
                 if batch:
                     return partial(self._write, batch)
                 pause = max(min(self._retry_at, give_up_at) - now, 0) if backlog.failed_batches else None
-            self._doorbell.wait(pause)
+            self._service.sleep(pause)
 
     def _flush_sink(self, request: _Flush) -> None:
         request.succeeded = self._call("flush")
@@ -249,6 +240,8 @@ class Delivery:
                 self._round_failures += 1
                 if len(batch) == 1 and self._round_failures >= min(_FAILURES_IN_A_ROUND, self._backlog.failed_batches):
                     self._back_off()
+                    if is_unwritable(error) or getattr(error, "lasting", False):
+                        self._stop_waiting()
         else:
             with self._lock:
                 self._backlog.succeeded(batch)
@@ -262,9 +255,16 @@ class Delivery:
         self._pause = min(self._pause * 2, _LONGEST_PAUSE)
         self._round_failures = 0
 
+    def _stop_waiting(self) -> None:
+        """Nobody is kept waiting for a path that cannot be written. The runs are still retried until the close."""
+        self._stop_retrying_at = 0 if self._give_up_at is not None else math.inf
+        for request in self._flushes:
+            request.done.set()
+        self._flushes.clear()
+
     def _call(self, optional_method: str) -> bool:
         # In a child that has recorded nothing, what the sink has buffered or opened is the parent's to finish.
-        if optional_method != "warm_up" and os.getpid() != self._owner and not self._backlog.last_number:
+        if optional_method != "warm_up" and self._inherited and not self._backlog.last_number:
             return True
         try:
             method = getattr(self.sink, optional_method, None)

@@ -1,12 +1,8 @@
 """A sink for tests and notebooks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from harnesslog.record import Run
+from harnesslog.record import Run
 
 
 class MemorySink:

@@ -1,24 +1,25 @@
-"""What a sink is."""
+"""What a sink is, and what it may declare."""
 
-from __future__ import annotations
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from harnesslog.record import Run
 
-if TYPE_CHECKING:
-    from harnesslog.record import Run
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @runtime_checkable
 class Sink(Protocol):
     """Any object with `write(runs)`. It may also have:
 
-    - `warm_up()`, called as the first run starts, for slow imports that would otherwise delay the first write;
+    - `warm_up()`, called as the first run starts, to open connections that would otherwise delay the first write;
     - `flush()` and `close()`, which raise or return False where something was not delivered;
     - `stats()`, which returns a mapping of its own counters and may be called from any thread;
-    - `progress(runs)`, which opts in to updates of live runs: the whole header, and only the parts that changed.
+    - `progress(runs)`, which opts in to updates of live runs: the whole header, and only the parts that changed;
+    - `store`, a `harnesslog.Store` in which its runs can be read back, as control needs to;
+    - `destination`, any hashable value. Of two recorders' sinks with the same class and destination, one gets each run.
 
-    A recorder calls all but `stats` from one thread that serves this sink alone.
+    A recorder calls all methods but `stats` from one thread that serves this sink alone.
     """
 
     def write(self, runs: Sequence[Run], /) -> object:
@@ -27,3 +28,43 @@ class Sink(Protocol):
 
 class SinkError(Exception):
     """A failure whose message holds no content or secret, and so may be logged."""
+
+
+class Readable(Protocol):
+    """As much of `harnesslog.Store` as a sink's `store` is asked for, so that other sinks' users load no database."""
+
+    @property
+    def address(self) -> str: ...
+
+    def get(self, run_id: str) -> Run: ...
+
+    def close(self) -> None: ...
+
+
+def store_of(sink: Sink) -> Readable | None:
+    store = getattr(sink, "store", None)
+    return store if hasattr(store, "address") else None  # a sink of the user's may use the name for something else
+
+
+def stores_unchanged(write: F) -> F:
+    """Declares that this `write` only puts runs into the sink's `store`, so that import may do that itself.
+
+    The mark is on the method, so a subclass or a wrapper with a `write` of its own does not inherit it.
+    """
+    vars(write)["stores_unchanged"] = write
+    return write
+
+
+def direct_address(sink: Sink) -> str | None:
+    """The store that import may write to in place of calling the sink."""
+    write = getattr(sink.write, "__func__", None)
+    store = store_of(sink) if write and getattr(write, "stores_unchanged", None) is write else None
+    return store.address if store else None
+
+
+def destination_of(sink: Sink) -> Hashable:
+    """A subclass may filter runs or send them elsewhere too, so only a class's own declaration counts."""
+    kind = type(sink)
+    if "destination" in vars(kind):
+        return kind.__module__, kind.__qualname__, getattr(sink, "destination", None)
+    return id(sink)

@@ -1,19 +1,20 @@
 """Sinks by name."""
 
-from harnesslog import sinks
+import inspect
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+
 from harnesslog.sinks.protocol import Sink
 
 ENTRY_POINT_GROUP = "harnesslog.sinks"
-_BUILT_IN = {"log": "LogSink", "otel": "OtelSink", "store": "StoreSink"}
+_BUILT_IN = {"log": "log:LogSink", "otel": "otel.sink:OtelSink", "store": "store:StoreSink"}
 
 
 def find_sink(name: str) -> Sink:
     """A new sink with its default settings. An entry point names a class or function that takes no arguments."""
     if name in _BUILT_IN:
-        make = getattr(sinks, _BUILT_IN[name])
+        make = resolve_name(f"{__package__}.{_BUILT_IN[name]}")
     else:
-        from importlib.metadata import entry_points
-
         installed = entry_points(group=ENTRY_POINT_GROUP)
         if name not in installed.names:
             known = ", ".join(sorted({*_BUILT_IN, *installed.names}))
@@ -22,4 +23,13 @@ def find_sink(name: str) -> Sink:
     sink = make()
     if not isinstance(sink, Sink):
         raise TypeError(f"The sink named {name!r} is a {type(sink).__name__}, which has no write(runs) method.")
+    return sink
+
+
+def check_sink(sink: Sink | str) -> Sink:
+    """The sink that a user gave, as an object or by name."""
+    if isinstance(sink, str):
+        return find_sink(sink)
+    if isinstance(sink, type) or not callable(getattr(sink, "write", None)) or inspect.iscoroutinefunction(sink.write):
+        raise TypeError(f"{sink!r} is not a sink: a sink is an object with a plain write(runs) method")
     return sink

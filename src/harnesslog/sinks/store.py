@@ -1,20 +1,16 @@
 """The default sink: SQLite or PostgreSQL."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING
 
+from harnesslog._forks import PerProcess
+from harnesslog.record import Run
+from harnesslog.sinks.protocol import stores_unchanged
 from harnesslog.store.location import Location, PathOrUrl
-
-if TYPE_CHECKING:
-    from harnesslog.record import Run
-    from harnesslog.store.writer import StoreWriter
-
-
-_SQLITE = ("sqlalchemy.dialects.sqlite", "sqlite3")
-_POSTGRES = ("sqlalchemy.dialects.postgresql", "psycopg")
+from harnesslog.store.reader import Store
+from harnesslog.store.summaries import RunSummary
+from harnesslog.store.writer import StoreWriter
 
 
 class StoreSink:
@@ -22,28 +18,31 @@ class StoreSink:
 
     def __init__(self, path_or_url: PathOrUrl = None) -> None:
         self.location = Location(path_or_url)
-        self._opened: StoreWriter | None = None
+        self._writer = PerProcess(partial(StoreWriter, self.location))
+        # These would otherwise load at the first write, on the sink's thread.
+        if self.location.is_postgres:
+            StoreWriter(self.location).close()
+        import_module("sqlalchemy.dialects.sqlite")
+        RunSummary.model_rebuild()
 
-    def warm_up(self) -> None:
-        for module in ("harnesslog.store.writer", *(_POSTGRES if self.location.is_postgres else _SQLITE)):
-            import_module(module)
+    @property
+    def store(self) -> Store:
+        return Store(self.location.target)
 
+    @property
+    def destination(self) -> str:
+        return self.location.target
+
+    @stores_unchanged
     def write(self, runs: Sequence[Run]) -> None:
-        self._writer().write(runs)
+        self._writer.get().write(runs)
 
     def progress(self, runs: Sequence[Run]) -> None:
-        self._writer().progress(runs)
+        self._writer.get().progress(runs)
 
     def close(self) -> None:
-        if self._opened:
-            self._opened.close()
-
-    def _writer(self) -> StoreWriter:
-        if self._opened is None:
-            from harnesslog.store.writer import StoreWriter
-
-            self._opened = StoreWriter(self.location)
-        return self._opened
+        if writer := self._writer.peek():
+            writer.close()
 
     def __repr__(self) -> str:
         return f"StoreSink({str(self.location)!r})"

@@ -2,17 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, RowMapping, Table, bindparam, select
 
+from harnesslog.record import FINAL_STATUSES
 from harnesslog.store import times
 from harnesslog.store.engines import upsert
 from harnesslog.store.rollups import RollupChanges
+from harnesslog.store.rows import RunRows
 from harnesslog.store.schema import bodies, deltas, models, responses, runs, summaries, texts, warnings
-
-if TYPE_CHECKING:
-    from harnesslog.store.rows import RunRows
 
 T = TypeVar("T")
 
@@ -35,10 +34,8 @@ def chunks(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
     return (values[start : start + size] for start in range(0, len(values), size))
 
 
-def put(connection: Connection, batch: Sequence["RunRows"]) -> None:
+def put(connection: Connection, batch: Sequence[RunRows]) -> None:
     """Inserts whole runs, in place of any with the same id. `lost` never replaces a known ending."""
-    from harnesslog.record import FINAL_STATUSES
-
     endings = FINAL_STATUSES - {"lost"}
     stored = _find(connection, batch)
     ended = {run_id for run_id, old in stored.items() if old["status"] in endings and old["lease_until"] is None}
@@ -64,7 +61,7 @@ def put(connection: Connection, batch: Sequence["RunRows"]) -> None:
     sums.save(connection)
 
 
-def put_progress(connection: Connection, batch: Sequence["RunRows"]) -> None:
+def put_progress(connection: Connection, batch: Sequence[RunRows]) -> None:
     """Replaces the headers of live runs, appends their changed parts and renews their leases."""
     stored = _find(connection, batch)
     batch = [rows for rows in batch if rows.run_id not in stored or stored[rows.run_id]["lease_until"] is not None]
@@ -96,7 +93,7 @@ def _new_lease() -> int:
     return times.now() + round(LEASE_SECONDS * times.SECOND)
 
 
-def _find(connection: Connection, batch: Sequence["RunRows"]) -> dict[str, RowMapping]:
+def _find(connection: Connection, batch: Sequence[RunRows]) -> dict[str, RowMapping]:
     return {
         row["run_id"]: row
         for some in chunks(batch)
@@ -104,7 +101,7 @@ def _find(connection: Connection, batch: Sequence["RunRows"]) -> dict[str, RowMa
     }
 
 
-def _imported_twins(connection: Connection, batch: Sequence["RunRows"]) -> list[RowMapping]:
+def _imported_twins(connection: Connection, batch: Sequence[RunRows]) -> list[RowMapping]:
     """An import may get to a turn's file before its recorder gets to the store. The live record replaces it."""
     live = (rows.header for rows in batch if rows.header["source"] == "live" and rows.header["native_turn_id"])
     turns = {(header["native_turn_id"], header["sdk"]) for header in live}
@@ -139,7 +136,7 @@ def _insert(connection: Connection, headers: list[dict[str, Any]]) -> dict[str, 
     return {row.run_id: row.id for row in connection.execute(_INSERT_WITH_ID, headers)}
 
 
-def _attach(connection: Connection, owners: dict[int, "RunRows"]) -> None:
+def _attach(connection: Connection, owners: dict[int, RunRows]) -> None:
     owned = owners.items()
     _save(connection, bodies, [{"run": run, "body": rows.body} for run, rows in owned])
     _save(connection, summaries, [{"run": run, "summary": rows.summary} for run, rows in owned])
@@ -149,7 +146,7 @@ def _attach(connection: Connection, owners: dict[int, "RunRows"]) -> None:
     _save(connection, responses, [row for run, rows in owned for row in _responses(run, rows)])
 
 
-def _responses(run: int, rows: "RunRows") -> list[dict[str, Any]]:
+def _responses(run: int, rows: RunRows) -> list[dict[str, Any]]:
     return [{"run": run, "response_id": response_id} for response_id in rows.response_ids]
 
 

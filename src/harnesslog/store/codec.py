@@ -3,17 +3,16 @@
 import json
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import zstandard
+from pydantic import BaseModel
+from pydantic_core import to_json as plain_to_json
 
 from harnesslog._text import well_formed
 from harnesslog.store.errors import StoreError
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-M = TypeVar("M", bound="BaseModel")
+M = TypeVar("M", bound=BaseModel)
 
 MAX_DEPTH = 190
 
@@ -38,10 +37,8 @@ def decompress(blob: bytes) -> bytes:
     return data
 
 
-def to_json(model: "BaseModel", include: set[str] | None = None) -> bytes:
+def to_json(model: BaseModel, include: set[str] | None = None) -> bytes:
     """The model as UTF-8 JSON, whatever its free-form values hold."""
-    from pydantic_core import to_json as plain_to_json
-
     try:
         return model.__pydantic_serializer__.to_json(model, include=include, warnings=False)
     except ValueError:
@@ -58,8 +55,6 @@ def from_json(kind: type[M], data: bytes) -> M:
 
 
 def _mended(value: Any, depth: int) -> Any:
-    from pydantic import BaseModel
-
     if isinstance(value, str):
         return well_formed(value)
     if isinstance(value, bytes | bytearray):

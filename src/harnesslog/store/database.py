@@ -9,6 +9,7 @@ from typing import TypeVar
 from sqlalchemy import Connection, Engine, create_engine
 from sqlalchemy.exc import DataError, DBAPIError, SQLAlchemyError
 
+from harnesslog._forks import PerProcess
 from harnesslog.store.errors import RefusedData, StoreBusy, StoreError
 from harnesslog.store.location import Location
 from harnesslog.store.migrations import MIGRATIONS, migrate
@@ -21,12 +22,15 @@ BUSY_SECONDS = 60
 class Database(ABC):
     """Work is a function of a connection, because it is run again while the store is busy."""
 
-    engine: Engine
-
     def __init__(self, location: Location, *, create: bool) -> None:
         self.location = location
         self.create = create
         self._ready = False
+        self._engine = PerProcess(self._make_engine)
+
+    @property
+    def engine(self) -> Engine:
+        return self._engine.get()
 
     def read(self, work: Callable[[Connection], T]) -> T:
         """Runs `work` on one snapshot. A store that has not been made yet reads as empty."""
@@ -61,7 +65,8 @@ class Database(ABC):
         """Gives up the space of deleted rows."""
 
     def close(self) -> None:
-        self.engine.dispose()
+        if engine := self._engine.peek():
+            engine.dispose()
 
     def _maintain(self, work: Callable[[Connection], object]) -> None:
         """Runs `work` outside any transaction."""
@@ -122,6 +127,9 @@ class Database(ABC):
     @contextmanager
     def _in_use(self) -> Iterator[None]:
         yield
+
+    @abstractmethod
+    def _make_engine(self) -> Engine: ...
 
     @abstractmethod
     def _probe(self) -> int:

@@ -12,10 +12,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, Insert, QueuePool, Table, create_engine, text
 
-from harnesslog.store import schema
+from harnesslog._files import is_unwritable
+from harnesslog.store import forks, schema
 from harnesslog.store.database import BUSY_SECONDS, Database
-from harnesslog.store.errors import NoStore, StoreBusy, StoreError
-from harnesslog.store.forks import gate
+from harnesslog.store.errors import NoStore, StoreBusy, StoreError, Unusable
 from harnesslog.store.location import Location, PathOrUrl
 
 
@@ -51,11 +51,13 @@ class Sqlite(Database):
         super().__init__(location, create=create)
         self._path = Path(location.target)
         self._identity: tuple[int, int] | None = None
-        self.engine = gate.watch(_engine("sqlite://", creator=self._connect_for_use))
 
     def close(self) -> None:
-        with gate.no_fork():
+        with suppress(Unusable), self._in_use():
             super().close()
+
+    def _make_engine(self) -> Engine:
+        return forks.close_before_forks(_engine("sqlite://", creator=self._connect_for_use))
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         if self._must_leave_no_trace():
@@ -104,7 +106,7 @@ class Sqlite(Database):
 
     def _probe(self) -> int:
         if self._path.is_dir():
-            raise StoreError(f"{self.location} is a folder, not a harnesslog store")
+            raise Unusable(f"{self.location} is a folder, not a harnesslog store")
         if not self._path.exists():
             if self.create:
                 self._create_file()
@@ -146,20 +148,25 @@ class Sqlite(Database):
         return 0
 
     def _not_a_store(self) -> StoreError:
-        return StoreError(f"{self.location} is not a harnesslog store")
+        return Unusable(f"{self.location} is not a harnesslog store")
 
     def _explain(self, error: Exception) -> StoreError:
         code = getattr(getattr(error, "orig", None), "sqlite_errorname", "")
         if code.startswith("SQLITE_BUSY"):
             return self._busy()
-        return self._not_a_store() if code == "SQLITE_NOTADB" else super()._explain(error)
+        if code == "SQLITE_NOTADB":
+            return self._not_a_store()
+        if is_unwritable(error) or code.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN")):
+            advice = ". Set HARNESSLOG_DB to a place that can be written" if self.location.is_default else ""
+            return Unusable(f"{super()._explain(error)}{advice}")
+        return super()._explain(error)
 
     def _busy(self) -> StoreBusy:
         return StoreBusy(f"another process has kept the store {self.location} locked for {BUSY_SECONDS} s")
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
-        with gate.no_fork():
+        with forks.using(self.location.target):
             yield
 
     def _begin_read(self, connection: Connection) -> None:
@@ -186,9 +193,12 @@ class Postgres(Database):
     def __init__(self, location: Location, *, create: bool) -> None:
         super().__init__(location, create=create)
         try:
-            self.engine = gate.watch(_engine("postgresql+psycopg://", creator=self._connect, pool_pre_ping=True))
+            self._engine.get()
         except ImportError:
             raise StoreError("a PostgreSQL store needs psycopg: pip install 'harnesslog[postgres]'") from None
+
+    def _make_engine(self) -> Engine:
+        return _engine("postgresql+psycopg://", creator=self._connect, pool_pre_ping=True)
 
     def _connect(self) -> Any:
         import psycopg

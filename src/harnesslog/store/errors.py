@@ -13,6 +13,12 @@ class StoreBusy(StoreError):
     """Another connection holds a lock."""
 
 
+class Unusable(StoreError):
+    """Trying again soon will not help, as with a folder that cannot be written."""
+
+    lasting = True
+
+
 class RefusedData(StoreError):
     """The database works, but does not accept these values."""
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, TypedDict, get_args
 
-from sqlalchemy import ColumnElement, and_, case, exists, or_
+from sqlalchemy import ColumnElement, and_, case, exists, false, or_
 
 from harnesslog.store import times
 from harnesslog.store.errors import InvalidQuery
-from harnesslog.store.schema import key, models, runs, storable, texts, warnings
+from harnesslog.store.schema import AWAITS_TOOL, key, models, runs, storable, texts, warnings
 
 Condition = ColumnElement[bool]
 
@@ -49,6 +49,12 @@ def settled_at(now: int) -> Condition:
     return or_(runs.c.lease_until.is_(None), runs.c.lease_until < now)
 
 
+def warnings_of_lost_runs(now: int) -> dict[str, Condition]:
+    """Which runs have each warning that `record.endings.lose` adds. No writer was left to store those."""
+    lost = runs.c.lease_until < now
+    return {"error": lost, "tool_effect_unknown": lost & _has_warning(AWAITS_TOOL)}
+
+
 def time_range(filters: Filters) -> tuple[int, int]:
     since, until, zone = filters.get("since"), filters.get("until"), times.find_zone(filters.get("timezone"))
     return (
@@ -80,13 +86,18 @@ def other_than_time(filters: Filters, now: int) -> list[Condition]:
         used = exists().where(models.c.run == runs.c.id, models.c.name == key(model)).correlate(runs)
         found.append(or_(runs.c.model == key(model), used))
     if warning := filters.get("warning"):
-        found.append(exists().where(warnings.c.run == runs.c.id, warnings.c.name == key(warning)).correlate(runs))
+        found.append(or_(_has_warning(key(warning)), warnings_of_lost_runs(now).get(warning, false())))
     if text := filters.get("text"):
         if len(text) > 2000:
             raise InvalidQuery("the text to search for is longer than 2,000 characters")
         holds = texts.c.text.contains(storable(text).casefold(), autoescape=True)
         found.append(exists().where(texts.c.run == runs.c.id, holds).correlate(runs))
     return found
+
+
+def _has_warning(name: str) -> Condition:
+    own = warnings.alias()
+    return exists().where(own.c.run == runs.c.id, own.c.name == name).correlate(runs)
 
 
 def _has_status(status: str, now: int) -> Condition:

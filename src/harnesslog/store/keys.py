@@ -3,15 +3,11 @@
 A key only proposes a candidate. Whether two runs really share a response is decided by comparing them.
 """
 
-from __future__ import annotations
-
 import hashlib
 import re
 import uuid
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from harnesslog.record import Run
+from harnesslog.record import Run
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 # Where Codex names no response, its normalizer makes an id of the thread or turn and the running total.

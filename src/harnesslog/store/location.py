@@ -1,7 +1,10 @@
-"""Where a store is. This runs while the host program starts, so it imports little and opens nothing."""
+"""Where a store is."""
 
 import os
 import re
+from urllib.parse import unquote
+
+from platformdirs import user_data_dir
 
 from harnesslog.store.errors import StoreError
 
@@ -40,8 +43,6 @@ class Location:
 
     def without_password(self, message: str) -> str:
         """A driver's message, which may quote any piece of a URL that it misread."""
-        from urllib.parse import unquote
-
         passwords = [match[2] for pattern in _PASSWORDS for match in re.finditer(pattern, self.target)]
         passwords += [unquote(password) for password in passwords]
         pieces = {piece for password in passwords for piece in (password, *re.split(r"[@:/?#&=,\s]", password))}
@@ -51,6 +52,4 @@ class Location:
 
 
 def _default_path() -> str:
-    from platformdirs import user_data_dir
-
     return os.path.join(user_data_dir("harnesslog", appauthor=False), "runs.db")

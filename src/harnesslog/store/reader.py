@@ -39,6 +39,11 @@ class Store:
         """The path, or the URL without its password."""
         return str(self._database.location)
 
+    @property
+    def address(self) -> str:
+        """The path, or the whole URL, for opening the same store again."""
+        return self._database.location.target
+
     def get(self, run_id: str) -> Run:
         """The whole run, by its id or a unique prefix. Raises `NotFound` or `AmbiguousRunId`."""
         from harnesslog.store import records

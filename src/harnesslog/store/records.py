@@ -2,20 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import Connection, Row, Select, bindparam, func, literal, select, tuple_
 
 from harnesslog._text import shared_start
 from harnesslog.record import Run, RunHeader, merge_progress
+from harnesslog.record.endings import lose
 from harnesslog.store import times
 from harnesslog.store.codec import compress, decompress, from_json, to_json
 from harnesslog.store.errors import AmbiguousRunId, InvalidQuery, NotFound, StoreError
 from harnesslog.store.filters import Condition
 from harnesslog.store.schema import bodies, deltas, key, runs, summaries
 from harnesslog.store.summaries import Page, RunSummary
-
-H = TypeVar("H", bound=RunHeader)
 
 MAX_PAGE = 10_000
 _BATCH_BYTES = 2**20
@@ -52,28 +51,22 @@ def load(connection: Connection, run: int) -> Run:
         return record
     blobs = connection.scalars(select(deltas.c.body).where(deltas.c.run == run).order_by(deltas.c.id))
     record = merge_progress(*(from_json(Run, decompress(blob)) for blob in blobs), record)
-    if stored.lease_until >= times.now():
-        return record
-    # Tools need no change: a call is `unfinished` until its result is seen.
-    actors = [a.model_copy(update={"status": "unfinished"}) if a.status == "running" else a for a in record.actors]
-    tasks = [t.model_copy(update={"state": "unfinished"}) if t.state == "running" else t for t in record.tasks]
-    return _lost(record).model_copy(update={"actors": actors, "tasks": tasks})
+    return record if stored.lease_until >= times.now() else lose(record)
 
 
 def load_summaries(connection: Connection, ids: Sequence[int], now: int) -> dict[int, RunSummary]:
     query = select(runs.c.id, runs.c.lease_until, summaries.c.summary).join(summaries).where(runs.c.id.in_(ids))
     found = {}
-    for run, lease_until, blob in connection.execute(query):
+    for run, lease_until, blob in connection.execute(query).all():
         try:
-            summary = from_json(RunSummary, blob)
+            found[run] = from_json(RunSummary, blob)
         except ValueError:
             raise StoreError("a stored run's summary is damaged: export the runs, and import them anew") from None
-        found[run] = _lost(summary) if lease_until is not None and lease_until < now else summary
+        if lease_until is not None and lease_until < now:
+            # A lost run's warnings follow from its tool calls, which a summary does not have.
+            lost = load(connection, run)
+            found[run] = found[run].model_copy(update={name: getattr(lost, name) for name in RunHeader.model_fields})
     return found
-
-
-def _lost(run: H) -> H:
-    return run.model_copy(update={"status": "lost", "metrics": run.metrics.model_copy(update={"complete": False})})
 
 
 def newest_first(

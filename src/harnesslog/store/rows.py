@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harnesslog.record import FINAL_STATUSES, PART_KEYS, Metrics, ModelUsage, Run, RunHeader, known_sum
+from harnesslog.record.endings import calls_without_result
 from harnesslog.store.codec import compress, to_json
 from harnesslog.store.keys import native_keys
-from harnesslog.store.schema import NANO, TOKENS, key, storable
+from harnesslog.store.schema import AWAITS_TOOL, NANO, TOKENS, key, storable
 from harnesslog.store.summaries import RunSummary
 from harnesslog.store.times import to_micros
 
@@ -44,6 +45,7 @@ class SeenParts:
     """The ids of a live run's parts, which its summary counts although each update holds only some."""
 
     ids: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    without_result: set[str] = field(default_factory=set)
     updated_at: float = 0
 
     def add(self, update: Run) -> dict[str, int]:
@@ -51,17 +53,24 @@ class SeenParts:
             self.ids[name].update(getattr(part, id_field) for part in getattr(update, name))
         self.ids["tool_errors"].difference_update(call.tool_call_id for call in update.tools)
         self.ids["tool_errors"].update(_failed_tools(update))
+        self.without_result.difference_update(part.tool_call_id for part in update.tools)
+        self.without_result.update(call.tool_call_id for call in calls_without_result(update))
         return {name: len(ids) for name, ids in self.ids.items()}
 
 
 def to_rows(run: Run, body: bytes | None = None) -> RunRows:
     """`body` is the run as JSON, for a caller that has that already."""
     counts = {name: len(getattr(run, name)) for name in PART_KEYS} | {"tool_errors": len(_failed_tools(run))}
-    return _rows(run, counts, body or to_json(run))
+    rows = _rows(run, counts, body or to_json(run))
+    if run.status not in FINAL_STATUSES and calls_without_result(run):
+        rows.warnings.append(AWAITS_TOOL)
+    return rows
 
 
 def progress_rows(update: Run, seen: SeenParts) -> RunRows:
     rows = _rows(update, seen.add(update), to_json(update, _WITHOUT_PARTS))
+    if seen.without_result:
+        rows.warnings.append(AWAITS_TOOL)
     if any(getattr(update, name) for name in PART_KEYS):
         rows.delta = compress(to_json(update, _DELTA))
     return rows

@@ -19,6 +19,8 @@ from harnesslog._text import well_formed
 TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 NANO = 10**9
 MAX_KEY_LENGTH = 400
+# A row of `warnings` for a live run that waits for a tool. It is a warning once the lease has run out.
+AWAITS_TOOL = "tool_effect_unknown, if lost"
 
 # What a rollup adds up. An amount comes with the number of runs that knew it, which tells unknown from zero.
 AMOUNTS = (*TOKENS, "cost", "duration")

@@ -18,9 +18,10 @@ from harnesslog.store.filters import (
     other_than_time,
     status_at,
     time_range,
+    warnings_of_lost_runs,
 )
 from harnesslog.store.rollups import PERIODS
-from harnesslog.store.schema import AMOUNTS, MEASURES, NANO, TOKENS, models, rollups, runs, warnings
+from harnesslog.store.schema import AMOUNTS, AWAITS_TOOL, MEASURES, NANO, TOKENS, models, rollups, runs, warnings
 
 if TYPE_CHECKING:
     Query = Select[*tuple[Any, ...]]
@@ -141,8 +142,9 @@ def _sums(connection: Connection, by: str, filters: Filters, now: int) -> Sums:
     start, end = time_range(filters)
     clock, dimension = _clock(connection, by, filters) if by in _TIME_STEPS else (None, by)
     direct = _from_runs(by, clock, now)
+    lost = _warned_as_lost(filters, now) if by == "warning" else []
     if other_than_time(filters, now) or dimension not in PERIODS:
-        return _collect(connection, [direct.where(*conditions(filters, now))])
+        return _collect(connection, [direct.where(*conditions(filters, now)), *lost])
 
     def between(low: int, high: int) -> "Query":
         return direct.where(runs.c.started_at >= low, runs.c.started_at < high)
@@ -150,14 +152,14 @@ def _sums(connection: Connection, by: str, filters: Filters, now: int) -> Sums:
     period = PERIODS[dimension]
     first, last = start + -start % period, end - end % period
     if first >= last:
-        return _collect(connection, [between(start, end)])
+        return _collect(connection, [between(start, end), *lost])
     name = clock(rollups.c.started_at) if clock else rollups.c.name
     rolled = select(name, *(func.sum(rollups.c[measure]) for measure in MEASURES)).group_by(literal_column("1"))
     rolled = rolled.where(rollups.c.dimension == dimension, rollups.c.started_at >= first, rollups.c.started_at < last)
     # Adding 0 keeps the planner on the small index of live runs.
     live = direct.where(runs.c.lease_until > 0, (runs.c.started_at + 0).between(first, last - 1))
     ends = [between(low, high) for low, high in ((start, first), (last, end)) if low < high]
-    return _collect(connection, [rolled, live, *ends])
+    return _collect(connection, [rolled, live, *ends, *lost])
 
 
 def _clock(connection: Connection, by: str, filters: Filters) -> tuple[Clock, str]:
@@ -181,11 +183,12 @@ def _clock(connection: Connection, by: str, filters: Filters) -> tuple[Clock, st
     return clock, fitting[0] if fitting else ""
 
 
-def _from_runs(by: str, clock: Clock | None, now: int) -> "Query":
-    """The group, then the sums in the order of `MEASURES`."""
+def _from_runs(by: str, clock: Clock | None, now: int, name: ColumnElement[Any] | None = None) -> "Query":
+    """The group, then the sums in the order of `MEASURES`. With `name`, all runs are one group of that name."""
     side = {"model": models, "warning": warnings}.get(by)
     amounts = [models.c[name] if side is models and name in models.c else runs.c[name] for name in AMOUNTS]
-    name = clock(runs.c.started_at) if clock else LABEL_COLUMNS[by] if side is None else side.c.name
+    if name is None:
+        name = clock(runs.c.started_at) if clock else LABEL_COLUMNS[by] if side is None else side.c.name
     query = select(
         name,
         func.count(),
@@ -195,7 +198,16 @@ def _from_runs(by: str, clock: Clock | None, now: int) -> "Query":
         *map(func.sum, amounts),
         *map(func.count, amounts),
     )
+    if side is warnings:
+        query = query.where(warnings.c.name != AWAITS_TOOL)
     return query.select_from(runs if side is None else runs.join(side)).group_by(literal_column("1"))
+
+
+def _warned_as_lost(filters: Filters, now: int) -> list["Query"]:
+    return [
+        _from_runs("sdk", None, now, literal(name)).where(has_it, *conditions(filters, now))
+        for name, has_it in warnings_of_lost_runs(now).items()
+    ]
 
 
 def _collect(connection: Connection, queries: list["Query"]) -> Sums:

@@ -14,7 +14,7 @@ from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions, ClaudeSDKClien
 from openai_codex import Codex, CodexError
 
 from harnesslog.runtime.recorder import instrument
-from harnesslog.runtime.scopes import scope
+from harnesslog.runtime.scopes import Scope
 from harnesslog.sinks import JsonlSink
 from harnesslog.testing.claude import ScriptedClaude
 from harnesslog.testing.codex import ScriptedCodex
@@ -79,7 +79,7 @@ async def fix_a_bug() -> None:
         options = model.options(
             model=MODEL, allowed_tools=["Bash", "Read", "Edit", "Agent"], agents={"investigator": investigator}
         )
-        with scope(agent_id="bug-fixer", session_id="ticket-42", user_id="u7"):
+        with Scope({"agent_id": "bug-fixer", "session_id": "ticket-42", "user_id": "u7"}):
             async with ClaudeSDKClient(options) as client:
                 for prompt in ("Fix the bug in ticket.html.", "Draft a reply to the customer."):
                     await client.query(prompt)
@@ -93,13 +93,13 @@ async def retry_when_overloaded() -> None:
         shell("wc -l cart.py", **spent(0, 50)),
         say("Small: 2 lines.", **spent(1, 9)),
     ]
-    with ScriptedClaude(script) as model, scope(agent_id="reviewer", build="1.4.0"):
+    with ScriptedClaude(script) as model, Scope({"agent_id": "reviewer", "build": "1.4.0"}):
         lay_out(model.cwd)
         await ask("How large is this change?", model.options(model=MODEL))
 
 
 async def use_a_bad_key() -> None:
-    with ScriptedClaude([Forever(HttpError(401, "invalid x-api-key"))]) as model, scope(agent_id="triage"):
+    with ScriptedClaude([Forever(HttpError(401, "invalid x-api-key"))]) as model, Scope({"agent_id": "triage"}):
         await ask("Sort today's tickets.", model.options(model=MODEL, env={"CLAUDE_CODE_MAX_RETRIES": "1"}))
 
 
@@ -110,7 +110,7 @@ def write_release_notes() -> None:
         call("apply_patch", NOTES, **spent(1, 95)),
         say("RELEASE.md describes the fix.", **spent(2, 12)),
     ]
-    with ScriptedCodex(script) as model, Codex(model.config()) as codex, scope(agent_id="release-notes"):
+    with ScriptedCodex(script) as model, Codex(model.config()) as codex, Scope({"agent_id": "release-notes"}):
         lay_out(model.cwd)
         codex.thread_start(model="gpt-5.5").run("Write the notes for 1.4.1.")
 
@@ -119,10 +119,10 @@ def lose_a_thread() -> None:
     """A turn that looks fine but is not saved, and a resume that finds nothing."""
     with ScriptedCodex([say("Noted: 3 tickets are open.", **spent(0, 14))]) as model:
         (model.codex_home / "sessions").write_text("")  # a file where the folder belongs
-        with Codex(model.config()) as codex, scope(agent_id="nightly", build="1.4.0"):
+        with Codex(model.config()) as codex, Scope({"agent_id": "nightly", "build": "1.4.0"}):
             codex.thread_start().run("Remember how many tickets are open.")
     with ScriptedCodex([]) as model, Codex(model.config()) as codex, suppress(CodexError):  # noqa: SIM117
-        with scope(agent_id="nightly", build="1.4.0"):
+        with Scope({"agent_id": "nightly", "build": "1.4.0"}):
             codex.thread_resume(str(uuid.uuid4()))
 
 
@@ -132,7 +132,7 @@ async def run_all() -> None:
 
 
 def main(path: str) -> None:
-    with instrument([JsonlSink(path)]), scope(project="shop", build="1.4.1"):
+    with instrument([JsonlSink(path)]), Scope({"project": "shop", "build": "1.4.1"}):
         asyncio.run(run_all())
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.record import Run
-from harnesslog.runtime.recorder import SETTLE_TIMEOUT, Recorder, instrument
-from harnesslog.runtime.worker import worker
+from harnesslog.runtime.core import runtime
+from harnesslog.runtime.recorder import Recorder
+from harnesslog.runtime.recording import SETTLE_TIMEOUT, Recording
 from harnesslog.sinks.memory import MemorySink
 
 _SECONDS_TO_SETTLE = 30
@@ -28,10 +29,8 @@ class Runs(Sequence[Run]):
 
     def start(self) -> None:
         self._began = time.time()
-        timeout = max((outlet.settle_timeout for outlet in worker.outlets), default=SETTLE_TIMEOUT)
-        self._recorder = instrument([self._sink], harnesses=list(HARNESSES), settle_timeout=timeout)
-        # A scope shows runs as the last recorder masks them, which has to stay the program's own.
-        worker.outlets = (worker.outlets[-1], *worker.outlets[:-1])
+        timeout = max((recording.settle_timeout for recording in runtime.recordings), default=SETTLE_TIMEOUT)
+        self._recorder = Recorder(Recording(HARNESSES.values(), [self._sink], settle_timeout=timeout, is_guest=True))
 
     def stop(self) -> None:
         if recorder := self._recorder:

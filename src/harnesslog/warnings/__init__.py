@@ -1,5 +1,6 @@
 """Small detectors over neutral events. They know no harness."""
 
-from harnesslog.warnings.detector import Detector, Finding, watches
+from harnesslog.record.findings import Finding
+from harnesslog.warnings.detector import Detector, watches
 
 __all__ = ["Detector", "Finding", "watches"]

@@ -82,8 +82,8 @@ def seams(control: Control) -> list[Seam]:
         Seam(f"{internal}.query", "Query._send_control_request", None, ["request"]),
         Seam(f"{internal}.query", "Query._track_task_lifecycle", None, ["message"]),
         Seam(f"{internal}.query", "Query._maybe_end_run", None),
-        Seam("claude_agent_sdk.client", "ClaudeSDKClient.connect", client_connects, ["prompt"]),
-        Seam("claude_agent_sdk.client", "ClaudeSDKClient.query", client_prompts, ["prompt"]),
+        Seam("claude_agent_sdk.client", "ClaudeSDKClient.connect", client_connects, ["prompt"], public=True),
+        Seam("claude_agent_sdk.client", "ClaudeSDKClient.query", client_prompts, ["prompt"], public=True),
     ]
 
 

@@ -16,15 +16,17 @@ from functools import partial
 from typing import Any
 
 import anyio
-from claude_agent_sdk import CLIConnectionError
+from claude_agent_sdk import CLIConnectionError, ProcessError
 
 from harnesslog._log import report_once
 from harnesslog.harnesses.claude.files import is_on
 from harnesslog.harnesses.claude.stdin import OpenStdin
-from harnesslog.harnesses.steering import Attempt, Control, ControlError, Plan, Reading, Recovery, Work
+from harnesslog.harnesses.steering import Attempt, Control, ControlError, Plan, Reading, Recovery, Verdict, Work
 
 Json = dict[str, Any]
 Job = Callable[[], Coroutine[Any, Any, None]]
+
+MAX_UNREAD_MESSAGES = 10_000
 
 _HOOKS = ("UserPromptSubmit", "PreToolUse", "PostToolBatch", "Stop")
 # The CLI goes on without an answer after this, and the program may keep its event loop busy for long.
@@ -65,7 +67,7 @@ class Steering:
         query = self._query
         for event in _HOOKS:
             query.hooks[event] = [*query.hooks.get(event, []), {"hooks": [self._hook], "timeout": _HOOK_SECONDS}]
-        _unbound(query._message_receive._state)
+        _enlarge(query._message_receive._state)
         self._stdin = OpenStdin(query)
 
     def stop(self, work: Work) -> None:
@@ -160,9 +162,12 @@ class Steering:
         listens = agent is None and event in ("PostToolBatch", "Stop")
         async with self._meter:
             reading = await self._read_meter()
-            verdict = await anyio.to_thread.run_sync(
-                self._control.consult, self, agent, reading, event != "Stop", listens
-            )
+            consult = partial(self._control.consult, self, agent, reading, event != "Stop", listens)
+            try:
+                verdict = await anyio.to_thread.run_sync(consult)
+            except ControlError as error:  # the CLI would take a hook that raises for consent
+                report_once("holding a budget", error)
+                verdict = Verdict(stop=event != "Stop")
         if verdict.stop:
             async with self._stopping:  # the interrupt goes first, so that every stop ends in the same way
                 refusal: Json = {"continue_": False, "stopReason": _STOPPED}
@@ -180,16 +185,16 @@ class Steering:
         tasks = _NOTIFIED_TASK.findall(prompt) if prompt.startswith("<task-notification>") else []
         return bool(tasks) and self._stopped_tasks.issuperset(tasks)
 
-    async def _read_meter(self) -> Reading:
+    async def _read_meter(self) -> Reading | None:
         try:
             usage = await self._query._send_control_request({"subtype": "get_usage", "skip_behaviors": True})
             models = usage["session"]["model_usage"].values()
             tokens = sum(model.get(key) or 0 for model in models for key in _TOKEN_KEYS)
             totals = Reading(tokens, usage["session"]["total_cost_usd"])
-        except Exception as error:
-            if not self.has_stopped:
-                report_once("reading Claude's totals for a budget", error)
+        except (CLIConnectionError, ProcessError):  # the process has ended, and spends no more
             return Reading(0, 0)
+        except Exception:
+            return Reading(0, 0) if self.has_stopped else None
         before, self._totals = self._totals, totals
         if totals.tokens < before.tokens:  # `/clear` starts them again
             return totals
@@ -227,9 +232,12 @@ def _spawner() -> Callable[[Job], object]:
     return lambda job: loop.call_soon_threadsafe(start, job)
 
 
-def _unbound(buffer: Any) -> None:
-    """The SDK's reader stops at 100 unread messages, and would then neither see a hook nor answer it."""
-    buffer.max_buffer_size = math.inf
+def _enlarge(buffer: Any) -> None:
+    """The SDK's reader stops at 100 unread messages, and would then neither see a hook nor answer it.
+
+    At the larger bound the same happens, so the agent waits at its next hook until the program reads on.
+    """
+    buffer.max_buffer_size = MAX_UNREAD_MESSAGES
     while buffer.waiting_senders:
         sent, message = buffer.waiting_senders.popitem(last=False)
         buffer.buffer.append(message)

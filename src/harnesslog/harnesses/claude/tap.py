@@ -61,7 +61,7 @@ def seams(connect: Connect) -> list[Seam]:
         Seam(f"{internal}.query", "Query.__init__", query_made, ["transport"]),
         Seam(f"{internal}.query", "Query.report_mirror_error", mirror_failed, ["key", "error"]),
         Seam(f"{internal}.client", "InternalClient.process_query", query_called, ["prompt", "options"]),
-        Seam("claude_agent_sdk.client", "ClaudeSDKClient.connect", client_connects, ["prompt"]),
+        Seam("claude_agent_sdk.client", "ClaudeSDKClient.connect", client_connects, ["prompt"], public=True),
         Seam(_CLI, "SubprocessCLITransport.__init__", None, ["prompt", "options"]),
         *(Seam(_CLI, f"SubprocessCLITransport.{name}", None) for name in _TAPPED),
     ]
@@ -169,14 +169,14 @@ class TransportTap:
         try:
             self._received(message)
         except Exception as error:
-            report_once("tapping a Claude frame", error)
+            self.link.report("tapping a Claude frame", error)
         return message
 
     async def write(self, data: str) -> None:
         try:
             self._sending(data)
         except Exception as error:
-            report_once("tapping a Claude frame", error)
+            self.link.report("tapping a Claude frame", error)
         try:
             await self.inner["write"](data)
         except Exception as error:

@@ -9,10 +9,8 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from harnesslog.normalize.codex.rows import RolloutHeader
+from harnesslog.normalize.codex.rows import RolloutHeader, rollout_header
 
 _SUFFIX = ".jsonl"
 _BLOCK_BYTES = 1 << 18
@@ -73,7 +71,7 @@ def last_context(path: str, end: int) -> bytes | None:
     return None
 
 
-def header_of(path: str) -> "RolloutHeader | None":
+def header_of(path: str) -> RolloutHeader | None:
     try:
         return _whole_header(path)
     except (OSError, EOFError):
@@ -81,11 +79,8 @@ def header_of(path: str) -> "RolloutHeader | None":
 
 
 @lru_cache(maxsize=4096)
-def _whole_header(path: str) -> "RolloutHeader | None":
+def _whole_header(path: str) -> RolloutHeader | None:
     """Raises for a file whose first line is not there yet, so that this is not remembered."""
-    # Imported here, so that tapping the SDK does not load the normalizers.
-    from harnesslog.normalize.codex.rows import rollout_header
-
     with open(path, "rb") as file:
         line = file.readline()
     if not line.endswith(b"\n"):

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from harnesslog._forks import PerProcess
 from harnesslog._log import report_once
 from harnesslog.harnesses.codex.files import codex_home
 from harnesslog.harnesses.codex.relay import STARTERS, Relay
@@ -41,7 +42,7 @@ def seams(connect: Connect) -> list[Seam]:
 class _Tap:
     def __init__(self, connect: Connect) -> None:
         self._connect = connect
-        self._lock = threading.Lock()
+        self._lock = PerProcess(threading.Lock)
 
     def start(self, wrapped: Callable[..., Any], client: Any, args: Arguments, kwargs: Keywords) -> Any:
         relay = _safely(self._starting, client)
@@ -72,11 +73,12 @@ class _Tap:
             raise
 
     def notification(self, wrapped: Callable[..., Any], client: Any, args: Arguments, kwargs: Keywords) -> Any:
+        relay = None
         try:
             if relay := client._router.__dict__.get(_RELAY) or self._attach(client):
                 relay.notified(*args, **kwargs)
         except Exception as error:
-            report_once("tapping Codex", error)
+            (relay.link.report if relay else report_once)("tapping Codex", error)
         return wrapped(*args, **kwargs)
 
     def callback(self, wrapped: Callable[..., Any], client: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -119,7 +121,7 @@ class _Tap:
 
     def _attach(self, client: Any) -> Relay | None:
         """For a client that was started before the SDK was tapped."""
-        with self._lock:
+        with self._lock.get():
             relay = vars(client._router).get(_RELAY)
             if client._proc is not None and (relay is None or (relay.closed and client._reader_thread.is_alive())):
                 setattr(client._router, _RELAY, self._open(client))

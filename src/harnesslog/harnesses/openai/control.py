@@ -32,6 +32,6 @@ def seams(control: Control) -> list[Seam]:
             return await wrapped(*args, **kwargs)
 
     return [
-        Seam("openai._base_client", "SyncAPIClient.request", request, ["cast_to", "options"]),
-        Seam("openai._base_client", "AsyncAPIClient.request", async_request, ["cast_to", "options"]),
+        Seam("openai._base_client", "SyncAPIClient.request", request, ["cast_to", "options"], public=True),
+        Seam("openai._base_client", "AsyncAPIClient.request", async_request, ["cast_to", "options"], public=True),
     ]

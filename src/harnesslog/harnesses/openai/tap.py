@@ -115,7 +115,7 @@ def seams(connect: Connect) -> list[Seam]:
         seam
         for owner, requesting in (("SyncAPIClient", request), ("AsyncAPIClient", async_request))
         for seam in (
-            Seam(module, f"{owner}.request", requesting, ["cast_to", "options"]),
+            Seam(module, f"{owner}.request", requesting, ["cast_to", "options"], public=True),
             Seam(module, f"{owner}._sleep_for_retry", retrying, ["retries_taken"]),
             Seam(module, f"{owner}._process_response", accepting, ["cast_to", "options", "response", "stream"]),
         )

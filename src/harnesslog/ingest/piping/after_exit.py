@@ -16,8 +16,7 @@ from harnesslog.ingest.reading import Reader, Telling
 from harnesslog.ingest.summary import ImportSummary
 from harnesslog.record import Run
 from harnesslog.redaction import Redactor
-from harnesslog.sinks.protocol import Sink
-from harnesslog.sinks.store import StoreSink
+from harnesslog.sinks.protocol import Sink, direct_address
 from harnesslog.store.writer import StoreWriter
 
 Told = tuple[Run, Telling]
@@ -48,10 +47,10 @@ class LaterRecording:
             labels = self._labels if certain else {}
             batch = [Candidate.of(run.model_copy(update=labels), self._gate, how, 0) for run, how in [*own, *printed]]
             for sink in self._sinks:
-                store = sink.location.target if isinstance(sink, StoreSink) else os.path.join(scratch, "runs.db")
+                store = direct_address(sink) or os.path.join(scratch, "runs.db")
                 with StoreWriter(store) as writer:
                     writer.transact(lambda work: load(work, batch, {}))
-                if not isinstance(sink, StoreSink):
+                if not direct_address(sink):
                     deliver_stored(store, [sink])
         return None if certain or not self._labels else "several sessions fit the command, so none has its labels"
 

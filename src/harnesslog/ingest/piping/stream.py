@@ -13,9 +13,10 @@ from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.ingest.piping.process import Observer
 from harnesslog.redaction import Redactor
 from harnesslog.runtime.connection import Connection
-from harnesslog.runtime.outlet import Outlet
-from harnesslog.runtime.recorder import SETTLE_TIMEOUT, Recorder, close_for_exit
-from harnesslog.runtime.scopes import scope
+from harnesslog.runtime.core import runtime
+from harnesslog.runtime.exits import SECONDS_AT_EXIT
+from harnesslog.runtime.recording import Recording
+from harnesslog.runtime.scopes import Scope
 from harnesslog.sinks.protocol import Sink
 
 _CODEX_EXEC = HARNESSES["codex"]._replace(normalizer="harnesslog.normalize.codex.exec:CodexExec")
@@ -26,10 +27,11 @@ _UNREAD_PROMPT = {"type": "user", "message": {"role": "user", "content": ""}}
 class StreamRecording:
     def __init__(self, line: CommandLine, sinks: list[Sink], content: bool, labels: Mapping[str, Any]) -> None:
         self._labels = labels
-        self._recorder = Recorder([], Outlet({str(line.harness)}, sinks, Redactor(content), None, [], SETTLE_TIMEOUT))
+        self._recording = Recording([HARNESSES[str(line.harness)]], sinks, Redactor(content), taps=False)
+        runtime.open(self._recording)
         self.on_output: Observer | None = self._received
         self.on_input: Observer | None = None
-        with scope(**labels):
+        with Scope(labels):
             self._link = _connect_codex(line) if line.harness == "codex" else self._connect_claude(line)
 
     def finish(self, exit_code: int, error: str | None = None) -> str | None:
@@ -39,7 +41,8 @@ class StreamRecording:
             message = error or f"The command {ending}."
             self._link.emit("failed", {"type": "ProcessError", "message": message, "exit_code": exit_code})
         self._link.emit("closed", urgent=True)
-        return None if close_for_exit(self._recorder) else "the run could not be delivered to every sink"
+        delivered = runtime.close_for_exit(SECONDS_AT_EXIT, [self._recording])
+        return None if delivered else "the run could not be delivered to every sink"
 
     def _connect_claude(self, line: CommandLine) -> Connection:
         cwd, files, forks = os.getcwd(), None, line.has("--fork-session")
@@ -54,7 +57,7 @@ class StreamRecording:
             files = ClaudeFiles(settings["folder"], cwd)
             if (resumed := line.value("--resume", "-r")) and not forks:
                 files.skip_history(resumed)
-        link = Connection(HARNESSES["claude"], settings, files)
+        link = runtime.connect(HARNESSES["claude"], settings, files)
         if line.value("--input-format") == "stream-json":
             self.on_input = self._sent
         else:
@@ -65,11 +68,11 @@ class StreamRecording:
         self._link.emit("received", Raw(line))
 
     def _sent(self, line: bytes) -> None:
-        with scope(**self._labels):
+        with Scope(self._labels):
             self._link.emit_prompt(Raw(line))
 
 
 def _connect_codex(line: CommandLine) -> Connection:
     cwd = os.path.abspath(line.value("--cd", "-C") or ".")
     launch = {"cwd": cwd, "resumed": line.has("resume", "fork"), "ephemeral": line.has("--ephemeral")}
-    return Connection(_CODEX_EXEC, launch, ExecRollouts(os.environ))
+    return runtime.connect(_CODEX_EXEC, launch, ExecRollouts(os.environ))

@@ -12,8 +12,8 @@ from harnesslog.inspector.reading import Reader, RunFilters
 from harnesslog.inspector.web import charts
 from harnesslog.inspector.web.render import page
 from harnesslog.record import Status, known_sum
+from harnesslog.record.advice import ADVICE
 from harnesslog.store import Filters, UsageRow
-from harnesslog.warnings.advice import ADVICE
 
 router = APIRouter()
 

@@ -56,6 +56,8 @@ class ClaudeHistory(Normalizer):
                 ahead = self._ahead.pop(frame.source, None)
                 if entry := ahead if ahead and ahead.data is frame.data else rows.entry_of(frame.data):
                     self._entry(frame.source, entry)
+                    if entry.row.harnesslog_odd:
+                        raise Misshapen(entry.row.harnesslog_odd)
             except Unreadable as error:
                 self.out.append(e.Skipped(str(error)))
                 if self._turn and b'"usage"' in frame.data:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from harnesslog.normalize.claude.rows import Spend
 from harnesslog.normalize.claude.work import Call, Work
 from harnesslog.normalize.events import Event, Inexact, Priced, Responded, Tokens
-from harnesslog.normalize.totals import less, total
+from harnesslog.record.totals import less, total
 
 
 class Share(NamedTuple):

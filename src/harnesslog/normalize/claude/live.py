@@ -16,6 +16,7 @@ from harnesslog.normalize.claude.turns import Turns
 from harnesslog.normalize.claude.wire import Wire
 from harnesslog.normalize.claude.witness import Witness
 from harnesslog.normalize.frames import Frame, ReadTranscript
+from harnesslog.normalize.oddities import decode_leniently
 
 READ_EVERY = 0.4  # seconds, while a run is open
 LONGEST_HOLD = 1.0  # seconds that a turn waits to be told apart; the CLI writes its transcript every tenth
@@ -168,23 +169,27 @@ class ClaudeLive(Normalizer):
         if row.session_id and row.session_id != facts.native_session_id and not row.parent_tool_use_id:
             self._earlier_session, facts.native_session_id = facts.native_session_id, row.session_id
         if row.type != "result":
+            if row.harnesslog_odd:
+                self._misshapen(row.harnesslog_odd)
             if self._wire.read(row, data, at):
                 self._endings.work_ended(self._now)
             if row.type == "conversation_reset":
                 self._endings.totals_restarted()
             return
         try:
-            result = decode(RESULT, data)
+            result, odd = decode_leniently(RESULT, data)
         except msgspec.ValidationError as error:
             self._misshapen(error)
             frame = decode(ANY, data)  # how the turn ended is worth having even so
             result = Result(str(frame.get("subtype", "success")), bool(frame.get("is_error")))
         else:
-            if result.modelUsage is None and result.model_usage_since_last_result is None and not result.is_error:
-                self._misshapen(ValueError("result: it has no modelUsage"))
+            if odd := odd or row.harnesslog_odd:
+                self._misshapen(odd)
+            elif result.modelUsage is None and result.model_usage_since_last_result is None and not result.is_error:
+                self._misshapen("result: it has no modelUsage")
         self._endings.result(result, at, self._now)
 
-    def _misshapen(self, error: Exception) -> None:
+    def _misshapen(self, error: Exception | str) -> None:
         self.out.append(e.Skipped(f"unexpected shape ({error})"))
         if work := self._turns.latest:
             self.out += [e.Noticed(work.run, self._now, "unrecognized_format", str(error)), e.Inexact(work.run, 0)]

@@ -12,6 +12,7 @@ from msgspec.json import Decoder
 
 from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.events import Tokens
+from harnesslog.normalize.oddities import decode_leniently
 
 SDK = "claude-agent-sdk"
 SYNTHETIC = "<synthetic>"  # the model of messages that the CLI makes up
@@ -97,6 +98,7 @@ class Row(Struct, gc=False):
     message: Body | str | None = None
     origin: Cause | str | None = None
     error: Any = None
+    harnesslog_odd: str | None = None  # set by `parse`: what was wrong with a field that it had to leave out
     # The stream's own
     session_id: str | None = None
     priority: str | None = None  # of a prompt
@@ -239,9 +241,13 @@ def parse(data: bytes) -> Row:
             kind = decode(_KIND, data).type
         except msgspec.ValidationError:
             raise Unreadable("not a JSON object") from None
-        if kind in _ESSENTIAL:
+        if kind not in _ESSENTIAL:
+            return Row(str(kind))
+        try:
+            row, odd = decode_leniently(ROW, data)
+        except msgspec.ValidationError:
             raise Misshapen(f"{kind}: {error}") from None
-        return Row(str(kind))
+        row.harnesslog_odd = f"{kind}: {odd}"
     if row.type in ("assistant", "user") and not isinstance(row.message, Body):
         raise Misshapen(f"{row.type}: it has no message")
     return row

@@ -14,11 +14,12 @@ from harnesslog.normalize.base import Failure, Unreadable, decode
 from harnesslog.normalize.codex.faults import UNSAVED, failure_fault, fault_of
 from harnesslog.normalize.codex.history import CodexHistory
 from harnesslog.normalize.codex.live import POLL_SECONDS
-from harnesslog.normalize.codex.runs import Thread
+from harnesslog.normalize.codex.runs import Ending, Thread
 from harnesslog.normalize.codex.shapes import Error, Item, Step, Usage
-from harnesslog.normalize.codex.turn import Ending, Turn
+from harnesslog.normalize.codex.turn import Turn
 from harnesslog.normalize.frames import Frame, ReadTranscript
-from harnesslog.normalize.totals import NOTHING, less
+from harnesslog.normalize.oddities import decode_leniently
+from harnesslog.record.totals import NOTHING, less
 
 PROMPT_SECONDS = 1.0  # how long a live run stays unpublished while the rollout may yet tell of its prompt
 
@@ -68,7 +69,7 @@ class CodexExec(CodexHistory):
         super().__init__()
         self._launch: Launch | None = None  # None for a saved stream
         self._opened = Frame("opened", 0)
-        self._thread = Thread("")
+        self._thread: Thread[Turn] = Thread("")
         self._turn: Turn | None = None
         self._items: list[tuple[_Item, bool, float]] = []
         self._ending: Ending | None = None
@@ -104,7 +105,7 @@ class CodexExec(CodexHistory):
     def waiting(self) -> list[object]:
         return [self._opened.origin] if self._launch and not self._closing else []
 
-    def begin_run(self, thread: Thread, turn_id: str, copied_from: str | None, at: float) -> Turn | None:
+    def begin_run(self, thread: Thread[Turn], turn_id: str, copied_from: str | None, at: float) -> Turn | None:
         """The rollout has come to a turn that this process ran."""
         turn = self._turn
         if turn is None or turn.in_rollout or copied_from or thread.id != self._thread.id:
@@ -137,7 +138,10 @@ class CodexExec(CodexHistory):
             self.out.append(e.Skipped(str(error) if isinstance(error, Unreadable) else "not an event"))
             return
         try:
-            self._handle(decode(_line, data), at)
+            line, odd = decode_leniently(_line, data)
+            if odd and self._turn and kind in _VITAL:
+                self._turn.unreadable(f"a {kind} event has a field of another type", at)
+            self._handle(line, at)
         except msgspec.ValidationError:
             self.out.append(e.Skipped("an event of an unknown shape"))
             if self._turn and kind in _VITAL:
@@ -147,7 +151,9 @@ class CodexExec(CodexHistory):
         match line.type:
             case "thread.started":
                 self._finish(at)
-                self._thread = Thread(line.thread_id or "", cwd=self._launch.cwd if self._launch else None)
+                self._thread: Thread[Turn] = Thread(
+                    line.thread_id or "", cwd=self._launch.cwd if self._launch else None
+                )
             case "turn.started":
                 if self._ending:
                     self._finish(at)

@@ -58,9 +58,9 @@ def timed(file: Iterable[Frame]) -> Iterator[tuple[bytes, Frame]]:
 class CodexHistory(Normalizer):
     def __init__(self) -> None:
         super().__init__()
-        self.runs = Runs(self.out)
+        self.runs: Runs[Turn] = Runs(self.out)
         self._rollouts: dict[str, Rollout] = {}  # by source
-        self._threads: dict[str, Thread] = {}
+        self._threads: dict[str, Thread[Turn]] = {}
         self._unnamed_turns: Counter[str] = Counter()  # by thread
         self._with_turns: set[str] = set()  # threads
         self._ancestors: set[tuple[str, str]] = set()  # each thread with those whose headers it has copied
@@ -93,7 +93,7 @@ class CodexHistory(Normalizer):
         for run in list(self.runs.open.values()):
             self._settle(run)
 
-    def begin_run(self, thread: Thread, turn_id: str, copied_from: str | None, at: float) -> Turn | None:
+    def begin_run(self, thread: Thread[Turn], turn_id: str, copied_from: str | None, at: float) -> Turn | None:
         earlier = self.runs.find(thread.last_root_id)
         waiting = list(self.runs.open.values())
         for later, run in enumerate(reversed(waiting), 1):
@@ -121,7 +121,7 @@ class CodexHistory(Normalizer):
 
     def _open(self, frame: Frame) -> Rollout:
         header = rollout_header(frame.data)
-        thread = Thread(header.thread_id if header else _id_in_name(frame.source))
+        thread: Thread[Turn] = Thread(header.thread_id if header else _id_in_name(frame.source))
         self._threads[thread.id] = thread
         rollout = self._rollouts[frame.source] = Rollout(thread, self._begin)
         return rollout
@@ -144,7 +144,7 @@ class CodexHistory(Normalizer):
             return Turn(self.runs, run, thread, turn_id, at)
         return self.begin_run(thread, turn_id, forked_from if copied else None, at)
 
-    def _settle(self, run: Run) -> None:
+    def _settle(self, run: Run[Turn]) -> None:
         if run.awaited:  # a subagent's file is absent
             run.out.append(e.Inexact(run.number, 0))
         unprompted = run.out is not self.out and not any(turn.compacted for turn in run.turns)

@@ -21,13 +21,14 @@ from harnesslog.normalize.codex.calls import TOOL_ITEMS
 from harnesslog.normalize.codex.faults import UNSAVED, failure_fault, refusal_fault
 from harnesslog.normalize.codex.live_thread import LiveThread
 from harnesslog.normalize.codex.live_turn import LiveTurn
-from harnesslog.normalize.codex.runs import Run, Runs
+from harnesslog.normalize.codex.runs import Ending, Run, Runs
 from harnesslog.normalize.codex.shapes import text_of
 from harnesslog.normalize.codex.tools import NESTED_PREFIX
-from harnesslog.normalize.codex.turn import Ending
+from harnesslog.normalize.codex.turn import Turn
 from harnesslog.normalize.frames import Frame, ReadTranscript
-from harnesslog.normalize.totals import NOTHING
+from harnesslog.normalize.oddities import decode_leniently
 from harnesslog.record import MAIN_ACTOR
+from harnesslog.record.totals import NOTHING
 
 POLL_SECONDS = 0.4
 ROLLOUT_GRACE_SECONDS = 1.0  # how long after the wire's ending the rollout's may come
@@ -64,13 +65,13 @@ class CodexLive(Normalizer):
     def __init__(self, settle_timeout: float) -> None:
         super().__init__()
         self._settle_timeout = settle_timeout
-        self._runs = Runs(self.out)
+        self._runs: Runs[Turn] = Runs(self.out)
         self._threads: OrderedDict[str, LiveThread] = OrderedDict()
         self._prompts: dict[str, _Prompt] = {}  # by request id
         self._approvals: dict[str, LiveTurn] = {}
         self._unfinished: dict[LiveTurn, LiveThread] = {}
         self._reading: set[str] = set()
-        self._due: dict[Run, None] = {}  # to be looked at once the reads are answered
+        self._due: dict[Run[Turn], None] = {}  # to be looked at once the reads are answered
         self._polled_at = 0.0
         self._calling: LiveTurn | None = None
         self._origin: object = None
@@ -143,16 +144,23 @@ class CodexLive(Normalizer):
                 self._called_back(str(message.id), decode(_request, message.params), frame.at)
             elif method in _IN_TURN:
                 decoder, tell = _IN_TURN[method]
-                params = decode(decoder, message.params)
+                params = self._params(decoder, message, frame)
                 if turn := self._turn(params.thread_id, params.turn_id) or self._host_of(method, params):
                     tell(turn, params, frame.at)
                     if turn.finished:  # a background command may have ended
                         self._due[turn.run] = None
             elif method in _IN_THREAD:
                 decoder, handle = _IN_THREAD[method]
-                handle(self, decode(decoder, message.params), frame.at)
+                handle(self, self._params(decoder, message, frame), frame.at)
         except (Unreadable, msgspec.ValidationError):
             self._unreadable(method, frame)
+
+    def _params(self, decoder: msgspec.json.Decoder[Any], message: wire.Envelope, frame: Frame) -> Any:
+        params, odd = decode_leniently(decoder, message.params)
+        if odd:
+            for turn in self._turns_that_needed(message.method, frame):
+                turn.unreadable(f"a {message.method} message has a field of another type", frame.at)
+        return params
 
     def _host_of(self, method: str, params: wire.InTurn) -> LiveTurn | None:
         """A cell that yielded makes its further calls during later turns, under the id of its own."""
@@ -163,19 +171,23 @@ class CodexLive(Normalizer):
                 return live.turn
         return None
 
-    def _unreadable(self, method: str | None, frame: Frame) -> None:
+    def _turns_that_needed(self, method: str | None, frame: Frame) -> list[LiveTurn]:
+        """The turns whose usage, tools or ending may have been in a message that did not parse."""
         if method not in (None, "item/started", "item/completed", "thread/tokenUsage/updated", "turn/completed"):
-            return
+            return []
         try:
             message = decode(_json, frame.data)
         except Unreadable:
             message = None
-        turns = list(self._unfinished)
         match message:
             case {"params": {"item": {"type": str(kind)}}} if kind not in TOOL_ITEMS:
-                return
+                return []
             case {"params": {"threadId": str(thread_id)}}:
-                turns = [turn for turn in turns if turn.thread.id == thread_id]
+                return [turn for turn in self._unfinished if turn.thread.id == thread_id]
+        return list(self._unfinished)
+
+    def _unreadable(self, method: str | None, frame: Frame) -> None:
+        turns = self._turns_that_needed(method, frame)
         for turn in turns:
             turn.unreadable(f"a {method or 'JSON-RPC'} message did not parse", frame.at)
             if method == "turn/completed" and len(turns) == 1:  # the rollout can still say how it ended
@@ -270,7 +282,7 @@ class CodexLive(Normalizer):
         self._show_mode(live, turn, at)
         live.began(turn)
 
-    def _cause(self, live: LiveThread, info: wire.TurnInfo, at: float) -> Run:
+    def _cause(self, live: LiveThread, info: wire.TurnInfo, at: float) -> Run[Turn]:
         """The run for a turn that nobody asked for: a subagent's, or the next step towards a goal."""
         if run := self._runs.find(info.root_turn_id):
             return run
@@ -361,7 +373,7 @@ class CodexLive(Normalizer):
             if self._is_overdue(run, now):
                 self._look_at(run)
 
-    def _look_at(self, run: Run) -> None:
+    def _look_at(self, run: Run[Turn]) -> None:
         self._due[run] = None
         for turn in run.turns:
             if isinstance(turn, LiveTurn) and turn in self._unfinished:
@@ -372,7 +384,7 @@ class CodexLive(Normalizer):
             self._reading.add(live.thread.id)
             self.out.append(ReadTranscript(live.thread.id))
 
-    def _is_overdue(self, run: Run, now: float) -> bool:
+    def _is_overdue(self, run: Run[Turn], now: float) -> bool:
         return self._over or now - run.waiting_since >= self._settle_timeout
 
     def _review(self, now: float) -> None:
@@ -412,7 +424,7 @@ class CodexLive(Normalizer):
             self._calling = None
 
 
-def _latest(run: Run) -> Run:
+def _latest(run: Run[Turn]) -> Run[Turn]:
     while run.successor:
         run = run.successor
     return run

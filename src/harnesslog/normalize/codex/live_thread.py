@@ -12,7 +12,7 @@ from harnesslog.normalize.codex.rollout import STARTS, Rollout
 from harnesslog.normalize.codex.runs import Runs, Thread
 from harnesslog.normalize.codex.turn import Turn
 from harnesslog.normalize.events import Tokens
-from harnesslog.normalize.totals import less
+from harnesslog.record.totals import less
 
 _started = msgspec.json.Decoder(rows.Row[rows.Started])
 
@@ -58,9 +58,9 @@ class Follower:
 
 
 class LiveThread:
-    def __init__(self, runs: Runs, thread_id: str) -> None:
+    def __init__(self, runs: Runs[Turn], thread_id: str) -> None:
         self._runs = runs
-        self.thread = Thread(thread_id)
+        self.thread: Thread[Turn] = Thread(thread_id)
         self.ephemeral = False
         self.planning = False
         self.has_rows = False
@@ -111,7 +111,7 @@ class LiveThread:
             self._follower.take(line)
             return
         if reviewer_id not in self._reviewers:
-            reviewer = Thread(reviewer_id, self.thread.id, is_reviewer=True)
+            reviewer: Thread[Turn] = Thread(reviewer_id, self.thread.id, is_reviewer=True)
             self._reviewers[reviewer_id] = Follower(Rollout(reviewer, self._review), self._review_is_due)
         self._reviewers[reviewer_id].take(line)
 

@@ -9,9 +9,9 @@ import msgspec
 from harnesslog.normalize import events as e
 from harnesslog.normalize.codex import wire
 from harnesslog.normalize.codex.faults import fault_of
-from harnesslog.normalize.codex.runs import Run, Runs, Thread
+from harnesslog.normalize.codex.runs import Ending, Run, Runs, Thread
 from harnesslog.normalize.codex.shapes import text_of
-from harnesslog.normalize.codex.turn import Ending, Turn
+from harnesslog.normalize.codex.turn import Turn
 from harnesslog.record import MAIN_ACTOR
 
 _OUTCOMES: dict[str, e.Outcome] = {"completed": "completed", "failed": "failed", "interrupted": "cancelled"}
@@ -30,7 +30,7 @@ class LiveTurn(Turn):
     wired = True
     ends_by_rollout = False
 
-    def __init__(self, runs: Runs, run: Run, thread: Thread, turn_id: str, at: float) -> None:
+    def __init__(self, runs: Runs[Turn], run: Run[Turn], thread: Thread[Turn], turn_id: str, at: float) -> None:
         super().__init__(runs, run, thread, turn_id, at)
         self.phase: e.Phase = "running"
         self.wants_json = False

@@ -17,12 +17,13 @@ from harnesslog.normalize.base import Unreadable, decode, seconds
 from harnesslog.normalize.codex import rows
 from harnesslog.normalize.codex.calls import TOOL_ITEMS, as_result, asked_call, judge_output
 from harnesslog.normalize.codex.faults import fault_of
-from harnesslog.normalize.codex.runs import Caller, Thread
+from harnesslog.normalize.codex.runs import Caller, Ending, Thread
 from harnesslog.normalize.codex.shapes import Error, Step, text_of
 from harnesslog.normalize.codex.tools import NESTED_PREFIX
-from harnesslog.normalize.codex.turn import Ending, Turn
-from harnesslog.normalize.totals import NOTHING, less
+from harnesslog.normalize.codex.turn import Turn
+from harnesslog.normalize.oddities import decode_leniently
 from harnesslog.record import MAIN_ACTOR
+from harnesslog.record.totals import NOTHING, less
 
 STARTS = (b"task_started", b"turn_started")
 
@@ -37,7 +38,7 @@ _json = msgspec.json.Decoder()
 class Rollout:
     """`begin` gives the turn that the following rows belong to, or None to pass over them."""
 
-    def __init__(self, thread: Thread, begin: Callable[["Rollout", rows.Started, float], Turn | None]) -> None:
+    def __init__(self, thread: Thread[Turn], begin: Callable[["Rollout", rows.Started, float], Turn | None]) -> None:
         self.thread = thread
         self.meta: rows.Meta | None = None
         self.turn: Turn | None = None
@@ -61,13 +62,15 @@ class Rollout:
             if self._has_records:
                 return None
         try:
-            row = decode(reader.decoder, line)
+            row, odd = decode_leniently(reader.decoder, line)
         except (Unreadable, msgspec.ValidationError) as error:
             reason = f"a {kind.decode()} row did not parse"
             if self.turn and reader.vital:
                 self.turn.unreadable(reason, self.at)
             return f"{reason}: {error}" if isinstance(error, Unreadable) else reason
         self.at = seconds(row.timestamp) or self.at
+        if odd and self.turn and reader.vital:
+            self.turn.unreadable(f"a {kind.decode()} row has a field of another type", self.at)
         reader.read(self, row.payload)
         return None
 

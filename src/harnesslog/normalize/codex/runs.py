@@ -6,20 +6,39 @@ import math
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Output
 from harnesslog.normalize.codex.shapes import SDK
 
-if TYPE_CHECKING:
-    from harnesslog.normalize.codex.turn import Turn
-
 REMEMBERED_RUNS = 200  # settled ones, as parents for what their subagents spend later
 
 
+class Ending(NamedTuple):
+    outcome: e.Outcome
+    at: float
+    reason: str | None = None
+    fault: e.Fault | None = None
+
+
+class Member(Protocol):
+    """What a run needs to know of a turn that works for it."""
+
+    @property
+    def ending(self) -> Ending | None: ...
+
+    @property
+    def busy(self) -> bool: ...
+
+    def run_settled(self) -> None: ...
+
+
+T = TypeVar("T", bound=Member)
+
+
 @dataclass(slots=True, eq=False)
-class Thread:
+class Thread(Generic[T]):
     id: str
     parent_id: str | None = None
     name: str | None = None
@@ -30,7 +49,7 @@ class Thread:
     cwd: str | None = None
     version: str | None = None
     last_root_id: str | None = None
-    turns: dict[str, Turn] = field(default_factory=dict)  # until they are over and their run has settled
+    turns: dict[str, T] = field(default_factory=dict)  # until they are over and their run has settled
 
 
 class Caller(NamedTuple):
@@ -42,26 +61,26 @@ class Caller(NamedTuple):
     name: str | None = None  # of the subagent
 
 
-class Run:
+class Run(Generic[T]):
     def __init__(self, opened: e.RunOpened, thread_id: str, root_id: str, out: list[Output]) -> None:
         self.number = opened.run
         self.opened = opened
         self.thread_id = thread_id
         self.root_id = root_id  # the id of the turn that caused it all
         self.out = out
-        self.turns: list[Turn] = []
+        self.turns: list[T] = []
         self.awaited: set[str] = set()  # subagents that were spawned and have not begun yet
         self.ended_at: float | None = None  # of the main agent's turn
         self.settled = False
-        self.successor: Run | None = None
+        self.successor: Run[T] | None = None
         self.follows: int | None = None  # in a file, the number of its thread's previous run
         # Both by a subagent's thread id and by its path, since a call may name only one. Either side can come first.
-        self._subagents: dict[str, Thread] = {}
+        self._subagents: dict[str, Thread[T]] = {}
         self._callers: dict[str, Caller] = {}
 
     @property
     def busy(self) -> bool:
-        return bool(self.awaited) or any(not turn.finished or turn.tools.background for turn in self.turns)
+        return bool(self.awaited) or any(turn.busy for turn in self.turns)
 
     @property
     def waiting_since(self) -> float:
@@ -70,7 +89,7 @@ class Run:
             return self.ended_at
         return max(turn.ending.at if turn.ending else math.inf for turn in self.turns) if self.turns else math.inf
 
-    def admit(self, thread: Thread, at: float) -> None:
+    def admit(self, thread: Thread[T], at: float) -> None:
         self.awaited.discard(thread.id)
         kind = "reviewer" if thread.is_reviewer else "subagent"
         parent = thread.parent_id if thread.parent_id in self._subagents else None
@@ -108,16 +127,16 @@ class Run:
             )
 
 
-class Runs:
+class Runs(Generic[T]):
     def __init__(self, out: list[Output]) -> None:
         self.out = out
-        self.open: dict[int, Run] = {}
+        self.open: dict[int, Run[T]] = {}
         self.versions: dict[str, str] = {}
         self._numbers = count(1)
-        self._roots: dict[str, Run] = {}
-        self._settled_roots: OrderedDict[str, Run] = OrderedDict()
+        self._roots: dict[str, Run[T]] = {}
+        self._settled_roots: OrderedDict[str, Run[T]] = OrderedDict()
 
-    def find(self, root_id: str | None) -> Run | None:
+    def find(self, root_id: str | None) -> Run[T] | None:
         return self._roots.get(root_id or "") or self._settled_roots.get(root_id or "")
 
     def begin(
@@ -129,7 +148,7 @@ class Runs:
         origin: object = None,
         *,
         held: bool = False,
-    ) -> Run:
+    ) -> Run[T]:
         """The events of a `held` run wait for `publish`, because a file tells of the prompt only after the start."""
         opened = e.RunOpened(next(self._numbers), at, SDK, prompt, origin)
         run = self.open[opened.run] = Run(opened, thread_id, root_id, [] if held else self.out)
@@ -138,17 +157,17 @@ class Runs:
         self.name(run, root_id)
         return run
 
-    def begin_unprompted(self, thread_id: str, root_id: str, at: float, parent: Run | None) -> Run:
+    def begin_unprompted(self, thread_id: str, root_id: str, at: float, parent: Run[T] | None) -> Run[T]:
         run = self.begin(thread_id, root_id, at, origin=parent and parent.opened.origin)
         run.opened.trigger, run.opened.parent = "background", parent.number if parent else None
         return run
 
-    def name(self, run: Run, root_id: str) -> None:
+    def name(self, run: Run[T], root_id: str) -> None:
         run.root_id = root_id
         if root_id:
             self._roots[root_id] = run
 
-    def current(self, run: Run, at: float) -> Run:
+    def current(self, run: Run[T], at: float) -> Run[T]:
         """The run itself, or once it has settled the background run that carries its work on."""
         while run.settled:
             if run.successor is None:
@@ -156,7 +175,7 @@ class Runs:
             run = run.successor
         return run
 
-    def publish(self, run: Run) -> None:
+    def publish(self, run: Run[T]) -> None:
         if run.out is not self.out:
             self.out += run.out
             run.out = self.out
@@ -168,15 +187,14 @@ class Runs:
         self.out.append(e.TurnEnded(run.number, ended, "failed", fault=fault))
         self.settle(run, ended)
 
-    def settle(self, run: Run, at: float) -> None:
+    def settle(self, run: Run[T], at: float) -> None:
         self.publish(run)
         if run.ended_at is None and run.turns:  # only subagents worked in it, so their ending is its own
             ending = run.turns[-1].ending
             if ending and all(turn.ending for turn in run.turns):
                 self.out.append(e.TurnEnded(run.number, ending.at, ending.outcome, ending.reason, ending.fault))
         for turn in run.turns:
-            if turn.finished:
-                turn.thread.turns.pop(turn.id, None)
+            turn.run_settled()
         self.out.append(e.Settled(run.number, at))
         del self.open[run.number]
         run.release()

@@ -4,20 +4,15 @@ A call is told of in up to three ways: what the model asked for, an item for wha
 got back. They come in any order. The request has the best arguments and the item the best result.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.codex import calls
 from harnesslog.normalize.codex.runs import Caller, Run
 from harnesslog.normalize.codex.shapes import Item
-
-if TYPE_CHECKING:
-    from harnesslog.normalize.codex.turn import Turn
 
 NESTED_PREFIX = "exec-"  # of the ids that Codex makes up for the calls inside a code-mode cell
 _RIVAL_CELLS = 8  # how many cells are considered as the parent of one call
@@ -26,7 +21,7 @@ _RIVAL_CELLS = 8  # how many cells are considered as the parent of one call
 @dataclass(slots=True, eq=False)
 class Tool:
     id: str
-    run: Run
+    run: Run[Any]
     call: calls.Call
     began: float
     model_call_id: str | None = None
@@ -38,8 +33,16 @@ class Tool:
     is_task: bool = False
 
 
+class Owner(Protocol):
+    """What the calls need to know of their turn."""
+
+    actor: str
+
+    def active(self, at: float) -> Run[Any]: ...
+
+
 class Tools:
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Owner) -> None:
         self._turn = turn
         self.known: dict[str, Tool] = {}
         self.running: dict[str, Tool] = {}

@@ -1,12 +1,14 @@
 """One turn of one thread. Both witnesses report to it, and it speaks for them in neutral events."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec.structs import replace
 
 from harnesslog.normalize import events as e
-from harnesslog.normalize.codex.runs import Run, Runs, Thread
+from harnesslog.normalize.codex.runs import Ending, Run, Runs, Thread
 from harnesslog.normalize.codex.shapes import Step
 from harnesslog.normalize.codex.tools import Tools
 from harnesslog.record import MAIN_ACTOR
@@ -15,18 +17,11 @@ _STEP_STATES: dict[str, e.TaskState] = {"completed": "completed", "in_progress":
 _BROKEN_OFF = ("stream_broken", "unknown")  # the provider may have billed a request that failed in these ways
 
 
-class Ending(NamedTuple):
-    outcome: e.Outcome
-    at: float
-    reason: str | None = None
-    fault: e.Fault | None = None
-
-
 class Turn:
     wired = False  # whether the wire tells of its messages and its plan too
     ends_by_rollout = True  # False where a live witness has the last word on that
 
-    def __init__(self, runs: Runs, run: Run, thread: Thread, turn_id: str, at: float) -> None:
+    def __init__(self, runs: Runs[Turn], run: Run[Turn], thread: Thread[Turn], turn_id: str, at: float) -> None:
         self._runs = runs
         self.thread = thread
         self.id = turn_id
@@ -51,7 +46,15 @@ class Turn:
         thread.last_root_id = run.root_id
         self._join(runs.current(run, at), at)
 
-    def active(self, at: float) -> Run:
+    @property
+    def busy(self) -> bool:
+        return not self.finished or bool(self.tools.background)
+
+    def run_settled(self) -> None:
+        if self.finished:
+            self.thread.turns.pop(self.id, None)
+
+    def active(self, at: float) -> Run[Turn]:
         """The run for new work. A subagent can outlive the run that it began in."""
         if self.run.settled and not self.finished:
             self.tools.background.clear()
@@ -191,7 +194,7 @@ class Turn:
         self.tools.adopt_all()
         self.finished = True
         if self.run.settled:
-            self.thread.turns.pop(self.id, None)
+            self.run_settled()
 
     def _end_actor(self, ending: Ending) -> None:
         run, outcome = self.run, ending.outcome
@@ -203,7 +206,7 @@ class Turn:
                 e.TaskChanged(run.number, ending.at, self.id, "cancelled" if outcome == "stopped" else outcome)
             )
 
-    def _join(self, run: Run, at: float) -> None:
+    def _join(self, run: Run[Turn], at: float) -> None:
         self.run, self._is_task = run, False
         if self.actor != MAIN_ACTOR:
             run.admit(self.thread, at)

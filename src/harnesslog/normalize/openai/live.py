@@ -13,8 +13,9 @@ import msgspec
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Normalizer, Unreadable, decode
 from harnesslog.normalize.frames import Frame
+from harnesslog.normalize.oddities import decode_leniently
 from harnesslog.normalize.openai import wire
-from harnesslog.normalize.openai.pauses import Pause, Pauses
+from harnesslog.normalize.openai.pauses import Pause, Pauses, is_another_askers
 from harnesslog.normalize.openai.reply import Reply
 from harnesslog.normalize.openai.tools import Ask
 from harnesslog.normalize.openai.turn import Turn, answer_of
@@ -86,6 +87,9 @@ class OpenAILive(Normalizer):
             if not exchange.awaited and not answered.isdisjoint(calls) and same_prompt:
                 self._end_call(source, exchange, frame.at)
         pause = self._pauses.answered_by(request, frame.origin)
+        if pause and is_another_askers(pause, frame.origin, has_prompt=bool(_prompt_of(request))):
+            self._answer_and_end(pause, request)
+            pause, request.items = None, [item for item in request.items if not item.call_id]
         turn = self._resume(pause, frame) if pause else self._open(frame.at, frame.origin, _prompt_of(request))
         self.out += [
             e.Facts(turn.number, frame.at, request.conversation, provider=request.provider, versions=self._versions),
@@ -113,6 +117,12 @@ class OpenAILive(Normalizer):
         del self._paused[pause.turn.number]
         self.out.append(e.TurnEnded(pause.turn.number, frame.at, "lost"))  # takes back the ending that it stood with
         return pause.turn
+
+    def _answer_and_end(self, pause: Pause, request: Request) -> None:
+        """The outputs belong to the paused run, and all else in the request to somebody else's new one."""
+        if not pause.turn.settled:
+            self._record_outputs(pause.turn, request, pause, pause.ending.at)
+            self._settle(pause)
 
     def _record_outputs(self, turn: Turn, request: Request, pause: Pause | None, at: float) -> None:
         if pause is None:  # the call was made before we recorded, or by another process
@@ -156,7 +166,9 @@ class OpenAILive(Normalizer):
     def _received(self, exchange: Exchange, frame: Frame) -> None:
         exchange.accepted, reply = True, exchange.reply
         try:
-            event = decode(wire.RECEIVED, frame.data)
+            event, odd = decode_leniently(wire.RECEIVED, frame.data)
+            if odd:
+                self.out.append(e.Noticed(exchange.turn.number, frame.at, "unrecognized_format", odd))
             reply.take(event, frame.at)
             readable = event.type != "unreadable" and (event.type != "response" or reply.over or bool(reply.status))
         except (msgspec.ValidationError, Unreadable, AttributeError, TypeError):

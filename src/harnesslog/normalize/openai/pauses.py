@@ -44,13 +44,25 @@ class Pauses:
             arguments = (echo.arguments, parsed(echo.arguments))
             for pause, ask in self._by_call.get(call_id, {}).items():
                 if pause not in fits and (fit := _fit(request, echo, ask.arguments in arguments, pause, ask)):
-                    fits[pause] = fit
+                    fits[pause] = (not is_another_askers(pause, origin, has_prompt=False), *fit)
         best = max(fits.values(), default=None)
         equals = [pause for pause, fit in fits.items() if fit == best]
         if len(equals) > 1 and origin is not None:
             asker = cast(Asker, origin)
             return max(reversed(equals), key=lambda pause: (asker.likeness(pause.origin), not pause.turn.settled))
         return equals[-1] if equals else None
+
+
+def is_another_askers(pause: Pause, origin: object, *, has_prompt: bool) -> bool:
+    """Whether a request that brings a paused run's outputs must still be a run of its own.
+
+    Frameworks send the last answer's tool output along with the next question, which may be another user's. Outputs
+    alone may come from a thread that is in no scope.
+    """
+    if origin is None or pause.origin is None:
+        return False
+    asker, earlier = cast(Asker, origin), cast(Asker, pause.origin)
+    return not asker.has_labels_of(earlier) if has_prompt else asker.user not in (None, earlier.user)
 
 
 def _fit(request: Request, echo: Echo, same_arguments: bool, pause: Pause, ask: Ask) -> tuple[bool, ...] | None:

@@ -7,23 +7,20 @@ import json
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from harnesslog._clock import wall_time
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame
 from harnesslog.redaction import secret_values
+from harnesslog.runtime.connection import Connection
 from harnesslog.runtime.pipeline import Listener, Pipeline
-from harnesslog.runtime.worker import worker
+from harnesslog.testing.cassette.context import CassetteContext
 from harnesslog.testing.cassette.dialect import Dialect
 from harnesslog.testing.cassette.places import passing_ports, texts
 from harnesslog.testing.cassette.tape import Cue, Event, EventKind, Json, Line, Tape, from_exception
 from harnesslog.warnings import Detector
-
-if TYPE_CHECKING:
-    from harnesslog.runtime.connection import Connection
-    from harnesslog.testing.cassette.session import Cassette
 
 in_callback: ContextVar[bool] = ContextVar("harnesslog_cassette_callback", default=False)
 
@@ -33,12 +30,12 @@ def micros(seconds: float) -> int:
 
 
 class Deck:
-    """Implements `runtime.connection.Deck`. A frame of the wire takes its event's time, which then identifies it."""
+    """Records or replays a connection. A frame of the wire takes its event's time, which then identifies it."""
 
-    def __init__(self, cassette: Cassette, dialect: Dialect) -> None:
+    def __init__(self, cassette: CassetteContext, dialect: Dialect) -> None:
         self.cassette = cassette
         self.dialect = dialect
-        self.connection: Connection | None = None
+        self.connection: DeckConnection | None = None
         self.lock = threading.Condition()
         self.sent_at = 0
         self._received_at = 0
@@ -70,12 +67,31 @@ class Deck:
 
     def _forward(self, frame: Frame) -> None:
         assert self.connection
-        worker.put(self.connection, frame, True)
+        self.connection.queue(frame)
+
+
+class DeckConnection(Connection):
+    """A connection whose frames pass through a deck."""
+
+    def __init__(self, deck: Deck, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._deck = deck
+        deck.connection = self
+
+    def put(self, frame: Frame, urgent: bool) -> None:
+        self._deck.put(frame)
+
+    def queue(self, frame: Frame) -> None:
+        super().put(frame, True)
+
+    def pipeline(self, settle_timeout: float, listener: Listener, detectors: Sequence[Detector]) -> Pipeline:
+        return self._deck.pipeline(self.normalizer(settle_timeout), listener, self.transcripts, detectors)
 
 
 class RecordingDeck(Deck):
-    def __init__(self, cassette: Cassette, dialect: Dialect) -> None:
+    def __init__(self, cassette: CassetteContext, dialect: Dialect, launched: list[RecordingDeck]) -> None:
         super().__init__(cassette, dialect)
+        self._launched = launched
         self.tape = Tape(dialect.harness, in_callback=in_callback.get())
         self.temporary: list[str] = []
         self._latest = 0
@@ -84,7 +100,7 @@ class RecordingDeck(Deck):
         self.tape.launch, self.tape.folders = settings, self.cassette.surroundings(folders, env)
         self.cassette.secrets.update(secret_values(env))
         self._find_temporary(settings)
-        self.cassette.recordings.append(self)
+        self._launched.append(self)
 
     def note(self, kind: EventKind, value: Any = None, error: BaseException | None = None) -> Event:
         with self.lock:

@@ -235,7 +235,10 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
         return _Transport(cassette, inner, httpx) if _requesting.get() else inner
 
     module = "openai._base_client"
-    seams = [Seam(module, "SyncAPIClient.request", request), Seam(module, "AsyncAPIClient.request", async_request)]
+    seams = [
+        Seam(module, "SyncAPIClient.request", request, public=True),
+        Seam(module, "AsyncAPIClient.request", async_request, public=True),
+    ]
     for httpx in filter(find_spec, ("httpx", "httpx2")):
         seams += [Seam(httpx, f"{owner}._transport_for_url", transport) for owner in ("Client", "AsyncClient")]
     if not cassette.recording:

@@ -10,13 +10,14 @@ import copy
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from harnesslog.analysis.differences import describe, differences
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame
 from harnesslog.runtime.pipeline import Listener, Pipeline
+from harnesslog.testing.cassette.context import CassetteContext
 from harnesslog.testing.cassette.deck import Deck, micros
 from harnesslog.testing.cassette.dialect import Dialect
 from harnesslog.testing.cassette.file import dumps
@@ -26,15 +27,13 @@ from harnesslog.testing.cassette.sequence import Sequenced
 from harnesslog.testing.cassette.tape import CassetteError, Event, EventKind, Json, Tape, to_exception
 from harnesslog.warnings import Detector
 
-if TYPE_CHECKING:
-    from harnesslog.testing.cassette.session import Cassette
-
 _DEEDS = {"end_input": "end its input", "left": "stop listening to the turn", "close": "close the connection"}
 
 
 class Player(Deck):
-    def __init__(self, cassette: Cassette, dialect: Dialect) -> None:
+    def __init__(self, cassette: CassetteContext, dialect: Dialect, launched: list[Player]) -> None:
         super().__init__(cassette, dialect)
+        self._launched = launched
         self.lock = cassette.lock  # players choose among the same tapes
         self.head: Playhead | None = None
         self.failure: CassetteError | None = None
@@ -56,7 +55,7 @@ class Player(Deck):
             self.cassette.add_secrets(env)
             self._launch = settings
             self._folders = self.cassette.surroundings(folders, env)
-            self.cassette.players.append(self)
+            self._launched.append(self)
             if not self._go_over(None):
                 self._fail_to_launch()
             assert self.head
@@ -267,7 +266,7 @@ class Player(Deck):
 
     def _go_over(self, message: Json | None) -> bool:
         """To the first free tape that has this player's settings, all that it has sent, and `message`."""
-        in_use = {player.head.tape for player in self.cassette.players if player.head and player is not self}
+        in_use = {player.head.tape for player in self._launched if player.head and player is not self}
         forms = self._forms(self._settings(self._launch))
         for tape in sorted(self.cassette.shelf.free(self.dialect.harness), key=in_use.__contains__):
             bindings = self._bindings_for(tape)

@@ -84,7 +84,7 @@ class Sequenced(Pipeline):
             super().feed(frame._replace(at=self._now))
         self._advance(skip=False)
 
-    def own_time(self, now: float) -> float:
+    def now(self) -> float:
         return self._now
 
     def close(self, at: float) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -11,56 +10,45 @@ from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Literal, NoReturn, Self, get_args
+from typing import Any, Literal, NoReturn, Self, get_args
 
-from harnesslog.analysis.stable import temporary_folders
+from wrapt import register_post_import_hook
+
+from harnesslog.harnesses.link import Transcripts
+from harnesslog.harnesses.registry import Harness
 from harnesslog.record import Run
-from harnesslog.redaction import Redactor, secret_values
-from harnesslog.runtime.connection import Connection
+from harnesslog.runtime.connection import Connection, Owner
+from harnesslog.runtime.core import runtime
 from harnesslog.testing.cassette import file
-from harnesslog.testing.cassette.deck import Deck, RecordingDeck
+from harnesslog.testing.cassette.context import CassetteContext
+from harnesslog.testing.cassette.deck import Deck, DeckConnection, RecordingDeck
 from harnesslog.testing.cassette.dialect import Dialect
-from harnesslog.testing.cassette.places import checkout_of, surroundings
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.scrub import scrubbed
 from harnesslog.testing.cassette.shelf import Shelf
 from harnesslog.testing.cassette.tape import CassetteError, Event
 from harnesslog.testing.environment import DUMMY_KEY, in_ci
-from harnesslog.testing.runs import Runs
 
 Mode = Literal["once", "none", "all"]
 
 # Each has `install(cassette, stack)`, which is called once its SDK has been imported.
 _MODULES = {"claude_agent_sdk": "claude", "openai_codex": "codex", "openai": "openai"}
-_MADE_BY_TEMPFILE = re.compile(r"[/\\]tmp\w{8}|pytest-\d")
 
 _active: list[Cassette] = []
 _lock = threading.RLock()
 
 
-class Cassette:
+class Cassette(CassetteContext):
     """Made by `use_cassette`. `path`, `recording` and `runs` are for users, and the rest is for its decks."""
 
     def __init__(
         self, path: Path, mode: Mode, rerun_callbacks: bool, redact: Callable[[str], str] | None, patience: float
     ) -> None:
-        self.path = path
+        super().__init__(path, rerun_callbacks, redact, patience)
         self.recording = mode == "all" or (mode == "once" and not os.path.lexists(path))
-        self.rerun_callbacks = rerun_callbacks
-        self.patience = patience
-        self.redactor = Redactor(redact=redact)
-        self.secrets: set[str] = set()
-        self.temporary = re.compile(temporary_folders())
-        self.lock = threading.Condition()
-        self.shelf = Shelf([])
         self.recordings: list[RecordingDeck] = []
         self.players: list[Player] = []
-        self.failures: list[CassetteError] = []
         self.deck_finders: dict[str, Callable[[object], Deck | None]] = {}
-        self.checkout = checkout_of(path)
-        self.in_teardown = False
-        self.over = False
-        self.collected = Runs()
         self._patches = ExitStack()
         self._installed: set[str] = set()
 
@@ -149,30 +137,13 @@ class Cassette:
         )
         raise self.failures[-1]
 
-    def surroundings(self, folders: Mapping[str, object], env: Mapping[str, str]) -> dict[str, str]:
-        return surroundings(folders, env, self.temporary, self.checkout)
-
     def new_deck(self, dialect: Dialect) -> RecordingDeck | Player:
-        return RecordingDeck(self, dialect) if self.recording else Player(self, dialect)
-
-    def add_secrets(self, env: Mapping[str, str]) -> None:
-        self.redactor.add_secrets(secret_values(env))
-
-    def temporary_in(self, text: str) -> list[str]:
-        """The temporary folders that a text names. A file with a name of the program's choice is no such thing."""
-        return [path for path in self.temporary.findall(text) if _MADE_BY_TEMPFILE.search(path) or os.path.isdir(path)]
-
-    def fail(self, problem: str) -> CassetteError:
-        self.failures.append(self._error(problem))
-        return self.failures[-1]
+        return RecordingDeck(self, dialect, self.recordings) if self.recording else Player(self, dialect, self.players)
 
     def install(self, sdk: str) -> None:
         if sdk not in self._installed:
             self._installed.add(sdk)
             import_module(f"{__package__}.{_MODULES[sdk]}").install(self, self._patches)
-
-    def _error(self, problem: str) -> CassetteError:
-        return CassetteError(f"{problem}\nCassette: {self.path}\n{file.RECORD_AGAIN}")
 
     def _start(self) -> None:
         if self.shelf.free("openai") and "OPENAI_API_KEY" not in os.environ:  # the client cannot be made without one
@@ -183,7 +154,7 @@ class Cassette:
                 self.install(sdk)
             elif sdk not in sys.modules:
                 _install_on_import(sdk)
-        Connection.find_deck = self._find_deck
+        self._patches.enter_context(runtime.connecting_by(self._connect))
         self.collected.start()
 
     def _stop(self) -> None:
@@ -193,21 +164,26 @@ class Cassette:
             self.over = True
             self.collected.stop()
         finally:
-            Connection.find_deck = None
             self._patches.close()
             _active.remove(self)
 
-    def _find_deck(self, connection: Connection, carrier: object) -> Deck | None:
-        find = self.deck_finders.get(connection.harness.name)
+    def _connect(
+        self,
+        owner: Owner,
+        harness: Harness,
+        settings: Mapping[str, Any],
+        transcripts: Transcripts | None,
+        env: Mapping[str, str] | None,
+        carrier: object,
+    ) -> Connection:
+        find = self.deck_finders.get(harness.name)
         if deck := find and find(carrier):
-            deck.connection = connection
-        return deck
+            return DeckConnection(deck, owner, harness, settings, transcripts, env)
+        return Connection(owner, harness, settings, transcripts, env)
 
 
 @cache
 def _install_on_import(sdk: str) -> None:
-    from wrapt import register_post_import_hook
-
     def imported(module: object) -> None:
         for cassette in _active:
             cassette.install(sdk)

@@ -1,0 +1,51 @@
+"""Budgets for a harness whose requests cannot be stopped, but only refused. All of it runs on the worker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from harnesslog.control.policies import Policy, Tally
+from harnesslog.normalize import events as e
+from harnesslog.normalize.fold import Fold
+from harnesslog.runtime.controllers import Steerable, Watcher
+
+
+@dataclass
+class Counting:
+    """A `Controller` that adds up what the scopes' requests spend."""
+
+    policies: Sequence[Policy]
+
+    def watch(self, fold: Fold, runs: Steerable) -> "_Counter":
+        return _Counter(self.policies, fold, runs)
+
+
+@dataclass
+class _Counter:
+    policies: Sequence[Policy]
+    fold: Fold
+    runs: Steerable
+    tally: Tally = field(default_factory=Tally)
+    eager: bool = False
+
+    def see(self, event: e.Event) -> e.Event:
+        if isinstance(event, e.Responded):
+            more = self.tally.add(event)
+            # A response that broke off has no counts either, but the next one will.
+            is_known = event.tokens.input_tokens is not None or event.stop_reason in (None, "failed", "cancelled")
+            for spending in (each for policy in self.policies for each in (policy.of_scope, policy.of_requests)):
+                spending.tokens += more
+                spending.is_known &= is_known
+        return event
+
+    def review(self) -> None:
+        pass
+
+
+def end_tool_loops(policies: Sequence[Policy], reason: str, watchers: Sequence[Watcher]) -> bool:
+    """Stops the scopes' runs that wait for tool results, which no request can bring now. True if there were any."""
+    counters = (each for each in watchers if isinstance(each, _Counter) and list(each.policies) == list(policies))
+    waiting = [counter for counter in counters if counter.fold.open_tools]
+    for counter in waiting:
+        counter.runs.apply(e.TurnEnded(counter.fold.number, counter.runs.now(), "stopped", reason))
+        counter.runs.apply(e.Settled(counter.fold.number, 0))
+    return bool(waiting)

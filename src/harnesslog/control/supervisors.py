@@ -1,0 +1,243 @@
+"""Watches controlled runs and acts on them. All of it runs on the worker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harnesslog.control import inbox
+from harnesslog.control.limits import Limits
+from harnesslog.control.policies import SECONDS, USD, Tally
+from harnesslog.harnesses.steering import Handle, Reading, Recovery, Verdict, Work
+from harnesslog.normalize import events as e
+from harnesslog.normalize.fold import Fold
+from harnesslog.record import MAIN_ACTOR, OperatorAction
+from harnesslog.runtime.controllers import Steerable, Watcher
+from harnesslog.warnings import Finding
+
+STOP_AGAIN_SECONDS = 1.0
+_NO_COUNTS = "the provider sends no token counts"
+_RECOVERED = (
+    "The session to resume was missing, so a new one was started from stored history. This was not an exact resume.",
+    "The agent saw a shortened retelling of the earlier turns. Resume this run's native_session_id from now on.",
+)
+
+
+@dataclass(eq=False)
+class Orders:
+    """A `Controller` for one prompt, and for the background runs that carry its work on."""
+
+    harness: str
+    limits: Limits
+    operable: bool
+    handle: Handle
+    recovery: Recovery | None
+    announces: bool  # the recovery has yet to be told of
+    reason: str | None = None  # why it has to stop
+    first_turn: str | None = None
+
+    def watch(self, fold: Fold, runs: Steerable) -> "Supervisor":
+        self.limits.deadline = min(self.limits.deadline, fold.started_at + self.limits.seconds_left)
+        runs.apply(e.Steered(fold.number, 0, self.operable, self.recovery.session_id if self.recovery else None))
+        if self.recovery and self.announces:
+            self.announces = False
+            message, action = _RECOVERED
+            finding = Finding("missing_thread", self.recovery.lost_id, message=message, action=action)
+            runs.warn(fold, finding, fold.started_at)
+        return Supervisor(self, fold, runs)
+
+
+class Supervisor:
+    """A `Watcher` that stops its run at a limit, and passes an operator's requests on to it."""
+
+    def __init__(self, orders: Orders, fold: Fold, runs: Steerable) -> None:
+        self.orders = orders
+        self.fold = fold
+        self.runs = runs
+        self.eager = orders.limits.counts_tokens and not orders.handle.asks
+        self._tally = Tally()
+        self._answer: str | None = None  # the main agent's last word, if it was no tool call: the turn is likely to end
+        self._spared: str | None = None  # the answer with which the limit was reached
+        self._was_cut = False  # the stop took something away, whatever the harness goes on to report
+        self._stop_at = 0.0
+        self._unsent: list[OperatorAction] = []
+        self._unconfirmed: list[OperatorAction] = []
+        if orders.operable:
+            inbox.listen(fold.run_id, orders.harness, self._asked)
+
+    def see(self, event: e.Event) -> e.Event:
+        match event:
+            case e.Responded():
+                self.orders.limits.add_tokens(self._tally.add(event))
+                # One more is allowed for, since the failure that cut a response off may be told of after it.
+                if self.eager and self._tally.uncounted > len(self.fold.attempts) + 1:
+                    self.orders.limits.lose_count(_NO_COUNTS, for_good=True)
+            case e.Priced(cost=float(cost)):
+                self.orders.limits.set_cost(event.run, cost)
+            case e.Noticed(what="unrecognized_format") if self.eager:  # its responses are all that it can go by
+                self.orders.limits.lose_count("a message of the harness could not be read", for_good=True)
+            case e.Facts():
+                self.orders.first_turn = self.orders.first_turn or event.native_turn_id
+            case e.Said(role="assistant", kind="text") if event.actor_id == MAIN_ACTOR:
+                if event.message_id not in self.fold.messages:  # else the other witness has told of it
+                    self._answer = event.model_call_id or event.message_id
+            case e.Said(role="user"):
+                self._confirm(event.content)
+            case (
+                e.ToolStarted() | e.AttemptFailed() | e.ActorChanged(status="running") | e.TaskChanged(state="running")
+            ):
+                self._answer, self._stop_at = None, 0
+            case e.PhaseChanged(phase="running" | "planning"):
+                self._stop_at = 0
+            case e.TurnEnded():
+                return self._ending(event)
+            case e.Settled():
+                self._settling()
+        return event
+
+    def review(self) -> None:
+        if self.fold.settled:
+            return
+        orders, now = self.orders, self.runs.now()
+        if self.eager and (session := self.fold.facts.native_session_id):
+            # A response is in the transcript as its tools start, and on the wire only once they have finished.
+            self.runs.read([session, *self.fold.running_agents])
+        if orders.reason is None and now >= orders.limits.deadline:
+            self._decide(SECONDS)
+        if orders.reason is None and (limit := orders.limits.reached()) and (self._has_work() or not self._spares()):
+            self._decide(limit)
+            # Claude reports success if it is interrupted while its `Stop` hooks run.
+            self._was_cut |= self.fold.in_turn and self._answer is not None
+        if orders.reason:
+            self._stop(now)
+        while not orders.reason and self._unsent and orders.handle.send(self._work(), self._unsent[0].text or ""):
+            self._unconfirmed.append(self._unsent.pop(0))
+
+    def consult(self, proceeds: bool, listens: bool) -> Verdict:
+        orders = self.orders
+        # An agent that wants to end may be sent back to work by another hook.
+        proceeds = proceeds or bool(orders.limits.reached() and self._answer and not self._spares())
+        if proceeds:
+            orders.reason = orders.reason or orders.limits.reached()
+        if orders.reason and proceeds:
+            self._was_cut, self._stop_at = True, 0
+            self._stop(self.runs.now())
+            return Verdict(stop=True)
+        if not listens or orders.reason or orders.limits.reached():
+            return Verdict()
+        told, self._unsent = self._unsent, []
+        for action in told:
+            self.runs.apply(e.Said(self.fold.number, self.runs.now(), action.action_id, "user", action.text))
+            self._mark(action, "delivered")
+        return Verdict(messages=[action.text or "" for action in told])
+
+    def _spares(self) -> bool:
+        """At the limit, an answer that has been paid for is not thrown away. One more shows that the agent goes on."""
+        self._spared = self._spared or self._answer
+        return self._answer is not None and self._answer == self._spared
+
+    def _decide(self, reason: str) -> None:
+        if self.fold.in_turn or self._has_work():
+            self.orders.reason = reason
+
+    def _stop(self, now: float) -> None:
+        if now < self._stop_at or self.fold.settled:
+            return
+        self._stop_at = now + STOP_AGAIN_SECONDS
+        has_work = self._has_work()
+        self._was_cut |= has_work
+        if self._was_cut and self.fold.outcome == "completed":
+            self.runs.apply(e.TurnEnded(self.fold.number, now, "cancelled"))
+        if has_work or self.fold.in_turn or self.fold.open_tools:
+            self.orders.handle.stop(self._work())
+
+    def _ending(self, ending: e.TurnEnded) -> e.TurnEnded:
+        if ending.stop_reason == USD and self.orders.limits.counts_usd:
+            self.orders.reason = self.orders.reason or USD
+        # The turn may have ended by itself before the stop got there.
+        if self.orders.reason is None or (ending.outcome in ("completed", "failed") and not self._was_cut):
+            return ending
+        self._stop_at = 0
+        return e.TurnEnded(ending.run, ending.at, "stopped", self.orders.reason, content=ending.content)
+
+    def _settling(self) -> None:
+        inbox.forget(self.fold.run_id)
+        if self.fold.outcome == "completed" and self._tally.uncounted > len(self.fold.attempts):
+            self.orders.limits.lose_count(_NO_COUNTS, for_good=True)
+        if self.orders.reason and self.fold.ending is None:
+            self.runs.apply(e.TurnEnded(self.fold.number, 0, "cancelled"))
+        for action in self.fold.header.operator_actions:
+            if action.status == "pending":
+                stopped = action.kind == "stop" and self.fold.outcome == "stopped"
+                self._mark(action, "delivered" if stopped else "expired")
+
+    def _asked(self, action: OperatorAction) -> None:
+        if self.fold.settled:
+            return
+        self._mark(action, "pending")
+        if action.kind == "send":
+            self._unsent.append(action)
+        elif self.orders.reason is None:
+            self._decide("operator")
+
+    def _confirm(self, text: str | None) -> None:
+        if action := next((action for action in self._unconfirmed if action.text == text), None):
+            self._unconfirmed.remove(action)
+            self._mark(action, "delivered")
+
+    def _mark(self, action: OperatorAction, status: str) -> None:
+        self.runs.apply(e.Steered(self.fold.number, 0, action=action.model_copy(update={"status": status})))
+
+    def _has_work(self) -> bool:
+        """Besides the main agent's turn."""
+        return bool(self.fold.running_agents or self.fold.running_tasks)
+
+    def _work(self) -> Work:
+        fold = self.fold
+        yields = not fold.in_turn and any(other.in_turn for other in self.runs.folds.values())
+        turns = fold.facts.native_turn_id, self.orders.first_turn
+        return Work(fold.facts.native_session_id, *turns, list(fold.actors), fold.running_tasks, yields)
+
+
+def consult(
+    handle: Handle,
+    agent: str | None,
+    reading: Reading | None,
+    proceeds: bool,
+    listens: bool,
+    watchers: Sequence[Watcher],
+) -> Verdict:
+    """Books the reading, and asks the supervisor of the agent's run."""
+    supervisors = [each for each in watchers if isinstance(each, Supervisor) and each.orders.handle is handle]
+    if not supervisors:
+        return Verdict()
+    folds = list(supervisors[0].runs.folds.values())
+    owner = next((fold for fold in folds if agent in fold.actors), None)
+    owner = owner or next((fold for fold in folds if fold.in_turn), folds[-1])
+    supervisor = next((each for each in supervisors if each.fold is owner), None)
+    if supervisor is None:
+        return Verdict()
+    if reading is None:
+        supervisor.orders.limits.lose_count("the harness did not give its totals", for_good=False)
+    else:
+        # The totals do not say who spent them, so while runs overlap only each one's own responses count as tokens.
+        supervisor.orders.limits.add_reading(reading if len(folds) == 1 else Reading(0, reading.usd))
+    return supervisor.consult(proceeds, listens)
+
+
+class Starting:
+    """A `Controller` for a start. It leaves out a failure that control makes good or records itself."""
+
+    eager = False
+
+    def __init__(self, recovers: bool) -> None:
+        self.refused = False
+        self._recovers = recovers
+
+    def watch(self, fold: Fold, runs: Steerable) -> "Starting":
+        return self
+
+    def see(self, event: e.Event) -> e.Event | None:
+        missing = isinstance(event, e.TurnEnded) and event.fault and event.fault.type == "missing_thread"
+        return None if self.refused or (self._recovers and missing) else event
+
+    def review(self) -> None:
+        pass

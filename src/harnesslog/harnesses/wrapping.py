@@ -1,0 +1,85 @@
+"""Two ways to put a wrapper around a method, and to take it off again."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from wrapt import FunctionWrapper
+
+Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]  # wrapt's: wrapped, instance, args, kwargs
+Undo = Callable[[], object]
+
+_CHAIN = "_harnesslog_chain"
+
+
+def wrap_attribute(owner: Any, name: str, wrapper: Wrapper) -> Undo:
+    """The usual way: the class gets a new attribute."""
+    original, enabled = inspect.getattr_static(owner, name), [True]
+    # Another library may wrap ours later. Ours then stays in place, and `enabled` turns it off.
+    wrapped = FunctionWrapper(original, wrapper, enabled=lambda: bool(enabled))
+    setattr(owner, name, wrapped)
+
+    def undo() -> None:
+        enabled.clear()
+        if inspect.getattr_static(owner, name) is wrapped:
+            setattr(owner, name, original)
+
+    return undo
+
+
+def original_function(owner: type, name: str) -> FunctionType | None:
+    """The function that the class was written with, if it can be found and wrapped in place."""
+    function = inspect.unwrap(inspect.getattr_static(owner, name))
+    is_own = type(function) is FunctionType and function.__globals__ is vars(sys.modules[owner.__module__])
+    return function if is_own and function.__closure__ is None else None
+
+
+def wrap_in_place(function: FunctionType, wrapper: Wrapper) -> Undo:
+    """Changes the code of the function itself, which is a plain or an async method.
+
+    A tracer that came first has put the function that it found on a subclass or on one client, where no attribute of
+    ours is ever looked at. And one that is switched off later puts back what it found, which would remove ours.
+    """
+    chain: _Chain = (function.__kwdefaults__ or {}).get(_CHAIN) or _Chain(function)
+    chain.wrappers += (wrapper,)
+
+    def undo() -> None:
+        chain.wrappers = tuple(each for each in chain.wrappers if each is not wrapper)
+        if not chain.wrappers:
+            function.__code__, function.__kwdefaults__ = chain.original.__code__, chain.original.__kwdefaults__
+            vars(function).pop("__signature__", None)
+
+    return undo
+
+
+class _Chain:
+    """Takes over a function's calls, and passes them through the wrappers, newest first, to a copy of what it was."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.wrappers: tuple[Wrapper, ...] = ()
+        self.original = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
+        self.original.__kwdefaults__ = function.__kwdefaults__
+        vars(function)["__signature__"] = inspect.signature(function)
+        function.__kwdefaults__ = {**(function.__kwdefaults__ or {}), _CHAIN: self}
+        function.__code__ = (_awaiting if inspect.iscoroutinefunction(function) else _calling).__code__
+
+    def __call__(self, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = partial(self.original, instance)
+        for wrapper in self.wrappers:
+            call = partial(_through, wrapper, call, instance)
+        return call(*args, **kwargs)
+
+
+def _through(wrapper: Wrapper, inner: Callable[..., Any], instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return wrapper(inner, instance, args, kwargs)
+
+
+def _calling(self: Any, *args: Any, _harnesslog_chain: _Chain, **kwargs: Any) -> Any:
+    return _harnesslog_chain(self, args, kwargs)
+
+
+async def _awaiting(self: Any, *args: Any, _harnesslog_chain: _Chain, **kwargs: Any) -> Any:
+    return await _harnesslog_chain(self, args, kwargs)

@@ -1,0 +1,141 @@
+"""One connection's pipeline, and the listener that passes its runs on. Only the worker touches it."""
+
+import time
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
+
+from harnesslog._clock import wall_time
+from harnesslog._log import report_once
+from harnesslog.harnesses.registry import Harness
+from harnesslog.normalize.drafts import Header
+from harnesslog.normalize.events import RunOpened
+from harnesslog.normalize.fold import Fold
+from harnesslog.normalize.frames import Frame
+from harnesslog.normalize.snapshot import progress, snapshot
+from harnesslog.record import Run, RunWarning
+from harnesslog.record.content import weight
+from harnesslog.runtime.origin import Origin, scopes_of
+from harnesslog.runtime.pipeline import Listener, Pipeline
+from harnesslog.runtime.recording import Recording
+from harnesslog.runtime.routes import Route, detectors_of, routes
+from harnesslog.sinks.delivery import Delivery
+from harnesslog.warnings import Detector
+
+PROGRESS_SECONDS = 0.4
+HEARTBEAT_SECONDS = 4.0
+_REMEMBERED_RUN_IDS = 200  # as parents for background runs
+
+
+class Source(Protocol):
+    """The worker's view of a `Connection`."""
+
+    harness: Harness
+    opened: Frame
+    closed: bool
+
+    def secrets(self) -> Collection[str]: ...
+
+    def pipeline(self, settle_timeout: float, listener: Listener, detectors: Sequence[Detector]) -> Pipeline: ...
+
+
+class Channel:
+    def __init__(self, source: Source, recordings: Callable[[], Sequence[Recording]], repeats: Detector) -> None:
+        self._source = source
+        self._all_recordings = recordings
+        self._run_ids: OrderedDict[int, str] = OrderedDict()
+        self._reported_at: dict[str, float] = {}
+        self._reported_to: set[Delivery] = set()
+        timeout = max((recording.settle_timeout for recording in self.recordings), default=0)
+        self.pipeline = source.pipeline(timeout, self, [repeats, *detectors_of(self.recordings)])
+        # A program may be gone moments after its last run, so the sinks get ready while its first is under way.
+        for route in self._routes():
+            for delivery in route.deliveries:
+                delivery.start()
+
+    @property
+    def recordings(self) -> list[Recording]:
+        return [each for each in self._all_recordings() if self._source.harness.name in each.names]
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.pipeline.folds or self.waiting())
+
+    def waiting(self) -> list[object]:
+        """The origins of the prompts that have no run yet."""
+        try:
+            return list(self.pipeline.normalizer.waiting())
+        except Exception as error:
+            report_once("looking for prompts that wait", error)
+            return []
+
+    def tick(self, now: float) -> None:
+        if self.busy:
+            self.pipeline.feed(Frame("tick", now))
+            self._report_progress()
+
+    def as_it_stands(self, fold: Fold) -> Run:
+        return self.recordings[-1].redactor.run(snapshot(fold), self._secrets(fold))
+
+    def cut_short(self, closing: Collection[Recording]) -> None:
+        """Gives recordings that close a copy of each open run, except at destinations that will get the whole run."""
+        staying = [recording for recording in self.recordings if recording not in closing]
+        ordered = [*(recording for recording in self.recordings if recording in closing), *staying]
+        chosen = [route for route in routes(ordered, self._source.harness.name) if route.recording in closing]
+        for fold in self.pipeline.folds.values():
+            run = self.pipeline.finish(fold, wall_time())
+            metrics = run.metrics.model_copy(update={"complete": False})  # it may go on spending
+            self._deliver(fold, run.model_copy(update={"metrics": metrics}), chosen)
+
+    def header(self, opened: RunOpened) -> Header:
+        run_id = self._run_ids[opened.run] = str(uuid.uuid4())
+        if len(self._run_ids) > _REMEMBERED_RUN_IDS:
+            self._run_ids.popitem(last=False)
+        fields = opened.origin.fields if isinstance(opened.origin, Origin) else {}
+        header = Header(**fields, run_id=run_id, started_at=wall_time())
+        if opened.parent is not None:
+            header.parent_run_id, header.retry_of, header.checkpoint_id = self._run_ids.get(opened.parent), None, None
+        return header
+
+    def warned(self, fold: Fold, warning: RunWarning) -> None:
+        for route in self._routes():
+            route.warn(warning, self._secrets(fold))
+
+    def settled(self, fold: Fold, run: Run) -> None:
+        self._reported_at.pop(fold.run_id, None)
+        delivered = self._deliver(fold, run, self._routes())
+        if delivered and (scopes := scopes_of(fold.origin)):
+            size = weight(delivered[0])
+            for scope in scopes:
+                scope.keep(delivered[0], size)
+
+    def skipped(self, reason: str) -> None:
+        """Where a live frame mattered, its run has been warned."""
+
+    def _deliver(self, fold: Fold, run: Run, chosen: Sequence[Route]) -> list[Run]:
+        secrets = self._secrets(fold)
+        for warning in run.warnings:
+            for route in chosen if warning.type not in fold.warnings else ():
+                route.warn(warning, secrets)
+        return [route.deliver(run, secrets) for route in chosen]
+
+    def _report_progress(self) -> None:
+        wanting = [(route, [each for each in route.deliveries if each.wants_progress]) for route in self._routes()]
+        everyone, now = {delivery for _, deliveries in wanting for delivery in deliveries}, time.monotonic()
+        newcomer, self._reported_to = not everyone <= self._reported_to, everyone
+        for fold in self.pipeline.folds.values() if everyone else ():
+            since = now - self._reported_at.get(fold.run_id, -HEARTBEAT_SECONDS)
+            if newcomer or since >= (PROGRESS_SECONDS if fold.dirty else HEARTBEAT_SECONDS):
+                self._reported_at[fold.run_id] = now
+                update = snapshot(fold) if newcomer else progress(fold)
+                for route, deliveries in (pair for pair in wanting if pair[1]):
+                    masked = route.recording.redactor.run(update, self._secrets(fold))
+                    for delivery in deliveries:
+                        delivery.put_progress(masked)
+
+    def _routes(self) -> list[Route]:
+        return list(routes(self._all_recordings(), self._source.harness.name))
+
+    def _secrets(self, fold: Fold) -> set[str]:
+        return {*self._source.secrets(), *(fold.origin.secrets if isinstance(fold.origin, Origin) else ())}

@@ -1,0 +1,106 @@
+"""What one `instrument()` asked for, and the queues that serve it in this process."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from harnesslog._forks import PerProcess
+from harnesslog._log import logger, losses, report_loss
+from harnesslog._threads import Service
+from harnesslog.harnesses.registry import Harness
+from harnesslog.record import RunWarning
+from harnesslog.redaction import Redactor
+from harnesslog.sinks.delivery import Delivery
+from harnesslog.sinks.protocol import Sink
+from harnesslog.warnings import Detector
+
+SETTLE_TIMEOUT = 300.0
+MAX_WAITING_WARNINGS = 10_000
+
+
+class WarningCalls:
+    """Calls `on_warning` on a thread of its own, where it may block or call the SDK without holding up the record."""
+
+    def __init__(self, callback: Callable[[RunWarning], object]) -> None:
+        self._callback = callback
+        self._queue: deque[RunWarning | threading.Event | None] = deque()
+        self._service = Service("harnesslog-on_warning", self._step)
+        self._running = False
+
+    def put(self, warning: RunWarning) -> None:
+        if len(self._queue) < MAX_WAITING_WARNINGS:
+            self._queue.append(warning)
+            self._running = self._service.wake()
+        else:
+            report_loss("on_warning is too slow, so it misses warnings.")
+
+    def flush(self, timeout: float) -> None:
+        if self._running and not self._service.is_current:
+            self._queue.append(reached := threading.Event())
+            self._service.wake()
+            reached.wait(timeout)
+
+    def close(self) -> None:
+        if self._running:
+            self._running = False
+            self._queue.append(None)
+            self._service.wake()
+
+    def _step(self) -> bool:
+        if not self._queue:
+            self._service.sleep(None)
+        elif (item := self._queue.popleft()) is None:
+            return False
+        elif isinstance(item, threading.Event):
+            item.set()
+        else:
+            try:
+                self._callback(item)
+            except BaseException:
+                logger.exception("harnesslog: the on_warning callback raised")
+        return True
+
+
+@dataclass
+class Queues:
+    deliveries: list[Delivery]
+    warnings: WarningCalls | None
+    losses_before: int  # those of the process that came before the recording
+    settled_runs: int = 0
+
+
+@dataclass(eq=False)
+class Recording:
+    harnesses: Collection[Harness]  # whose runs it takes
+    sinks: Sequence[Sink]
+    redactor: Redactor = field(default_factory=Redactor)
+    on_warning: Callable[[RunWarning], object] | None = None
+    detectors: Sequence[Detector] = ()
+    settle_timeout: float = SETTLE_TIMEOUT
+    taps: bool = True  # False where the frames come from a pipe, and no SDK is to be patched
+    # It was not the program that asked for it, so the program's own recordings decide how a scope shows its runs.
+    is_guest: bool = False
+    replaced_by: type | None = None  # it closes once a later recording has a sink of this class
+
+    def __post_init__(self) -> None:
+        self.names = frozenset(harness.name for harness in self.harnesses)
+        self._pid = os.getpid()
+        self._queues = PerProcess(self._make_queues)
+        self._queues.get()
+
+    @property
+    def queues(self) -> Queues:
+        return self._queues.get()
+
+    @property
+    def has_lost_nothing(self) -> bool:
+        """On the way to its sinks, which count for themselves."""
+        return losses() == self.queues.losses_before and not self.redactor.failures
+
+    def _make_queues(self) -> Queues:
+        inherited = os.getpid() != self._pid
+        deliveries = [Delivery(sink, inherited=inherited) for sink in self.sinks]
+        calls = WarningCalls(self.on_warning) if self.on_warning else None
+        return Queues(deliveries, calls, 0 if inherited else losses())

@@ -1,0 +1,68 @@
+"""Which recordings get a harness's runs, and through which sinks.
+
+A notebook cell that calls `instrument()` may be run again and again. So each destination, callback and detector serves
+only the newest recording that names it, for as long as that one is open.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from types import FunctionType
+from typing import NamedTuple
+
+from harnesslog.record import Run, RunWarning
+from harnesslog.runtime.recording import Recording, WarningCalls
+from harnesslog.sinks.delivery import Delivery
+from harnesslog.sinks.protocol import destination_of
+from harnesslog.warnings import Detector
+
+
+class Route(NamedTuple):
+    recording: Recording
+    deliveries: list[Delivery]
+    warnings: WarningCalls | None
+
+    def deliver(self, run: Run, secrets: Iterable[str]) -> Run:
+        """Returns the run as the sinks get it."""
+        run = self.recording.redactor.run(run, secrets)
+        self.recording.queues.settled_runs += 1
+        for delivery in self.deliveries:
+            delivery.put(run)
+        return run
+
+    def warn(self, warning: RunWarning, secrets: Iterable[str]) -> None:
+        if self.warnings:
+            self.warnings.put(self.recording.redactor.warning(warning, secrets))
+
+
+def routes(recordings: Sequence[Recording], harness: str) -> Iterator[Route]:
+    """Newest first, of recordings that are given oldest first."""
+    chosen = [recording for recording in reversed(recordings) if harness in recording.names]
+    if len(chosen) == 1:
+        yield Route(chosen[0], chosen[0].queues.deliveries, chosen[0].queues.warnings)
+        return
+    served: set[Hashable] = set()
+    for recording in chosen:
+        destinations = {delivery: destination_of(delivery.sink) for delivery in recording.queues.deliveries}
+        callback = _identity(recording.on_warning)
+        deliveries = [delivery for delivery, destination in destinations.items() if destination not in served]
+        yield Route(recording, deliveries, None if callback in served else recording.queues.warnings)
+        served.update([*destinations.values(), callback])
+
+
+def detectors_of(recordings: Iterable[Recording]) -> list[Detector]:
+    """Of recordings that are given oldest first."""
+    return list({_identity(each): each for recording in recordings for each in recording.detectors}.values())
+
+
+def serving(recordings: Sequence[Recording], recording: Recording) -> list[Delivery]:
+    """The recording's own deliveries, and those of the others that have one of its destinations."""
+    own = recording.queues.deliveries
+    others = [delivery for other in recordings if other is not recording for delivery in other.queues.deliveries]
+    destinations = {destination_of(delivery.sink) for delivery in own} if others else set()
+    return [*own, *(delivery for delivery in others if destination_of(delivery.sink) in destinations)]
+
+
+def _identity(function: Callable[..., object] | None) -> Hashable:
+    """A function that a module has defined again is the same function."""
+    if isinstance(function, FunctionType) and function.__qualname__.isidentifier() and function.__closure__ is None:
+        return id(function.__globals__), function.__qualname__
+    return id(function)
