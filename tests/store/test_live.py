@@ -72,3 +72,22 @@ def test_wait_is_bounded(sink, store):
     assert store.wait("a", timeout=0.1).status == "running"
     with pytest.raises(NotFound):
         store.wait("b", timeout=0.1)
+
+
+def test_a_run_that_is_lost_by_its_lease_has_its_warnings_in_every_view(sink, store, later):
+    sink.progress([make_progress("a", tools=[make_tool("t", status="unfinished")]), make_progress("b")])
+    sink.progress([make_progress("b", tools=[make_tool("t", status="unfinished")])])
+    sink.progress([make_progress("a"), make_progress("b", tools=[make_tool("t")])])
+    assert (store.usage("warning"), store.count(warning="error"), store.summary("a").warnings) == ([], 0, [])
+
+    later(21)
+    for view in (store.get, store.summary):
+        assert [(warning.type, warning.tool_call_ids) for warning in view("a").warnings] == [
+            ("error", ["t"]),
+            ("tool_effect_unknown", ["t"]),
+        ]
+        assert [warning.type for warning in view("b").warnings] == ["error"]
+    counts = {"error": 2, "tool_effect_unknown": 1}
+    assert {name: store.count(warning=name) for name in counts} == counts
+    for filters in ({}, {"session": "session-1"}):
+        assert {row.key: row.runs for row in store.usage("warning", **filters)} == counts

@@ -151,9 +151,7 @@ class CodexExec(CodexHistory):
         match line.type:
             case "thread.started":
                 self._finish(at)
-                self._thread: Thread[Turn] = Thread(
-                    line.thread_id or "", cwd=self._launch.cwd if self._launch else None
-                )
+                self._thread = Thread(line.thread_id or "", cwd=self._launch.cwd if self._launch else None)
             case "turn.started":
                 if self._ending:
                     self._finish(at)

@@ -1,0 +1,83 @@
+"""A field of an unexpected type costs that field."""
+
+import asyncio
+import copy
+
+import pytest
+from msgspec.structs import fields
+from openai_codex import Codex
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.base import Normalizer
+from harnesslog.normalize.frames import Frame
+from harnesslog.testing import ScriptedCodex, shell
+from tests.codex.helpers import Offline, imported, rollouts
+from tests.support.recording import Relay, ask, recording, tokens_of, warnings_of
+
+AT = 1_800_000_000.0
+EVENTS = [
+    e.RunOpened(0, AT, "toy", "Go."),
+    e.Facts(0, AT, "session", "turn", cwd="/srv", versions={"sdk": "1"}),
+    e.Said(0, AT, "m1", "assistant", "Looking."),
+    e.ToolStarted(0, AT, "t1", "Bash", "shell", {"command": "ls"}),
+    e.ToolEnded(0, AT + 1, "t1", "ok", "a.txt", 0),
+    e.AttemptFailed(0, AT + 1, "a1", e.Fault("overloaded", "Busy.", 529)),
+    e.ActorChanged(0, AT + 1, "sub", "completed"),
+    e.TaskChanged(0, AT + 1, "task", "completed"),
+    e.Produced(0, AT + 1, "file", path="a.txt"),
+    e.Responded(0, AT + 2, "r1", e.Tokens(5, 1), "model"),
+    e.Priced(0, AT + 2, 0.5, {"model": 0.5}),
+    e.TurnEnded(0, AT + 2, "completed", "end_turn", content="Done."),
+    e.Settled(0, AT + 2),
+]
+PLACES = [(index, field.name) for index, event in enumerate(EVENTS) for field in fields(event) if field.name != "run"]
+ODD = [{"type": "object"}, [1, "two"], -7, 1e300, float("nan"), "word", None, True, e.Tokens("many", 1)]
+
+
+class Says(Normalizer):
+    def __init__(self, events):
+        super().__init__()
+        self.events = events
+
+    def take(self, frame):
+        self.out += self.events if frame.kind == "received" else []
+
+
+@pytest.mark.parametrize(("index", "name"), PLACES)
+def test_no_value_in_any_field_of_any_event_costs_the_run(index, name, caplog):
+    for value in ODD:
+        events = copy.deepcopy(EVENTS)
+        setattr(events[index], name, value)
+        [run] = Offline(Says(events)).play([Frame("received", AT)]).runs
+        assert run.metrics.input_tokens == 5 or (name == "tokens" and not run.metrics.complete)
+        assert len(run.tools) == 1 and run.model_dump_json()
+    assert not caplog.records
+
+
+def test_an_odd_field_on_claudes_wire_costs_neither_the_call_nor_the_usage():
+    def spoil(frame):
+        frame = copy.deepcopy(frame)
+        if frame["type"] == "assistant":
+            frame["message"]["stop_reason"] = {"type": "tool_use"}
+        if frame["type"] == "result":
+            frame["stop_reason"] = {"type": "end_turn"}
+        return frame
+
+    with recording([shell("true"), "Done."]) as (model, runs):
+        asyncio.run(ask(model, transport=Relay(model.options(), spoil)))
+    [run] = runs
+    assert (run.status, run.content, [tool.status for tool in run.tools]) == ("completed", "Done.", ["ok"])
+    assert (tokens_of(run.metrics), warnings_of(run)) == (model.ledger.total(), {"unrecognized_format"})
+
+
+def test_an_odd_count_in_a_rollout_costs_only_that_count():
+    with ScriptedCodex([shell("true"), "Done."]) as model:
+        with Codex(model.config()) as codex:
+            codex.thread_start().run("Go.")
+        [lines] = rollouts(model)
+    spoiled = [line.replace(b'"reasoning_output_tokens":', b'"reasoning_output_tokens":{},"was":') for line in lines]
+    assert spoiled != lines
+
+    [run] = imported(spoiled).runs
+    assert (run.metrics.input_tokens, run.metrics.complete) == (model.ledger.total().input_tokens, False)
+    assert (run.status, warnings_of(run)) == ("completed", {"unrecognized_format"})
