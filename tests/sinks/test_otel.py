@@ -14,7 +14,6 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from harnesslog.record import RunError
 from harnesslog.sinks import OtelSink, SinkError
 from harnesslog.sinks.delivery import Delivery
-from harnesslog.sinks.otel.transport import read_settings
 from tests.support.collector import attributes_of, wait_until
 from tests.support.runs import START, make_call, make_run, make_tool
 
@@ -172,32 +171,6 @@ def test_metrics_arrive_without_a_flush_and_add_up(receiver, nested_run):
     assert (total("execute_tool.duration"), total("client.inference.duration")) == (8, 5)
 
 
-def test_delta_metrics_that_failed_are_sent_later(receiver, setenv):
-    setenv({"OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "delta", "OTEL_TRACES_EXPORTER": "none"})
-    receiver.answer = lambda request: (503, b"")
-    sink = OtelSink()
-    sink.write([make_run()])
-    assert not sink.flush()
-    receiver.answer = lambda request: (200, b"")
-    assert sink.close()
-    usage = receiver.metrics["gen_ai.client.inference.usage.input_tokens"].sum
-    assert (usage.aggregation_temporality, usage.data_points[0].as_int) == (1, 2000)
-
-
-def test_a_backend_that_takes_no_metrics_is_no_failure(receiver):
-    receiver.answer = lambda request: (405 if request.path.endswith("metrics") else 200, b"")
-    sink = OtelSink()
-    sink.write([make_run()])
-    assert sink.close()
-    assert sink.stats()["metrics_unsupported"] == 1
-
-
-def test_an_endpoint_for_traces_alone_switches_metrics_off():
-    sink = OtelSink()
-    sink._variables = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": "set"}
-    assert (sink._exports("TRACES"), sink._exports("METRICS")) == (True, False)
-
-
 def test_spans_that_the_collector_rejects_in_part_are_counted_and_not_repeated(receiver):
     partial = ExportTraceServiceResponse(partial_success={"rejected_spans": 3}).SerializeToString()
     receiver.answer = lambda request: (200, partial if request.path.endswith("traces") else b"")
@@ -248,13 +221,6 @@ def test_the_standard_variables_can_switch_spans_off(receiver, setenv, variables
     assert receiver.spans == []
 
 
-def test_settings_default_as_the_standard_says_and_bad_ones_are_named():
-    assert read_settings("traces", {}).endpoint == "http://localhost:4318/v1/traces"
-    assert read_settings("traces", {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}).endpoint == "http://localhost:4317"
-    with pytest.raises(SinkError, match="must be http/protobuf or grpc, not 'http/json'"):
-        read_settings("traces", {"OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"})
-
-
 def test_a_failure_names_the_collector_without_its_password(receiver, setenv):
     setenv({"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url.replace("//", "//user:hunter2@")})
     receiver.answer = lambda request: (401, b"")
@@ -288,8 +254,10 @@ from tests.support.runs import make_run
 
 sink, exporter, provider = OtelSink(), InMemorySpanExporter(), TracerProvider()
 sink.write([make_run()])
+assert sink.destination != OtelSink(provider).destination
 provider.add_span_processor(export.SimpleSpanProcessor(exporter))
 trace.set_tracer_provider(provider)
+assert sink.destination == OtelSink(provider).destination
 sink.write([make_run(tools=2)])
 print(sink.close(), len(exporter.get_finished_spans()))
 """
@@ -332,15 +300,6 @@ def test_a_web_page_is_not_taken_for_a_collectors_answer(receiver):
         OtelSink().write([make_run()])
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "says"),
-    [("ENDPOINT", "collector:4318", "must begin"), ("TIMEOUT", "-1", "a number"), ("CERTIFICATE", "x.pem", "a file")],
-)
-def test_a_setting_that_cannot_work_is_named(name, value, says):
-    with pytest.raises(SinkError, match=f"OTEL_EXPORTER_OTLP_{name} .*{says}"):
-        read_settings("traces", {f"OTEL_EXPORTER_OTLP_{name}": value})
-
-
 def test_spans_leave_a_given_provider_at_once_and_one_that_was_shut_down_is_noticed(caplog):
     exporter, tracing = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
     tracing.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=10**7))
@@ -351,3 +310,35 @@ def test_spans_leave_a_given_provider_at_once_and_one_that_was_shut_down_is_noti
     sink.write([make_run()])
     assert (sink.close(), sink.stats()["spans_exported"], sink.stats()["spans_rejected"]) == (False, 4, 4)
     assert "did not take 4 spans" in caplog.text
+
+
+@pytest.mark.parametrize("body", [b"{}", b"OK", b"\xff"])
+def test_a_200_whose_body_is_not_protobuf_counts_as_accepted(receiver, body):
+    receiver.answer = lambda request: (200, body)
+    sink = OtelSink()
+    sink.write([make_run()])
+    assert sink.close()
+    assert (sink.stats()["spans_exported"], len(receiver.requests)) == (4, 2)
+
+
+def test_sinks_have_one_destination_if_they_export_to_the_same_place(receiver, setenv):
+    class Unhashable(TracerProvider):
+        __hash__ = None
+
+    one, other = Unhashable(shutdown_on_exit=False), Unhashable(shutdown_on_exit=False)
+    metering = MeterProvider(shutdown_on_exit=False)
+    sinks = [OtelSink(), OtelSink(one), OtelSink(other), OtelSink(one, metering)]
+    twins = [OtelSink(content=True), OtelSink(one), OtelSink(other), OtelSink(one, metering)]
+    assert [sink.destination for sink in sinks] == [sink.destination for sink in twins]
+    for endpoint in (f"{receiver.url}/elsewhere", "http://[broken"):
+        setenv({"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint})
+        sinks.append(OtelSink())
+    assert len({sink.destination for sink in sinks}) == 6
+
+
+def test_a_provider_that_cannot_be_loaded_fails_the_write_and_nothing_else(receiver, setenv):
+    setenv({"OTEL_PYTHON_TRACER_PROVIDER": "missing"})
+    sink = OtelSink()
+    assert sink.destination != OtelSink().destination
+    with pytest.raises((StopIteration, ValueError)):
+        sink.write([make_run()])

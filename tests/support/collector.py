@@ -2,6 +2,7 @@
 
 import gzip
 import socket
+import ssl
 import subprocess
 import sysconfig
 import tempfile
@@ -43,7 +44,7 @@ class Request:
 class Receiver:
     """Keeps what it accepts over HTTP. `answer(request)` gives the status and the body of each response."""
 
-    def __init__(self):
+    def __init__(self, certificate=None, key=None):
         self.requests, self.spans, self.resources = [], [], []
         self.metrics = {}  # The latest report of each.
         self.answer = lambda request: (200, b"")
@@ -70,7 +71,11 @@ class Receiver:
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self._server.server_port}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate, key)
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()

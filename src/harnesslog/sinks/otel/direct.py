@@ -1,69 +1,65 @@
-"""Export straight to a collector, where the application has no provider. Every request's result is checked."""
+"""Spans straight to a collector, where the application has no provider. Every request's result is checked."""
 
 import os
 import sys
-import threading
-import uuid
-from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Sequence
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import Any
 
-from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
-from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
 )
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
-from opentelemetry.sdk import metrics
-from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMetricReader
-from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import SpanLimits, TracerProvider
-from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.version import __version__ as sdk_version
 
 from harnesslog._log import logger
 from harnesslog.record import Run
 from harnesslog.sinks.otel import names
-from harnesslog.sinks.otel.encode import add_attributes, encode_spans, split_off_content, trace_id_of
-from harnesslog.sinks.otel.provider import caller_context
-from harnesslog.sinks.otel.spans import build_spans
-from harnesslog.sinks.otel.transport import Refused, TooLarge, Unsupported, connect, read_settings
-from harnesslog.sinks.protocol import SinkError
+from harnesslog.sinks.otel.encode import add_attributes, encode_spans, read_answer, split_off_content, trace_id_of
+from harnesslog.sinks.otel.settings import read_settings
+from harnesslog.sinks.otel.spans import Attributes, build_spans
+from harnesslog.sinks.otel.transport import Refused, TooLarge, connect
+from harnesslog.sinks.otel.variables import Variables
 
 _REQUEST_BYTES = 3 * 2**20  # gRPC servers stop at 4 MiB.
 _SPAN_BYTES = 16 * 2**20  # The reference collector stops at 20 MiB over HTTP.
 _REMEMBERED_RUNS = 50_000
-_METRICS_DELAY = 1.0
-_METRICS_RETRY = 5.0
+_SAMPLERS = [start + rule for start in ("", "parentbased_") for rule in ("always_on", "always_off", "traceidratio")]
 
 
-def make_resource() -> Resource:
+def make_resource(variables: Variables, instance_id: str) -> Attributes:
     """Not `Resource.create`, which needs a thread pool. An exiting program, as a short job is by now, gets none."""
-    defaults = {
+    resource = {
         "service.name": f"unknown_service:{os.path.basename(sys.executable)}",
         # Without an id of its own, each worker's cumulative metrics would overwrite the others'.
-        "service.instance.id": str(uuid.uuid4()),
+        "service.instance.id": instance_id,
         "telemetry.sdk.language": "python",
         "telemetry.sdk.name": "opentelemetry",
         "telemetry.sdk.version": sdk_version,
+        **variables.pairs("OTEL_RESOURCE_ATTRIBUTES"),
     }
-    return Resource(defaults).merge(OTELResourceDetector().detect())
+    return resource | {"service.name": variables.text("OTEL_SERVICE_NAME") or resource["service.name"]}
 
 
 class SpanExport:
-    def __init__(self, variables: Mapping[str, str], resource: Resource, counts: Counter[str]) -> None:
+    def __init__(self, variables: Variables, resource: Attributes, counts: Counter[str]) -> None:
         self._transport = connect(read_settings("traces", variables))
         self._counts = counts
-        self._sampler = TracerProvider(resource=resource, shutdown_on_exit=False).sampler
-        self._max_length = SpanLimits().max_span_attribute_length
+        # The SDK's sampler and limits are not used: the mere import of them raises if one of their variables is bad.
+        sampler = variables.choice("OTEL_TRACES_SAMPLER", among=_SAMPLERS) or "parentbased_always_on"
+        self._follows_parent = sampler.startswith("parentbased")
+        ratio = variables.number("OTEL_TRACES_SAMPLER_ARG", most=1) if sampler.endswith("ratio") else None
+        self._ratio = float(not sampler.endswith("off")) if ratio is None else ratio
+        limit = variables.number(
+            "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", whole=True
+        )
+        self._max_length = None if limit is None else int(limit)
         self._request_bytes = _REQUEST_BYTES
         self._empty = ExportTraceServiceRequest()
         resource_spans = self._empty.resource_spans.add()
-        add_attributes(resource_spans.resource, dict(resource.attributes))
+        add_attributes(resource_spans.resource, resource)
         resource_spans.scope_spans.add().scope.name = names.SCOPE
         # The ids of the spans that arrived before their batch failed, by run, so that a retry repeats none.
         self._sent: dict[str, set[bytes]] = {}
@@ -72,8 +68,8 @@ class SpanExport:
         chunk: list[tuple[str, Span]] = []
         size = 0
         try:
-            for run in runs:
-                for span in self._spans(run, content):
+            for run in filter(self._is_sampled, runs):
+                for span in encode_spans(run, build_spans(run, content=content), self._max_length):
                     span_size = span.ByteSize()
                     if chunk and size + span_size > self._request_bytes:
                         self._send(chunk, size)
@@ -91,11 +87,11 @@ class SpanExport:
     def close(self) -> None:
         self._transport.close()
 
-    def _spans(self, run: Run, content: bool) -> Iterator[Span]:
-        trace_id = int.from_bytes(trace_id_of(run))
-        sampling = self._sampler.should_sample(caller_context(run), trace_id, "invoke_agent")
-        if sampling.decision is Decision.RECORD_AND_SAMPLE:
-            yield from encode_spans(run, build_spans(run, content=content), self._max_length)
+    def _is_sampled(self, run: Run) -> bool:
+        if self._follows_parent and run.trace_id and run.parent_span_id:
+            return run.trace_sampled is not False
+        # The Python SDK also decides by the id's last eight bytes, so both keep the same traces.
+        return int.from_bytes(trace_id_of(run)[-8:]) < self._ratio * 2**64
 
     def _send(self, chunk: list[tuple[str, Span]], size: int) -> None:
         chunk = [(run_id, span) for run_id, span in chunk if span.span_id not in self._sent.get(run_id, ())]
@@ -106,7 +102,7 @@ class SpanExport:
         request.resource_spans[0].scope_spans[0].spans.extend([span for _, span in chunk])
         try:
             answer = self._transport.send(request.SerializeToString())
-            rejected = ExportTraceServiceResponse.FromString(answer).partial_success.rejected_spans
+            rejected = read_answer(ExportTraceServiceResponse(), answer).partial_success.rejected_spans
         except TooLarge:
             if len(chunk) > 1:
                 self._request_bytes = min(self._request_bytes, size // 2)
@@ -126,7 +122,7 @@ class SpanExport:
         for run_id, span in chunk:
             self._sent.setdefault(run_id, set()).add(span.span_id)
         self._counts["spans_exported"] += len(chunk) - rejected
-        _count_rejected(self._counts, "spans", rejected)
+        count_rejected(self._counts, "spans", rejected)
 
     def _send_in_pieces(self, run_id: str, span: Span) -> bool:
         """False for a span that has no long content to take out."""
@@ -138,83 +134,7 @@ class SpanExport:
         return bool(pieces)
 
 
-class MetricExport:
-    """Sends a second after a change, as no exit handler runs when a web worker is terminated."""
-
-    def __init__(self, variables: Mapping[str, str], resource: Resource, counts: Counter[str]) -> None:
-        self._transport = connect(read_settings("metrics", variables))
-        self._counts = counts
-        preference = variables.get("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", "").strip().lower()
-        delta = preference in {"delta", "lowmemory"}
-        kinds: list[Any] = [metrics.Counter, metrics.Histogram] if delta else []
-        self._reader = InMemoryMetricReader(dict.fromkeys(kinds, AggregationTemporality.DELTA))
-        self.provider = metrics.MeterProvider(
-            [self._reader], resource, exemplar_filter=metrics.AlwaysOffExemplarFilter(), shutdown_on_exit=False
-        )
-        # A cumulative report makes the earlier ones needless.
-        self._unsent: deque[bytes] = deque(maxlen=1000 if delta else 1)
-        self._sending = threading.Lock()
-        self._timer: threading.Timer | None = None
-        self._changed = self._closed = self._unsupported = self._failing = False
-
-    def changed(self) -> None:
-        self._changed = True
-        self._flush_after(_METRICS_DELAY)
-
-    def flush(self) -> bool:
-        with self._sending:
-            if timer := self._timer:
-                timer.cancel()
-                self._timer = None
-            if self._unsupported:
-                return True
-            try:
-                self._send()
-            except Unsupported:
-                self._unsupported = True  # Phoenix and MLflow take spans only.
-                self._counts["metrics_unsupported"] = 1
-            except SinkError as error:
-                self._counts["failed_metric_exports"] += 1
-                if not self._failing:
-                    logger.warning("harnesslog: OtelSink could not export metrics: %s.", error)
-                self._failing = True
-                self._flush_after(_METRICS_RETRY)
-                return False
-            self._failing = False
-            return True
-
-    def close(self) -> None:
-        self._closed = True
-        if timer := self._timer:
-            timer.cancel()
-        self._transport.close()
-
-    def _flush_after(self, seconds: float) -> None:
-        if self._timer is None and not (self._closed or self._unsupported):
-            timer = self._timer = threading.Timer(seconds, self.flush)
-            timer.name, timer.daemon = "harnesslog-metrics", True
-            with suppress(RuntimeError):  # The interpreter is exiting, and `close` will send them.
-                timer.start()
-
-    def _send(self) -> None:
-        if self._changed:
-            self._changed = False
-            if data := self._reader.get_metrics_data():
-                self._unsent.append(encode_metrics(data).SerializeToString())
-        while self._unsent:
-            request = self._unsent.popleft()
-            try:
-                answer = ExportMetricsServiceResponse.FromString(self._transport.send(request))
-            except (Refused, TooLarge):
-                self._counts["metric_exports_rejected"] += 1
-                raise
-            except Exception:
-                self._unsent.appendleft(request)
-                raise
-            _count_rejected(self._counts, "data_points", answer.partial_success.rejected_data_points)
-
-
-def _count_rejected(counts: Counter[str], what: str, rejected: int) -> None:
+def count_rejected(counts: Counter[str], what: str, rejected: int) -> None:
     """OTLP forbids sending again what a collector rejected, in part or as bad data."""
     if rejected and not counts[f"{what}_rejected"]:
         logger.warning("harnesslog: the collector rejected %d %s. stats() counts them from here on.", rejected, what)

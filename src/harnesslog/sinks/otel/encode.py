@@ -1,10 +1,13 @@
-"""Spans as OTLP messages. Their ids come from the run, so a backend can tell a second export from a new run."""
+"""OTLP messages. Spans take their ids from the run, so a backend can tell a second export from a new run."""
 
 from collections.abc import Iterator
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypeVar
 
+from google.protobuf.message import DecodeError, Message
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.trace.v1 import trace_pb2
+from opentelemetry.sdk.metrics.export import Histogram, MetricsData, Sum
 
 from harnesslog._text import well_formed
 from harnesslog.record import Run
@@ -14,6 +17,8 @@ from harnesslog.sinks.otel.spans import Attributes, Span
 # In characters. At four bytes each, a piece still passes a proxy that takes 1 MB.
 _PIECE = 200_000
 _KEPT = 16_000
+
+Answer = TypeVar("Answer", bound=Message)
 
 
 def trace_id_of(run: Run) -> bytes:
@@ -41,6 +46,33 @@ def encode_spans(run: Run, spans: list[Span], max_length: int | None) -> Iterato
             message.status.code = trace_pb2.Status.STATUS_CODE_ERROR
             message.status.message = well_formed(cut(span.error_message or "", _KEPT))
         yield message
+
+
+def encode_metrics(data: MetricsData) -> bytes:
+    """Covers our counters and histograms. The SDK's encoder imports its tracing, which raises on a bad variable."""
+    request = ExportMetricsServiceRequest()
+    for source in data.resource_metrics:
+        target = request.resource_metrics.add()
+        add_attributes(target.resource, dict(source.resource.attributes))
+        for scope in source.scope_metrics:
+            add_metric = target.scope_metrics.add(scope={"name": scope.scope.name}).metrics.add
+            for metric in scope.metrics:
+                message = add_metric(name=metric.name, unit=metric.unit or "")
+                if isinstance(metric.data, Sum):
+                    message.sum.is_monotonic = True
+                    _add_points(message.sum, metric.data, as_int="value")
+                elif isinstance(metric.data, Histogram):
+                    fields = ("count", "sum", "min", "max", "bucket_counts", "explicit_bounds")
+                    _add_points(message.histogram, metric.data, **{name: name for name in fields})
+    return request.SerializeToString()
+
+
+def read_answer(empty: Answer, body: bytes) -> Answer:
+    """Its status has said that the request was accepted, so a body that cannot be read rejects nothing."""
+    try:
+        return empty.FromString(body)
+    except DecodeError:
+        return empty
 
 
 def add_attributes(message: Any, attributes: Attributes, max_length: int | None = None) -> None:
@@ -83,6 +115,15 @@ def split_off_content(span: trace_pb2.Span) -> list[trace_pb2.Span]:
                 if len(value.string_value) > _KEPT:
                     value.string_value = cut(value.string_value, _KEPT)
     return children
+
+
+def _add_points(message: Any, data: Sum | Histogram, **fields: str) -> None:
+    """`fields` maps OTLP's name for each figure of a point to the SDK's."""
+    message.aggregation_temporality = data.aggregation_temporality.value
+    for point in data.data_points:
+        figures = {name: getattr(point, source) for name, source in fields.items()}
+        times = {"start_time_unix_nano": point.start_time_unix_nano, "time_unix_nano": point.time_unix_nano}
+        add_attributes(message.data_points.add(**times, **figures), dict(point.attributes or {}))
 
 
 def _set(target: Any, value: Any, max_length: int | None) -> None:

@@ -1,31 +1,33 @@
-"""Chooses where spans and metrics go. It imports OpenTelemetry only once a run has started."""
+"""Chooses where spans and metrics go."""
 
-from __future__ import annotations
-
-import os
+import uuid
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Hashable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cached_property
-from importlib import import_module
-from typing import TYPE_CHECKING
 
+from opentelemetry.metrics import MeterProvider, get_meter_provider
+from opentelemetry.trace import ProxyTracerProvider, TracerProvider, get_tracer_provider
+
+from harnesslog._forks import PerProcess
 from harnesslog._log import logger
+from harnesslog.record import Run
+from harnesslog.sinks.otel import transport
+from harnesslog.sinks.otel.direct import SpanExport, make_resource
+from harnesslog.sinks.otel.direct_metrics import MetricExport
+from harnesslog.sinks.otel.metrics import Instruments
+from harnesslog.sinks.otel.provider import emit, force_flush
+from harnesslog.sinks.otel.settings import Settings, Signal, is_exported, read_settings
+from harnesslog.sinks.otel.spans import Attributes
+from harnesslog.sinks.otel.variables import Variables
 
-if TYPE_CHECKING:
-    from opentelemetry.metrics import MeterProvider
-    from opentelemetry.sdk.resources import Resource
-    from opentelemetry.trace import TracerProvider
-
-    from harnesslog.record import Run
-    from harnesslog.sinks.otel.direct import MetricExport, SpanExport
-    from harnesslog.sinks.otel.metrics import Instruments
-
-_ENDPOINT = "OTEL_EXPORTER_OTLP_{}ENDPOINT"
+_SIGNALS: tuple[Signal, ...] = ("traces", "metrics")
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT"
+_OLD_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_CAPTURE_MODES = ("no_content", "span_only", "event_only", "span_and_event")
 _COUNTS = (
     *("spans_exported", "spans_rejected", "spans_split"),
-    *("data_points_rejected", "failed_metric_exports", "metric_exports_rejected"),
+    *("data_points_rejected", "failed_metric_exports", "metric_exports_rejected", "metrics_unsupported"),
 )
 
 
@@ -46,27 +48,50 @@ class OtelSink:
         self._tracer_provider = tracer_provider
         self._meter_provider = meter_provider
         self._content = content
-        self._early_variables = _otel_variables()
-        self._process = _Process()
+        self._variables = Variables()
+        self._direct: dict[Signal, Settings] | None = None
+        self._process = PerProcess(lambda: _Process(self._variables))
+        # All imports happen here, on the caller's thread. That includes a provider that a variable names.
+        with suppress(Exception):  # If that provider does not load, `write` reports it.
+            self._application_meter_provider()
+            if self._application_tracer_provider():
+                return
+        for settings in self._read_direct().values():
+            transport.load(settings.protocol)
 
-    def warm_up(self) -> None:
-        for module in ("direct", "metrics"):
-            import_module(f"harnesslog.sinks.otel.{module}")
-        if self._application_tracer_provider() is None:
-            import_module("grpc" if "grpc" in _otel_variables().values() else "requests")
+    @property
+    def destination(self) -> Hashable:
+        """Equal for two sinks whose spans and metrics would now go to the same providers, or else endpoints."""
+        try:
+            places: dict[Signal, Hashable] = {}
+            # A provider need not be hashable. Its id holds, since this sink or OpenTelemetry keeps it alive.
+            if tracing := self._application_tracer_provider():
+                places["traces"] = id(tracing)
+            else:
+                places |= {signal: settings.address for signal, settings in self._direct_signals().items()}
+            if metering := self._application_meter_provider():
+                places["metrics"] = id(metering)
+        except Exception:  # A provider that a variable names did not load, which `write` will report.
+            return self
+        return places.get("traces"), places.get("metrics")
 
     def write(self, runs: Sequence[Run]) -> None:
-        if self._variables.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        direct = self._direct_signals()
+        if self._variables.flag("OTEL_SDK_DISABLED"):
             return
-        process = self._this_process()
+        process = self._process.get()
+        process.used = True
         sampled = [run for run in runs if run.trace_sampled is not False]
-        provider = self._application_tracer_provider()
-        # Before any span goes out: a faulty setting for metrics must not make us send spans again.
-        instruments = self._instruments(process, direct=provider is None)
-        if provider is not None:
-            process.emit(provider, sampled, content=self._wants_content())
-        elif self._exports("TRACES"):
-            process.span_export(self._variables).export(sampled, content=self._wants_content())
+        tracing, metering = self._application_tracer_provider(), self._application_meter_provider()
+        # An application that set up tracing alone has not asked us to open connections.
+        if metering is None and tracing is None and "metrics" in direct:
+            metering = process.metric_export().provider
+        # This comes before any span goes out, or a failure here would make us send the spans again.
+        instruments = process.instruments(metering) if metering else None
+        if tracing is not None:
+            process.emit(tracing, sampled, content=self._wants_content())
+        elif "traces" in direct:
+            process.span_export().export(sampled, content=self._wants_content())
         # A metric has no time but now, so imported history would show as a spike today.
         live = [run for run in runs if run.source == "live"]
         if instruments and live:
@@ -77,11 +102,9 @@ class OtelSink:
 
     def flush(self) -> bool:
         """False if anything was rejected, or is still unsent."""
-        process = self._this_process()
+        process = self._process.get()
         if not process.used:
             return True
-        from harnesslog.sinks.otel.provider import force_flush
-
         results = [force_flush(self._application_tracer_provider()), force_flush(self._application_meter_provider())]
         if process.metrics:
             results.append(process.metrics.flush())
@@ -89,92 +112,70 @@ class OtelSink:
 
     def close(self) -> bool:
         flushed = self.flush()
-        self._this_process().close()
+        self._process.get().close()
         return flushed
 
     def stats(self) -> dict[str, int]:
-        return dict(self._this_process().counts)
+        return dict(self._process.get().counts)
 
     def check(self, timeout: float = 3.0) -> str:
         """Sends an empty request to the collector that the variables name, and returns its address.
 
         Raises `SinkError`, with the address and the cause, unless the collector accepts it.
         """
-        from harnesslog.sinks.otel.transport import connect, read_settings
-
+        self._direct_signals()
         settings = replace(read_settings("traces", self._variables), timeout=timeout)
-        with closing(connect(settings)) as transport:
-            transport.send(b"")
+        transport.load(settings.protocol)
+        with closing(transport.connect(settings)) as connection:
+            connection.send(b"")
         return settings.address
 
-    @cached_property
-    def _variables(self) -> dict[str, str]:
-        """Those set when the sink was built, and those that a `.env` file has added before its first use."""
-        return _otel_variables() | self._early_variables
+    def _direct_signals(self) -> dict[Signal, Settings]:
+        """Settles the variables at first use, since a `.env` file is often loaded after the sink is built."""
+        if self._direct is None:
+            self._variables.add_new()
+            self._direct = {} if self._application_tracer_provider() else self._read_direct()
+        return self._direct
+
+    def _read_direct(self) -> dict[Signal, Settings]:
+        variables = self._variables
+        if variables.flag("OTEL_SDK_DISABLED"):
+            return {}
+        return {signal: read_settings(signal, variables) for signal in _SIGNALS if is_exported(signal, variables)}
 
     def _wants_content(self) -> bool:
         if self._content is not None:
             return self._content
-        current = self._variables.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT")
-        mode = current or self._variables.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
-        mode = mode.strip().upper()
-        return mode in {"SPAN_ONLY", "SPAN_AND_EVENT"} or (mode == "TRUE" and not current)
-
-    def _exports(self, signal: str) -> bool:
-        exporters = self._variables.get(f"OTEL_{signal}_EXPORTER", "").strip().lower()
-        if exporters:
-            return "otlp" in exporters
-        # Whoever names an endpoint for one signal alone has no collector at the default address.
-        endpoints = {own for own in ("", "TRACES_", "METRICS_") if self._variables.get(_ENDPOINT.format(own))}
-        return not endpoints or bool(endpoints & {"", f"{signal}_"})
+        # Even a bad value hides the older variable, so that a misspelt NO_CONTENT never lets content out.
+        if self._variables.text(_CAPTURE):
+            mode = self._variables.choice(_CAPTURE, among=_CAPTURE_MODES)
+        else:
+            mode = self._variables.choice(_OLD_CAPTURE, among=(*_CAPTURE_MODES, "true", "false"))
+        return mode in {"span_only", "span_and_event", "true"}
 
     def _application_tracer_provider(self) -> TracerProvider | None:
-        from opentelemetry import trace
-
-        provider = self._tracer_provider or trace.get_tracer_provider()
-        return None if isinstance(provider, trace.ProxyTracerProvider) else provider
+        provider = self._tracer_provider or get_tracer_provider()
+        return None if isinstance(provider, ProxyTracerProvider) else provider
 
     def _application_meter_provider(self) -> MeterProvider | None:
-        from opentelemetry import metrics
-
-        provider = self._meter_provider or metrics.get_meter_provider()
+        provider = self._meter_provider or get_meter_provider()
         # The API does not export the class that stands in until a provider is set.
         return None if type(provider).__name__.endswith("ProxyMeterProvider") else provider
-
-    def _instruments(self, process: _Process, *, direct: bool) -> Instruments | None:
-        from harnesslog.sinks.otel.metrics import Instruments
-
-        process.used = True
-        provider = self._application_meter_provider()
-        # An application that set up tracing alone has not asked us to open connections.
-        if provider is None and direct and self._exports("METRICS"):
-            provider = process.metric_export(self._variables).provider
-        if provider is None:
-            return None
-        if process.instruments is None or process.instruments.provider is not provider:
-            process.instruments = Instruments(provider)
-        return process.instruments
-
-    def _this_process(self) -> _Process:
-        if self._process.pid != os.getpid():
-            self._process = _Process()
-        return self._process
 
 
 class _Process:
     """The connections and counters, which a forked child must not share with its parent."""
 
-    def __init__(self) -> None:
-        self.pid = os.getpid()
+    def __init__(self, variables: Variables) -> None:
         self.used = False
         self.counts = Counter(dict.fromkeys(_COUNTS, 0))
-        self.instruments: Instruments | None = None
-        self.spans: SpanExport | None = None
         self.metrics: MetricExport | None = None
+        self._spans: SpanExport | None = None
+        self._instruments: Instruments | None = None
+        self._variables = variables
+        self._instance_id = str(uuid.uuid4())
 
     def emit(self, provider: TracerProvider, runs: Sequence[Run], *, content: bool) -> None:
-        from harnesslog.sinks.otel.provider import emit, force_flush
-
         count = emit(provider, runs, content=content)
         # Its own schedule is five seconds, which a worker that is terminated does not get.
         if not count or force_flush(provider):
@@ -188,31 +189,25 @@ class _Process:
             )
         self.counts["spans_rejected"] += count
 
-    def span_export(self, variables: dict[str, str]) -> SpanExport:
-        from harnesslog.sinks.otel.direct import SpanExport
+    def instruments(self, provider: MeterProvider) -> Instruments:
+        if self._instruments is None or self._instruments.provider is not provider:
+            self._instruments = Instruments(provider)
+        return self._instruments
 
-        self.spans = self.spans or SpanExport(variables, self._resource, self.counts)
-        return self.spans
+    def span_export(self) -> SpanExport:
+        self._spans = self._spans or SpanExport(self._variables, self._resource(), self.counts)
+        return self._spans
 
-    def metric_export(self, variables: dict[str, str]) -> MetricExport:
-        from harnesslog.sinks.otel.direct import MetricExport
-
-        self.metrics = self.metrics or MetricExport(variables, self._resource, self.counts)
+    def metric_export(self) -> MetricExport:
+        self.metrics = self.metrics or MetricExport(self._variables, self._resource(), self.counts)
         return self.metrics
 
     def close(self) -> None:
-        for export in (self.spans, self.metrics):
+        for export in (self._spans, self.metrics):
             if export:
                 export.close()
-        self.spans = self.metrics = None
+        self._spans = self.metrics = None
         self.used = False
 
-    @cached_property
-    def _resource(self) -> Resource:
-        from harnesslog.sinks.otel.direct import make_resource
-
-        return make_resource()
-
-
-def _otel_variables() -> dict[str, str]:
-    return {name: os.environ[name] for name in os.environ if name.startswith("OTEL_")}
+    def _resource(self) -> Attributes:
+        return make_resource(self._variables, self._instance_id)

@@ -1,0 +1,104 @@
+"""What the `OTEL_*` variables ask of an export that goes straight to a collector."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from harnesslog.sinks.otel.variables import Variables
+
+Signal = Literal["traces", "metrics"]
+
+LONGEST_WAIT = 60.0
+
+_OTLP_EXPORTERS = {"otlp", "otlp_proto_http", "otlp_proto_grpc"}  # The longer names are the Python SDK's.
+_OTHER_EXPORTERS = {"console", "logging", "otlp/stdout", "prometheus", "zipkin"}
+_HEADER = r"(?a)[\w!#$%&'*+.^`|~-]+=[ -~]*"
+
+
+@dataclass(frozen=True)
+class Settings:
+    signal: Signal
+    protocol: str
+    endpoint: str = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    timeout: float
+    compression: str | None
+    insecure: bool
+    certificate: str | None
+    client_key: str | None
+    client_certificate: str | None
+    fault: str | None  # Why nothing can be sent.
+
+    @property
+    def address(self) -> str:
+        """The endpoint without a password or a query, for messages."""
+        scheme, slashes, rest = self.endpoint.partition("?")[0].rpartition("://")
+        host, slash, path = rest.partition("/")
+        return scheme + slashes + host.rpartition("@")[2] + slash + path
+
+
+def is_exported(signal: Signal, variables: Variables) -> bool:
+    name = f"OTEL_{signal.upper()}_EXPORTER"
+    asked = {word.strip() for word in variables.text(name).lower().split(",")}
+    if asked & _OTLP_EXPORTERS:
+        return True
+    if asked & _OTHER_EXPORTERS:
+        variables.warn(name, f"does not name otlp, so no {signal} are sent: other exporters need your own provider")
+        return False
+    if "none" in asked:
+        return False
+    if variables.text(name):
+        variables.ignore(name, "otlp or none")
+    # Whoever names an endpoint for one signal alone has no collector at the default address.
+    named = {own for own in ("", "TRACES_", "METRICS_") if variables.text(f"OTEL_EXPORTER_OTLP_{own}ENDPOINT")}
+    return not named or bool(named & {"", f"{signal.upper()}_"})
+
+
+def read_settings(signal: Signal, variables: Variables) -> Settings:
+    def names(option: str) -> tuple[str, str]:
+        return f"OTEL_EXPORTER_OTLP_{signal.upper()}_{option}", f"OTEL_EXPORTER_OTLP_{option}"
+
+    def in_effect(option: str) -> str:
+        own, common = names(option)
+        return own if variables.text(own) else common
+
+    # A bad endpoint or certificate is a fault. To ignore it would send the data to a server that nobody chose.
+    fault = None
+    endpoint = variables.text(in_effect("ENDPOINT"))
+    protocol = variables.choice(*names("PROTOCOL"), among=("http/protobuf", "grpc"))
+    protocol = protocol or ("grpc" if endpoint.rstrip("/").endswith(":4317") else "http/protobuf")
+    if protocol == "grpc":
+        endpoint = endpoint or "http://localhost:4317"
+    elif endpoint and not endpoint.lower().startswith(("http://", "https://")):
+        fault = f"{in_effect('ENDPOINT')} must begin with http:// or https://"
+    elif not variables.text(names("ENDPOINT")[0]):
+        endpoint = f"{(endpoint or 'http://localhost:4318').rstrip('/')}/v1/{signal}"
+    files = {}
+    for option in ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE"):
+        path = files[option] = variables.text(in_effect(option)) or None
+        if path and not os.path.exists(path):
+            # Its value is not shown: people put the key itself there.
+            fault = f"{in_effect(option)} must be the path of a file that exists"
+    return Settings(
+        signal=signal,
+        protocol=protocol,
+        endpoint=endpoint,
+        headers={name.lower(): value for name, value in variables.pairs(in_effect("HEADERS"), _HEADER).items()},
+        timeout=_seconds(variables.number(*names("TIMEOUT"))),
+        compression=variables.choice(*names("COMPRESSION"), among=("gzip", "deflate", "none")),
+        insecure=endpoint.lower().startswith("http://") if "://" in endpoint else variables.flag(*names("INSECURE")),
+        certificate=files["CERTIFICATE"],
+        client_key=files["CLIENT_KEY"],
+        client_certificate=files["CLIENT_CERTIFICATE"],
+        fault=fault,
+    )
+
+
+def _seconds(timeout: float | None) -> float:
+    if timeout is None:
+        return 10.0
+    if timeout == 0:  # That means no limit, but a request that never ended would hold every later run.
+        return LONGEST_WAIT
+    # The specification says milliseconds, and the Python SDK reads the same variable as seconds.
+    return timeout / 1000 if timeout >= 500 else timeout
