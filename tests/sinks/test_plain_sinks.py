@@ -38,6 +38,36 @@ def test_several_processes_share_one_file(tmp_path):
     assert len({run.run_id for run in read(tmp_path / "runs")}) == 100
 
 
+def test_on_windows_the_file_is_opened_only_under_a_lock_beside_it(tmp_path):
+    program = """
+import sys, filelock
+from tests.support.runs import make_run
+
+run, path = make_run(), sys.argv[1]
+sys.platform = "win32"
+from harnesslog.sinks import JsonlSink
+
+def say_whether_locked(event, arguments):
+    if event == "open" and str(arguments[0]) == path and arguments[1]:
+        try:
+            filelock.FileLock(f"{path}.lock").acquire(blocking=False)
+        except filelock.Timeout:
+            print("locked")
+
+sys.addaudithook(say_whether_locked)
+JsonlSink(path).write([run])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path / "runs"], text=True) == "locked\n"
+    assert len(read(tmp_path / "runs")) == 1
+
+
+def test_jsonl_sinks_have_one_destination_if_they_write_the_same_file(tmp_path, monkeypatch):
+    (tmp_path / "link").symlink_to(tmp_path / "logs")
+    monkeypatch.chdir(tmp_path)
+    sinks = map(JsonlSink, ["logs/runs", tmp_path / "link" / "runs", "logs/../logs/runs"])
+    assert {sink.destination for sink in sinks} == {tmp_path / "logs" / "runs"}
+
+
 def test_a_batch_that_does_not_fit_on_the_disk_leaves_nothing_behind(tmp_path):
     program = """
 import resource

@@ -1,16 +1,18 @@
 """A file with one run on each line."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
-if TYPE_CHECKING:
-    from harnesslog.record import Run
+from harnesslog.record import Run
+
+if sys.platform == "win32":
+    from filelock import FileLock
+else:
+    import fcntl
 
 
 class JsonlSink:
@@ -18,13 +20,14 @@ class JsonlSink:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
+        self.destination = Path(os.path.realpath(self.path))  # It is equal for two sinks that write the same file.
 
     def write(self, runs: Sequence[Run]) -> None:
         if not runs:
             return
         lines = b"".join(run.model_dump_json().encode() + b"\n" for run in runs)
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(self.path, "a+b", buffering=0, opener=_open_private) as file, _locked(file):
+        with self._open_locked() as file:
             size = os.fstat(file.fileno()).st_size
             if size:
                 file.seek(-1, os.SEEK_END)
@@ -40,21 +43,20 @@ class JsonlSink:
                     file.truncate(size)
                 raise
 
+    @contextmanager
+    def _open_locked(self) -> Iterator[BinaryIO]:
+        if sys.platform == "win32":
+            # A lock on the file itself would keep its readers out too, so it is on a file beside it.
+            with FileLock(f"{self.destination}.lock"), self._open() as file:
+                yield file
+        else:
+            with self._open() as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                try:
+                    yield file
+                finally:
+                    # Closing is not enough: a child forked meanwhile would keep the lock through its copy of the file.
+                    fcntl.flock(file, fcntl.LOCK_UN)
 
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-@contextmanager
-def _locked(file: BinaryIO) -> Iterator[None]:
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    fcntl.flock(file, fcntl.LOCK_EX)
-    try:
-        yield
-    finally:
-        # Closing is not enough: a child forked meanwhile would keep the lock through its copy of the file.
-        fcntl.flock(file, fcntl.LOCK_UN)
+    def _open(self) -> BinaryIO:
+        return open(self.path, "a+b", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600))
