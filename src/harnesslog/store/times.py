@@ -3,6 +3,7 @@
 import re
 import time
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from harnesslog.store.errors import InvalidQuery
 
@@ -38,12 +39,13 @@ def find_zone(zone: Zone) -> tzinfo | None:
         return zone
     if zone.upper() == "UTC":
         return UTC
-    from zoneinfo import ZoneInfo
-
     try:
         return ZoneInfo(zone)
     except (LookupError, ValueError, OSError):
-        raise InvalidQuery(f"unknown timezone {zone!r}: give a name such as Europe/Paris or UTC") from None
+        advice = "give a name such as Europe/Paris or UTC"
+        if not available_timezones():
+            advice = "this machine has no timezone database, so run pip install tzdata"
+        raise InvalidQuery(f"unknown timezone {zone!r}: {advice}") from None
 
 
 def bound(moment: Moment, zone: Zone, *, end: bool = False) -> int:
