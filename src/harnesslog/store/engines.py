@@ -206,8 +206,8 @@ class Postgres(Database):
         # Without these, a server that has gone away holds a write for many minutes. The URL's own values win.
         defaults = {"connect_timeout": 10, "tcp_user_timeout": 30_000, "keepalives_idle": 20}
         options: dict[str, Any] = defaults | psycopg.conninfo.conninfo_to_dict(self.location.target)
-        # The best plan for a read depends on its values, so only writers prepare their statements.
-        options.update(client_encoding="utf8", prepare_threshold=5 if self.create else None)
+        # Nothing is prepared: behind a pooler, the next transaction may run on another server connection.
+        options.update(client_encoding="utf8", prepare_threshold=None)
         return psycopg.connect(**options)
 
     def _probe(self) -> int:
