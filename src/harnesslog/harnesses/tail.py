@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
+from harnesslog.harnesses.opening import shared
 from harnesslog.normalize.frames import Frame
 
 
@@ -22,7 +23,7 @@ class Tail:
         """Keeps what is unread within reach even if the folder is removed. Says whether the file is there."""
         try:
             if self._has_news(os.stat(self.path)) and not self._pins:
-                self._pins.append(os.open(self.path, os.O_RDONLY))
+                self._pins.append(shared(self.path, os.O_RDONLY))
         except OSError:
             return False
         return True
