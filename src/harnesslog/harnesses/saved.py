@@ -11,6 +11,7 @@ import zstandard
 
 from harnesslog.harnesses.claude.files import projects_folder
 from harnesslog.harnesses.codex.files import codex_home
+from harnesslog.harnesses.opening import shared
 
 MAX_LINE = 64 << 20
 MAX_EXPORTED_LINE = 1024 << 20  # an export has a whole run on each line
@@ -83,7 +84,7 @@ def read_lines(
 
     Without `whole`, only the first lines are wanted, so a compressed file is not measured beforehand.
     """
-    with open(path, "rb", buffering=_BUFFER) as file:
+    with open(path, "rb", buffering=_BUFFER, opener=shared) as file:
         try:
             is_packed = file.read(4) in _ZSTD
             file.seek(0)

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from harnesslog.harnesses.opening import shared
 from harnesslog.harnesses.tail import Tail
 from harnesslog.normalize.claude import MAIN, META
 from harnesslog.normalize.frames import Frame
@@ -41,7 +42,7 @@ def agent_files(transcript: str) -> Iterator[tuple[str, str]]:
 
 def meta_frames(agent: str, path: str) -> list[Frame]:
     try:
-        with open(path.removesuffix(".jsonl") + ".meta.json", "rb") as file:
+        with open(path.removesuffix(".jsonl") + ".meta.json", "rb", opener=shared) as file:
             return [Frame("line", 0, file.read(), agent + META)]
     except OSError:  # older versions write none
         return []
@@ -64,7 +65,8 @@ class ClaudeFiles:
     def session_of(self, pid: int) -> str | None:
         """The session of a running CLI, for a caller who leaves before the stream has named it."""
         try:
-            with open(os.path.join(os.path.dirname(self._projects), "sessions", f"{pid}.json"), "rb") as file:
+            path = os.path.join(os.path.dirname(self._projects), "sessions", f"{pid}.json")
+            with open(path, "rb", opener=shared) as file:
                 return str(json.load(file)["sessionId"])
         except (OSError, ValueError, LookupError, TypeError):
             return None
@@ -118,7 +120,7 @@ class ClaudeFiles:
 
 def _last_totals(path: str) -> int:
     """The offset of the row that holds the running totals, or 0 to have the whole file searched for it."""
-    with open(path, "rb") as file:
+    with open(path, "rb", opener=shared) as file:
         start = file.seek(max(os.fstat(file.fileno()).st_size - _TOTALS_WITHIN, 0))
         found = file.read().rfind(b"\n" + _TOTALS)
     return 0 if found < 0 else start + found + 1

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 
+from harnesslog.harnesses.opening import shared
 from harnesslog.normalize.codex.rows import RolloutHeader, rollout_header
 
 _SUFFIX = ".jsonl"
@@ -61,7 +62,7 @@ def rollouts_around(home: str, moments: Iterable[float]) -> Iterator[tuple[str, 
 
 def last_context(path: str, end: int) -> bytes | None:
     """The last `turn_context` row before the offset, cut down to its model."""
-    with suppress(OSError), open(path, "rb") as file:
+    with suppress(OSError), open(path, "rb", opener=shared) as file:
         for start in reversed(range(0, end, _BLOCK_BYTES)):
             file.seek(start)
             block = file.read(min(_BLOCK_BYTES, end - start)) + (file.readline() if start + _BLOCK_BYTES < end else b"")
@@ -81,7 +82,7 @@ def header_of(path: str) -> RolloutHeader | None:
 @lru_cache(maxsize=4096)
 def _whole_header(path: str) -> RolloutHeader | None:
     """Raises for a file whose first line is not there yet, so that this is not remembered."""
-    with open(path, "rb") as file:
+    with open(path, "rb", opener=shared) as file:
         line = file.readline()
     if not line.endswith(b"\n"):
         raise EOFError(path)
