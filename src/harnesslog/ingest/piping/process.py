@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from typing import IO
 
 from harnesslog._log import report_once
 from harnesslog.harnesses.saved import MAX_LINE
+from harnesslog.ingest.piping import windows
 
 Observer = Callable[[bytes], object]
 
@@ -34,7 +36,7 @@ def run_command(command: Sequence[str], on_output: Observer | None = None, on_in
 
     with _handling(forward):
         child = subprocess.Popen(
-            command,
+            windows.resolve(command) if sys.platform == "win32" else command,
             stdin=subprocess.PIPE if on_input else None,
             stdout=subprocess.PIPE if on_output else None,
             bufsize=0,
@@ -79,7 +81,7 @@ def _handling(handler: Callable[[int, object], object]) -> Iterator[None]:
 
 def _shares_our_terminal() -> bool:
     """Whether the keyboard's signals reach the command by themselves, and would come twice if we passed them on."""
-    if os.name == "nt":
+    if sys.platform == "win32":
         return True
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:
@@ -131,7 +133,7 @@ def _relay_output(child: "subprocess.Popen[bytes]", pipe: IO[bytes], lines: _Lin
 
 def _has_output(child: "subprocess.Popen[bytes]", pipe: IO[bytes]) -> bool:
     """Waits for output. A daemon that the command left behind may hold the pipe open for ever."""
-    while os.name != "nt":
+    while sys.platform != "win32":
         ended = child.poll() is not None
         if select.select([pipe], [], [], _POLL_SECONDS)[0]:
             break
