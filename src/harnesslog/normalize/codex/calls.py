@@ -40,7 +40,11 @@ _ACTIVITIES = {"started": "spawn_agent", "interacted": "message_agent", "interru
 _STATUSES: dict[str, ToolStatus] = {"failed": "error", "declined": "denied", "interrupted": "unfinished"}
 _CHANGES: dict[str, Change] = {"add": "add", "update": "update", "delete": "delete"}
 
-_SHELL = re.compile(r"\S*sh -l?c (?:'([^']*)'\Z)?")
+# Codex gives a POSIX shell, PowerShell or cmd these flags, and quotes the whole as for a POSIX shell on any system.
+_SHELL_FLAGS = ("-c", "-lc", "-Command", "-NoProfile -Command", "/c")
+_SHELL = re.compile(
+    rf"""(?:\S*|'[^']*|"[^"]*)(?i:sh|powershell|cmd)(?i:\.exe)?["']? (?:{"|".join(_SHELL_FLAGS)}) (?:'([^']*)'\Z)?"""
+)
 _CAPITAL = re.compile("[A-Z]")
 _PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)$", re.MULTILINE)
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$", re.MULTILINE)
@@ -163,7 +167,7 @@ def _as_diff(kind: Change | None, text: str) -> str:
 def _script(command: str | list[str]) -> str:
     """The command as the model wrote it, without the shell that Codex puts around it."""
     if isinstance(command, list):
-        return command[2] if len(command) == 3 and command[1] in ("-c", "-lc") else shlex.join(command)
+        return command[-1] if " ".join(command[1:-1]) in _SHELL_FLAGS else shlex.join(command)
     if not (shell := _SHELL.match(command)):
         return command
     try:
