@@ -209,3 +209,20 @@ def test_a_long_warning_is_not_hidden_in_the_list(page, sink, path):
     with serving("--db", path) as url:
         page.goto(f"{url}/ui/runs")
         assert page.locator(".list .main small").evaluate("line => line.scrollWidth <= line.clientWidth")
+
+
+def test_warnings_in_the_list_stay_whole_in_any_font_and_width(page, sink, path):
+    warnings = [make_warning("transcript_persistence_failed"), make_warning("caller_left")]
+    sink.write([make_run("a" * 8, agent_id="support" * 9, model="model" * 9, warnings=warnings)])
+    fits = """tag => {
+        const own = tag.getBoundingClientRect(), line = tag.parentElement.getBoundingClientRect();
+        return tag.scrollWidth <= tag.clientWidth && own.right <= line.right && own.width > own.height / 2;
+    }"""
+    with serving("--db", path) as url:
+        page.goto(f"{url}/ui/runs")
+        for font in ("serif", "sans-serif", "monospace"):
+            page.evaluate("font => document.body.style.fontFamily = font", font)
+            for width in (320, 375, 681, 800, 1001, 1150, 1400):
+                page.set_viewport_size({"width": width, "height": 700})
+                assert page.locator(".list .tag").evaluate_all(f"tags => tags.map({fits})") == [True] * 2, (font, width)
+                assert page.evaluate("document.documentElement.scrollWidth") == width
