@@ -8,12 +8,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, ContextVar
 from typing import TypeVar
 
 from harnesslog._log import report_once
 
 T = TypeVar("T")
+
+_running: ContextVar[object] = ContextVar("harnesslog_service", default=None)
 
 
 class Doorbell:
@@ -38,10 +40,6 @@ class Doorbell:
         return self._lock.acquire(timeout=-1 if seconds is None else seconds)
 
 
-class _Inherited(BaseException):
-    """Ends a thread that has found itself in a forked child."""
-
-
 class Service:
     """A thread that starts when it is first woken, and calls `step` until that returns False."""
 
@@ -50,20 +48,19 @@ class Service:
         self._step = step
         self._doorbell = Doorbell()
         self._starting = threading.Lock()  # taken for good by whoever starts the thread
-        self._thread: threading.Thread | None = None
         self._pid = os.getpid()
 
     @property
     def is_current(self) -> bool:
-        return self._thread is threading.current_thread()
+        return _running.get() is self
 
     def wake(self) -> bool:
         """False if Python refuses a thread, as it does while a program exits. The next call tries again."""
         self._doorbell.ring()
         if self._starting.acquire(blocking=False):
-            self._thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+            thread = threading.Thread(target=self._run, name=self._name, daemon=True)
             try:
-                Context().run(self._thread.start)  # so that it inherits none of its starter's scopes
+                Context().run(thread.start)  # so that it inherits none of its starter's scopes
             except RuntimeError:
                 self._starting.release()
                 return False
@@ -72,20 +69,27 @@ class Service:
     def sleep(self, seconds: float | None) -> bool:
         """For `step`. Says whether the thread was woken."""
         woken = self._doorbell.wait(seconds)
-        if os.getpid() != self._pid:  # a greenlet survives a fork, and must not do its parent's work a second time
-            raise _Inherited
+        # A greenlet survives a fork, and must not do its parent's work a second time.
+        while os.getpid() != self._pid:
+            self._doorbell.wait(None)
         return woken
 
     def _run(self) -> None:
-        while os.getpid() == self._pid:
-            try:
-                if not self._step():
-                    return
-            except _Inherited:
-                return
-            except Exception as error:
-                report_once(f"running its thread {self._name}", error)
-                time.sleep(0.1)  # a fault that repeats must not take a whole core
+        _running.set(self)
+        ident = threading.get_ident()
+        while os.getpid() == self._pid and self._take_step():
+            pass
+        # `threading` prints a traceback when a thread ends that it has lost track of, by a fork or by gevent's patch.
+        while os.getpid() != self._pid or threading.get_ident() != ident:
+            self._doorbell.wait(None)
+
+    def _take_step(self) -> bool:
+        try:
+            return self._step()
+        except Exception as error:
+            report_once(f"running its thread {self._name}", error)
+            time.sleep(0.1)  # a fault that repeats must not take a whole core
+            return True
 
 
 def seconds_until(deadline: float) -> float:

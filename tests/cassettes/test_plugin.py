@@ -129,6 +129,7 @@ def test_what_goes_unused_fails_the_test_and_what_fails_is_not_recorded(tmp_path
 
 
 def test_the_plugin_imports_nothing_until_a_test_asks(tmp_path, run_pytest):
+    (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = -p no:logfire -p no:pytest_logfire")  # they load pydantic
     (tmp_path / "test_other.py").write_text(
         "import sys\n"
         "def test_imports():\n"

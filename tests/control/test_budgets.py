@@ -1,6 +1,4 @@
 import asyncio
-import subprocess
-import sys
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -401,17 +399,14 @@ def test_control_is_never_a_silent_no_op():
             harnesslog.scope(budget=5000)
 
 
-def test_a_plain_scope_loads_no_control_and_closing_takes_its_seams_off():
-    program = """
-import sys, harnesslog
-from claude_agent_sdk import ClaudeSDKClient
-from harnesslog.sinks import MemorySink
-before = dict(vars(ClaudeSDKClient))
-with harnesslog.instrument([MemorySink()]):
-    harnesslog.scope(agent_id="a")
-    assert vars(ClaudeSDKClient)["query"] is before["query"] and "harnesslog.control.policies" not in sys.modules
-    harnesslog.scope(budget=harnesslog.Budget(tokens=5))
-    assert vars(ClaudeSDKClient)["query"] is not before["query"]
-assert all(vars(ClaudeSDKClient)[name] is before[name] for name in ("query", "connect"))
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
+def test_a_plain_scope_adds_no_control_and_closing_takes_every_seam_off():
+    def code():
+        return sdk.ClaudeSDKClient.connect.__code__, sdk.ClaudeSDKClient.query.__code__
+
+    before = code()
+    with harnesslog.instrument([MemorySink()]):
+        harnesslog.scope(agent_id="a")
+        assert code()[0] is not before[0] and code()[1] is before[1]
+        harnesslog.scope(budget=Budget(tokens=5))
+        assert code()[1] is not before[1]
+    assert code() == before

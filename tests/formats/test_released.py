@@ -59,7 +59,11 @@ def ask_each_harness():
 def test_the_store_opens_whole_and_takes_new_runs(folder):
     db, then = folder / "runs.db", exported(folder)
     assert {run["status"] for run in then} == {"completed", "failed", "lost"}
-    assert holds(runs_in(db), then)
+    now = runs_in(db)
+    for run, old in zip(now, then, strict=True):
+        if old["status"] == "lost":  # a run that is lost by its lease gets that ending's warnings as it is read
+            run["warnings"] = run["warnings"][: len(old["warnings"])]
+    assert holds(now, then)
 
     with StoreWriter(db) as writer:
         writer.write([new := make_run()])

@@ -86,7 +86,8 @@ def test_closing_the_last_recorder_gives_everything_back():
 import concurrent.futures, os, signal, threading
 def patched():
     pool = concurrent.futures.ThreadPoolExecutor
-    return signal.getsignal(signal.SIGTERM), os._exit, signal.raise_signal, vars(threading.Thread)["start"], pool.submit
+    methods = vars(threading.Thread)["start"], vars(pool)["submit"]
+    return signal.getsignal(signal.SIGTERM), os._exit, signal.raise_signal, *methods
 before = patched()
 {SET_UP}
 assert not any(now is then for now, then in zip(patched(), before))
@@ -94,7 +95,7 @@ assert recorder.close()
 assert all(now is then for now, then in zip(patched(), before))
 """
     with ScriptedCodex([]) as model:
-        run_program(model, code)
+        run_program(model, code, PYDANTIC_DISABLE_PLUGINS=1)  # Logfire's plugin wraps os._exit too
 
 
 def test_os_exit_delivers_and_keeps_its_status():

@@ -56,7 +56,7 @@ def test_a_watched_turn_is_running_until_it_ends(codex, tmp_path):
         until(lambda: [(run.status, run.warnings) for run in stored()] == [("running", [])])
         with open(tmp_path / "rollout.jsonl", "ab") as file:
             file.write(data[cut:])
-        until(lambda: len(sink.runs) == 2)
+        until(lambda: len(sink.runs) == 2 and [run.status for run in stored()] == ["completed"] * 2)
     assert [run.status for run in stored()] == [run.status for run in sink.runs] == ["completed", "completed"]
     assert spent(stored()) == codex.served
     assert [skip for change in changes for skip in change.skipped] == []

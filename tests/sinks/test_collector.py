@@ -91,7 +91,7 @@ assert delivery.flush(30)
 if child := os.fork():
     assert os.waitpid(child, 0)[1] == 0
 else:
-    delivery.reset_after_fork()
+    delivery = Delivery(delivery.sink, inherited=True)
 delivery.put(make_run())
 assert delivery.close(30), delivery.stats()
 os._exit(0)

@@ -74,10 +74,10 @@ metrics.set_meter_provider(MeterProvider([PeriodicExportingMetricReader(ConsoleM
     assert spy(build + OTEL) == "True [] []"
 
 
-def test_a_protocol_that_is_chosen_too_late_is_refused_and_not_imported(receiver, monkeypatch):
-    monkeypatch.delenv("OTEL_EXPORTER_OTLP_PROTOCOL")
-    said = spy(f"{OTEL}; os.environ['OTEL_EXPORTER_OTLP_PROTOCOL'] = 'grpc'")
-    assert said == "set the OTEL_* variables that choose grpc before the sink is built [] ['requests']"
+def test_a_protocol_that_is_chosen_after_the_sink_is_built_still_exports():
+    with Rotel() as rotel:
+        assert spy(f"{OTEL}; os.environ.update({rotel.environment('grpc')})").startswith("True")
+        wait_until(lambda: rotel.spans)
 
 
 def test_a_jsonl_write_imports_nothing(tmp_path):

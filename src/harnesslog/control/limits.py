@@ -40,6 +40,10 @@ class Limits:
         """A budget that is used up does not count here, since its prompt is refused."""
         return min((b.usd - spent.usd for b, spent in self._held if b.usd and b.usd > spent.usd), default=None)
 
+    @property
+    def has_totals(self) -> bool:
+        return bool(self._metered and self._metered.tokens)
+
     def reached(self) -> str | None:
         """The reason to stop, if the tokens or the dollars give one."""
         objections = (spent.objection(budget) for budget, spent in self._held)

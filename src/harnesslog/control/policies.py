@@ -84,6 +84,6 @@ class Tally:
         more = tokens - self._calls.get(call.model_call_id, 0)
         self._calls[call.model_call_id] = tokens
         self._without_counts.discard(call.model_call_id)
-        if call.tokens.input_tokens is None:
+        if not call.tokens.input_tokens and call.purpose == "turn":  # Claude says 0 where its provider said nothing
             self._without_counts.add(call.model_call_id)
         return more

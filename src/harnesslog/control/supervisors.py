@@ -68,7 +68,7 @@ class Supervisor:
             case e.Responded():
                 self.orders.limits.add_tokens(self._tally.add(event))
                 # One more is allowed for, since the failure that cut a response off may be told of after it.
-                if self.eager and self._tally.uncounted > len(self.fold.attempts) + 1:
+                if self._lacks_counts(allowed=1):
                     self.orders.limits.lose_count(_NO_COUNTS, for_good=True)
             case e.Priced(cost=float(cost)):
                 self.orders.limits.set_cost(event.run, cost)
@@ -160,7 +160,7 @@ class Supervisor:
 
     def _settling(self) -> None:
         inbox.forget(self.fold.run_id)
-        if self.fold.outcome == "completed" and self._tally.uncounted > len(self.fold.attempts):
+        if self.fold.outcome == "completed" and self._lacks_counts(allowed=0):
             self.orders.limits.lose_count(_NO_COUNTS, for_good=True)
         if self.orders.reason and self.fold.ending is None:
             self.runs.apply(e.TurnEnded(self.fold.number, 0, "cancelled"))
@@ -185,6 +185,10 @@ class Supervisor:
 
     def _mark(self, action: OperatorAction, status: str) -> None:
         self.runs.apply(e.Steered(self.fold.number, 0, action=action.model_copy(update={"status": status})))
+
+    def _lacks_counts(self, allowed: int) -> bool:
+        """Whether more responses came without counts than failures explain, and no totals make up for them."""
+        return self._tally.uncounted > len(self.fold.attempts) + allowed and not self.orders.limits.has_totals
 
     def _has_work(self) -> bool:
         """Besides the main agent's turn."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 from msgspec.structs import asdict, fields
@@ -80,8 +80,12 @@ def _faulty_key(mapping: dict[str, Any], document: Any, problem: str, decoder: m
 
 def mend(event: Event) -> list[str]:
     """Replaces the event's fields that are not of their declared type, and returns their names."""
+    values = asdict(event)
+    for name in ("tokens", "fault"):  # msgspec looks inside a plain tuple, but trusts a named one
+        if isinstance(values.get(name), tuple):
+            values[name] = tuple(values[name])
     try:
-        msgspec.convert(asdict(event), type(event))
+        msgspec.convert(values, type(event))
     except (msgspec.ValidationError, UnicodeError):
         return list(_mend_fields(event))
     return []
@@ -90,7 +94,7 @@ def mend(event: Event) -> list[str]:
 def _mend_fields(event: Event) -> Iterator[str]:
     for field in fields(event):
         value = getattr(event, field.name)
-        if isinstance(value, Tokens | Fault):
+        if isinstance(value, Tokens | Fault) and type(value) in (field.type, *get_args(field.type)):
             kinds = get_type_hints(type(value)).values()
             fitted = type(value)(*(_fitted(item, kind, None) for item, kind in zip(value, kinds, strict=True)))
         else:

@@ -20,7 +20,11 @@ class JsonlSink:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
-        self.destination = Path(os.path.realpath(self.path))  # It is equal for two sinks that write the same file.
+        self._real_path = Path(os.path.realpath(self.path))
+
+    @property
+    def destination(self) -> Path:
+        return self._real_path
 
     def write(self, runs: Sequence[Run]) -> None:
         if not runs:

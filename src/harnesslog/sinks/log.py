@@ -1,13 +1,11 @@
 """Runs and warnings as structlog events."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from harnesslog.record import Run, RunWarning
+import structlog
+
+from harnesslog.record import Run, RunWarning
 
 _IDENTITY = ("run_id", "session_id", "agent_id", "user_id", "project", "build", "parent_run_id", "trace_id")
 # structlog's console renderer quotes line breaks, but passes a terminal's escape sequences through.
@@ -22,12 +20,11 @@ class LogSink:
         self._logger = logger
         self._content = content
 
-    def warm_up(self) -> None:
-        import_module("structlog")
+    @property
+    def destination(self) -> int:
+        return id(self._logger)
 
     def write(self, runs: Sequence[Run]) -> None:
-        import structlog
-
         logger = structlog.get_logger("harnesslog") if self._logger is None else self._logger
         for run in runs:
             identity = {name: getattr(run, name) for name in _IDENTITY} | {"sdk": run.metadata.get("sdk")}

@@ -17,7 +17,7 @@ class Sink(Protocol):
     - `stats()`, which returns a mapping of its own counters and may be called from any thread;
     - `progress(runs)`, which opts in to updates of live runs: the whole header, and only the parts that changed;
     - `store`, a `harnesslog.Store` in which its runs can be read back, as control needs to;
-    - `destination`, any hashable value. Of two recorders' sinks with the same class and destination, one gets each run.
+    - `destination`, a property. Of two recorders' sinks with the same class and destination, one gets each run.
 
     A recorder calls all methods but `stats` from one thread that serves this sink alone.
     """
@@ -65,6 +65,6 @@ def direct_address(sink: Sink) -> str | None:
 def destination_of(sink: Sink) -> Hashable:
     """A subclass may filter runs or send them elsewhere too, so only a class's own declaration counts."""
     kind = type(sink)
-    if "destination" in vars(kind):
-        return kind.__module__, kind.__qualname__, getattr(sink, "destination", None)
-    return id(sink)
+    destination = getattr(sink, "destination", None) if "destination" in vars(kind) else None
+    is_declared = destination is not None and isinstance(destination, Hashable)
+    return (kind.__module__, kind.__qualname__, destination) if is_declared else id(sink)

@@ -125,7 +125,6 @@ class OtelSink:
         """
         self._direct_signals()
         settings = replace(read_settings("traces", self._variables), timeout=timeout)
-        transport.load(settings.protocol)
         with closing(transport.connect(settings)) as connection:
             connection.send(b"")
         return settings.address

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Protocol
 
-from harnesslog._lazy import uncollected
 from harnesslog.sinks.otel.settings import Settings
 from harnesslog.sinks.protocol import SinkError
 
@@ -33,18 +32,16 @@ class Transport(Protocol):
 
 
 _MODULES = {"http/protobuf": "over_http", "grpc": "over_grpc"}
-_loaded: dict[str, Callable[[Settings], Transport]] = {}
 
 
-def load(protocol: str) -> None:
-    """Imports the protocol's library. Never call this on one of our threads: a fork could copy half an import."""
-    with uncollected():
-        _loaded[protocol] = import_module(f"{__package__}.{_MODULES[protocol]}").Connection
+def load(protocol: str) -> Callable[[Settings], Transport]:
+    """Imports the protocol's library. A sink does that as it is built, so that its thread does not have to."""
+    connection: Callable[[Settings], Transport] = import_module(f"{__package__}.{_MODULES[protocol]}").Connection
+    return connection
 
 
 def connect(settings: Settings) -> Transport:
     if settings.fault:
         raise SinkError(settings.fault)
-    if settings.protocol not in _loaded:
-        raise SinkError(f"set the OTEL_* variables that choose {settings.protocol} before the sink is built")
-    return _loaded[settings.protocol](settings)
+    # A `.env` file may have chosen another protocol since. An import on our thread is a smaller risk than no export.
+    return load(settings.protocol)(settings)
