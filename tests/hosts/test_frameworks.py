@@ -122,3 +122,20 @@ def test_a_notebook_cell_that_is_run_twice_writes_and_warns_once_with_its_newest
         for runs in (stored(model), lines_of(model.cwd / "runs.jsonl")):
             assert [run.input for run in runs] == [None, "b"]
     assert out.split().count("retry") == 1 and "True" in out
+
+
+@pytest.mark.parametrize("we_come_first", [True, False])
+def test_sentry_and_we_both_reach_a_thread(we_come_first):
+    ours, theirs = "harnesslog.instrument()", "sentry_sdk.init(auto_enabling_integrations=False)"
+    code = f"""
+        import threading, harnesslog, sentry_sdk
+
+        {ours if we_come_first else theirs}
+        {theirs if we_come_first else ours}
+        sentry_sdk.set_tag("request", "r1")
+        with harnesslog.scope(user_id="u1"):
+            threading.Thread(target=lambda: ask(sentry_sdk.get_isolation_scope()._tags["request"])).start()
+    """
+    with ScriptedCodex(["Done."]) as model:
+        run_program(model, code)
+        assert [(run.user_id, run.input) for run in stored(model)] == [("u1", "r1")]

@@ -9,7 +9,7 @@ from harnesslog._log import logger
 from harnesslog.control.budgets import LABELS, Budget
 from harnesslog.harnesses.steering import ControlError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `stores` loads these only for a program that has a store
     from harnesslog.store import Filters
     from harnesslog.store.control import ControlStore, Spending
 

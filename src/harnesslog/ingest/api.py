@@ -78,7 +78,7 @@ def import_runs(
     if watch and plan.STDIN in names:
         raise ImportFailed("standard input cannot be watched; use `harnesslog exec` to record a running command")
     labels = {"agent_id": agent_id, "user_id": user_id, "project": project, "build": build}
-    settings = Settings("", content, redact, {name: value for name, value in labels.items() if value}, watch)
+    settings = Settings("", content, redact, {name: str(value) for name, value in labels.items() if value}, watch)
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="harnesslog-"))
         targets = list(_targets(db, sinks, settings, scratch, stack))

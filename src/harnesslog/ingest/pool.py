@@ -152,7 +152,7 @@ class _Helper:
             self._ask(settings)
             while share := _next(shares):
                 results.put((share, self._ask(share)))
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except Exception:
             # The calling thread does the share again, and so meets any error that was not just the helper's.
             if share:
                 results.put((share, None))

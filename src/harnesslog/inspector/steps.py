@@ -9,7 +9,7 @@ from typing import Any
 
 from harnesslog.inspector.caps import shorten
 from harnesslog.record import Actor, Attempt, ModelCall, Run, ToolCall
-from harnesslog.record.views import response_places
+from harnesslog.record.views import depth_first, response_places
 from harnesslog.store import NotFound
 
 _GIST_LENGTH = 160
@@ -124,8 +124,6 @@ def _place_attempts(run: Run, calls: list[Step], started_by: dict[str, str | Non
 
 
 def _nested(run: Run, steps: list[Step]) -> list[Step]:
-    known = {tool.tool_call_id for tool in run.tools}
-    children: dict[str | None, list[Step]] = defaultdict(list)
     places = response_places(run)
 
     def order(step: Step) -> tuple[bool, datetime, int]:
@@ -134,18 +132,13 @@ def _nested(run: Run, steps: list[Step]) -> list[Step]:
         began = step.started_at or step.ended_at or run.started_at
         return step.actor_id is None, began, places.get(response, len(places))
 
-    for step in sorted(steps, key=order):
-        children[step.parent_id if step.parent_id in known else None].append(step)
-    ordered = []
-    # What is left after the roots names itself as an ancestor, which only a damaged file can cause.
-    for parent in [None, *children]:
-        stack = children.pop(parent, [])[::-1]
-        while stack:
-            step = stack.pop()
-            below = children.pop(step.step_id, []) if step.tool else []
-            step.has_children = bool(below)
-            for child in below:
-                child.depth = step.depth + 1
-            ordered.append(step)
-            stack += reversed(below)
+    ordered: list[Step] = []
+    tree = depth_first(
+        sorted(steps, key=order), lambda step: step.step_id if step.tool else None, lambda step: step.parent_id
+    )
+    for depth, step in tree:
+        step.depth = depth
+        if ordered and step.depth > ordered[-1].depth:
+            ordered[-1].has_children = True
+        ordered.append(step)
     return ordered

@@ -20,14 +20,15 @@ _STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\[\.\.\.\]")
 # What stands in for a field that an event cannot do without.
 _STAND_INS: dict[str, Any] = {
     "at": 0,
-    "tokens": Tokens(),
-    "fault": Fault("unknown"),
     "by_model": {},
+    "fault": Fault("unknown"),
     "kind": "other",
-    "role": "system",
-    "phase": "running",
-    "status": "unfinished",
     "outcome": "lost",
+    "phase": "running",
+    "role": "system",
+    "status": "unfinished",
+    "tokens": Tokens(),
+    "what": "unrecognized_format",
 }
 
 

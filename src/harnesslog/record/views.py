@@ -1,11 +1,14 @@
 """Orders in which readers walk a run."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from typing import TypeVar
 
 from harnesslog.record.parts import Message, ToolCall
 from harnesslog.record.run import Run
+
+T = TypeVar("T")
 
 
 def response_places(run: Run) -> dict[str | None, int]:
@@ -27,14 +30,21 @@ def transcript(run: Run) -> list[Message | ToolCall]:
 
 def tool_tree(run: Run) -> Iterator[tuple[int, ToolCall]]:
     """Each tool call with its depth, parents before their children."""
-    known = {call.tool_call_id for call in run.tools}
-    children: dict[str | None, list[ToolCall]] = defaultdict(list)
-    for call in run.tools:
-        children[call.parent_tool_call_id if call.parent_tool_call_id in known else None].append(call)
+    return depth_first(run.tools, lambda call: call.tool_call_id, lambda call: call.parent_tool_call_id)
+
+
+def depth_first(
+    items: Sequence[T], id_of: Callable[[T], str | None], parent_of: Callable[[T], str | None]
+) -> Iterator[tuple[int, T]]:
+    """Each item with its depth, followed by its children. One whose parent is not there is a root."""
+    known = set(map(id_of, items))
+    children: dict[str | None, list[T]] = defaultdict(list)
+    for item in items:
+        children[parent_of(item) if parent_of(item) in known else None].append(item)
     # Whatever is left after the roots names itself as an ancestor, which only a damaged file can cause.
     for parent in [None, *children]:
-        stack = [(0, call) for call in reversed(children.pop(parent, []))]
+        stack = [(0, item) for item in reversed(children.pop(parent, []))]
         while stack:
-            depth, call = stack.pop()
-            yield depth, call
-            stack += [(depth + 1, child) for child in reversed(children.pop(call.tool_call_id, []))]
+            depth, item = stack.pop()
+            yield depth, item
+            stack += [(depth + 1, child) for child in reversed(children.pop(id_of(item), []))]

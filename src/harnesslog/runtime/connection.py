@@ -49,7 +49,9 @@ class Connection:
         settings: Mapping[str, Any],
         transcripts: Transcripts | None = None,
         env: Mapping[str, str] | None = None,
+        carrier: object = None,
     ) -> None:
+        """The arguments after `harness` are those of `harnesses.link.Connect`."""
         self.harness = harness
         self.transcripts = transcripts
         self.closed = False

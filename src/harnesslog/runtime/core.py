@@ -34,8 +34,7 @@ from harnesslog.sinks.delivery import Delivery
 from harnesslog.sinks.protocol import store_of
 
 T = TypeVar("T")
-# Gets the arguments of `Connection`, and then the SDK's object that carries the connection.
-ConnectionFactory = Callable[..., Connection]
+ConnectionFactory = Callable[..., Connection]  # gets the arguments of `Connection`
 
 _RETRY_SECONDS_AT_EXIT = 1.0  # a sink that only fails does not hold the program up
 _ANSWER_SECONDS = 2.0
@@ -55,7 +54,7 @@ class Runtime:
         self._worker = PerProcess(self._make_worker)
         self._patches = Patches()
         self._exits = Exits(self.close_for_exit, lambda: self._worker.peek() is not None)
-        self._make_connection: ConnectionFactory = lambda *args: Connection(*args[:-1])
+        self._make_connection: ConnectionFactory = Connection
         self._steer: Callable[[Harness], Undo] | None = None
         self._unrecordable: set[str] = set()  # harnesses whose SDK has changed
 

@@ -10,13 +10,14 @@ from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from importlib import import_module
+from types import MethodType
 from typing import Any
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from harnesslog._log import logger
-from harnesslog.harnesses.seams import Seam, patch
+from harnesslog.harnesses.seams import Seam, moved, patch
 from harnesslog.harnesses.wrapping import Undo
 from harnesslog.runtime.context import Block, Blocks, current_blocks, replace_blocks, within
 from harnesslog.runtime.patches import Patch
@@ -63,13 +64,12 @@ def _thread_starts(start: Any, thread: threading.Thread, args: Arguments, kwargs
     if (blocks := current_blocks()) and thread.ident is None:
         attributes, run = vars(thread), thread.run
 
-        def run_within() -> None:
-            if attributes.get("run") is run_within:
-                del attributes["run"]  # or the thread would refer to itself
+        def run_within(_: threading.Thread) -> None:
+            attributes.pop("run", None)  # or the thread would refer to itself
             with within(blocks):
                 run()
 
-        attributes["run"] = run_within
+        attributes["run"] = MethodType(run_within, thread)  # Sentry calls what it finds here as a method
     return start(*args, **kwargs)
 
 
@@ -92,8 +92,8 @@ def _job_is_submitted(submit: Any, pool: Any, args: Arguments, kwargs: Keywords,
 
 
 def _greenlet_starts(greenlet: Any) -> None:
-    if blocks := current_blocks():
-        greenlet.gr_context = greenlet.gr_context or Context()
+    if greenlet.gr_context is None and (blocks := current_blocks()):  # a context that it was given is the program's own
+        greenlet.gr_context = Context()
         greenlet.gr_context.run(replace_blocks, blocks)
 
 
@@ -105,7 +105,9 @@ def _follow_greenlets() -> Undo:
 
 
 def _wrapping(module: str, wrappers: dict[str, Any]) -> Patch:
-    return Patch(module, partial(patch, [Seam(module, method, wrapper) for method, wrapper in wrappers.items()]))
+    seams = [Seam(module, method, wrapper) for method, wrapper in wrappers.items()]
+    # A later Python may lack one of these methods, which must not break the import of its module.
+    return Patch(module, lambda: patch([seam for seam in seams if not moved([seam])]))
 
 
 _POOL_METHODS = ("apply_async", "imap", "imap_unordered", "_map_async")  # the others go through these

@@ -80,9 +80,8 @@ class Pipeline:
 
     def close(self, at: float) -> None:
         """Ends the connection. Every run settles, even if its normalizer has gone wrong."""
-        self.feed(Frame("closed", at))
-        for run in list(self.folds):
-            self.apply(Settled(run, at))
+        self.feed(frame := Frame("closed", at))
+        self._take_each([Settled(run, at) for run in self.folds], frame)
         if self._transcripts:
             self._transcripts.close()
 
@@ -147,7 +146,10 @@ class Pipeline:
             outputs = self.normalizer.feed(frame)
         except Exception as error:
             self._after_fault(frame, error)
-            return
+        else:
+            self._take_each(outputs, frame)
+
+    def _take_each(self, outputs: Iterable[Output], frame: Frame) -> None:
         for output in outputs:
             try:
                 self._take(output)
