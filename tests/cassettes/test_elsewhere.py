@@ -87,6 +87,16 @@ def test_a_schema_counts_whatever_its_properties_are_called(path):
         ask("integer")
 
 
+def test_a_recording_in_which_less_was_masked_still_matches(path, monkeypatch):
+    prompt = "Say open the gate to shop-test-database."
+    monkeypatch.setenv("GATE_PASSWORD", "open the gate")
+    with ScriptedCodex(["Done."]) as model, use_cassette(path):
+        respond(model.url, prompt)
+    monkeypatch.setenv("POSTGRES_PASSWORD", "shop-test-database")
+    with use_cassette(path):
+        assert respond(NOWHERE, prompt) == "Done."
+
+
 def test_a_word_that_is_a_secret_only_here_still_matches(path, monkeypatch):
     with ScriptedCodex(["Done."]) as model, use_cassette(path):
         respond(model.url, "Migrate shop-test-database.")

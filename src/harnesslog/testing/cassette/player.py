@@ -219,7 +219,7 @@ class Player(Deck):
                 continue
             if self.dialect.name(event.value) == name:
                 same_thread = self.cassette.shelf.may_pair(self.dialect.thread(event.value), thread)
-                if same_thread and bindings.match(self._recorded(event, message), forms):
+                if same_thread and self._matches(bindings, self._recorded(event, message), forms):
                     return event
             # One conversation's prompts have to come in their order, or each would get another's answer.
             if self.dialect.is_prompt(event.value) and self.dialect.is_prompt(message):
@@ -232,6 +232,12 @@ class Player(Deck):
         """Masked, and as it is: what is a secret on this machine may have been a plain word where it was recorded."""
         masked = self.cassette.redactor.value(live)
         return [live] if masked is live else [masked, live]
+
+    def _matches(self, bindings: Bindings, recorded: Any, forms: list[Json]) -> bool:
+        """A recording that was made under other rules may hold in clear what is masked now."""
+        if bindings.match(recorded, forms):
+            return True
+        return len(forms) > 1 and bindings.match(self.cassette.redactor.value(recorded), forms[:1])
 
     def _recorded(self, event: Event, message: Json) -> Any:
         """The event as it would be on the message's thread."""
@@ -253,7 +259,7 @@ class Player(Deck):
         if (event := self._answer_to(envelope.id)) is None:
             return None  # the recorded callback was cancelled
         forms = self._forms(self.dialect.comparable(message))
-        if compare and not self.bindings.match(self._recorded(event, message), forms):
+        if compare and not self._matches(self.bindings, self._recorded(event, message), forms):
             asked = next(request for request, answer in exchanges(self.head.tape, self.dialect) if answer is event)
             self._differs(f"answer to {self.dialect.name(asked.value)}", [self._recorded(event, message)], message)
         self._take(event, message)
@@ -270,7 +276,7 @@ class Player(Deck):
         forms = self._forms(self._settings(self._launch))
         for tape in sorted(self.cassette.shelf.free(self.dialect.harness), key=in_use.__contains__):
             bindings = self._bindings_for(tape)
-            if not bindings.match(self._settings(tape.launch), forms):
+            if not self._matches(bindings, self._settings(tape.launch), forms):
                 continue
             head = Playhead(tape, self.dialect)
             twins = self._catch_up(head, bindings)
