@@ -1,7 +1,10 @@
 """What a value looks like, for where its name alone cannot say whether it is a secret."""
 
 import re
+from enum import IntEnum
 from itertools import groupby
+
+SAMPLE = 200  # No more of a value than this is judged, which keeps the time linear.
 
 # Settings, and the defaults of development databases. Masked wherever they appear, they would mangle prose and code.
 _COMMON_WORDS = {
@@ -14,6 +17,75 @@ _SETTING = re.compile(
     r"|(?:~|\.\.?|/(?:etc|home|opt|root|run|srv|tmp|usr|var|Users))/[\w./-]+"
 )
 _ID = re.compile(r"(?:toolu|srvtoolu|msg|call|resp|req|pk_live|pk_test)_")
+_STAND_IN = re.compile(
+    r"\$[{(]|\$[A-Za-z_:]+[0-9]?$|[{<]|#\{|%[(s]|%\w+%$|\[(?i:redacted|filtered|hidden)|\*+$|\.\.\.|(?i:your[_-]|x+$)"
+)
+# An address, a file, a colour, a number with its unit, or a file's line as grep and compilers print it.
+_OTHER_THING = re.compile(
+    r"[a-z][a-z0-9+]*://|arn:|urn:|(?i:sha(?:1|256|384|512))[:-]|[\w.+-]+@[\w-]+\.[a-z.]+$|#[0-9A-Fa-f]{6}$"
+    r"|[\w./-]*\.(?:pem|key|crt|pub|p12|jks|json|ya?ml|txt|md|html|py|[jt]sx?|go|rs)\b|(?:/[a-z_.-]+[0-9]?){2,}/?$"
+    r"|[0-9.:,_-]+[a-z]{0,5}$|[0-9]+[:-](?:[0-9]+:|[a-z]+$)"
+)
+# These are the places where random text changes in a way that the names in code seldom do.
+_SEAM = re.compile(
+    r"[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z])(?![A-Z][a-z]{2})|[a-z](?=[A-Z])(?!.[a-z]{2})|[A-Z](?=[A-Z][a-z](?![a-z]{2}))"
+    r"|[!#$%&*@^?~](?=.)"
+)
+_TECHNICAL_NUMBER = re.compile(
+    r"(?i)(?:sha|base|b|utf|u?int|bytes|float|aes|md|oauth|x|ed|rsa|[ehr]s|argon|pbkdf|pkcs|rfc|iso|latin|win|v)[_-]?[0-9]+"
+)
+
+
+class Look(IntEnum):
+    """How much a value looks like a secret, whatever its name."""
+
+    NOTHING = 0  # A setting, an example, or a reference to a value.
+    WORDS = 1
+    CHOSEN = 2  # Letters with digits or signs, as people make up passwords.
+    GENERATED = 3
+
+
+def look_of(value: str) -> Look:
+    value = value[:SAMPLE]
+    if len(value) < 6 or is_stand_in(value) or is_setting(value) or _ID.match(value) or _OTHER_THING.match(value):
+        return Look.NOTHING
+    if " " in value or not value.isascii():
+        return Look.WORDS
+    if is_scrambled(value):
+        return Look.GENERATED if len(value) >= 12 else Look.CHOSEN
+    # A constant's name, such as `DB_PASSWORD_2`, is no password. Neither is `sha256`.
+    plain = "" if re.fullmatch(r"[A-Z0-9]*_[A-Z0-9_]*", value) else _TECHNICAL_NUMBER.sub(_without_number, value)
+    is_mixed = re.search(r"[0-9]|\w[!#$%&*@^]", plain) and re.search(r"[A-Za-z]", plain)
+    return Look.CHOSEN if is_mixed else Look.WORDS
+
+
+def _without_number(found: re.Match[str]) -> str:
+    begins_a_word = found[0][0].isupper() or not found.string[: found.start()][-1:].isalpha()
+    return "x" if begins_a_word else found[0]
+
+
+def is_scrambled(value: str) -> bool:
+    """Whether letters, cases, digits and signs are mixed more finely than in the names of code."""
+    sample = value[-64:]
+    seams = len(_SEAM.findall(sample))
+    if seams >= max(3, len(sample) / 8):
+        return True
+    # A short random text may have few seams by chance, but it also has fewer vowels than words do.
+    vowels = sum(map(sample.lower().count, "aeiou"))
+    has_both_cases = not (sample.islower() or sample.isupper())
+    return seams > 0 and len(sample) >= 14 and has_both_cases and sample.isalnum() and vowels < len(sample) * 0.26
+
+
+def looks_made_up(value: str) -> bool:
+    """Capitalised words and a number, as people choose a password that has to pass a check."""
+    return bool(re.fullmatch(r"(?:[A-Z][a-z]{2,}){1,4}[!#$%&*@_-]?[0-9]{2,6}[!#$%&*@?]*", value)) and (
+        look_of(value) >= Look.CHOSEN
+    )
+
+
+def is_stand_in(value: str) -> bool:
+    """A reference to a value, a template or an example. None of them is the secret itself."""
+    return bool(_STAND_IN.match(value))
 
 
 def is_common_word(value: str) -> bool:
@@ -25,13 +97,8 @@ def is_setting(value: str) -> bool:
     return value in ("include", "omit", "same-origin") or bool(_SETTING.fullmatch(value))
 
 
-def is_key_like(value: str) -> bool:
-    """`STRIPE_KEY` is a secret and `METADATA_KEY` is a constant, so the value has to decide."""
-    return len(value) >= 12 and bool(re.search(r"[0-9][^0-9]+[0-9]", value[:200]))
-
-
 def looks_random(value: str) -> bool:
     """Both cases and digits, mixed more finely than in any name. A hash has one case, and does not count."""
-    sample = value[:200]
+    sample = value[:SAMPLE]
     kinds = [kind for kind, _ in groupby((c.isdigit(), c.isupper()) for c in sample if c.isalnum())]
     return len(sample) >= 20 and len(set(kinds)) == 3 and len(kinds) >= 0.45 * len(sample) and not _ID.match(sample)

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from enum import IntEnum
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
-from harnesslog.redaction.heuristics import is_common_word, is_key_like, is_setting, looks_random
+from harnesslog.redaction.heuristics import Look, is_common_word, is_setting, look_of, looks_random
 
 _WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
 _SECRET_ENDINGS = ("password", "passwd", "passphrase", "secret", "apikey", "authtoken", "accesstoken")
@@ -28,6 +29,80 @@ _ABOUT_A_SECRET = {
     *("id", "issuer", "length", "limit", "minutes", "mode", "name", "path", "port", "prefix", "provider"),
     *("region", "seconds", "ttl", "type", "uri", "url", "user", "username", "version"),
 }
+_ABOUT_A_SECRET_IN_TEXT = _ABOUT_A_SECRET | {
+    *("address", "alias", "at", "checksum", "class", "count", "digest", "error", "field", "fingerprint", "format"),
+    *("hash", "hint", "ids", "index", "label", "method", "names", "pattern", "policy", "re", "ref", "regex"),
+    *("sha", "size", "source", "thumbprint", "time", "timeout", "uuid"),
+}
+# After a secret's name, these words only say which of several it is, or how it is written.
+_VARIANTS = {
+    *("admin", "b", "backup", "base", "ci", "confirm", "confirmation", "data", "default", "dev", "development", "hex"),
+    *("live", "local", "new", "old", "plain", "previous", "primary", "prod", "production", "qa", "raw", "ro", "root"),
+    *("rw", "sandbox", "secondary", "stage", "staging", "str", "string", "test", "text", "uat", "v", "value"),
+}
+_PASSWORD_ENDINGS = (
+    *("password", "passwd", "passphrase", "mnemonic", "requirepass", "masterauth", "storepass", "keypass"),
+    *("sshpass", "dbpass", "dbpwd", "bindpw", "rootpw", "passwort"),
+)
+_TOKEN_ENDINGS = ("secret", "token", "apikey", "accesskey", "secretkey", "privatekey", "authkey", "appkey")
+_KEY_WORDS = frozenset(
+    {"appid", "auth", "bearer", "dsn", "hmac", "jwt", "pat", "pepper", "salt", "seed"}
+    | {"encrypt", "license", "signing"}
+)
+# With these before it, `pass` is a round of work or a test's result.
+_OTHER_PASSES = frozenset({"first", "second", "last", "next", "one", "single", "multi", "render", "proxy", "test"})
+
+
+class Claim(IntEnum):
+    """How strongly a name says that its value is a secret. A weaker claim needs a value that looks more like one."""
+
+    NOTHING = 0
+    KEY = 1  # `STRIPE_KEY` is a secret and `METADATA_KEY` is a constant.
+    TOKEN = 2
+    PASSWORD = 3  # People choose plain words for these.
+
+
+@lru_cache(maxsize=4096)
+def claim_of(name: str) -> Claim:
+    """For a name in any case style, with the telling word at any place in it."""
+    words = [word.lower() for word in re.findall(_WORD, name[-100:])]
+    is_variable = name.isupper() and len(words) > 1
+    is_exact = True
+    while words:
+        word = words.pop()
+        if claim := _claim_of_word(word, words[-1] if words else "", is_variable):
+            if is_exact:
+                return claim
+            # An unknown word after it may name a service, as in `TOKEN_GITHUB`, or something else altogether.
+            return Claim(max(claim - 1, Claim.KEY if is_variable else Claim.NOTHING))
+        if word == "id" and words == ["secret"]:  # In Vault and Consul this is the secret itself.
+            return Claim.KEY
+        if word in _ABOUT_A_SECRET_IN_TEXT:
+            break
+        is_exact = is_exact and word in _VARIANTS
+    return Claim.NOTHING
+
+
+def _claim_of_word(word: str, before: str, is_variable: bool) -> Claim:
+    if word.endswith(_PASSWORD_ENDINGS):
+        return Claim.PASSWORD
+    if word in ("pass", "pwd", "pw", "psk", "passcode", "passwords") and before not in _OTHER_PASSES:
+        return Claim.PASSWORD if is_variable else Claim.TOKEN
+    if word == "token" and before in _PUBLIC_TOKENS:
+        return Claim.NOTHING
+    if word in ("key", "keys", "tokens") and before in _SECRET_KEYS:
+        return Claim.TOKEN
+    if word in ("key", "keys"):
+        # A database's primary key is a name, and Azure's is random.
+        return Claim.KEY if before == "primary" or before not in _PUBLIC_KEYS else Claim.NOTHING
+    if word.endswith(_TOKEN_ENDINGS) or word in _SECRET_WORDS or (is_variable and word in ("auth", "creds")):
+        return Claim.TOKEN
+    is_session = word.endswith(("sessid", "sessionid"))  # A cookie. The harnesses' own `session_id` is two words.
+    return (
+        Claim.KEY
+        if word in _KEY_WORDS or is_session or (is_variable and word.endswith(("key", "tokens")))
+        else Claim.NOTHING
+    )
 
 
 def _last_words(name: str) -> tuple[str, str]:
@@ -57,13 +132,23 @@ def is_secret_variable(name: str) -> bool:
     return is_secret_key(name) or bool(re.search(r"(?i)(^|_)(secret|password|token|api_key)_", name))
 
 
+def may_hold_secret(name: str) -> bool:
+    """Whether `holds_secret` is true for any value."""
+    return bool(claim_of(name)) or is_secret_key(name)
+
+
 def holds_secret(name: str, value: Any) -> bool:
     """For an item of a JSON object, which may be a variable."""
-    if not (name.isupper() and isinstance(value, str)) or is_secret_key(name):
-        return is_secret_key(name)
-    if not is_secret_variable(name) or len(value) < 6 or is_common_word(value):
+    if is_secret_key(name):
+        return True
+    if not (isinstance(value, str) and (claim := claim_of(name))):
         return False
-    return not name.endswith("KEY") or is_key_like(value)
+    if claim == Claim.KEY:
+        # Tools' arguments use `key` alone for every kind of id.
+        return name.lower() != "key" and look_of(value) == Look.GENERATED
+    if name.isupper() and is_secret_variable(name):
+        return len(value) >= 6 and not is_common_word(value)
+    return look_of(value) >= (Look.WORDS if claim == Claim.PASSWORD else Look.CHOSEN)
 
 
 def secret_values(variables: Mapping[str, Any]) -> list[str]:

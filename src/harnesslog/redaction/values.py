@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Any
 
 from harnesslog.redaction.heuristics import is_setting
-from harnesslog.redaction.names import holds_secret, is_secret_key, is_secret_variable
+from harnesslog.redaction.names import holds_secret, may_hold_secret
 
 MASK = "[REDACTED]"
 MAX_DEPTH = 100  # pydantic reads no JSON deeper than 200.
@@ -22,6 +22,7 @@ def plain_texts(values: list[Any]) -> list[str] | None:
     """All the texts and keys in the values, or None if `clean` has more to do than to change those."""
     texts: list[str] = []
     keys: set[Any] = set()
+    mappings: list[dict[Any, Any]] = []
     containers: set[int] = set()
     for _ in range(MAX_DEPTH):
         deeper: list[Any] = []
@@ -37,13 +38,14 @@ def plain_texts(values: list[Any]) -> list[str] | None:
                     if "value" in value and _is_secret_pair(value):
                         return None
                     keys.update(value)
+                    mappings.append(value)
                     deeper += value.values()
                 else:
                     deeper += value
             elif not _is_plain_scalar(value):
                 return None
         if not deeper:
-            ordinary = all(type(key) is str and not _may_name_a_secret(key[-100:]) for key in keys)
+            ordinary = all(type(key) is str for key in keys) and not _any_holds_secret(mappings, keys)
             return [*texts, *keys] if ordinary else None
         values = deeper
     return None
@@ -88,8 +90,11 @@ def clean(value: Any, change_text: TextChange, change_key: TextChange) -> Any:
     return visit(value, False)
 
 
-def _may_name_a_secret(key: str) -> bool:
-    return is_secret_key(key) or (key.isupper() and is_secret_variable(key))
+def _any_holds_secret(mappings: list[dict[str, Any]], keys: set[str]) -> bool:
+    suspects = {key for key in keys if may_hold_secret(key[-100:])}
+    return bool(suspects) and any(
+        holds_secret(key[-100:], mapping[key]) for mapping in mappings for key in suspects.intersection(mapping)
+    )
 
 
 def _is_secret_pair(mapping: Mapping[Any, Any]) -> bool:

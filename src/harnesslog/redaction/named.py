@@ -1,0 +1,81 @@
+"""Secrets that follow their name: assignments, options, headers, tables, prose, and `name` and `value` pairs.
+
+The patterns only find candidates for `verdicts`, and are narrow enough to pass over nearly all ordinary code.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from harnesslog.redaction.heuristics import look_of
+from harnesslog.redaction.names import holds_secret
+from harnesslog.redaction.syntax import BLANK, COLOUR, NEXT_LINE, QUOTE, Rule, Span, Value, read_values
+from harnesslog.redaction.verdicts import is_assigned, is_beside, is_in_url
+
+# Parts of names. `claim_of` judges the whole name.
+_REST = r"(?:[\w.-]*| [0-9])"
+_SHORT_REST = r"(?:[A-Z0-9_]*|s| [0-9]|[_.-]?(?:[0-9]+|(?i:prod|live|stag|dev|test|data|base|hex|val|str)[a-z0-9]*))"
+_PASSWORD_WORD = r"passw(?:d|or[dt])|passphrase"
+# The short words are common in code, so fewer endings are followed after them.
+_SHORT_WORDS = (
+    r"pass|\bpat|_pat|pepper|psk|pwd?|salt|seed|sess(?:ion)?id|signing|token|credential|creds|cookie"
+    r"|appid|auth(?:orization)?|key|encrypt|jwt|hmac|bearer"
+)
+_NAME = rf"(?:(?i:{_PASSWORD_WORD}|secret|api[ _.-]?key){_REST}|(?i:{_SHORT_WORDS}){_SHORT_REST})"
+_PASSWORD = rf"(?:(?i:{_PASSWORD_WORD}|mnemonic){_REST}|(?i:_pass|pwd|_pw)|PASS)"
+_VARIABLE = r"(?:TOKEN|SECRET|KEY|_AUTH)[A-Z0-9_]*"
+
+# What stands between a name and its value. An assignment and a pair tie them firmly, and the rest loosely.
+_PAINT = rf"(?:(?:\x1b|\\u001b){COLOUR})*"
+_CLOSE = rf"{QUOTE}?(?:\]|\*\*)?{_PAINT}{BLANK}*"
+_TYPE = r"(?:(?:: *&?)?(?i:(?:secret)?str(?:ing)?|bytes|Optional\[str\]|str \| None) *|\[\] *)"
+_ASSIGNS = rf"{_CLOSE}{_TYPE}?(?::=|=>|\?=|:-|<-|%3D|[:=])(?:\*\* )?{BLANK}*{_PAINT}(?:[|>][+-]?{NEXT_LINE})?"
+_WRAPPED = rf"{_CLOSE}(?::|{_TYPE}?= ){BLANK}*(?:[(\[\\]?{NEXT_LINE}|\[|[\w.\[\]]*\((?:default=)?)"
+_FALLS_BACK = rf"{QUOTE}?[\])]? *(?:\|\||\?\?|\?:| or|===?) *"
+_PROSE = (
+    r"(?: (?:for|of|on) [^\s\x00]+(?: [\w@.-]+){0,3}(?::| is)"
+    r"| (?:is|was|(?:is |has been )?(?:re)?set to|to)(?: now)?:?) +"
+)
+_BESIDE = rf"{QUOTE}?(?:\*\*)?{_PAINT}(?:{BLANK}+|{BLANK}*(?:[,|(>]|\xe2\x94\x82|\\u2502){BLANK}*)"
+_LOOSELY = rf"(?:{_WRAPPED}|{_FALLS_BACK}|{_PROSE}|{_BESIDE})(?:\*\*)?"
+_BETWEEN_FIELDS = rf"""(?:[ \t"',:={{<>\\]|</(?i:name|key)>|{NEXT_LINE})+"""
+_OTHER_FIELD = (
+    r"(?:(?i:type|sensitive|description|permissions|secure|secret|slot|noecho|masked|protected|enabled)"
+    r"(?:[^\n\\\x00]|\\\")*?)"
+)
+_PAIRED = (
+    rf"{_BETWEEN_FIELDS}(?:{_OTHER_FIELD}{_BETWEEN_FIELDS})*?"
+    rf"(?:(?i:(?:parameter|android:)?value|default(?:value)?){QUOTE}?{BLANK}*[:=>]{BLANK}*|<string>)"
+)
+_THEN_NAME = rf"{QUOTE},{BLANK}*{NEXT_LINE}?{QUOTE}(?i:name|key){QUOTE}: ?{QUOTE}"
+_VALUE_FIRST = rf"""(?i:value){QUOTE}: ?{QUOTE}([^"\\\n\x00]+){_THEN_NAME}(\w+)"""
+
+# How values begin.
+_OPEN = rf"(?:[bruN@]?{QUOTE})?"
+_ANY = r"[^\s\x00]"
+_UNLIKE_A_NAME = r"[0-9][A-Za-z]|[a-z][0-9]{2}|[A-Z][a-z][A-Z]|[a-z][A-Z]{2}[a-z]|\w[#^@]"
+_ODD = rf"""{_OPEN}(?:[^\s"'`\\\x00,;]*?(?:{_UNLIKE_A_NAME})|[a-z]+-[a-z]+-[a-z])"""
+
+
+def _values_before_names(pattern: Any, data: bytes) -> Iterator[Span]:
+    for match in pattern.finditer(data):
+        if holds_secret(match[2].decode(), match[1].decode("latin-1")) and look_of(match[1].decode("latin-1")):
+            yield match.span(1)
+
+
+def _rule(names: str, gap: str, value: str, is_secret: Callable[[Any, Value], bool], sign: str = "") -> Rule:
+    return Rule(f"({names})({gap})({value})", partial(read_values, is_secret=is_secret, in_url=is_in_url), sign)
+
+
+# The three widest rules share a sign, which keeps the automaton of the first pass small.
+_SIGN = f"{_NAME}(?:{_ASSIGNS}|{_LOOSELY}|{_PAIRED}){_ODD}"
+RULES = [
+    _rule(_NAME, _ASSIGNS, _ODD, is_assigned, _SIGN),
+    _rule(_NAME, _LOOSELY, _ODD, is_beside, _SIGN),
+    _rule(_NAME, _PAIRED, _ODD, is_assigned, _SIGN),
+    _rule(_PASSWORD, _ASSIGNS, _ANY, is_assigned),
+    _rule(_PASSWORD, _LOOSELY, rf"{QUOTE}{_ANY}|[A-Za-z]+[0-9]", is_beside),
+    _rule(_PASSWORD, _PAIRED, _ANY, is_assigned),
+    _rule(_VARIABLE, "=", _ANY, is_assigned),
+    Rule(_VALUE_FIRST, _values_before_names, sign=f"{_THEN_NAME}[A-Z]+_"),
+]
