@@ -1,10 +1,12 @@
 """Which fields of a run are content, and how to read, change and weigh them."""
 
+import re
 from collections.abc import Callable
+from hashlib import sha256
 from typing import Any, TypeVar
 
 from harnesslog.record.base import Model
-from harnesslog.record.parts import RunWarning
+from harnesslog.record.parts import Actor, RunWarning, Task, ToolCall
 from harnesslog.record.run import Run
 
 M = TypeVar("M", bound=Model)
@@ -20,6 +22,12 @@ PART_CONTENT = {
     "artifacts": ("path", "diff", "value"),
     "operator_actions": ("text",),
 }
+UNKNOWN_TOOL = "unknown"
+# How Claude Code and Codex answer a call of a tool that they do not have. One that is only switched off is real.
+_NO_SUCH_TOOL = re.compile(
+    r"(?:<tool_use_error>)?Error: No such tool available: (?!(\w+)\. \1 is disabled)"
+    r"|unsupported (?:custom tool )?call: "
+)
 # About what a run's header and each of its parts take in memory without their content.
 _HEADER_BYTES = 4000
 _PART_BYTES = 1000
@@ -69,13 +77,68 @@ def _same(new: Any, old: Any) -> bool:
     return new is old
 
 
+def chosen_names(run: Run) -> list[str]:
+    """The names and ids that a model made up. They are content, in fields that are otherwise not.
+
+    They are told from the record alone, so that runs from any store get the same treatment.
+    """
+    return [
+        *(tool.name for tool in run.tools if _is_made_up(tool)),
+        *(actor.name for actor in run.actors if actor.name and _is_named_by_model(actor)),
+        *(task.task_id for task in run.tasks if _has_chosen_id(task)),
+    ]
+
+
+def change_chosen_names(run: Run, change: Change) -> Run:
+    """This has to come before a change to the content, since only its result shows that a tool was made up."""
+    if not chosen_names(run):
+        return run
+
+    def tool_name(name: str) -> str:
+        return change(name) or UNKNOWN_TOOL
+
+    def task_id(old: str) -> str:
+        # Progress updates are joined by id, so the new one has to be the same each time and unlike the others.
+        return old if change(old) == old else f"plan:#{sha256(old.encode(errors='replace')).hexdigest()[:8]}"
+
+    tasks = [change_fields(task, ("task_id",), task_id) if _has_chosen_id(task) else task for task in run.tasks]
+    changed: dict[str, Any] = {
+        "tools": [change_fields(tool, ("name",), tool_name) if _is_made_up(tool) else tool for tool in run.tools],
+        "actors": [change_fields(each, ("name",), change) if _is_named_by_model(each) else each for each in run.actors],
+        # A merged run can hold one task under both its ids.
+        "tasks": list({task.task_id: task for task in tasks}.values()),
+    }
+    update = {name: parts for name, parts in changed.items() if parts != getattr(run, name)}
+    return run.model_copy(update=update) if update else run
+
+
+def _is_made_up(tool: ToolCall) -> bool:
+    is_refused = tool.status == "error" and tool.kind in ("other", "mcp") and isinstance(tool.result, str)
+    return is_refused and bool(_NO_SUCH_TOOL.match(tool.result))
+
+
+def _is_named_by_model(actor: Actor) -> bool:
+    """Codex names a subagent by a path of the task names that its parents chose, such as `/root/worker`."""
+    return actor.kind != "main" and (actor.name or "").startswith("/")
+
+
+def _has_chosen_id(task: Task) -> bool:
+    """Claude Code numbers the items of a plan, but its model may ask to update one by any id."""
+    key = task.task_id.removeprefix("plan:")
+    return key != task.task_id and not re.fullmatch(r"[0-9]{1,5}|#[0-9a-f]{8}", key.removeprefix(f"{task.actor_id}:"))
+
+
+def without_chosen_names(run: Run) -> Run:
+    return change_chosen_names(run, lambda _: None)
+
+
 def without_content(run: Run) -> Run:
-    return change_content(run, lambda _: None).model_copy(update={"content_recorded": False})
+    return change_content(without_chosen_names(run), lambda _: None).model_copy(update={"content_recorded": False})
 
 
 def shed_content(run: Run) -> Run:
     """The run with a note of its original size in place of each content value."""
-    shed = change_content(run, lambda value: cut_mark(size_of(value)))
+    shed = change_content(without_chosen_names(run), lambda value: cut_mark(size_of(value)))
     return shed.model_copy(update={"content_recorded": False})
 
 

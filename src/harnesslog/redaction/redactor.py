@@ -14,9 +14,11 @@ from harnesslog._log import logger
 from harnesslog._text import well_formed
 from harnesslog.record import Run, RunWarning
 from harnesslog.record.content import (
+    change_chosen_names,
     change_content,
     change_evidence,
     change_fields,
+    chosen_names,
     contents,
     cut_mark,
     without_content,
@@ -60,9 +62,13 @@ class Redactor:
             run = without_content(run)
         try:
             masker = self._masker(secrets)
-            if masker.leaves_alone([run.metadata, *contents(run)]):
+            tool_names = {tool.name for tool in run.tools}
+            if masker.leaves_alone([run.metadata, *contents(run), *chosen_names(run), *tool_names]):
                 return run
-            run = change_content(run, masker.value)
+            # A call that has no result yet may still turn out to be of a tool that the model made up.
+            if any(masker.mask(name) is not name for name in tool_names):
+                run = run.model_copy(update={"tools": [change_fields(t, ("name",), masker.mask) for t in run.tools]})
+            run = change_content(change_chosen_names(run, masker.text), masker.value)
             return change_fields(run, ("metadata",), masker.metadata)
         except Exception as error:
             self._note_failure(error)
@@ -129,10 +135,10 @@ class _Masker:
         return cleaned
 
     def value(self, value: Any) -> Any:
-        return clean(value, self.text, self._mask)
+        return clean(value, self.text, self.mask)
 
     def text(self, text: str) -> str:
-        masked = self._mask(text)
+        masked = self.mask(text)
         if self._redact:
             redacted = self._redact(masked)
             if not isinstance(redacted, str):
@@ -141,7 +147,7 @@ class _Masker:
                 masked = well_formed(redacted)
         return masked if len(masked) <= MAX_TEXT else masked[:MAX_TEXT] + cut_mark(len(text))
 
-    def _mask(self, text: str) -> str:
+    def mask(self, text: str) -> str:
         text = well_formed(text)
         data = text.encode()
         pieces = []

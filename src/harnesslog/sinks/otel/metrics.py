@@ -6,6 +6,7 @@ from opentelemetry.context import Context
 from opentelemetry.metrics import Histogram, MeterProvider
 
 from harnesslog.record import MAIN_ACTOR, Actor, ModelCall, Run, ToolCall
+from harnesslog.record.content import without_chosen_names
 from harnesslog.sinks.otel import names
 from harnesslog.sinks.otel.spans import Attributes, known, run_error_type, tool_error_type
 
@@ -38,6 +39,8 @@ class Instruments:
         }
 
     def record(self, run: Run) -> None:
+        # Even where content is wanted, each name that a model makes up would start a new series.
+        run = without_chosen_names(run)
         self._record_agents(run)
         by_model: dict[tuple[str | None, str | None], list[ModelCall]] = {}
         for call in run.model_calls:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from harnesslog.record import MAIN_ACTOR, Actor, ModelCall, Run, ToolCall
+from harnesslog.record.content import without_chosen_names
 from harnesslog.sinks.otel import names
 from harnesslog.sinks.otel.messages import agent_content, as_text, chat_content, tool_content
 
@@ -64,6 +65,8 @@ def tool_error_type(tool: ToolCall) -> str | None:
 
 def build_spans(run: Run, *, content: bool) -> list[Span]:
     """Parents come before their children."""
+    if not content:
+        run = without_chosen_names(run)
     tree = _Tree(run, content)
     root = tree.root()
     spans = [
