@@ -16,9 +16,10 @@ from openai_codex import Codex
 
 import harnesslog
 from harnesslog import Store
+from harnesslog.redaction import Redactor
 from harnesslog.store import StoreWriter
 from harnesslog.store.control import ControlStore
-from harnesslog.testing import use_cassette
+from harnesslog.testing import assert_snapshot, use_cassette
 from tests.support.runs import make_run
 
 FOLDERS = sorted(Path(__file__).parent.glob("[0-9]*"))
@@ -86,3 +87,13 @@ def test_the_cassette_replays(folder):
         "codex": (700, True),
         "openai": (500, False),
     }
+
+
+def test_a_snapshot_that_holds_what_is_masked_now_still_passes(tmp_path):
+    clear = make_run(content="The old rules left password=" + "hunter in clear.")
+    assert_snapshot(clear, tmp_path / "runs.json")
+    masked = Redactor().run(clear)
+    assert masked != clear
+    assert_snapshot(masked, tmp_path / "runs.json")
+    with pytest.raises(AssertionError, match="differ"):
+        assert_snapshot(masked.model_copy(update={"input": "Another."}), tmp_path / "runs.json")

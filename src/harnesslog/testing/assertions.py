@@ -10,6 +10,7 @@ from pathlib import Path
 from harnesslog.analysis.differences import describe
 from harnesslog.analysis.stable import stable
 from harnesslog.record import Run
+from harnesslog.redaction import Redactor
 from harnesslog.testing.cassette.file import write_atomically
 from harnesslog.testing.cassette.places import change_texts, checkout_of, is_particular
 from harnesslog.testing.environment import in_ci
@@ -88,7 +89,9 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
         """The machine that wrote the file may have named a folder that this one does not."""
         return re.sub("|".join(folders), lambda name: folders[name[0]] or name[0], text)
 
-    if differences := describe(change_texts(expected, spelled_out), change_texts(found, spelled_out), limit=20):
+    expected, found = change_texts(expected, spelled_out), change_texts(found, spelled_out)
+    # The file may have been written under rules that masked less.
+    if found not in (expected, Redactor().value(expected)) and (differences := describe(expected, found, limit=20)):
         raise AssertionError(f"The runs (+) differ from the snapshot {path} (-):\n{differences}\n{_UPDATE}")
 
 
