@@ -6,9 +6,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import Context, ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import TypeVar
 
 from harnesslog._log import report_once
@@ -97,16 +97,27 @@ def seconds_until(deadline: float) -> float:
     return min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
 
 
-async def in_thread(function: Callable[[], T]) -> T:
-    """Awaits a blocking call, under asyncio or trio."""
+async def in_thread(function: Callable[..., T], *args: object) -> T:
+    """Awaits a blocking call in the caller's context, under asyncio or trio.
+
+    It gets a thread of its own. The host's pool may be full of the very calls that are waiting for this one.
+    """
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        result: T = await sys.modules["trio"].to_thread.run_sync(function, abandon_on_cancel=True)
+        trio = sys.modules["trio"]
+        result: T = await trio.to_thread.run_sync(
+            function, *args, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+        )
         return result
-    # Not the loop's own pool: AsyncCodex needs that one to finish the very runs that are being waited for.
-    pool = ThreadPoolExecutor(1, "harnesslog-wait")
-    try:
-        return await asyncio.wrap_future(pool.submit(function))
-    finally:
-        pool.shutdown(wait=False)
+    answer: Future[T] = Future()
+    answer.set_running_or_notify_cancel()
+
+    def call(context: Context) -> None:
+        try:
+            answer.set_result(context.run(function, *args))
+        except BaseException as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=call, args=(copy_context(),), name="harnesslog-wait", daemon=True).start()
+    return await asyncio.wrap_future(answer)

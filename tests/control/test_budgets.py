@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -400,13 +402,17 @@ def test_control_is_never_a_silent_no_op():
 
 
 def test_a_plain_scope_adds_no_control_and_closing_takes_every_seam_off():
-    def code():
-        return sdk.ClaudeSDKClient.connect.__code__, sdk.ClaudeSDKClient.query.__code__
+    program = """
+import harnesslog
+from claude_agent_sdk import ClaudeSDKClient
+from claude_agent_sdk._internal.query import Query
 
-    before = code()
-    with harnesslog.instrument([MemorySink()]):
-        harnesslog.scope(agent_id="a")
-        assert code()[0] is not before[0] and code()[1] is before[1]
-        harnesslog.scope(budget=Budget(tokens=5))
-        assert code()[1] is not before[1]
-    assert code() == before
+initialize, code = vars(Query)["initialize"], ClaudeSDKClient.connect.__code__
+with harnesslog.instrument([]):
+    harnesslog.scope(agent_id="a")
+    assert vars(Query)["initialize"] is initialize and ClaudeSDKClient.connect.__code__ is not code
+    harnesslog.scope(budget=harnesslog.Budget(tokens=5))
+    assert vars(Query)["initialize"] is not initialize
+assert vars(Query)["initialize"] is initialize and ClaudeSDKClient.connect.__code__ is code
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

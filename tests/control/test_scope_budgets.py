@@ -3,18 +3,34 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
+import anyio
+import claude_agent_sdk
 import pytest
 from claude_agent_sdk._internal.query import Query
-from openai import OpenAI
+from openai import AsyncOpenAI, OpenAI
 
 import harnesslog
 from harnesslog import Budget, BudgetExceeded, ControlError
 from harnesslog.harnesses.claude import steering
 from harnesslog.sinks import StoreSink
-from harnesslog.testing import DUMMY_KEY, Forever, say, shell
-from tests.control.agents import CALL, ClaudeAgent, CodexAgent, lasting, run_once, settled, step
-from tests.support.recording import client_of, read_turn, until
+from harnesslog.testing import DUMMY_KEY, Forever, call, say, shell
+from tests.control.agents import (
+    CALL,
+    DEADLINE,
+    ClaudeAgent,
+    CodexAgent,
+    eventually,
+    has_ended,
+    has_started,
+    in_background,
+    lasting,
+    run_once,
+    settled,
+    step,
+)
+from tests.support.recording import ask, client_of, read_turn, until
 
 ANSWERS = [Forever(say("Done.", usage=CALL))]
 
@@ -64,9 +80,9 @@ def test_all_harnesses_share_it(db):
         client = OpenAI(base_url=codex.url, api_key=DUMMY_KEY)
         with harnesslog.scope(budget=Budget(tokens=3000, per="scope")):
             claude.run(), codex.run(), client.responses.create(model="gpt-5.5", input="Go.")
-            for ask in (claude.run, codex.run, lambda: client.responses.create(model="gpt-5.5", input="Go.")):
+            for request in (claude.run, codex.run, lambda: client.responses.create(model="gpt-5.5", input="Go.")):
                 with pytest.raises(BudgetExceeded, match="3,000 of 3,000"):
-                    ask()
+                    request()
 
 
 def test_its_dollars_add_up(db):
@@ -148,3 +164,64 @@ def test_a_client_that_is_not_read_buffers_only_so_much_and_loses_nothing(db, mo
     monkeypatch.setattr(steering, "MAX_UNREAD_MESSAGES", 10)
     with ClaudeAgent([step()] * 20 + ["Done."]) as model, harnesslog.scope(budget=Budget(tokens=10**9)):
         assert asyncio.run(main()) == "Done."
+
+
+def test_a_tool_loop_that_began_outside_a_budget_counts_inside_it(db):
+    def go_on(response):
+        output = {"type": "function_call_output", "call_id": response.output[0].call_id, "output": "ok"}
+        return client.responses.create(model="gpt-5.5", previous_response_id=response.id, input=[output])
+
+    with CodexAgent([Forever(call("look", usage=CALL))]) as model:
+        client = OpenAI(base_url=model.url, api_key=DUMMY_KEY)
+        response = client.responses.create(model="gpt-5.5", input="Go.")
+        with harnesslog.scope(budget=Budget(tokens=1500, per="scope")):
+            response = go_on(go_on(response))
+            with pytest.raises(BudgetExceeded, match="2,000 of 1,500"):
+                go_on(response)
+
+
+def test_streams_that_are_left_early_do_not_pass_for_free(db):
+    def leave_early():
+        with client.responses.create(model="gpt-5.5", input="Go.", stream=True) as stream:
+            next(stream)
+
+    with CodexAgent([Forever(say("Done.", pace=0.05))]) as model, harnesslog.scope(budget=Budget(tokens=10**9)):
+        client = OpenAI(base_url=model.url, api_key=DUMMY_KEY)
+        leave_early()
+        client.responses.create(model="gpt-5.5", input="Go.")
+        leave_early(), leave_early()
+        with pytest.raises(BudgetExceeded, match="without its token counts"):
+            leave_early()
+
+
+def test_a_budget_needs_none_of_the_hosts_threads(db):
+    async def main():
+        limiter = anyio.to_thread.current_default_thread_limiter()
+        limiter.total_tokens = 1
+        async with AsyncOpenAI(base_url=codex.url, api_key=DUMMY_KEY) as client, limiter:
+            with anyio.fail_after(DEADLINE), harnesslog.scope(budget=Budget(tokens=10**9)) as scope:
+                await client.responses.create(model="gpt-5.5", input="Go.")
+                await ask(claude, cli_path=binary)
+        return scope
+
+    binary = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"  # the SDK would take a thread to find it
+    with CodexAgent(ANSWERS) as codex, ClaudeAgent([step(), "Done."]) as claude:
+        assert endings(asyncio.run(main())) == [("completed", None)] * 2
+
+
+@pytest.mark.parametrize("kind", [ClaudeAgent, CodexAgent])
+def test_closing_the_recorder_stops_a_budgeted_run_and_the_next_recorder_holds_the_scope(kind):
+    recorder = harnesslog.instrument([])
+    with kind([shell(lasting("job"), usage=CALL), *ANSWERS]) as model:
+        with harnesslog.scope(budget=Budget(tokens=1500, per="scope")), in_background(model.run):
+            eventually(lambda: has_started(model, "job"))
+            assert recorder.close(DEADLINE)
+            eventually(lambda: has_ended(model, "job"))
+        assert len(model.ledger) == 1
+
+        recorder = harnesslog.instrument([])
+        with harnesslog.scope(budget=Budget(tokens=500, per="scope")):
+            recorder.close()
+            with harnesslog.instrument([]):
+                try_times(model, 3)
+        assert len(model.ledger) == 2

@@ -1,6 +1,7 @@
 """The ways in which a process ends."""
 
 import signal
+import sys
 
 import pytest
 
@@ -81,13 +82,71 @@ def test_the_programs_own_handler_wins_even_if_it_passes_the_signal_on(code):
         assert endings(stored(model)) == completed("Go.")
 
 
+POLITE = """
+if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+    signal.signal(signal.SIGTERM, lambda *_: open("go", "w").close())
+"""
+DIES_AS_BEFORE = """
+def handle(number, frame):
+    print("cleaned up", flush=True)
+    if callable(earlier):
+        earlier(number, frame)
+    else:
+        signal.signal(number, earlier)
+        os.kill(os.getpid(), number)
+earlier = signal.signal(signal.SIGTERM, handle)
+"""
+
+
+def test_a_program_that_sets_its_handler_only_over_the_default_gets_to_set_it():
+    with ScriptedCodex(IN_A_TOOL) as model:
+        assert terminate_in_a_tool(model, SET_UP + POLITE + "print(ask('Go.'))") == (0, "Done.\n")
+
+
+def test_a_handler_that_was_set_from_c_is_left_alone():
+    code = "import faulthandler, signal, sys\nfaulthandler.register(signal.SIGTERM, sys.__stdout__)\n" + SET_UP
+    with ScriptedCodex(IN_A_TOOL) as model:
+        status, out = terminate_in_a_tool(model, code + "print(ask('Go.'))", (model.cwd / "go").touch)
+    assert status == 0 and "most recent call first" in out
+
+
+def test_a_handler_that_goes_back_to_the_default_in_order_to_die_does_die_and_loses_nothing():
+    with ScriptedCodex(IN_A_TOOL) as model:
+        assert terminate_in_a_tool(model, SET_UP + DIES_AS_BEFORE + "ask('Go.')") == (-signal.SIGTERM, "cleaned up\n")
+        assert len(lines_of(model.cwd / "runs.jsonl")) == 1
+
+
+def test_a_child_that_records_nothing_can_be_terminated_inside_c():
+    code = f"""{SET_UP}
+import hashlib
+reading, writing = os.pipe()
+if (child := os.fork()) == 0:
+    os.write(writing, b"x")
+    hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
+os.read(reading, 1)
+os.kill(child, signal.SIGTERM)
+assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGTERM
+"""
+    with ScriptedCodex([]) as model:
+        run_program(model, code)
+
+
+@pytest.mark.parametrize("earlier", ["a", ""])
+@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="this Python starts no thread while it exits")
+def test_a_run_in_the_programs_own_exit_handler_is_recorded(earlier):
+    code = f"{SET_UP}import atexit, openai_codex\natexit.register(ask, 'z')\nlist(map(ask, {earlier!r}))"
+    with ScriptedCodex([Forever("Done.")]) as model:
+        run_program(model, code)
+        assert endings(stored(model)) == completed(*earlier, "z")
+
+
 def test_closing_the_last_recorder_gives_everything_back():
     code = f"""
-import concurrent.futures, os, signal, threading
+import _signal, concurrent.futures, os, signal, threading
 def patched():
     pool = concurrent.futures.ThreadPoolExecutor
     methods = vars(threading.Thread)["start"], vars(pool)["submit"]
-    return signal.getsignal(signal.SIGTERM), os._exit, signal.raise_signal, *methods
+    return _signal.getsignal(signal.SIGTERM), os._exit, signal.signal, signal.getsignal, *methods
 before = patched()
 {SET_UP}
 assert not any(now is then for now, then in zip(patched(), before))
@@ -108,8 +167,15 @@ def test_os_exit_delivers_and_keeps_its_status():
 def test_a_pool_that_terminates_its_workers_loses_nothing():
     code = f"""{SET_UP}
 import multiprocessing
-with harnesslog.scope(user_id="u1"), multiprocessing.get_context("fork").Pool(2) as pool:
-    pool.map(ask, "abc")
+from concurrent.futures import ThreadPoolExecutor
+
+def in_a_thread(prompt):
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(ask, prompt).result()
+
+for job, prompts in ((ask, "ab"), (in_a_thread, "c")):
+    with harnesslog.scope(user_id="u1"), multiprocessing.get_context("fork").Pool(2) as pool:
+        pool.map(job, prompts)
 """
     with ScriptedCodex([Forever("Done.")]) as model:
         run_program(model, code)

@@ -1,6 +1,7 @@
 """A true `flush()` and a run without warnings have to mean that all is well."""
 
 import asyncio
+import json
 import os
 import time
 
@@ -129,3 +130,34 @@ def test_a_wrapper_can_declare_its_store_and_import_does_not_go_behind_a_write_o
                 asyncio.run(claude.ask(model))
         harnesslog.import_runs([model.config_dir / "projects"], sinks=[DropsAll(tmp_path / "b.db")])
     assert len(offered) == 1 and not (tmp_path / "b.db").exists()
+
+
+def test_secrets_in_a_harnesss_settings_and_mcp_servers_are_masked():
+    answer, sink = "They are made-up-0001, made-up-0002 and made-up-0003.", MemorySink()
+    first, second, third = ({"env": {"TENANT_TOKEN": f"made-up-000{number}"}} for number in (1, 2, 3))
+    with ScriptedClaude([answer]) as model, harnesslog.instrument([sink]):
+        servers = {"a": {"command": "true", **second}, "b": {"command": "true", **third}}
+        asyncio.run(claude.ask(model, settings=json.dumps(first), mcp_servers=servers))
+    overrides = (
+        'shell_environment_policy.set={A_TOKEN="made-up-0004"}',
+        "shell_environment_policy.set.B_TOKEN=made-up-0005",
+    )
+    with (
+        ScriptedCodex(["They are made-up-0004, made-up-0005 and made-up-0006."]) as model,
+        harnesslog.instrument([sink]),
+        Codex(model.config(*overrides)) as codex,
+    ):
+        codex.thread_start(config={"shell_environment_policy.set": {"C_TOKEN": "made-up-0006"}}).run("Go.")
+    assert [run.content for run in sink.runs] == ["They are [REDACTED], [REDACTED] and [REDACTED]."] * 2
+
+
+def test_a_claude_client_that_connected_too_early_to_be_recorded_is_a_loss(caplog):
+    async def main():
+        async with claude.client_of(model) as client:
+            recorder = harnesslog.instrument([])
+            await claude.turn(client, "Go.")
+            return await recorder.close_async(DEADLINE)
+
+    with ScriptedClaude(["Done."]) as model:
+        assert asyncio.run(main()) is False
+    assert "connected before instrument()" in caplog.text

@@ -12,6 +12,7 @@ from openai import OpenAI
 
 import harnesslog
 from harnesslog import scope
+from harnesslog.runtime import context
 from harnesslog.sinks import MemorySink
 from harnesslog.testing import DUMMY_KEY, Forever, ScriptedCodex
 from tests.support.programs import run_program, stored
@@ -63,18 +64,18 @@ def test_a_thread_keeps_the_scope_that_it_was_started_in(label):
     assert not any("run" in vars(thread) for thread in threads)
 
 
-def test_a_worker_of_the_programs_own_drops_an_ended_scope_when_it_names_another_user(label):
+def test_a_job_that_names_another_user_stays_inside_a_scope_that_has_ended(label):
     def work():
         ended.wait(DEADLINE)
         with of("u2"):
-            seen.append(label())
+            return label()
 
-    seen, ended = [], threading.Event()
-    with of("u1"):
-        (thread := threading.Thread(target=work)).start()
-    ended.set()
-    thread.join()
-    assert seen == [("u2", "u2")]
+    ended = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        with of("admin"):
+            job = pool.submit(work)
+        ended.set()
+        assert job.result() == ("u2", "admin", "u2")
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,7 @@ def test_blocks_may_end_in_any_order(label, order):
 def test_a_block_that_is_ended_from_elsewhere_leaves_its_opener_and_stays_with_the_work_that_it_started(label):
     async def later():
         await ended.wait()
-        return label()
+        return await asyncio.create_task(asyncio.to_thread(label))
 
     async def close(suspended):
         suspended.close()
@@ -167,6 +168,17 @@ def test_a_block_that_is_ended_from_elsewhere_leaves_its_opener_and_stays_with_t
     next(suspended := stream("u2"))
     copy_context().run(suspended.close)
     assert label() == (None,)
+
+
+def test_a_block_that_is_ended_from_elsewhere_while_its_opener_runs_leaves_it_too(label, caplog):
+    def opener():
+        next(suspended := stream("u1"))
+        copy_context().run(suspended.close)
+        return label()
+
+    context._warn_of_unused_scope.cache_clear()
+    assert copy_context().run(opener) == (None,)
+    assert "no prompt was sent inside it" in caplog.text
 
 
 def test_our_own_threads_are_in_no_scope(label):

@@ -1,7 +1,6 @@
 """Checkpoints, and branches from them on the harness's native fork."""
 
 from contextlib import AbstractContextManager, suppress
-from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -52,10 +51,9 @@ async def branch_async(
     checkpoint: Checkpoint | str, message: str | None = None, *, options: Any = None, db: PathOrUrl = None
 ) -> Run:
     """Like `branch`. Claude's hooks and in-process tools run on this event loop."""
-    context = copy_context()
-    made = await in_thread(partial(_Branch, checkpoint, message, options, db))
+    made = await in_thread(_Branch, checkpoint, message, options, db)
     if made.harness.name != "claude":
-        return await in_thread(partial(context.run, made.run))
+        return await in_thread(made.run)
     await made.fork_claude()
     return await in_thread(made.child)
 

@@ -26,6 +26,7 @@ class Spending:
     usd: float = 0
     began_at: float | None = None  # by `time.monotonic`
     is_known: bool = True  # False once a response has come without its counts
+    last_had_counts: bool = True
 
     def begin(self) -> None:
         self.began_at = self.began_at or time.monotonic()
@@ -44,7 +45,7 @@ class Spending:
             return Objection(
                 UNREADABLE,
                 "the scope's budget cannot be held, because a response came without its token counts. "
-                'A chat stream has them only with stream_options={"include_usage": True}',
+                'A stream has them only at its very end, and a chat stream only with "include_usage"',
             )
         return None
 

@@ -30,14 +30,19 @@ class _Counter:
     def see(self, event: e.Event) -> e.Event:
         if isinstance(event, e.Responded):
             more = self.tally.add(event)
-            # A response that broke off has no counts either, but the next one will.
-            is_known = event.tokens.input_tokens is not None or event.stop_reason in (None, "failed", "cancelled")
+            has_counts = event.tokens.input_tokens is not None
+            broke_off = event.stop_reason in (None, "failed", "cancelled")
             for spending in (each for policy in self.policies for each in (policy.of_scope, policy.of_requests)):
                 spending.tokens += more
-                spending.is_known &= is_known
+                # One response that broke off is let pass, as on the other harnesses. Two in a row are a habit.
+                spending.is_known &= has_counts or (broke_off and spending.last_had_counts)
+                spending.last_had_counts = has_counts
         return event
 
     def review(self) -> None:
+        pass
+
+    def abandon(self) -> None:
         pass
 
 

@@ -56,12 +56,13 @@ def _policy(budget: Budget | Sequence[Budget] | None, operator: bool | None, rec
     for name, value in (("operator", operator), ("recover", recover)):
         if not isinstance(value, bool | None):
             raise TypeError(f"{name} must be True or False, not {value!r}")
+    policy = Policy(checked, operator, recover)
     if checked or operator or recover:
         _check_recorded()
         if operator or recover or any(each.is_periodic for each in checked):
             stores.needed_for("operator=" if operator else "recover=" if recover else "a daily or monthly budget")
-        runtime.steer_by(_patch)
-    return Policy(checked, operator, recover)
+        runtime.steer_by(_patch, policy)
+    return policy
 
 
 def _check_recorded() -> None:

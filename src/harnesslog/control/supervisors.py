@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from harnesslog._log import logger
 from harnesslog.control import inbox
 from harnesslog.control.limits import Limits
 from harnesslog.control.policies import SECONDS, USD, Tally
@@ -110,6 +111,11 @@ class Supervisor:
             self._stop(now)
         while not orders.reason and self._unsent and orders.handle.send(self._work(), self._unsent[0].text or ""):
             self._unconfirmed.append(self._unsent.pop(0))
+
+    def abandon(self) -> None:
+        if self.orders.limits.any and (self.fold.in_turn or self._has_work()):
+            logger.warning("harnesslog: a run is being stopped, since its budget cannot be held without a recorder.")
+            self.orders.handle.stop(self._work())
 
     def consult(self, proceeds: bool, listens: bool) -> Verdict:
         orders = self.orders
@@ -244,4 +250,7 @@ class Starting:
         return None if self.refused or (self._recovers and missing) else event
 
     def review(self) -> None:
+        pass
+
+    def abandon(self) -> None:
         pass

@@ -1,10 +1,10 @@
-"""Two ways to put a wrapper around a method, and to take it off again."""
+"""Ways to put a wrapper around other people's code, and to take it off again."""
 
 import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from wrapt import FunctionWrapper
@@ -30,9 +30,29 @@ def wrap_attribute(owner: Any, name: str, wrapper: Wrapper) -> Undo:
     return undo
 
 
+def wrap_function(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> Undo:
+    """For a module's function. The wrapper gets the original, and then the arguments.
+
+    Unlike wrapt's proxy, the replacement can be pickled, as the target of a process has to be.
+    """
+    original = getattr(module, name)
+
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    replacement.__module__, replacement.__name__, replacement.__qualname__ = module.__name__, name, name
+    setattr(module, name, replacement)
+
+    def undo() -> None:
+        if getattr(module, name) is replacement:
+            setattr(module, name, original)
+
+    return undo
+
+
 def original_function(owner: type, name: str) -> FunctionType | None:
     """The function that the class was written with, if it can be found and wrapped in place."""
-    function = inspect.unwrap(inspect.getattr_static(owner, name))
+    function = inspect.unwrap(inspect.getattr_static(owner, name), stop=_chain_of)
     is_own = type(function) is FunctionType and function.__globals__ is vars(sys.modules[owner.__module__])
     return function if is_own and function.__closure__ is None else None
 
@@ -43,14 +63,14 @@ def wrap_in_place(function: FunctionType, wrapper: Wrapper) -> Undo:
     A tracer that came first has put the function that it found on a subclass or on one client, where no attribute of
     ours is ever looked at. And one that is switched off later puts back what it found, which would remove ours.
     """
-    chain: _Chain = (function.__kwdefaults__ or {}).get(_CHAIN) or _Chain(function)
+    chain = _chain_of(function) or _Chain(function)
     chain.wrappers += (wrapper,)
 
     def undo() -> None:
         chain.wrappers = tuple(each for each in chain.wrappers if each is not wrapper)
         if not chain.wrappers:
             function.__code__, function.__kwdefaults__ = chain.original.__code__, chain.original.__kwdefaults__
-            vars(function).pop("__signature__", None)
+            vars(function).pop("__wrapped__", None)
 
     return undo
 
@@ -62,7 +82,7 @@ class _Chain:
         self.wrappers: tuple[Wrapper, ...] = ()
         self.original = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
         self.original.__kwdefaults__ = function.__kwdefaults__
-        vars(function)["__signature__"] = inspect.signature(function)
+        vars(function)["__wrapped__"] = self.original  # where `inspect` finds the signature and the source
         function.__kwdefaults__ = {**(function.__kwdefaults__ or {}), _CHAIN: self}
         function.__code__ = (_awaiting if inspect.iscoroutinefunction(function) else _calling).__code__
 
@@ -71,6 +91,11 @@ class _Chain:
         for wrapper in self.wrappers:
             call = partial(_through, wrapper, call, instance)
         return call(*args, **kwargs)
+
+
+def _chain_of(function: object) -> _Chain | None:
+    defaults = function.__kwdefaults__ if type(function) is FunctionType else None
+    return defaults.get(_CHAIN) if defaults else None
 
 
 def _through(wrapper: Wrapper, inner: Callable[..., Any], instance: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -39,6 +39,12 @@ class RunOpened(Event):
     parent: int | None = None  # the run whose work this background run continues
 
 
+class Continued(Event):
+    """Another request of the program's takes the run further, and may bring a budget of its own."""
+
+    origin: object
+
+
 class Facts(Event):
     native_session_id: str | None = None
     native_turn_id: str | None = None

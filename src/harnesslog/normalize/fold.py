@@ -198,7 +198,7 @@ def _advance(part: Actor | Task, event: e.Event, state: str | None) -> None:
 
 
 # These come when we get round to them, so their times say nothing about the run.
-_TIMELESS = frozenset({e.Facts, e.Priced, e.Inexact, e.Noticed, e.PhaseChanged, e.Steered, e.Settled})
+_TIMELESS = frozenset({e.Facts, e.Priced, e.Inexact, e.Noticed, e.PhaseChanged, e.Continued, e.Steered, e.Settled})
 _HANDLERS: dict[type[e.Event], Callable[[Fold, Any], None]] = {
     e.Facts: Fold._facts,
     e.PhaseChanged: Fold._phase,

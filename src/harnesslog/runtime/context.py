@@ -4,17 +4,19 @@ They are a tuple in a context variable, outermost first. A task or a thread that
 keeps it after the block has ended. The code that opened the block does not, in whatever order its blocks end.
 """
 
-import asyncio
+import gc
 import sys
 import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar, Token
+from contextvars import Context, ContextVar, Token
+from functools import cache
 from itertools import count
 from typing import Any
 
+from harnesslog._log import logger
 from harnesslog.record import Run
 
 MAX_RUNS = 1000
@@ -25,7 +27,6 @@ Blocks = tuple["Block", ...]
 _numbers = count()
 
 _blocks: ContextVar[Blocks] = ContextVar("harnesslog_scopes", default=())
-_handed_over: ContextVar[Blocks] = ContextVar("harnesslog_handed_over", default=())  # to this thread or job
 
 
 class Caller:
@@ -40,15 +41,14 @@ class Caller:
         """A thread outside any event loop includes the tasks that it ran."""
         return self._thread is other._thread and self._task in (None, other._task)
 
-    @property
-    def task(self) -> Any:
-        return self._task and self._task()
+    def is_same(self, other: "Caller") -> bool:
+        return self._thread is other._thread and self._task == other._task
 
     @property
     def gone(self) -> bool:
         if self._task is None:
             return not self._thread.is_alive()
-        task = self.task
+        task = self._task()
         return task is None or (hasattr(task, "done") and task.done())
 
 
@@ -64,27 +64,23 @@ class Block:
         self._bytes = 0
         self._opener: Caller | None = None
         self._token: Token[Blocks] | None = None
-        # Set if the block ended in another context than it began in: the tasks that may have started inside it.
-        self._heirs: weakref.WeakSet[Any] | None = None
+        self._is_stale = False  # it has ended, and its opener's context still lists it
+        self.has_prompts = False
 
     def open(self) -> None:
         if self._opener:
             raise RuntimeError("a scope can be entered only once; call harnesslog.scope() again for the next block")
         self._opener = Caller()
-        self._token = _blocks.set((*(outer for outer in current_blocks() if not self._displaces(outer)), self))
+        self._token = _blocks.set((*current_blocks(), self))
 
     def close(self) -> None:
-        token, self._token = self._token, None
-        others = tuple(block for block in _blocks.get() if block is not self)
+        token, self._token, listed = self._token, None, _blocks.get()
         try:
             if token:
-                _blocks.reset(token)
+                _blocks.reset(token)  # only to learn whether this is the context that the block began in
         except ValueError:
-            # A generator was closed from elsewhere. Its opener's context is out of reach, and still lists this block.
-            self._heirs = weakref.WeakSet(
-                task for task in _all_tasks() if self._opener and task is not self._opener.task
-            )
-        _blocks.set(others)
+            self._close_from_elsewhere(token)
+        _blocks.set(self._others(listed))
 
     def keep(self, run: Run, size: int) -> None:
         """Takes a settled run, on the worker."""
@@ -96,14 +92,21 @@ class Block:
     def kept(self) -> list[Run]:
         return [run for run, _ in self._settled.copy()]
 
-    def _applies(self) -> bool:
-        return self._heirs is None or self in _handed_over.get() or _current_task() in self._heirs
+    def _others(self, blocks: Blocks) -> Blocks:
+        return tuple(block for block in blocks if block is not self)
 
-    def _displaces(self, outer: "Block") -> bool:
-        """A worker that was started during one user's request may go on to serve others."""
-        has_ended = outer._opener is not None and outer._token is None
-        user = self.fields.get("user_id")
-        return has_ended and user is not None and outer.fields.get("user_id", user) != user
+    def _close_from_elsewhere(self, token: object) -> None:
+        """As an abandoned generator is. Only the token still refers to the context that the block began in."""
+        self._is_stale = True
+        for context in (each for each in gc.get_referents(token) if isinstance(each, Context)):
+            with suppress(RuntimeError):  # it is running at this moment
+                context.run(_blocks.set, self._others(context.get(_blocks, ())))
+                self._is_stale = False
+        if not self.has_prompts and (self.policy or self.fields):
+            _warn_of_unused_scope()
+
+    def _applies(self) -> bool:
+        return not (self._is_stale and self._opener and Caller().is_same(self._opener))
 
 
 def current_blocks() -> Blocks:
@@ -113,18 +116,24 @@ def current_blocks() -> Blocks:
 def replace_blocks(blocks: Blocks) -> None:
     """For the rest of this task or thread."""
     _blocks.set(blocks)
-    _handed_over.set(blocks)
 
 
 @contextmanager
 def within(blocks: Blocks) -> Iterator[None]:
     """Runs the body in these blocks and no others, and leaves nothing of them behind."""
-    tokens = _blocks.set(blocks), _handed_over.set(blocks)
+    token = _blocks.set(blocks)
     try:
         yield
     finally:
-        for token in tokens:
-            token.var.reset(token)
+        _blocks.reset(token)
+
+
+@cache
+def _warn_of_unused_scope() -> None:
+    logger.warning(
+        "harnesslog: a scope ended in another context than it began in, and no prompt was sent inside it. "
+        "A scope in a sync generator, such as a FastAPI dependency, does not reach the code between its steps."
+    )
 
 
 def _current_task() -> Any:
@@ -133,10 +142,3 @@ def _current_task() -> Any:
             with suppress(RuntimeError):
                 return current_task()
     return None
-
-
-def _all_tasks() -> set[Any]:
-    try:
-        return asyncio.all_tasks()
-    except RuntimeError:
-        return set()

@@ -39,6 +39,9 @@ class Watcher(Protocol):
     def review(self) -> None:
         """Called in each round, once the frames have been folded."""
 
+    def abandon(self) -> None:
+        """The last recorder is closing while the run is open, so nobody will watch it from now on."""
+
 
 class Controller(Protocol):
     def watch(self, fold: Fold, runs: Steerable) -> Watcher: ...

@@ -10,8 +10,10 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakSet
 
 from harnesslog._forks import PerProcess
+from harnesslog._log import logger, report_once
 from harnesslog._threads import seconds_until
 from harnesslog.harnesses import seams
 from harnesslog.harnesses.link import Transcripts
@@ -20,7 +22,7 @@ from harnesslog.harnesses.wrapping import Undo
 from harnesslog.record import Run, RunWarning
 from harnesslog.runtime import handover
 from harnesslog.runtime.connection import Connection
-from harnesslog.runtime.context import Block, Caller
+from harnesslog.runtime.context import Block, Caller, current_blocks
 from harnesslog.runtime.controllers import Watcher
 from harnesslog.runtime.exits import Exits
 from harnesslog.runtime.live import LiveRuns
@@ -53,9 +55,10 @@ class Runtime:
         self._lock = PerProcess(threading.RLock)
         self._worker = PerProcess(self._make_worker)
         self._patches = Patches()
-        self._exits = Exits(self.close_for_exit, lambda: self._worker.peek() is not None)
+        self._exits = Exits(self)
         self._make_connection: ConnectionFactory = Connection
         self._steer: Callable[[Harness], Undo] | None = None
+        self._policies: WeakSet[object] = WeakSet()
         self._unrecordable: set[str] = set()  # harnesses whose SDK has changed
 
     # Recordings
@@ -72,7 +75,10 @@ class Runtime:
                 self._patches.add(patch.module, patch)
             for harness in recording.harnesses:
                 self._patches.add(("tap", harness.name), Patch(harness.sdk_module, partial(self._tap, harness)))
-            self._add_steering()
+            try:
+                self._add_steering(except_for=self._unrecordable)  # those have just been reported
+            except Exception as error:
+                report_once("taking over the budgets of open scopes", error)
         if replaced:
             self.close(replaced, _ANSWER_SECONDS)
 
@@ -93,6 +99,8 @@ class Runtime:
                     settled = False
             self._remove(still_open)
             self._remove_unneeded_patches()
+            if not self.recordings and any(block.policy for block in current_blocks()):
+                logger.warning("harnesslog: the last recorder has closed, so the open scope controls no further run.")
         own = [delivery for recording in closing for delivery in recording.queues.deliveries]
         others = {delivery for recording in closing for delivery in serving(self.recordings, recording)} - set(own)
         waits = [delivery.begin_close(seconds_until(deadline), retry_for=retry_for) for delivery in own]
@@ -105,6 +113,20 @@ class Runtime:
 
     def close_for_exit(self, timeout: float, closing: Collection[Recording] | None = None) -> bool:
         return self.close(self.recordings if closing is None else closing, timeout, _RETRY_SECONDS_AT_EXIT)
+
+    def settle_all(self, timeout: float) -> None:
+        """Ends the open runs and hands them to the sinks, but goes on recording."""
+        deadline = time.monotonic() + timeout
+        if self.may_have_runs():
+            self.catch_up(timeout / 2)
+            self.worker().call_soon(partial(self.worker().live.settle_for, self.recordings))
+            self.catch_up(seconds_until(deadline))
+            patience = min(seconds_until(deadline), _RETRY_SECONDS_AT_EXIT)
+            for wait in [each.begin_flush(patience) for one in self.recordings for each in one.queues.deliveries]:
+                wait()
+
+    def may_have_runs(self) -> bool:
+        return bool(self.recordings and self._worker.peek())
 
     def records(self, harness: str) -> bool:
         return any(harness in recording.names for recording in self.recordings)
@@ -128,7 +150,7 @@ class Runtime:
         carrier: object = None,
     ) -> Connection:
         """With its harness given, this is the `harnesses.link.Connect` of a tap."""
-        self._exits.take_sigterm()  # a server or a pool may have set it back to its default meanwhile
+        self._exits.sigterm.take()
         connection = self._make_connection(self, harness, settings, transcripts, env, carrier)
         connection.put(connection.opened, False)
         return connection
@@ -141,9 +163,10 @@ class Runtime:
         finally:
             self._make_connection = before
 
-    def steer_by(self, patch: Callable[[Harness], Undo]) -> None:
-        """Patches each SDK once more, outside its tap, until the last recording closes."""
+    def steer_by(self, patch: Callable[[Harness], Undo], policy: object) -> None:
+        """Patches each SDK once more, outside its tap. Later recordings do so too, for as long as the policy lives."""
         self._steer = patch
+        self._policies.add(policy)
         self._add_steering()
 
     def worker(self) -> Worker:
@@ -193,7 +216,7 @@ class Runtime:
         return worker.ask(lambda: question(worker.live.watchers()), timeout)
 
     def _make_worker(self) -> Worker:
-        self._exits.run_first_at_exit()  # by its first run, a program has set up what it runs under
+        self._exits.first_run_starts()
         return Worker(LiveRuns(lambda: self.recordings))
 
     def _tap(self, harness: Harness) -> Undo:
@@ -203,10 +226,11 @@ class Runtime:
         self._unrecordable.add(harness.name)
         return lambda: None
 
-    def _add_steering(self) -> None:
-        if steer := self._steer:
+    def _add_steering(self, except_for: Collection[str] = ()) -> None:
+        if self._policies and (steer := self._steer):
             for harness in {harness for each in self.recordings if each.taps for harness in each.harnesses}:
-                self._patches.add(("control", harness.name), Patch(harness.sdk_module, partial(steer, harness)))
+                if harness.name not in except_for:
+                    self._patches.add(("control", harness.name), Patch(harness.sdk_module, partial(steer, harness)))
 
     def _settle_and_remove(self, live: LiveRuns, closing: Collection[Recording]) -> None:
         """In one step on the worker, so that no run opens in between, or settles for them a second time."""
@@ -222,8 +246,6 @@ class Runtime:
             tapping = [recording for recording in self.recordings if recording.taps]
             return any(key[1] in each.names for each in tapping) if isinstance(key, tuple) else bool(tapping)
 
-        if not self.recordings:
-            self._steer = None
         self._patches.keep_only(is_needed)
 
     def _is_all_delivered(

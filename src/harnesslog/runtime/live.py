@@ -69,6 +69,8 @@ class LiveRuns:
         """Gives closing recordings their open runs. Those go on for as long as another recording wants them."""
         for source, channel in list(self._channels.items()):
             if all(recording in closing for recording in channel.recordings):
+                for watcher in list(channel.pipeline.watchers.values()):
+                    guarded("steering a run", watcher.abandon)
                 guarded("settling a run", self._channels.pop(source).pipeline.close, wall_time())
             elif any(recording in closing for recording in channel.recordings):
                 guarded("settling a run", channel.cut_short, closing)

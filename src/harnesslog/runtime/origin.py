@@ -35,6 +35,8 @@ class Origin:
 
     def __init__(self, secrets: tuple[str, ...] = ()) -> None:
         self._blocks = current_blocks()
+        for block in self._blocks:
+            block.has_prompts = True
         self._trace = _current_trace()
         self.secrets = secrets  # those known at the prompt, which its runs need however many follow
         self.controller = current_controller.get()

@@ -28,9 +28,10 @@ class Patches:
 
     def add(self, key: Hashable, patch: Patch) -> None:
         """Raises what applying it raises, and then forgets it."""
-        if key in self._undo:
-            return
-        self._wanted.setdefault(key, patch)
+        with self._lock.get():
+            if key in self._undo:
+                return
+            self._wanted.setdefault(key, patch)
         if sys.modules.get(patch.module):
             # Another thread may be in the middle of this import, and would need our lock to finish it.
             import_module(patch.module)

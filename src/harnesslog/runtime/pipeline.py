@@ -13,7 +13,17 @@ from harnesslog._log import report_once
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.normalize.base import Normalizer, Output, Unreadable
 from harnesslog.normalize.drafts import Header
-from harnesslog.normalize.events import Event, Inexact, Noticed, Priced, Responded, RunOpened, Settled, Skipped
+from harnesslog.normalize.events import (
+    Continued,
+    Event,
+    Inexact,
+    Noticed,
+    Priced,
+    Responded,
+    RunOpened,
+    Settled,
+    Skipped,
+)
 from harnesslog.normalize.fold import Fold
 from harnesslog.normalize.frames import Frame, ReadTranscript
 from harnesslog.normalize.oddities import mend
@@ -23,6 +33,8 @@ from harnesslog.record.findings import Finding
 from harnesslog.runtime.controllers import Watcher
 from harnesslog.warnings.builtin import DETECTORS
 from harnesslog.warnings.detector import Detector
+
+_WITH_ORIGIN = (RunOpened, Continued)
 
 
 class Listener(Protocol):
@@ -88,9 +100,11 @@ class Pipeline:
     def apply(self, event: Event) -> None:
         odd = mend(event)
         if type(event) is RunOpened:
-            self._open(event)
+            self.folds[event.run] = Fold(event, self._listener.header(event))
         if (fold := self.folds.get(event.run)) is None:
             return
+        if isinstance(event, _WITH_ORIGIN) and (controller := getattr(event.origin, "controller", None)):
+            self.watchers[event.run] = controller.watch(fold, self)
         if odd:
             self._note_odd_fields(event, odd)
         if self.watchers and (watcher := self.watchers.get(event.run)):
@@ -121,11 +135,6 @@ class Pipeline:
         for run in list(self.folds):
             self.apply(Noticed(run, at, "unrecognized_format", reason))
             self.apply(Inexact(run, at))
-
-    def _open(self, opened: RunOpened) -> None:
-        fold = self.folds[opened.run] = Fold(opened, self._listener.header(opened))
-        if controller := getattr(opened.origin, "controller", None):
-            self.watchers[opened.run] = controller.watch(fold, self)
 
     def _note_odd_fields(self, event: Event, names: list[str]) -> None:
         reason = f"{type(event).__name__} had an unexpected {' and '.join(names)}"

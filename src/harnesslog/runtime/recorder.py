@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from importlib.metadata import entry_points
 from typing import Self
 
@@ -47,10 +46,10 @@ class Recorder:
 
     async def flush_async(self, timeout: float = 5) -> bool:
         runtime.release_paused()
-        return await in_thread(partial(self.flush, timeout))
+        return await in_thread(self.flush, timeout)
 
     async def close_async(self, timeout: float = 5) -> bool:
-        return await in_thread(partial(self.close, timeout))
+        return await in_thread(self.close, timeout)
 
     def stats(self) -> Stats:
         live_runs, queues = runtime.count_live(self._recording), self._recording.queues

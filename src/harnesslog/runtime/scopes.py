@@ -1,7 +1,6 @@
 """Labels the runs that a piece of code starts, and hands them back to it."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Self
 
 from harnesslog._threads import in_thread
@@ -47,4 +46,4 @@ class Scope:
     async def wait_async(self, timeout: float = 10) -> list[Run]:
         """Like `wait`, but lets the event loop go on, which the SDK needs in order to finish a run."""
         runtime.release_paused(self._block)
-        return await in_thread(partial(self.wait, timeout))
+        return await in_thread(self.wait, timeout)

@@ -5,9 +5,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-import anyio
 from claude_agent_sdk import ResultError
 
+from harnesslog._threads import in_thread
 from harnesslog.harnesses.claude.steering import Json, Steering
 from harnesslog.harnesses.seams import Seam
 from harnesslog.harnesses.steering import Attempt, Control, ControlError, Plan, Recovery
@@ -39,7 +39,7 @@ def seams(control: Control) -> list[Seam]:
         return _query(control, wrapped, **dict(zip(("prompt", "options", "transport"), args, strict=False)), **kwargs)
 
     async def client_connects(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
-        if not (control.applies() and (plan := await anyio.to_thread.run_sync(control.plan))):
+        if not (control.applies() and (plan := await in_thread(control.plan))):
             return await wrapped(*args, **kwargs)
         own = client.options
 
@@ -62,7 +62,7 @@ def seams(control: Control) -> list[Seam]:
         query = client._query
         is_new = query and not hasattr(query, _STEERING) and control.applies()
         # It was connected outside the scope. Another task may have seen to that while this one waited.
-        if is_new and await anyio.to_thread.run_sync(control.plan) and not hasattr(query, _STEERING):
+        if is_new and await in_thread(control.plan) and not hasattr(query, _STEERING):
             _steer(control, query, None)
         if steering := getattr(query, _STEERING, None):
             steering.raises_in_stream = False
@@ -121,7 +121,7 @@ async def _begin(
     except ResultError as error:
         if not (recovers and any(words in str(error) for words in NO_SUCH_SESSION)):
             raise
-    recovery = await anyio.to_thread.run_sync(plan.recovery, options.resume)
+    recovery = await in_thread(plan.recovery, options.resume)
     if recovery:
         options = replace(options, resume=None, fork_session=False, resume_session_at=None, resume_drops_turn=None)
     # Without history this fails as before, and now the failure is recorded.
@@ -131,7 +131,7 @@ async def _begin(
 async def _query(
     control: Control, process: Any, prompt: Any, options: Any, transport: Any = None
 ) -> AsyncIterator[Any]:
-    plan = await anyio.to_thread.run_sync(control.plan)
+    plan = await in_thread(control.plan)
     messages: Any = None
     started: _Start | None = None
     own_limit = False

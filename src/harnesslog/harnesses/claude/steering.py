@@ -19,6 +19,7 @@ import anyio
 from claude_agent_sdk import CLIConnectionError, ProcessError
 
 from harnesslog._log import report_once
+from harnesslog._threads import in_thread
 from harnesslog.harnesses.claude.files import is_on
 from harnesslog.harnesses.claude.stdin import OpenStdin
 from harnesslog.harnesses.steering import Attempt, Control, ControlError, Plan, Reading, Recovery, Verdict, Work
@@ -120,9 +121,9 @@ class Steering:
             await self._write_tapped(data)
             return
         try:
-            plan = await anyio.to_thread.run_sync(self._control.plan) or self._control.bare_plan()
+            plan = await in_thread(self._control.plan) or self._control.bare_plan()
             await self._prepare(plan)
-            await anyio.to_thread.run_sync(plan.admit, prompt, None)
+            await in_thread(plan.admit, prompt, None)
         except ControlError as error:
             if self._attempt:
                 self._attempt.refused = True
@@ -164,7 +165,7 @@ class Steering:
             reading = await self._read_meter()
             consult = partial(self._control.consult, self, agent, reading, event != "Stop", listens)
             try:
-                verdict = await anyio.to_thread.run_sync(consult)
+                verdict = await in_thread(consult)
             except ControlError as error:  # the CLI would take a hook that raises for consent
                 report_once("holding a budget", error)
                 verdict = Verdict(stop=event != "Stop")

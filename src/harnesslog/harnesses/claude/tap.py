@@ -3,14 +3,15 @@
 import json
 import os
 from collections.abc import AsyncIterator, Awaitable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from harnesslog._log import report_once
+from harnesslog._log import report_loss, report_once
 from harnesslog.harnesses.claude.files import ClaudeFiles, persists, projects_folder
 from harnesslog.harnesses.link import Connect, Link
 from harnesslog.harnesses.seams import Seam, sdk_version
+from harnesslog.harnesses.variables import variables_in
 
 Json = dict[str, Any]
 
@@ -56,12 +57,18 @@ def seams(connect: Connect) -> list[Seam]:
         with _starting(connect, Startup(prompt, getattr(client, "options", None))):
             return await wrapped(*args, **kwargs)
 
+    async def client_prompts(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+        if (query := getattr(client, "_query", None)) and not hasattr(query, "_harnesslog_tap"):
+            report_loss("a Claude client that connected before instrument() is not recorded.")
+        return await wrapped(*args, **kwargs)
+
     internal = "claude_agent_sdk._internal"
     return [
         Seam(f"{internal}.query", "Query.__init__", query_made, ["transport"]),
         Seam(f"{internal}.query", "Query.report_mirror_error", mirror_failed, ["key", "error"]),
         Seam(f"{internal}.client", "InternalClient.process_query", query_called, ["prompt", "options"]),
         Seam("claude_agent_sdk.client", "ClaudeSDKClient.connect", client_connects, ["prompt"], public=True),
+        Seam("claude_agent_sdk.client", "ClaudeSDKClient.query", client_prompts, public=True),
         Seam(_CLI, "SubprocessCLITransport.__init__", None, ["prompt", "options"]),
         *(Seam(_CLI, f"SubprocessCLITransport.{name}", None) for name in _TAPPED),
     ]
@@ -90,7 +97,11 @@ def _starting(connect: Connect, startup: Startup) -> Iterator[None]:
 def _started(connect: Connect, startup: Startup, failure: BaseException | None) -> None:
     tap = startup.tap
     if failure is not None:
-        link = tap.link if tap else connect(_settings(startup.options, startup), None, _env(startup.options), failure)
+        link = (
+            tap.link
+            if tap
+            else connect(_settings(startup.options, startup), None, _variables(startup.options), failure)
+        )
         if isinstance(failure, Exception):
             link.emit_failure(failure)
         else:
@@ -133,7 +144,7 @@ class TransportTap:
         options = transport._options if is_cli else getattr(self._startup, "options", None)
         settings = _settings(options, self._startup)
         self.files = _files(options, settings) if is_cli else None
-        self.link: Link = connect(settings, self.files, _env(options), transport)
+        self.link: Link = connect(settings, self.files, _variables(options), transport)
         self.transport = transport
         self.closed = False
         self._mirrored: bool = settings["mirrored"]
@@ -276,6 +287,15 @@ class TransportTap:
 
 def _env(options: Any) -> dict[str, str]:
     return dict(getattr(options, "env", None) or {})
+
+
+def _variables(options: Any) -> dict[str, str]:
+    """All that may hold a secret: the CLI's variables, and those of its settings and its MCP servers."""
+    nested = [getattr(options, name, None) for name in ("settings", "mcp_servers")]
+    for given in nested.copy():
+        with suppress(TypeError, ValueError):  # it may be a path, or JSON already parsed
+            nested.append(json.loads(given))  # type: ignore[arg-type]
+    return variables_in({"env": _env(options)}, *nested)
 
 
 def _settings(options: Any, startup: Startup | None) -> Json:

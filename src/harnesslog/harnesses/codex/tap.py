@@ -6,6 +6,7 @@ is blocked in there, and its next message would be missed.
 
 import os
 import threading
+import tomllib
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from harnesslog.harnesses.codex.relay import STARTERS, Relay
 from harnesslog.harnesses.codex.rollouts import Rollouts
 from harnesslog.harnesses.link import Connect
 from harnesslog.harnesses.seams import Seam, sdk_version
+from harnesslog.harnesses.variables import variables_in
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -110,7 +112,7 @@ class _Tap:
         home = codex_home({**os.environ, **(config.env or {})}, config.cwd)
         rollouts = Rollouts(home, is_local=config.launch_args_override is None)
         settings = {"sdkVersion": sdk_version("openai_codex"), "running": client._proc is not None}
-        return Relay(self._connect(settings, rollouts, config.env, client), rollouts)
+        return Relay(self._connect(settings, rollouts, _variables(config), client), rollouts)
 
     def _starting(self, client: Any) -> Relay | None:
         if client._proc is not None:
@@ -133,6 +135,8 @@ class _Tap:
             relay.sending(message)
             if message.get("method") == "account/login/start":
                 self._mask_login(message.get("params") or {})
+            elif config := (message.get("params") or {}).get("config"):  # of a thread
+                relay.link.mask(variables_in(config))
         return relay
 
     def _not_sent(self, client: Any, relay: Relay | None, message: Any, error: Exception) -> None:
@@ -147,6 +151,17 @@ class _Tap:
         """The payload is no frame, but a provider's error may quote the key."""
         secrets = {"API_KEY": params.get("apiKey"), "ACCESS_TOKEN": params.get("accessToken")}
         self._connect({}, env={name: value for name, value in secrets.items() if value}).emit("closed")
+
+
+def _variables(config: Any) -> dict[str, str]:
+    overrides = []
+    for override in config.config_overrides:
+        try:
+            overrides.append(tomllib.loads(override))
+        except tomllib.TOMLDecodeError:  # Codex takes a value that is not TOML as a bare string
+            key, _, value = override.partition("=")
+            overrides.append({key: value})
+    return variables_in({"env": config.env}, *overrides)
 
 
 def _relay(router: Any) -> Relay | None:

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import anyio
-
+from harnesslog._threads import in_thread
 from harnesslog.harnesses.openai.tap import MODEL_CALLS
 from harnesslog.harnesses.seams import Seam
 from harnesslog.harnesses.steering import Control, Plan
@@ -26,7 +25,7 @@ def seams(control: Control) -> list[Seam]:
             return wrapped(*args, **kwargs)
 
     async def async_request(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not (is_controlled(args, kwargs) and (plan := await anyio.to_thread.run_sync(admitted))):
+        if not (is_controlled(args, kwargs) and (plan := await in_thread(admitted))):
             return await wrapped(*args, **kwargs)
         with plan.prompting(None, None, first=False):
             return await wrapped(*args, **kwargs)

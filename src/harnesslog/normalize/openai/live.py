@@ -116,6 +116,7 @@ class OpenAILive(Normalizer):
             return self._open(frame.at, frame.origin, after=pause.turn)
         del self._paused[pause.turn.number]
         self.out.append(e.TurnEnded(pause.turn.number, frame.at, "lost"))  # takes back the ending that it stood with
+        self.out.append(e.Continued(pause.turn.number, frame.at, frame.origin))
         return pause.turn
 
     def _answer_and_end(self, pause: Pause, request: Request) -> None:
