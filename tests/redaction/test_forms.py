@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 
 import pytest
 
@@ -49,6 +50,9 @@ OTHER_PASSWORDS = [
     "signtool sign /p § a.exe",
     'smtp.login("me@a.test", "§")',
     'dataSource.setPassword("§");',
+    "mc alias set local http://minio:9000 admin §",
+    "ACL SETUSER app on >§ ~*",
+    'bcrypt.hash("§", 10)',
 ]
 KEYS = [
     "cli --token § --verbose",
@@ -66,12 +70,35 @@ KEYS = [
     "https://discord.com/api/webhooks/123/§",
     'cohere.Client("§")',
     "wandb login §",
+    "Your new token (shown once): §",
+    "AWS Secret Access Key [None]: §\nRegion: x",
+    "Your API key is:\n\n    §\n",
+    'API_KEY: Final[str] = "§"',
+    'const API_KEY: &\'static str = "§";',
+    'public string ApiKey { get; set; } = "§";',
+    'let api_key = String::from("§");',
+    'ENV.fetch("API_KEY") { "§" }',
+    'token = """§"""',
+    "api_keys:\n  - §\n  - §\nport: 1",
+    'API_KEYS=["§", "§"]',
+    'api_keys = [\n  "§",\n  "§",\n]',
+    'Keys.hmacShaKeyFor("§".getBytes())',
+    'echo "::add-mask::§"',
 ]
 CASES = [
     *((form, secret) for form in ASSIGNED_PASSWORDS for secret in (RANDOM, CHOSEN, SIGNS, LETTERS, PHRASE)),
     *((form, secret) for form in OTHER_PASSWORDS for secret in (RANDOM, CHOSEN)),
     *((form, secret) for form in KEYS for secret in (RANDOM, HEX)),
     *((form, "swordfish") for form in ("password=§", "host=db password=§ port=1", "--password=§", "password = §")),
+    *(
+        (form, start + SIGNS)
+        for form in ("DB_PASSWORD=§\nX=1", "password: '§'", "password = §", "redis-cli -a '§' ping")
+        for start in ("{", "<", "$", "${", "$(", "%s", "%(", "*", "#{")
+    ),
+    *(("SECRET_KEY=§\nX=1", secret) for secret in ("k3(v!9_z&qrs=8a)x2", "k3v9'#z8Qa2x", "aB[cDx]eFg&hI")),
+    ("SECRET_KEY = '§'", "+w-(9k$v8n+d%@5e7+"),
+    ('psk="§"', PHRASE),
+    *(("saw §.", secret) for secret in ("npg_" + RANDOM[:12], "AVNS_" + RANDOM[:19], f"glpat-{RANDOM}.01.{HEX[:9]}")),
     ('password = "§"', 'a1\\"b2\\"c3'),
     ("data:\n  url: §\nkind: Secret", base64.b64encode(CHOSEN.encode()).decode()),
     ("tls: §", base64.b64encode(b"-----BEGIN RSA PRIVATE" + b" KEY-----\n" + RANDOM.encode()).decode()),
@@ -101,6 +128,8 @@ def test_the_secret_is_masked_and_nothing_else(form, secret):
         "{password:!0,range:!0,search:!0};password:e.password,user:t",
         f"public key: {RANDOM}, token_id: {HEX}, pk_live_{RANDOM}, cache-key-{HEX}, api-{HEX}.js",
         f"Fix the password reset of {HEX}",
+        f"Fixed the token check in commit: {HEX}\nThe token request id: {HEX}",
+        "password=${S3_K8S_PW2} token: '{k8s_v2}' secret=<B2_S3_KEY> PASSWORD=%S3_K8S_PW2% pwd=$S3_K8S_PW2",
         "mysql -u root -p inventory; docker run -u app -p 8080:80 image; go test -run login -parallel 2",
         "The node is identified by `nodeId`. Pass --password followed by it.",
         "| token | count |\n|---|---|\n| begin12 | 123456 |",
@@ -123,3 +152,11 @@ def test_a_secret_is_found_after_many_clean_texts():
     clean = ["plain words " * 100] * 30
     assert Redactor().value([*clean, f"token={HEX}"]) == [*clean, "token=[REDACTED]"]
     assert Redactor().text("\0".join([*clean, f"token={HEX}"])) == "\0".join([*clean, "token=[REDACTED]"])
+
+
+@pytest.mark.parametrize("link", ["KEY=", "password:", "pwd=", "key:1a,", ",token"])
+def test_a_megabyte_of_names_is_quick_and_hides_no_secret(link):
+    text = link * (2**20 // len(link)) + f";token={HEX}"
+    began = time.process_time()
+    assert HEX not in Redactor().text(text)
+    assert time.process_time() - began < 2

@@ -192,6 +192,24 @@ def test_secret_values_leaves_out_settings_and_paths():
     assert secret_values(secrets | others) == list(secrets.values())
 
 
+@pytest.mark.parametrize(
+    "name", ["DB_PASS_PROD", "STRIPE_KEY_LIVE", "TOKEN_GITHUB", "TF_VAR_db_pass", "Jwt__SigningKey", "MYSQL_PWD"]
+)
+@pytest.mark.parametrize("value", [RANDOM, "3fa9c07b" * 4, "Maple" + "Door42"])
+def test_the_telling_word_may_stand_anywhere_in_a_variables_name(name, value):
+    assert secret_values({name: value}) == [value]
+
+
+def test_a_setting_is_no_secret_for_having_a_telling_word_in_its_name():
+    settings = dict.fromkeys(("PWD", "OLDPWD", "SSH_AUTH_SOCK"), "/private/x7Kq2Zp9/agent.1")
+    settings |= {"MAX_TOKENS": "4096", "TOKENIZERS_PARALLELISM": "false", "RANDOM_SEED": "20270102"}
+    settings |= {"AUTH_FLOW": "client_credentials", "TOKEN_STRATEGY": "rotating", "KEY_VAULT": "kv-prod-01"}
+    settings |= {"LICENSE": "Apache-2.0", "PRIMARY_KEY": "customer_id"}
+    assert secret_values(settings) == []
+    ordinary = settings | {"input_tokens": 123456, "key": RANDOM, "pass": 3, "token_data": {"kind": "word"}}
+    assert Redactor().value(ordinary) is ordinary
+
+
 def test_a_secret_is_masked_before_the_cut_can_halve_it(monkeypatch):
     monkeypatch.setattr(redactor, "MAX_TEXT", 20)
     assert Redactor().text(f"12345 {KEY} and much more") == f"12345 [REDACTED] and[cut: was {len(KEY) + 20} characters]"

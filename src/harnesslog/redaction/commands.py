@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from harnesslog.redaction.heuristics import Look, is_stand_in, look_of, looks_made_up
-from harnesslog.redaction.syntax import NEXT_LINE, QUOTE, START, Rule, Span, Value, first_group, read_values
+from harnesslog.redaction.syntax import NEXT_LINE, QUOTE, START, Lead, Rule, Span, Value, first_group, read_values
 
 _SPACE = rf"(?: +| *\\+{NEXT_LINE})"
 _WORD = r"""(?:[^\s\x00|;&`\\]|\\")+"""
@@ -36,7 +36,9 @@ _COMMANDS = [
 _STATEMENTS = {
     r"htpasswd ": rf"(?:-\w+ +)*-\w*b\w*(?: +-\w+)*(?: +[\w./-]*[./][\w./-]*)? +{_WORD} +",
     r"ctl (?:add_user|change_password|authenticate_user)|net user": rf" +{_WORD} +",
-    r"vault (?:login|operator unseal) |> AUTH |> auth |sonar\.login=|/pass:": " *",
+    r"vault (?:login|operator unseal) |> AUTH |> auth |sonar\.login=|/pass:|::add-mask::": " *",
+    r"mc alias set ": rf"(?:{_WORD} +){{3}}",
+    r"ACL SETUSER ": r"[\w +~*@:-]*>",
     r"mysqladmin ": r"[^\n\x00|;&\\]*?password +",
     r"-SecureString ": r"(?:-String +|-AsPlainText +|-Force +)*",
     r"IDENTIFIED ": r"(?:WITH \w+ )?BY +",
@@ -49,21 +51,21 @@ _READS_A_SECRET = r"chpasswd|sudo -S|kinit |-stdin|-with-token|secret (?:create|
 _FIRST_ARGUMENT = rf"""(?:[\w.$]+|b?{QUOTE}[^"'\n\x00()]*["'])"""
 _TAKES_A_SECRET = (
     r"(?i:log_?in|auth(?:enticat[a-z]+)?|credentials?(?:provider)?|connect(?:ion)?|bind(?:_s)?"
-    r"|client|api|github|\.init|fernet|hmac(?:\.new)?|jwt\.[a-z]+)"
+    r"|client|api|github|\.init|fernet|hmac(?:\.new)?|(?:jwt|bcrypt)\.[a-z]+|cookieParser|KeyFor|Key\(Encoding\.\w+\.GetBytes)"
 )
 _STRING = re.compile(rb"""(?:^|,) *b?(\\*["'])([^\s"'\\]{6,})\1""")
 
 
-def _is_argument(match: Any, value: Value) -> bool:
+def _is_argument(lead: Lead, value: Value) -> bool:
     look = look_of(value.text)
     if value.text.isdigit():  # A shorter number is a port.
         return len(value.text) >= 6
     if look == Look.WORDS:
         # Prose about a command has words in the same place, but neither quotes them nor glues them to an option.
-        has_program = b" -" in match[0] and not match[0].startswith(b" -")
-        is_set_off = value.quoted or match.string[value.start - 1] != ord(" ") or has_program
+        has_program = b" -" in lead.gap and not lead.gap.startswith(b" -")
+        is_set_off = value.quoted or lead.data[value.start - 1] != ord(" ") or has_program
         return is_set_off and value.text[0] not in "-[" and value.text.lower() != "password"
-    is_short = 3 <= len(value.text) < 6 and match.string[value.start - 1] in b"\"':" and not is_stand_in(value.text)
+    is_short = 3 <= len(value.text) < 6 and lead.data[value.start - 1] in b"\"':" and not is_stand_in(value.text)
     return is_short or (look > Look.WORDS and not re.match(r"--|-[a-z]+$", value.text))
 
 
@@ -96,10 +98,10 @@ def _call_arguments(pattern: Any, data: bytes) -> Iterator[Span]:
 _arguments = partial(read_values, is_secret=_is_argument)
 RULES = [
     *(
-        Rule(rf"{START}(?:{programs}){_ARGUMENTS}{option}([^\s\x00])", _arguments, sign=f"(?:{programs}) ")
+        Rule(rf"({START}(?:{programs}){_ARGUMENTS}{option})[^\s\x00]", _arguments, sign=f"(?:{programs}) ")
         for programs, option in _COMMANDS
     ),
-    *(Rule(rf"(?:{words}){rest}([^\s\x00])", _arguments, sign=words) for words, rest in _STATEMENTS.items()),
+    *(Rule(rf"((?:{words}){rest})[^\s\x00]", _arguments, sign=words) for words, rest in _STATEMENTS.items()),
     Rule(
         rf"(?: [-/](?:[pPwauU]|-user)[ :]|identified by ){QUOTE}?(?:[a-z]+:)?"
         r"([a-z0-9]*[A-Z][A-Za-z]*[!#$%&*@_-]?[0-9][\w!#$%&*@?]*)",
@@ -114,7 +116,7 @@ RULES = [
     ),
     Rule(
         rf"""({_TAKES_A_SECRET})(?: ?= ?)?\(((?:{_FIRST_ARGUMENT}, *)*b?{QUOTE}"""
-        rf"""[^\s"'\\\x00]*(?:[A-Za-z][0-9]|[A-Z][a-z][A-Z])[^\s"'\\\x00]*{QUOTE})""",
+        rf"""[^\s"'\\\x00]*(?:[A-Za-z][0-9]|[A-Z][a-z][A-Z]|[a-z][A-Z]{{2}})[^\s"'\\\x00]*{QUOTE})""",
         _call_arguments,
         sign=rf"{_TAKES_A_SECRET}(?: ?= ?)?\((?:[\w.$]+, *)*b?{QUOTE}",
     ),

@@ -1,6 +1,7 @@
 """What a value looks like, for where its name alone cannot say whether it is a secret."""
 
 import re
+import string
 from enum import IntEnum
 from itertools import groupby
 
@@ -17,20 +18,27 @@ _SETTING = re.compile(
     r"|(?:~|\.\.?|/(?:etc|home|opt|root|run|srv|tmp|usr|var|Users))/[\w./-]+"
 )
 _ID = re.compile(r"(?:toolu|srvtoolu|msg|call|resp|req|pk_live|pk_test)_")
-_STAND_IN = re.compile(
-    r"\$[{(]|\$[A-Za-z_:]+[0-9]?$|[{<]|#\{|%[(s]|%\w+%$|\[(?i:redacted|filtered|hidden)|\*+$|\.\.\.|(?i:your[_-]|x+$)"
+_STAND_IN = re.compile(r"\$(?:[A-Za-z_:]+[0-9]?|[A-Z0-9]+_[A-Z0-9_]+)$|\$[{(]|[{<]|#\{|%[(s]|%\w+%$")
+# A random password may begin as a stand-in does, but it does not go on with a well-formed name.
+_REFERENCE = re.compile(
+    r"[$#%]?[{<(]+[.$]?(?:[A-Z][A-Z0-9_]{2,}|[\w.-]*[a-z]{4}[\w.-]*|[a-z0-9_]+(?=[}>)]))(?:[}>):(\[|,]|$)"
+    r"|\$[A-Z0-9_:]+$|%\w+%$|.*[ \"']"
 )
+_EXAMPLE = re.compile(r"\[(?i:redacted|filtered|hidden)|\*+$|\.\.\.|(?i:your[_-]|x+$)")
 # An address, a file, a colour, a number with its unit, or a file's line as grep and compilers print it.
 _OTHER_THING = re.compile(
     r"[a-z][a-z0-9+]*://|arn:|urn:|(?i:sha(?:1|256|384|512))[:-]|[\w.+-]+@[\w-]+\.[a-z.]+$|#[0-9A-Fa-f]{6}$"
     r"|[\w./-]*\.(?:pem|key|crt|pub|p12|jks|json|ya?ml|txt|md|html|py|[jt]sx?|go|rs)\b|(?:/[a-z_.-]+[0-9]?){2,}/?$"
     r"|[0-9.:,_-]+[a-z]{0,5}$|[0-9]+[:-](?:[0-9]+:|[a-z]+$)"
 )
-# These are the places where random text changes in a way that the names in code seldom do.
-_SEAM = re.compile(
-    r"[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z])(?![A-Z][a-z]{2})|[a-z](?=[A-Z])(?!.[a-z]{2})|[A-Z](?=[A-Z][a-z](?![a-z]{2}))"
-    r"|[!#$%&*@^?~](?=.)"
+# Each character becomes the first of its kind, so that `Key42!` reads `Aaa00!`.
+_KINDS = bytes.maketrans(
+    f"{string.ascii_lowercase}{string.ascii_uppercase}{string.digits}!#$%&*@^?~".encode(),
+    b"a" * 26 + b"A" * 26 + b"0" * 10 + b"!" * 10,
 )
+# These are the places where random text changes in a way that the names in code seldom do.
+_SEAMS = (b"a0", b"A0", b"0a", b"0A", b"aA", b"AAa")
+_DIGIT_OR_SIGN = re.compile(r"[0-9]|[!#$%&*@^](?<=\w.)")
 _TECHNICAL_NUMBER = re.compile(
     r"(?i)(?:sha|base|b|utf|u?int|bytes|float|aes|md|oauth|x|ed|rsa|[ehr]s|argon|pbkdf|pkcs|rfc|iso|latin|win|v)[_-]?[0-9]+"
 )
@@ -47,6 +55,9 @@ class Look(IntEnum):
 
 def look_of(value: str) -> Look:
     value = value[:SAMPLE]
+    # Most keys are only letters and digits, so they cannot be any of the other things that are looked for below.
+    if len(value) >= 12 and value.isascii() and value.isalnum() and is_scrambled(value):
+        return Look.GENERATED
     if len(value) < 6 or is_stand_in(value) or is_setting(value) or _ID.match(value) or _OTHER_THING.match(value):
         return Look.NOTHING
     if " " in value or not value.isascii():
@@ -54,8 +65,10 @@ def look_of(value: str) -> Look:
     if is_scrambled(value):
         return Look.GENERATED if len(value) >= 12 else Look.CHOSEN
     # A constant's name, such as `DB_PASSWORD_2`, is no password. Neither is `sha256`.
-    plain = "" if re.fullmatch(r"[A-Z0-9]*_[A-Z0-9_]*", value) else _TECHNICAL_NUMBER.sub(_without_number, value)
-    is_mixed = re.search(r"[0-9]|\w[!#$%&*@^]", plain) and re.search(r"[A-Za-z]", plain)
+    if not _DIGIT_OR_SIGN.search(value) or re.fullmatch(r"[A-Z0-9]*_[A-Z0-9_]*", value):
+        return Look.WORDS
+    plain = _TECHNICAL_NUMBER.sub(_without_number, value)
+    is_mixed = _DIGIT_OR_SIGN.search(plain) and re.search(r"[A-Za-z]", plain)
     return Look.CHOSEN if is_mixed else Look.WORDS
 
 
@@ -67,13 +80,15 @@ def _without_number(found: re.Match[str]) -> str:
 def is_scrambled(value: str) -> bool:
     """Whether letters, cases, digits and signs are mixed more finely than in the names of code."""
     sample = value[-64:]
-    seams = len(_SEAM.findall(sample))
+    # The capital that begins a word, as in `getUser`, makes no seam.
+    kinds = sample.encode(errors="replace").translate(_KINDS).replace(b"Aaa", b"_aa")
+    seams = sum(map(kinds.count, _SEAMS)) + kinds.count(b"!", 0, -1)
     if seams >= max(3, len(sample) / 8):
         return True
     # A short random text may have few seams by chance, but it also has fewer vowels than words do.
-    vowels = sum(map(sample.lower().count, "aeiou"))
-    has_both_cases = not (sample.islower() or sample.isupper())
-    return seams > 0 and len(sample) >= 14 and has_both_cases and sample.isalnum() and vowels < len(sample) * 0.26
+    if not (seams and len(sample) >= 14 and sample.isalnum()) or sample.islower() or sample.isupper():
+        return False
+    return sum(map(sample.lower().count, "aeiou")) < len(sample) * 0.26
 
 
 def looks_made_up(value: str) -> bool:
@@ -85,7 +100,9 @@ def looks_made_up(value: str) -> bool:
 
 def is_stand_in(value: str) -> bool:
     """A reference to a value, a template or an example. None of them is the secret itself."""
-    return bool(_STAND_IN.match(value))
+    if _STAND_IN.match(value):
+        return bool(_REFERENCE.match(value)) or not is_scrambled(value)
+    return bool(_EXAMPLE.match(value))
 
 
 def is_common_word(value: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from harnesslog.redaction.heuristics import look_of
 from harnesslog.redaction.names import holds_secret
-from harnesslog.redaction.syntax import BLANK, COLOUR, NEXT_LINE, QUOTE, Rule, Span, Value, read_values
+from harnesslog.redaction.syntax import BLANK, COLOUR, NEXT_LINE, QUOTE, Lead, Rule, Span, Value, read_values
 from harnesslog.redaction.verdicts import is_assigned, is_beside, is_in_url
 
 # Parts of names. `claim_of` judges the whole name.
@@ -30,14 +30,18 @@ _PAINT = rf"(?:(?:\x1b|\\u001b){COLOUR})*"
 _CLOSE = rf"{QUOTE}?(?:\]|\*\*)?{_PAINT}{BLANK}*"
 _TYPE = r"(?:(?:: *&?)?(?i:(?:secret)?str(?:ing)?|bytes|Optional\[str\]|str \| None) *|\[\] *)"
 _ASSIGNS = rf"{_CLOSE}{_TYPE}?(?::=|=>|\?=|:-|<-|%3D|[:=])(?:\*\* )?{BLANK}*{_PAINT}(?:[|>][+-]?{NEXT_LINE})?"
-_WRAPPED = rf"{_CLOSE}(?::|{_TYPE}?= ){BLANK}*(?:[(\[\\]?{NEXT_LINE}|\[|[\w.\[\]]*\((?:default=)?)"
-_FALLS_BACK = rf"{QUOTE}?[\])]? *(?:\|\||\?\?|\?:| or|===?) *"
+_WRAPPED = rf"{_CLOSE}(?:(?::|{_TYPE}?= ){BLANK}*(?:[(\[\\]?{NEXT_LINE}(?:- )?|\[|[\w.:\[\]]*\((?:default=)?)|=\[)"
+# Any type may stand between a name and a string that is assigned to it, and so may the accessors of a property in C#.
+_DECLARED = r"(?:: [&A-Za-z][A-Za-z'\[\]<>|?. ]*| As String| \{ get;[a-z; ]*\}) = "
+_FALLS_BACK = rf"{QUOTE}?(?:[\])]? *(?:\|\||\?\?|\?:| or|===?)|\) \{{) *"
 _PROSE = (
     r"(?: (?:for|of|on) [^\s\x00]+(?: [\w@.-]+){0,3}(?::| is)"
     r"| (?:is|was|(?:is |has been )?(?:re)?set to|to)(?: now)?:?) +"
 )
-_BESIDE = rf"{QUOTE}?(?:\*\*)?{_PAINT}(?:{BLANK}+|{BLANK}*(?:[,|(>]|\xe2\x94\x82|\\u2502){BLANK}*)"
-_LOOSELY = rf"(?:{_WRAPPED}|{_FALLS_BACK}|{_PROSE}|{_BESIDE})(?:\*\*)?"
+_BESIDE = (
+    rf"{QUOTE}?(?:\*\*)?{_PAINT}(?:{BLANK}+|{BLANK}*(?:[,|(>{{]|\xe2\x94\x82|\\u2502|\xe2\x86\x92|\\u2192){BLANK}*)"
+)
+_LOOSELY = rf"(?:{_WRAPPED}|{_DECLARED}|{_FALLS_BACK}|{_PROSE}|{_BESIDE})(?:\*\*)?"
 _BETWEEN_FIELDS = rf"""(?:[ \t"',:={{<>\\]|</(?i:name|key)>|{NEXT_LINE})+"""
 _OTHER_FIELD = (
     r"(?:(?i:type|sensitive|description|permissions|secure|secret|slot|noecho|masked|protected|enabled)"
@@ -51,9 +55,11 @@ _THEN_NAME = rf"{QUOTE},{BLANK}*{NEXT_LINE}?{QUOTE}(?i:name|key){QUOTE}: ?{QUOTE
 _VALUE_FIRST = rf"""(?i:value){QUOTE}: ?{QUOTE}([^"\\\n\x00]+){_THEN_NAME}(\w+)"""
 
 # How values begin.
-_OPEN = rf"(?:[bruN@]?{QUOTE})?"
+_OPEN = rf"(?:[bruN@]?{QUOTE}+)?"
 _ANY = r"[^\s\x00]"
-_UNLIKE_A_NAME = r"[0-9][A-Za-z]|[a-z][0-9]{2}|[A-Z][a-z][A-Z]|[a-z][A-Z]{2}[a-z]|\w[#^@]"
+_UNLIKE_A_NAME = (
+    r"[0-9][A-Za-z]|[a-z][0-9]{2}|[A-Z][a-z][A-Z]|[a-z][A-Z]{2}[a-z]|\w[#^@]|[a-z][!$%&*][A-Z]|[A-Z][!$%&*][a-z]"
+)
 _ODD = rf"""{_OPEN}(?:[^\s"'`\\\x00,;]*?(?:{_UNLIKE_A_NAME})|[a-z]+-[a-z]+-[a-z])"""
 
 
@@ -63,19 +69,17 @@ def _values_before_names(pattern: Any, data: bytes) -> Iterator[Span]:
             yield match.span(1)
 
 
-def _rule(names: str, gap: str, value: str, is_secret: Callable[[Any, Value], bool], sign: str = "") -> Rule:
-    return Rule(f"({names})({gap})({value})", partial(read_values, is_secret=is_secret, in_url=is_in_url), sign)
+def _rule(gap: str, is_secret: Callable[[Lead, Value], bool], *plainer: str) -> Rule:
+    """Any name with an odd value, or else one of the patterns in which a stronger name has a plainer value."""
+    source = "|".join([f"{_NAME}({gap}){_ODD}", *plainer])
+    return Rule(source, partial(read_values, is_secret=is_secret, in_url=is_in_url), (_SIGN, *plainer))
 
 
-# The three widest rules share a sign, which keeps the automaton of the first pass small.
+# The three rules share this sign, which keeps the automaton of the first pass small.
 _SIGN = f"{_NAME}(?:{_ASSIGNS}|{_LOOSELY}|{_PAIRED}){_ODD}"
 RULES = [
-    _rule(_NAME, _ASSIGNS, _ODD, is_assigned, _SIGN),
-    _rule(_NAME, _LOOSELY, _ODD, is_beside, _SIGN),
-    _rule(_NAME, _PAIRED, _ODD, is_assigned, _SIGN),
-    _rule(_PASSWORD, _ASSIGNS, _ANY, is_assigned),
-    _rule(_PASSWORD, _LOOSELY, rf"{QUOTE}{_ANY}|[A-Za-z]+[0-9]", is_beside),
-    _rule(_PASSWORD, _PAIRED, _ANY, is_assigned),
-    _rule(_VARIABLE, "=", _ANY, is_assigned),
+    _rule(_ASSIGNS, is_assigned, f"{_PASSWORD}({_ASSIGNS}){_ANY}", f"{_VARIABLE}(=){_ANY}"),
+    _rule(_LOOSELY, is_beside, f"{_PASSWORD}({_LOOSELY})(?:{QUOTE}{_ANY}|[A-Za-z]+[0-9])"),
+    _rule(_PAIRED, is_assigned, f"{_PASSWORD}({_PAIRED}){_ANY}"),
     Rule(_VALUE_FIRST, _values_before_names, sign=f"{_THEN_NAME}[A-Z]+_"),
 ]

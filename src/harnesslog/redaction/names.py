@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from harnesslog.redaction.heuristics import Look, is_common_word, is_setting, look_of, looks_random
 
 _WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
-_SECRET_ENDINGS = ("password", "passwd", "passphrase", "secret", "apikey", "authtoken", "accesstoken")
 _SECRET_WORDS = frozenset({"authorization", "cookie", "credential", "credentials", "secrets"})
-_SECRET_AFTER_A_WORD = frozenset({"auth", "key", "pass", "pat", "pw", "pwd"})
+# In JSON these words also name counts, settings and lists, so the value has to look like a secret as well.
+_AMBIGUOUS_WORDS = frozenset(
+    {"auth", "creds", "keys", "mnemonic", "pass", "passcode", "passwords", "psk", "pw", "pwd", "tokens"}
+)
 _SECRET_KEYS = frozenset(
     {"access", "account", "api", "auth", "client", "encryption", "license", "master", "private", "secret", "signing"}
     | {"subscription"}
@@ -28,11 +30,9 @@ _ABOUT_A_SECRET = {
     *("algorithm", "arn", "audience", "backend", "dir", "enabled", "endpoint", "expiry", "file", "header", "host"),
     *("id", "issuer", "length", "limit", "minutes", "mode", "name", "path", "port", "prefix", "provider"),
     *("region", "seconds", "ttl", "type", "uri", "url", "user", "username", "version"),
-}
-_ABOUT_A_SECRET_IN_TEXT = _ABOUT_A_SECRET | {
-    *("address", "alias", "at", "checksum", "class", "count", "digest", "error", "field", "fingerprint", "format"),
-    *("hash", "hint", "ids", "index", "label", "method", "names", "pattern", "policy", "re", "ref", "regex"),
-    *("sha", "size", "source", "thumbprint", "time", "timeout", "uuid"),
+    *("address", "alias", "at", "checksum", "class", "count", "digest", "domain", "error", "field", "fingerprint"),
+    *("format", "hash", "hint", "ids", "index", "label", "method", "names", "pattern", "policy", "re", "ref", "regex"),
+    *("sha", "size", "sock", "socket", "source", "thumbprint", "time", "timeout", "uuid"),
 }
 # After a secret's name, these words only say which of several it is, or how it is written.
 _VARIANTS = {
@@ -62,32 +62,52 @@ class Claim(IntEnum):
     PASSWORD = 3  # People choose plain words for these.
 
 
-@lru_cache(maxsize=4096)
+class _Reading(NamedTuple):
+    claim: Claim = Claim.NOTHING
+    needs: Look = Look.GENERATED  # What the value of an environment variable has to look like to be a secret.
+    is_outright: bool = False  # The name ends in a word that means nothing but a secret.
+
+
 def claim_of(name: str) -> Claim:
     """For a name in any case style, with the telling word at any place in it."""
+    return _read(name).claim
+
+
+@lru_cache(maxsize=4096)
+def _read(name: str, is_variable: bool = False) -> _Reading:
     words = [word.lower() for word in re.findall(_WORD, name[-100:])]
-    is_variable = name.isupper() and len(words) > 1
-    is_exact = True
+    is_variable = (is_variable or name.isupper()) and len(words) > 1
+    is_exact = is_last = True
     while words:
         word = words.pop()
         if claim := _claim_of_word(word, words[-1] if words else "", is_variable):
-            if is_exact:
-                return claim
-            # An unknown word after it may name a service, as in `TOKEN_GITHUB`, or something else altogether.
-            return Claim(max(claim - 1, Claim.KEY if is_variable else Claim.NOTHING))
+            is_outright = is_last and claim > Claim.KEY and word not in _AMBIGUOUS_WORDS
+            needs = _needed_in_a_variable(word, claim, is_exact, words)
+            if not is_exact:  # The unknown word may name a service, or something else altogether.
+                claim = Claim(max(claim - 1, Claim.KEY if is_variable else Claim.NOTHING))
+            return _Reading(claim, needs, is_outright)
         if word == "id" and words == ["secret"]:  # In Vault and Consul this is the secret itself.
-            return Claim.KEY
-        if word in _ABOUT_A_SECRET_IN_TEXT:
+            return _Reading(Claim.KEY)
+        if word in _ABOUT_A_SECRET:
             break
-        is_exact = is_exact and word in _VARIANTS
-    return Claim.NOTHING
+        is_exact, is_last = is_exact and word in _VARIANTS, False
+    return _Reading()
+
+
+def _needed_in_a_variable(word: str, claim: Claim, is_exact: bool, before: list[str]) -> Look:
+    if not is_exact:
+        # Many settings begin with `AUTH_`, so there it says as little as `KEY_` does.
+        return Look.CHOSEN if claim > Claim.KEY and word != "auth" else Look.GENERATED
+    # The environment has no constants, so `STRIPE_KEY` says more there than it does in code.
+    is_sure = word in ("key", "pat", "salt") and before[-1:] not in ([], ["primary"])
+    return Look.NOTHING if claim > Claim.KEY or is_sure else Look.GENERATED
 
 
 def _claim_of_word(word: str, before: str, is_variable: bool) -> Claim:
     if word.endswith(_PASSWORD_ENDINGS):
         return Claim.PASSWORD
     if word in ("pass", "pwd", "pw", "psk", "passcode", "passwords") and before not in _OTHER_PASSES:
-        return Claim.PASSWORD if is_variable else Claim.TOKEN
+        return Claim.PASSWORD if is_variable or word == "psk" else Claim.TOKEN
     if word == "token" and before in _PUBLIC_TOKENS:
         return Claim.NOTHING
     if word in ("key", "keys", "tokens") and before in _SECRET_KEYS:
@@ -105,49 +125,16 @@ def _claim_of_word(word: str, before: str, is_variable: bool) -> Claim:
     )
 
 
-def _last_words(name: str) -> tuple[str, str]:
-    words = ["", "", *re.findall(_WORD, name[-100:])]
-    return words[-2].lower(), words[-1].lower()
-
-
-@lru_cache(maxsize=4096)
-def is_secret_key(name: str) -> bool:
-    """For a key in JSON or a name in code, where `key` alone and `page_token` are ordinary."""
-    before, last = _last_words(name)
-    if last == "token":
-        return before not in _PUBLIC_TOKENS
-    if last == "key":
-        return before in _SECRET_KEYS
-    return last in _SECRET_WORDS or last.endswith(_SECRET_ENDINGS)
-
-
-@lru_cache(maxsize=4096)
-def is_secret_variable(name: str) -> bool:
-    """For an environment variable, where `STRIPE_KEY`, `DB_PASS` and `SECRET_KEY_BASE` are secrets too."""
-    before, last = _last_words(name)
-    if before and last in _SECRET_AFTER_A_WORD:
-        return before not in _PUBLIC_KEYS
-    if last in _ABOUT_A_SECRET:
-        return False
-    return is_secret_key(name) or bool(re.search(r"(?i)(^|_)(secret|password|token|api_key)_", name))
-
-
-def may_hold_secret(name: str) -> bool:
-    """Whether `holds_secret` is true for any value."""
-    return bool(claim_of(name)) or is_secret_key(name)
-
-
 def holds_secret(name: str, value: Any) -> bool:
-    """For an item of a JSON object, which may be a variable."""
-    if is_secret_key(name):
-        return True
-    if not (isinstance(value, str) and (claim := claim_of(name))):
-        return False
+    """For an item of a JSON object, which may be a variable. It is never true for a name without a claim."""
+    claim, needs, is_outright = _read(name)
+    if is_outright or not (claim and isinstance(value, str)):
+        return is_outright
     if claim == Claim.KEY:
         # Tools' arguments use `key` alone for every kind of id.
         return name.lower() != "key" and look_of(value) == Look.GENERATED
-    if name.isupper() and is_secret_variable(name):
-        return len(value) >= 6 and not is_common_word(value)
+    if name.isupper() and not needs:
+        return _is_secret_variable(name, value) and len(value) >= 6 and not is_common_word(value)
     return look_of(value) >= (Look.WORDS if claim == Claim.PASSWORD else Look.CHOSEN)
 
 
@@ -155,7 +142,7 @@ def secret_values(variables: Mapping[str, Any]) -> list[str]:
     """The secrets in these variables, but for those so short or common that masking them would mangle other text."""
     values = []
     for name in list(variables):
-        if not (isinstance(name, str) and (is_secret_variable(name) or _may_contain_secrets(name))):
+        if not (isinstance(name, str) and _is_worth_a_look(name)):
             continue
         whole = variables.get(name)
         for value in _secrets_in(name, whole.strip()) if isinstance(whole, str) else ():
@@ -167,19 +154,31 @@ def secret_values(variables: Mapping[str, Any]) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
+def _is_worth_a_look(name: str) -> bool:
+    return bool(_read(name, is_variable=True).claim) or _may_contain_secrets(name)
+
+
+def _is_secret_variable(name: str, value: str) -> bool:
+    """The more doubt the name leaves, the more the value has to look like a secret."""
+    claim, needs, _ = _read(name, is_variable=True)
+    names_a_path = name == "PWD" or (name.upper().endswith("CREDENTIALS") and value.startswith(("/", "~", ".")))
+    if needs == Look.CHOSEN and len(value) >= 16:  # It may be a passphrase.
+        needs = Look.WORDS
+    return bool(claim) and not names_a_path and (not needs or look_of(value) >= needs)
+
+
 def _may_contain_secrets(name: str) -> bool:
-    return bool(re.search(r"(?i)(url|uri|dsn|proxy|headers|keys)$|_key_", name)) and "PUB" not in name.upper()
+    return bool(re.search(r"(?i)(url|uri|dsn|proxy|headers|keys)$", name)) and "PUB" not in name.upper()
 
 
 def _secrets_in(name: str, value: str) -> Iterator[str]:
-    if is_secret_variable(name):
-        if not (name.upper().endswith("CREDENTIALS") and value.startswith(("/", "~", "."))):  # That names a file.
-            yield value
-    elif url := re.match(r"[\w+]+://(?:[^/:]*:([^/]+)@)?", value):
+    if _is_secret_variable(name, value):
+        yield value
+    if url := re.match(r"[\w+]+://(?:[^/:]*:([^/]+)@)?", value):
         # A word may be the name of the database or the project too. In its URL it is masked anyway.
         if url[1] and not re.fullmatch(r"[a-z_-]+", url[1]):
             yield unquote(url[1])
-    else:
+    elif _may_contain_secrets(name):
         for piece in re.split(r"[\s,:=]", unquote(value)):
             if looks_random(piece) or (name.upper().endswith("HEADERS") and re.fullmatch(r"[0-9a-f]{32,}", piece)):
                 yield piece

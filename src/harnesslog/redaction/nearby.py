@@ -1,4 +1,4 @@
-"""Secrets that only stand near a telling word: later in its line, or below it in a table."""
+"""Secrets that only stand near a telling word: later in its line, after a label, or below it in a table."""
 
 import re
 from collections.abc import Iterator
@@ -6,12 +6,23 @@ from typing import Any
 
 from harnesslog.redaction.heuristics import Look, look_of, looks_made_up
 from harnesslog.redaction.names import Claim, claim_of
-from harnesslog.redaction.syntax import Rule, Span
+from harnesslog.redaction.syntax import BLANK, NEXT_LINE, QUOTE, Rule, Span
 
 _REACH = 80
 _TELLING = (
     r"""[Pp]assword|PASSWORD|[Cc]redentials|secret |login |auth |admin[ :,"'\\]|["']root\\?["']|API[ _](?:key|KEY)"""
+    r"|bcrypt\."
 )
+# Nearly every line of source that has a telling word has neither a digit nor such a mix of cases after it.
+_TELLING_SIGN = rf"(?:{_TELLING})[^\n\x00]*(?:[0-9]|[A-Z][a-z][A-Z])"
+_TELLING_WORD = re.compile(_TELLING.encode())
+# A word is worth a look if it is capitalised and has a number, or if it is long and has an odd place in it.
+_ODD_PLACE = r"(?:[a-z][0-9]{2}|[0-9][A-Za-z]+[0-9]|[A-Z][a-z][A-Z]+[a-z]?[A-Z])"
+_SIX_MORE = r"[\w!#$%&*@^+/~?-]{6}"
+_ODD_WORD = rf"[A-Z][a-z]{{2,}}[!#$%&*@_-]?[0-9]{{2}}|{_SIX_MORE}{_ODD_PLACE}|{_ODD_PLACE}{_SIX_MORE}"
+# A label is a phrase with a telling word in it, such as "Your new token (shown once):".
+_LABEL = r"(?:[Pp]assword|[Tt]oken|[Ss]ecret|(?:API|[Aa]pi|[Aa]ccess|[Ee]ncryption|[Ll]icense)[ _][Kk]ey) "
+_ABOUT_AN_ID = re.compile(rb"(?i)(?:\b|_)(?:ids?|hash|sha\d*|commit|digest|fingerprint|name|request|user)\W*$")
 _WORD = re.compile(rb"""(?:(?<=[\s"'`:=|,])|(?<=\\[nt]))[A-Za-z0-9][\w!#$%&*@^+/~?-]{7,}+=*+(?![(\[:]|\.\w)""")
 _LINE_END = re.compile(rb"\r?\n|(?:\\+r)?\\+n|\0")
 _HEADING = r"(?:\| +|,)(?i:password|secret|token|api.?key)"
@@ -23,28 +34,35 @@ def _in_the_line(pattern: Any, data: bytes) -> Iterator[Span]:
     for match in pattern.finditer(data):
         # The word that began the match may be far back in a long line, and another may be nearer.
         window = max(match.start(), match.start(1) - _REACH)
-        if not (telling := re.compile(_TELLING.encode()).search(data, window, match.start(1) + 1)):
+        if not (telling := _TELLING_WORD.search(data, window, match.start(1) + 1)):
             continue
         line_end = _LINE_END.search(data, telling.end() - 1, match.end() + 3 * _REACH)
         for word in _WORD.finditer(data, telling.end(), line_end.start() if line_end else match.end() + 3 * _REACH):
-            if word.start() - telling.end() <= _REACH and _is_secret(
-                word[0].decode(), data[telling.start() : word.start()]
-            ):
+            if word.start() - telling.end() > _REACH:
+                break
+            if _is_secret(word[0].decode(), data[telling.start() : word.start()]):
                 yield word.span()
 
 
 def _is_secret(word: str, lead: bytes) -> bool:
     if looks_made_up(word):
         return True
-    if (
-        look_of(word) < Look.GENERATED
-        or len(word) < 16
-        or re.search(rb"(?i)(?:id|hash|sha\d*|commit|key_?name)\W*$", lead)
-    ):
-        return False
     if re.fullmatch(r"[0-9a-f-]+", word):  # Hashes and ids look like this too.
-        return bool(re.fullmatch(rb"""(?:login|auth) +|API.{4}[\w ]{0,12}[\\"':, ]+""", lead))
-    return bool(re.search("[A-Z]", word)) and not re.search("[_/-][a-z]{4}|[a-z]{4}[_/-]", word)
+        may_be = bool(re.fullmatch(rb"""(?:login|auth) +|API.{4}[\w ]{0,12}[\\"':, ]+""", lead))
+    else:
+        may_be = word != word.lower() and not re.search("[_/-][a-z]{4}|[a-z]{4}[_/-]", word)
+    if not may_be or len(word) < 16 or look_of(word) < Look.GENERATED:
+        return False
+    return not re.search(rb"(?i)(?:id|hash|sha\d*|commit|key_?name)\W*$", lead)
+
+
+def _after_a_label(pattern: Any, data: bytes) -> Iterator[Span]:
+    """The value has to be random and to end its line, which may be the one below the label."""
+    for match in pattern.finditer(data):
+        value = match[2].decode("latin-1")
+        is_code = re.search(r"\.[A-Za-z_]{3}|[a-z]{4}[_(\[-]|/[a-z]{3,}/", value)
+        if look_of(value) == Look.GENERATED and not is_code and not _ABOUT_AN_ID.search(match[1][-_REACH:]):
+            yield match.span(2)
 
 
 def _in_the_column(pattern: Any, data: bytes) -> Iterator[Span]:
@@ -54,7 +72,8 @@ def _in_the_column(pattern: Any, data: bytes) -> Iterator[Span]:
         separator = match[0][:1]
         before = _LINE_END.split(data[max(position, match.start() - _LONGEST_ROW) : match.start()])[-1]
         rows = _rows(data, match.start() - len(before))
-        position, heading = next(rows, (match.end(), b""))
+        # A line that is too long for a table is passed over.
+        position, heading = next(rows, (match.start() - len(before) + _LONGEST_ROW, b""))
         position = max(match.end(), position + len(heading))
         names = [cell.strip(b' "\\}').decode("latin-1") for cell in heading.split(separator)]
         columns = {n: claim_of(name) for n, name in enumerate(names) if re.fullmatch(r"[\w -]+", name)}
@@ -81,10 +100,12 @@ def _rows(data: bytes, start: int) -> Iterator[tuple[int, bytes]]:
 
 
 RULES = [
+    Rule(rf"(?:{_TELLING})[^\n\x00]*?({_ODD_WORD})", _in_the_line, sign=_TELLING_SIGN),
     Rule(
-        rf"(?:{_TELLING})[^\n\x00]*?([a-z][0-9]{{2}}|[0-9][A-Za-z]+[0-9]|[A-Z][a-z][A-Z]+[a-z]?[A-Z])",
-        _in_the_line,
-        sign=_TELLING,
+        rf"""({_LABEL}[^\n\x00:="\\]*)(?::| =)(?:{BLANK}+|{NEXT_LINE}+){QUOTE}?([^\s"'`\\\x00]{{12,}})"""
+        rf"""{QUOTE}?(?:[\r\n\x00"]|\\+[rn]|$)""",
+        _after_a_label,
+        sign=rf"""{_LABEL}[^\n\x00:="\\]*(?::| =)(?:{BLANK}+|{NEXT_LINE}+){QUOTE}?[^\s"'`\\\x00]*[0-9A-Z]""",
     ),
     Rule(_HEADING, _in_the_column),
 ]

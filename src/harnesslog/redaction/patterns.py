@@ -18,8 +18,8 @@ from harnesslog.redaction import addresses, commands, named, nearby, shapes
 from harnesslog.redaction.syntax import Span
 
 _RULES = [*shapes.RULES, *addresses.RULES, *named.RULES, *commands.RULES, *nearby.RULES]
-_SIGNS = list(dict.fromkeys(rule.sign or rule.source for rule in _RULES))
-_RULES_BY_SIGN = [[rule for rule in _RULES if sign == (rule.sign or rule.source)] for sign in _SIGNS]
+_SIGNS = list(dict.fromkeys(sign for rule in _RULES for sign in rule.signs))
+_RULES_BY_SIGN = [[rule for rule in _RULES if sign in rule.signs] for sign in _SIGNS]
 _PIECE = 8000
 
 
@@ -55,8 +55,8 @@ def find_secrets(data: bytes) -> Iterator[Span]:
         # A few texts at a time, so that a sign in one of them does not send its rules over all the others.
         limit = data.find(b"\0", offset + _PIECE) + 1 or len(data)
         piece = data[offset:limit]
-        for index in compiled.signs.Match(piece) or ():
-            for rule in _RULES_BY_SIGN[index]:
-                for start, end in rule.find(compiled.pattern(rule.source), piece):
-                    yield offset + start, offset + end
+        found = compiled.signs.Match(piece)
+        for rule in {rule for index in found for rule in _RULES_BY_SIGN[index]} if found else ():
+            for start, end in rule.find(compiled.pattern(rule.source), piece):
+                yield offset + start, offset + end
         offset = limit

@@ -14,14 +14,15 @@ _PREFIXED = "|".join(
     [
         r"sk-(?:ant|proj|svcacct|admin|or|lf)-[\w-]{16,}",  # Anthropic, OpenAI, OpenRouter, Langfuse
         r"sk-[A-Za-z0-9]{20,}",
-        r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9+/=]{24,}",  # Stripe
+        r"[sr]k_(?:live|test|prod)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9+/=]{24,}",  # Stripe
         r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}\b|ABSK[A-Za-z0-9+/]{60,}=*|bedrock-api-key-[A-Za-z0-9+/]{20,}=*",  # AWS
         r"AIza[\w-]{35}|ya29\.[\w.-]{20,}|GOCSPX-[\w-]{20,}",  # Google
-        r"gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{22,}|gl(?:pat|rt|dt|ptt)-[\w-]{20,}",
+        r"gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{22,}|gl(?:pat|rt|dt|ptt)-[\w-]{20,}(?:\.[0-9a-z]{2}\.?\w{7,})?",
         r"xox[abeoprs]-[A-Za-z0-9-]{10,}|xapp-[0-9]-[A-Za-z0-9-]{10,}",  # Slack
         r"(?:hf|npm|gsk|r8)_[A-Za-z0-9]{30,}|(?:xai|pplx)-[A-Za-z0-9]{40,}|pypi-AgE[\w-]{40,}",
         r"SK[0-9a-f]{32}\b|pat-(?:na|eu)[0-9]-[0-9a-f-]{36}|00D\w{12}![\w.]{40,}",  # Twilio, HubSpot, Salesforce
         r"A3-[A-Z0-9]{6}-[A-Z0-9-]{29,30}",  # 1Password
+        r"npg_[A-Za-z0-9]{12,}|AVNS_[\w-]{19}\b|SWMTKN-1-[A-Za-z0-9-]{40,}",  # Neon, Aiven, Docker Swarm
         r"SG\.[\w-]{22}\.[\w-]{43}|do[opr]_v1_[a-f0-9]{64}|dapi[a-f0-9]{32}|shp(?:at|ss|ca)_[a-f0-9]{32}",
         r"lsv2_(?:pt|sk)_\w{30,}|hv[sb]\.[\w-]{24,}|dckr_pat_[\w-]{20,}|AGE-SECRET-KEY-1[A-Z0-9]{50,}",
     ]
@@ -33,9 +34,9 @@ _PREFIXES = [
     r"AKCp|cmVmdGtu|CLOJARS_|rubygems_|eyJhdXRocyI6",  # Registries
     r"gl(?:c|sa)_|eyJrIjoi|sntry[su]_|NRA[AK]-|NRII-|dt0[cs]0[0-9]\.|phx_",  # Monitoring
     r"ops_eyJ|dp\.(?:pt|st|sa|ct)\.|ory_[a-z]+_",  # Vaults and identity
-    r"EAA[A-Z]|sq0(?:atp|csp)-|EZ[AT]K|FLWSECK[_-]|shppa_",  # Commerce
+    r"EAA[A-Z]|sq0(?:atp|csp)-|EZ[AT]K|FLWSECK[_-]|(?:shppa|duffel_test|shippo_test)_",  # Commerce
     r"(?:sbp|nfp|rnd|napi|vcp|xau|pscale_[a-z]+)_",  # Hosting and databases
-    r"sk[_-]|(?:pcsk|fw|jina)_|(?:tvly|nvapi|csk|fc)-",  # Models and search
+    r"sk[_-]|(?:pcsk|fw|jina|wandb_v1|api_org)_|(?:tvly|nvapi|csk|fc)-",  # Models and search
     r"PMAK-|CFPAT-|pat[A-Za-z0-9]{14}\.|sk\.eyJ|sl\.|(?:ntn|pnu|rdme|figd|tfp|re)_|(?:xkeysib|xsmtpsib|p8e|fio-u)-",
     # Many vendors put one of these words after their own name, as in `lin_api_`.
     r"(?:api|key|pat|secret|token|live|prod)[_-]",
@@ -45,6 +46,7 @@ _MARKS = [
     r"Q~[\w~.-]{8}",  # Microsoft Entra
     r"JQQJ99|\+ASt",  # Azure's services
     r"\.atlasv1\.",  # Terraform Cloud
+    r"_mmk\b",  # MaxMind
     r":AA[\w-]{33}\b",  # Telegram
     r"-us[0-9]{1,2}\b",  # Mailchimp
     r"\b[MNO][DTjz][A-Za-z0-9]{22,24}\.[\w-]{6}\.",  # Discord

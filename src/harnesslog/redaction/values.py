@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Any
 
 from harnesslog.redaction.heuristics import is_setting
-from harnesslog.redaction.names import holds_secret, may_hold_secret
+from harnesslog.redaction.names import claim_of, holds_secret
 
 MASK = "[REDACTED]"
 MAX_DEPTH = 100  # pydantic reads no JSON deeper than 200.
@@ -91,7 +91,7 @@ def clean(value: Any, change_text: TextChange, change_key: TextChange) -> Any:
 
 
 def _any_holds_secret(mappings: list[dict[str, Any]], keys: set[str]) -> bool:
-    suspects = {key for key in keys if may_hold_secret(key[-100:])}
+    suspects = {key for key in keys if claim_of(key[-100:])}
     return bool(suspects) and any(
         holds_secret(key[-100:], mapping[key]) for mapping in mappings for key in suspects.intersection(mapping)
     )
