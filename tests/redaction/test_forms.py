@@ -53,6 +53,12 @@ OTHER_PASSWORDS = [
     "mc alias set local http://minio:9000 admin §",
     "ACL SETUSER app on >§ ~*",
     'bcrypt.hash("§", 10)',
+    '  ["password"]=>\n  string(14) "§"',
+    "auth_pass §",
+    "AUTH §",
+    "echo me:§ | chpasswd",
+    "etcdctl --user root:§ get a",
+    "snmp-server community § RO",
 ]
 KEYS = [
     "cli --token § --verbose",
@@ -84,6 +90,14 @@ KEYS = [
     'api_keys = [\n  "§",\n  "§",\n]',
     'Keys.hmacShaKeyFor("§".getBytes())',
     'echo "::add-mask::§"',
+    'env::var("TOKEN").unwrap_or("§".into())',
+    '  ~ api_key = "old" -> "§"',
+    'vercel env add API_KEY production <<< "§"',
+    "kubectl create secret generic app --from-literal=stripe=§",
+    "k6 cloud login -t §",
+    '"tokens": ["§"]',
+    "$ cat config/master.key\n§\n$ ls",
+    "Client secret\n§",
 ]
 CASES = [
     *((form, secret) for form in ASSIGNED_PASSWORDS for secret in (RANDOM, CHOSEN, SIGNS, LETTERS, PHRASE)),
@@ -103,6 +117,8 @@ CASES = [
     ("data:\n  url: §\nkind: Secret", base64.b64encode(CHOSEN.encode()).decode()),
     ("tls: §", base64.b64encode(b"-----BEGIN RSA PRIVATE" + b" KEY-----\n" + RANDOM.encode()).decode()),
     *(("saw §.", prefix + RANDOM) for prefix in ("ATATT3", "dp.pt.", "glsa_", "tskey-auth-", "1//0", "abc8Q~")),
+    *(("saw §.", prefix + RANDOM) for prefix in ("acme_", "zz-", "acme_blob_rw_a1B2c3_")),
+    ("echo '§' | docker login --password-stdin", "abc:" + RANDOM),
     *(("saw §.", secret) for secret in ("pul-" + HEX, HEX + "-us14", "1234567890:AAx" + RANDOM)),
 ]
 
@@ -128,6 +144,9 @@ def test_the_secret_is_masked_and_nothing_else(form, secret):
         "{password:!0,range:!0,search:!0};password:e.password,user:t",
         f"public key: {RANDOM}, token_id: {HEX}, pk_live_{RANDOM}, cache-key-{HEX}, api-{HEX}.js",
         f"Fix the password reset of {HEX}",
+        f"sha512-{RANDOM} cs_test_{RANDOM} toolu_{RANDOM} chatcmpl-{RANDOM}",
+        f"rs_{HEX} chunk-{RANDOM}.js user_{RANDOM[:27]}",
+        "from lexer import Token\nThisIsAVeryLongClassName\ntoken\nsome_long_identifier_2",
         f"Fixed the token check in commit: {HEX}\nThe token request id: {HEX}",
         "password=${S3_K8S_PW2} token: '{k8s_v2}' secret=<B2_S3_KEY> PASSWORD=%S3_K8S_PW2% pwd=$S3_K8S_PW2",
         "mysql -u root -p inventory; docker run -u app -p 8080:80 image; go test -run login -parallel 2",

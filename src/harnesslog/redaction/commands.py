@@ -16,7 +16,7 @@ _USER = rf"{QUOTE}?[\w.@\\-]*"
 # The programs, and what comes right before the secret among their arguments.
 _COMMANDS = [
     (r"mysql(?:dump|admin|check|import|sh)?|mariadb(?:-dump)?|7z[az]?", r"-p"),
-    (r"login", r"-p +"),
+    (r"login", r"-[pt] +"),
     (r"sshpass|mongo(?:sh|dump|restore|export|import)?|cqlsh|cypher-shell|rabbitmqadmin", r"-p *"),
     (r"sqlcmd|bcp|unzip|zip|mosquitto_[ps]ub|ipmitool", r"-P *"),
     (r"(?:redis|valkey|keydb)-cli", r"-a +"),
@@ -25,7 +25,8 @@ _COMMANDS = [
     (r"ssh-keygen", r"-[NP] +"),
     (r"secret set", r"(?:-b|--body)[ =]+"),
     (r"secret set|put-parameter", r"--value[ =]+"),
-    (r"curl", rf"(?:-[uU]|--(?:proxy-)?user)[ =]*{_USER}:"),
+    (r"secret generic", r"--from-literal[ =][\w.-]+="),
+    (r"curl|etcdctl", rf"(?:-[uU]|--(?:proxy-)?user)[ =]*{_USER}:"),
     (r"curl", rf"(?:-b|--cookie) +{QUOTE}?[\w.-]+="),
     (r"smbclient|rpcclient", rf"-U *{_USER}%"),
     (r"openssl", r"-pass[a-z]* +pass:"),
@@ -37,6 +38,7 @@ _STATEMENTS = {
     r"htpasswd ": rf"(?:-\w+ +)*-\w*b\w*(?: +-\w+)*(?: +[\w./-]*[./][\w./-]*)? +{_WORD} +",
     r"ctl (?:add_user|change_password|authenticate_user)|net user": rf" +{_WORD} +",
     r"vault (?:login|operator unseal) |> AUTH |> auth |sonar\.login=|/pass:|::add-mask::": " *",
+    r"snmp-server community ": " *",
     r"mc alias set ": rf"(?:{_WORD} +){{3}}",
     r"ACL SETUSER ": r"[\w +~*@:-]*>",
     r"mysqladmin ": r"[^\n\x00|;&\\]*?password +",
@@ -79,8 +81,9 @@ def _after_any_option(pattern: Any, data: bytes) -> Iterator[Span]:
 
 def _piped(pattern: Any, data: bytes) -> Iterator[Span]:
     for match in pattern.finditer(data):
-        if look_of(match[1].decode("latin-1")):
-            yield match.span(1)
+        user = match[1].find(b":") + 1 if match[0].endswith(b"chpasswd") else 0
+        if look_of(match[1][user:].decode("latin-1")):
+            yield match.start(1) + user, match.end(1)
 
 
 def _call_arguments(pattern: Any, data: bytes) -> Iterator[Span]:
@@ -109,7 +112,7 @@ RULES = [
     ),
     Rule(rf"{START}curl{_ARGUMENTS}-u +{QUOTE}?([\w-]{{20,}}):", first_group, sign="(?:curl) "),  # A key as the user.
     Rule(
-        rf"""(?:echo|printf)(?: +-[en]+)? +{QUOTE}?(?:\w+:)?([^\s"'\\|\x00]+){QUOTE}?"""
+        rf"""(?:echo|printf)(?: +-[en]+)? +{QUOTE}?([^\s"'\\|\x00]+){QUOTE}?"""
         rf" *\|[^\n\x00|\\]*?(?:{_READS_A_SECRET})",
         _piped,
         sign=_READS_A_SECRET,

@@ -33,7 +33,9 @@ _ASSIGNS = rf"{_CLOSE}{_TYPE}?(?::=|=>|\?=|:-|<-|%3D|[:=])(?:\*\* )?{BLANK}*{_PA
 _WRAPPED = rf"{_CLOSE}(?:(?::|{_TYPE}?= ){BLANK}*(?:[(\[\\]?{NEXT_LINE}(?:- )?|\[|[\w.:\[\]]*\((?:default=)?)|=\[)"
 # Any type may stand between a name and a string that is assigned to it, and so may the accessors of a property in C#.
 _DECLARED = r"(?:: [&A-Za-z][A-Za-z'\[\]<>|?. ]*| As String| \{ get;[a-z; ]*\}) = "
-_FALLS_BACK = rf"{QUOTE}?(?:[\])]? *(?:\|\||\?\?|\?:| or|===?)|\) \{{) *"
+_FALLS_BACK = rf"{QUOTE}?(?:[\])]? *(?:\|\||\?\?|\?:| or|===?)|\) \{{|\)\.(?:unwrap_or|orElse|getOrElse)\() *"
+# Terraform's plan, PHP's `var_dump`, and a shell's here-string.
+_PRINTED = rf"(?: += {QUOTE}[\w-]*{QUOTE} -> |{QUOTE}\]=>{NEXT_LINE}string\([0-9]+\) |(?: [a-z]+)? <<< ?)"
 _PROSE = (
     r"(?: (?:for|of|on) [^\s\x00]+(?: [\w@.-]+){0,3}(?::| is)"
     r"| (?:is|was|(?:is |has been )?(?:re)?set to|to)(?: now)?:?) +"
@@ -41,7 +43,7 @@ _PROSE = (
 _BESIDE = (
     rf"{QUOTE}?(?:\*\*)?{_PAINT}(?:{BLANK}+|{BLANK}*(?:[,|(>{{]|\xe2\x94\x82|\\u2502|\xe2\x86\x92|\\u2192){BLANK}*)"
 )
-_LOOSELY = rf"(?:{_WRAPPED}|{_DECLARED}|{_FALLS_BACK}|{_PROSE}|{_BESIDE})(?:\*\*)?"
+_LOOSELY = rf"(?:{_WRAPPED}|{_DECLARED}|{_FALLS_BACK}|{_PRINTED}|{_PROSE}|{_BESIDE})(?:\*\*)?"
 _BETWEEN_FIELDS = rf"""(?:[ \t"',:={{<>\\]|</(?i:name|key)>|{NEXT_LINE})+"""
 _OTHER_FIELD = (
     r"(?:(?i:type|sensitive|description|permissions|secure|secret|slot|noecho|masked|protected|enabled)"

@@ -112,6 +112,8 @@ def _claim_of_word(word: str, before: str, is_variable: bool) -> Claim:
         return Claim.NOTHING
     if word in ("key", "keys", "tokens") and before in _SECRET_KEYS:
         return Claim.TOKEN
+    if word == "tokens" and not before:
+        return Claim.KEY
     if word in ("key", "keys"):
         # A database's primary key is a name, and Azure's is random.
         return Claim.KEY if before == "primary" or before not in _PUBLIC_KEYS else Claim.NOTHING

@@ -11,7 +11,7 @@ from harnesslog.redaction.syntax import BLANK, NEXT_LINE, QUOTE, Rule, Span
 _REACH = 80
 _TELLING = (
     r"""[Pp]assword|PASSWORD|[Cc]redentials|secret |login |auth |admin[ :,"'\\]|["']root\\?["']|API[ _](?:key|KEY)"""
-    r"|bcrypt\."
+    r"|bcrypt\.|AUTH "
 )
 # Nearly every line of source that has a telling word has neither a digit nor such a mix of cases after it.
 _TELLING_SIGN = rf"(?:{_TELLING})[^\n\x00]*(?:[0-9]|[A-Z][a-z][A-Z])"
@@ -22,6 +22,9 @@ _SIX_MORE = r"[\w!#$%&*@^+/~?-]{6}"
 _ODD_WORD = rf"[A-Z][a-z]{{2,}}[!#$%&*@_-]?[0-9]{{2}}|{_SIX_MORE}{_ODD_PLACE}|{_ODD_PLACE}{_SIX_MORE}"
 # A label is a phrase with a telling word in it, such as "Your new token (shown once):".
 _LABEL = r"(?:[Pp]assword|[Tt]oken|[Ss]ecret|(?:API|[Aa]pi|[Aa]ccess|[Ee]ncryption|[Ll]icense)[ _][Kk]ey) "
+# A heading, or a command that prints a secret, ends in one of these.
+_LAST_WORD = r"(?:[Pp]assword|PASSWORD|[Tt]oken|TOKEN|[Ss]ecret|SECRET|(?:API|[Aa]pi)[ _-]?[Kk]ey|_KEY|\.key)"
+_ALONE = r"""([\w+/=.~-]{16,})(?:[\r\n\x00"]|\\+[rn]|$)"""
 _ABOUT_AN_ID = re.compile(rb"(?i)(?:\b|_)(?:ids?|hash|sha\d*|commit|digest|fingerprint|name|request|user)\W*$")
 _WORD = re.compile(rb"""(?:(?<=[\s"'`:=|,])|(?<=\\[nt]))[A-Za-z0-9][\w!#$%&*@^+/~?-]{7,}+=*+(?![(\[:]|\.\w)""")
 _LINE_END = re.compile(rb"\r?\n|(?:\\+r)?\\+n|\0")
@@ -106,6 +109,11 @@ RULES = [
         rf"""{QUOTE}?(?:[\r\n\x00"]|\\+[rn]|$)""",
         _after_a_label,
         sign=rf"""{_LABEL}[^\n\x00:="\\]*(?::| =)(?:{BLANK}+|{NEXT_LINE}+){QUOTE}?[^\s"'`\\\x00]*[0-9A-Z]""",
+    ),
+    Rule(
+        rf"({_LAST_WORD}){NEXT_LINE}+{_ALONE}",
+        _after_a_label,
+        sign=rf"{_LAST_WORD}[\r\n\\]",
     ),
     Rule(_HEADING, _in_the_column),
 ]

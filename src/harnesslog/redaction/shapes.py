@@ -31,7 +31,7 @@ _PREFIXED = "|".join(
 _PREFIXES = [
     r"1//0|APA91b|AQVN|LTAI|HRKU-|sha256~|cf[au]t_|cfk_|v1\.0-|fm[12][ar]?_|fo1_|(?:pul|tskey|tk-us|ico)-",  # Clouds
     r"gl(?:cbt|ffct|ft|imt|agent|oas|soat)-|GR1348941|ATATT3|ATCTT3|ATBB|CCIPAT_|API-|[ps]at\.|(?:bkua|sgp)_",  # Builds
-    r"AKCp|cmVmdGtu|CLOJARS_|rubygems_|eyJhdXRocyI6",  # Registries
+    r"AKCp|cmVmdGtu|CLOJARS_|rubygems_|sq[apu]_|eyJhdXRocyI6",  # Registries and scanners
     r"gl(?:c|sa)_|eyJrIjoi|sntry[su]_|NRA[AK]-|NRII-|dt0[cs]0[0-9]\.|phx_",  # Monitoring
     r"ops_eyJ|dp\.(?:pt|st|sa|ct)\.|ory_[a-z]+_",  # Vaults and identity
     r"EAA[A-Z]|sq0(?:atp|csp)-|EZ[AT]K|FLWSECK[_-]|(?:shppa|duffel_test|shippo_test)_",  # Commerce
@@ -52,6 +52,11 @@ _MARKS = [
     r"\b[MNO][DTjz][A-Za-z0-9]{22,24}\.[\w-]{6}\.",  # Discord
 ]
 _RANDOM_REST = r"[\w+/.-]*(?:[0-9][A-Za-z]+[0-9]|[a-z][A-Z]+[a-z][A-Z])(?:\.?[\w+/-])*=*"
+# Ids and public keys are written as a prefix and random text too. Most are shorter than a secret, and these are not.
+_PUBLIC_PREFIX = re.compile(
+    rb"(?:[a-z0-9]+[_-])*(?:pk|pub|public|phc|cs|id|cache|sha[0-9]+|md5|chatcmpl|gen"
+    rb"|asset|batch|build|disk|doc|event|file|image|item|job|node|order|run|task|thread|trace|user)[_-]"
+)
 _TOKEN = re.compile(rb"(?:\.*+[\w~+/-])*+=*+")
 _TOKEN_BACKWARDS = re.compile(rb"[\w~.+/-]*")
 _KEY_BODY = re.compile(rb"[A-Za-z0-9+/=]{40,}")
@@ -67,6 +72,13 @@ def _after_prefixes(pattern: Any, data: bytes) -> Iterator[Span]:
         is_public = is_public or re.fullmatch(rb"[A-Za-z0-9+/]{20}/", data[max(0, start - 21) : start]) is not None
         if _is_random(match[1]) and not is_public:
             yield start, end
+
+
+def _after_unknown_prefixes(pattern: Any, data: bytes) -> Iterator[Span]:
+    """New vendors appear faster than any list grows, and nearly all of them write a key in this way."""
+    for match in pattern.finditer(data):
+        if looks_random(match[1].decode()) and _is_random(match[1]) and not _PUBLIC_PREFIX.match(match[1]):
+            yield match.span(1)
 
 
 def _around_marks(pattern: Any, data: bytes) -> Iterator[Span]:
@@ -132,6 +144,12 @@ RULES = [
     Rule(rf"{START}({_PREFIXED})", first_group),
     Rule(rf"{START}(eyJ[\w-]{{8,}}\.[\w-]{{8,}}\.[\w.-]*[\w-])", first_group),  # JWT
     Rule(rf"{START}((?:{'|'.join(_PREFIXES)}){_RANDOM_REST})", _after_prefixes),
+    Rule(
+        r"""(?:^|[\s"'`=:(\x00]|\\[nt])((?:[a-z][a-z0-9]{1,11}[_-]){1,3}"""
+        r"(?:[A-Za-z0-9]{4,20}[_-])?[A-Za-z0-9]{30}(?:\.?[\w-])*)",
+        _after_unknown_prefixes,
+        sign=r"[_-][A-Za-z0-9]*(?:[A-Z][a-z]*[0-9]|[0-9][a-z]*[A-Z])[A-Za-z0-9]{4}",
+    ),
     Rule("|".join(_MARKS), _around_marks),
     Rule(r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----", _private_keys),
     Rule(r"LS0tLS1CRUdJTi[A-Za-z0-9+/]{26,}=*", _encoded_private_keys),

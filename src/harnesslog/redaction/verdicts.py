@@ -7,7 +7,7 @@ import re
 import string
 from typing import NamedTuple
 
-from harnesslog.redaction.heuristics import Look, is_common_word, is_scrambled, look_of, looks_random
+from harnesslog.redaction.heuristics import Look, is_common_word, is_scrambled, look_of, looks_made_up, looks_random
 from harnesslog.redaction.names import Claim, claim_of
 from harnesslog.redaction.syntax import Lead, Value
 
@@ -157,7 +157,7 @@ def is_beside(lead: Lead, value: Value) -> bool:
         # Prose and logs put all kinds of ids after the lone word "key".
         return name.claim > Claim.KEY or not name.text.isalpha() or not name.text.islower() or not is_spaced
     if name.claim < Claim.PASSWORD:
-        return False
+        return name.claim == Claim.TOKEN and looks_made_up(value.text)
     if look == Look.CHOSEN:
         return _is_more_than_a_numbered_name(name, value) and not re.search(r"[/(]|^-", value.text)
     # SQL, Gradle and many servers' settings have only a space before the quotes.
