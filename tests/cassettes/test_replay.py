@@ -300,6 +300,20 @@ def test_no_secret_or_home_gets_in_even_in_fragments(path):
     assert said == text.replace(secret, "[REDACTED]")
 
 
+def test_no_secret_of_a_server_or_a_thread_gets_in(path):
+    servers = {"a": {"command": "true", "env": {"TENANT_TOKEN": "made-up-0011"}}}
+    config = {"shell_environment_policy.set": {"TENANT_TOKEN": "made-up-0012"}}
+    with (
+        ScriptedClaude(["Saw made-up-0011."]) as claude,
+        ScriptedCodex(["Saw made-up-0012."]) as codex,
+        use_cassette(path),
+    ):
+        answer("Go.", options_of(claude, mcp_servers=servers))
+        with Codex(codex.config()) as client:
+            client.thread_start(config=config).run("Go.")
+    assert "Saw [REDACTED]." in path.read_text() and "made-up" not in path.read_text()
+
+
 def test_recording_again_changes_only_the_last_line(path):
     saved = []
     for _ in range(2):

@@ -151,6 +151,13 @@ def test_secrets_in_a_harnesss_settings_and_mcp_servers_are_masked():
     assert [run.content for run in sink.runs] == ["They are [REDACTED], [REDACTED] and [REDACTED]."] * 2
 
 
+def test_the_folder_in_a_copy_of_the_environment_is_no_secret():
+    sink = MemorySink()
+    with ScriptedClaude(["It is in /app/shop2."]) as model, harnesslog.instrument([sink]):
+        asyncio.run(claude.ask(model, env={"PWD": "/app/shop2"}))
+    assert sink.runs[0].content == "It is in /app/shop2."
+
+
 def test_a_claude_client_that_connected_too_early_to_be_recorded_is_a_loss(caplog):
     async def main():
         async with claude.client_of(model) as client:

@@ -1,6 +1,6 @@
 """What the runtime offers a tap: one link for each connection to a harness."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from harnesslog.normalize.frames import Frame, Kind
@@ -32,8 +32,8 @@ class Link(Protocol):
     def report(self, doing: str, error: BaseException) -> None:
         """For a fault of the tap's own. It is logged, and the open runs say that they may have a gap."""
 
-    def mask(self, env: Mapping[str, str]) -> None:
-        """Like the `env` of `Connect`, for secrets that turn up after the link was opened."""
+    def mask(self, secrets: Sequence[str]) -> None:
+        """Like the `secrets` of `Connect`, for those that turn up after the link was opened."""
 
     def serve_callbacks(self) -> None:
         """Marks this task or thread, and what it spawns, as working for the connection's current run."""
@@ -44,12 +44,12 @@ class Connect(Protocol):
         self,
         settings: Mapping[str, Any],
         transcripts: Transcripts | None = None,
-        env: Mapping[str, str] | None = None,
+        secrets: Sequence[str] = (),
         carrier: object = None,
     ) -> Link:
         """Opens a link.
 
-        `settings` become the `opened` frame, which carries the caller's scope too. `env` holds the variables that the
-        program gave the SDK. It is not recorded: the values of its secret-named ones are masked from then on.
+        `settings` become the `opened` frame, which carries the caller's scope too. `secrets` are those that the
+        program gave the SDK, and are masked from then on.
         `carrier` is the SDK's transport or client, or the failure to start, by which a cassette knows the connection.
         """

@@ -48,7 +48,7 @@ class Connection:
         harness: Harness,
         settings: Mapping[str, Any],
         transcripts: Transcripts | None = None,
-        env: Mapping[str, str] | None = None,
+        secrets: Sequence[str] = (),
         carrier: object = None,
     ) -> None:
         """The arguments after `harness` are those of `harnesses.link.Connect`."""
@@ -58,7 +58,7 @@ class Connection:
         self._owner = owner
         self._normalizer: type[Any] = pkgutil.resolve_name(harness.normalizer)
         # The harness's process keeps these for life, whatever becomes of our own variables.
-        self._secrets = (*secret_values(os.environ), *secret_values(env or {}))
+        self._secrets = (*secret_values(os.environ), *secrets)
         owner.secrets.add(self._secrets)
         self.opened = Frame("opened", wall_time(), _copy(settings), origin=Origin(owner.secrets.latest))
 
@@ -75,8 +75,8 @@ class Connection:
     def put(self, frame: Frame, urgent: bool) -> None:
         self._owner.worker().put(self, frame, urgent)
 
-    def mask(self, env: Mapping[str, str]) -> None:
-        self._owner.secrets.add(secret_values(env))
+    def mask(self, secrets: Sequence[str]) -> None:
+        self._owner.secrets.add(secrets)
 
     def emit(
         self, kind: Kind, message: Any = None, *, source: str = "", urgent: bool = False, origin: Origin | None = None

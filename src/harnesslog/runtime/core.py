@@ -146,12 +146,12 @@ class Runtime:
         harness: Harness,
         settings: Mapping[str, Any],
         transcripts: Transcripts | None = None,
-        env: Mapping[str, str] | None = None,
+        secrets: Sequence[str] = (),
         carrier: object = None,
     ) -> Connection:
         """With its harness given, this is the `harnesses.link.Connect` of a tap."""
         self._exits.sigterm.take()
-        connection = self._make_connection(self, harness, settings, transcripts, env, carrier)
+        connection = self._make_connection(self, harness, settings, transcripts, secrets, carrier)
         connection.put(connection.opened, False)
         return connection
 

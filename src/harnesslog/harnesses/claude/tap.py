@@ -11,7 +11,7 @@ from harnesslog._log import report_loss, report_once
 from harnesslog.harnesses.claude.files import ClaudeFiles, persists, projects_folder
 from harnesslog.harnesses.link import Connect, Link
 from harnesslog.harnesses.seams import Seam, sdk_version
-from harnesslog.harnesses.variables import variables_in
+from harnesslog.harnesses.variables import secrets_in
 
 Json = dict[str, Any]
 
@@ -98,9 +98,7 @@ def _started(connect: Connect, startup: Startup, failure: BaseException | None) 
     tap = startup.tap
     if failure is not None:
         link = (
-            tap.link
-            if tap
-            else connect(_settings(startup.options, startup), None, _variables(startup.options), failure)
+            tap.link if tap else connect(_settings(startup.options, startup), None, _secrets(startup.options), failure)
         )
         if isinstance(failure, Exception):
             link.emit_failure(failure)
@@ -144,7 +142,7 @@ class TransportTap:
         options = transport._options if is_cli else getattr(self._startup, "options", None)
         settings = _settings(options, self._startup)
         self.files = _files(options, settings) if is_cli else None
-        self.link: Link = connect(settings, self.files, _variables(options), transport)
+        self.link: Link = connect(settings, self.files, _secrets(options), transport)
         self.transport = transport
         self.closed = False
         self._mirrored: bool = settings["mirrored"]
@@ -289,13 +287,13 @@ def _env(options: Any) -> dict[str, str]:
     return dict(getattr(options, "env", None) or {})
 
 
-def _variables(options: Any) -> dict[str, str]:
-    """All that may hold a secret: the CLI's variables, and those of its settings and its MCP servers."""
+def _secrets(options: Any) -> list[str]:
+    """From the CLI's variables, and from those of its settings and its MCP servers."""
     nested = [getattr(options, name, None) for name in ("settings", "mcp_servers")]
     for given in nested.copy():
         with suppress(TypeError, ValueError):  # it may be a path, or JSON already parsed
             nested.append(json.loads(given))  # type: ignore[arg-type]
-    return variables_in({"env": _env(options)}, *nested)
+    return secrets_in({"env": _env(options)}, *nested)
 
 
 def _settings(options: Any, startup: Startup | None) -> Json:

@@ -17,7 +17,8 @@ from harnesslog.harnesses.codex.relay import STARTERS, Relay
 from harnesslog.harnesses.codex.rollouts import Rollouts
 from harnesslog.harnesses.link import Connect
 from harnesslog.harnesses.seams import Seam, sdk_version
-from harnesslog.harnesses.variables import variables_in
+from harnesslog.harnesses.variables import secrets_in
+from harnesslog.redaction import secret_values
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -112,7 +113,7 @@ class _Tap:
         home = codex_home({**os.environ, **(config.env or {})}, config.cwd)
         rollouts = Rollouts(home, is_local=config.launch_args_override is None)
         settings = {"sdkVersion": sdk_version("openai_codex"), "running": client._proc is not None}
-        return Relay(self._connect(settings, rollouts, _variables(config), client), rollouts)
+        return Relay(self._connect(settings, rollouts, _secrets(config), client), rollouts)
 
     def _starting(self, client: Any) -> Relay | None:
         if client._proc is not None:
@@ -136,7 +137,7 @@ class _Tap:
             if message.get("method") == "account/login/start":
                 self._mask_login(message.get("params") or {})
             elif config := (message.get("params") or {}).get("config"):  # of a thread
-                relay.link.mask(variables_in(config))
+                relay.link.mask(secrets_in(config))
         return relay
 
     def _not_sent(self, client: Any, relay: Relay | None, message: Any, error: Exception) -> None:
@@ -150,10 +151,10 @@ class _Tap:
     def _mask_login(self, params: dict[str, Any]) -> None:
         """The payload is no frame, but a provider's error may quote the key."""
         secrets = {"API_KEY": params.get("apiKey"), "ACCESS_TOKEN": params.get("accessToken")}
-        self._connect({}, env={name: value for name, value in secrets.items() if value}).emit("closed")
+        self._connect({}, secrets=secret_values(secrets)).emit("closed")
 
 
-def _variables(config: Any) -> dict[str, str]:
+def _secrets(config: Any) -> list[str]:
     overrides = []
     for override in config.config_overrides:
         try:
@@ -161,7 +162,7 @@ def _variables(config: Any) -> dict[str, str]:
         except tomllib.TOMLDecodeError:  # Codex takes a value that is not TOML as a bare string
             key, _, value = override.partition("=")
             overrides.append({key: value})
-    return variables_in({"env": config.env}, *overrides)
+    return secrets_in({"env": config.env}, *overrides)
 
 
 def _relay(router: Any) -> Relay | None:

@@ -17,6 +17,7 @@ from harnesslog.harnesses.openai.bodies import watch
 from harnesslog.harnesses.openai.excerpts import Json, failure_excerpt, request_excerpt
 from harnesslog.harnesses.openai.history import Batches
 from harnesslog.harnesses.seams import Seam, sdk_version
+from harnesslog.redaction import secret_values
 
 MODEL_CALLS = {"/responses": "responses", "/responses/compact": "compact", "/chat/completions": "chat"}
 _OF_A_RESPONSE = re.compile(r"/responses/([^/]+)(/cancel)?")
@@ -40,7 +41,7 @@ class Call:
         secrets = {name: value for name, value in found.items() if isinstance(value, str)}
         if secrets != self._secrets:
             self._secrets = secrets
-            self.link.mask(secrets)
+            self.link.mask(secret_values(secrets))
 
     def failed(self, error: BaseException, retried: bool = False) -> None:
         if self.answered:  # `parse()` found fault with a response that has been recorded as it was

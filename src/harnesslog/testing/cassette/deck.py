@@ -77,6 +77,11 @@ class DeckConnection(Connection):
         super().__init__(*arguments)
         self._deck = deck
         deck.connection = self
+        deck.cassette.secrets.update(self._secrets)
+
+    def mask(self, secrets: Sequence[str]) -> None:
+        super().mask(secrets)
+        self._deck.cassette.secrets.update(secrets)
 
     def put(self, frame: Frame, urgent: bool) -> None:
         self._deck.put(frame)

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
+from harnesslog.harnesses.variables import HOLD_VARIABLES
 from harnesslog.redaction.values import MASK
 from harnesslog.testing.cassette.tape import Json
 
-_HOLD_CREDENTIALS = frozenset({"env", "headers", "http_headers", "set"})  # `set` is Codex's, for a shell's variables
 _TAKES_A_CREDENTIAL = re.compile(r"-H|--(?i:[\w-]*(?:token|key|secret|password|header))")
 
 
@@ -79,7 +79,7 @@ def without_credentials(settings: Any) -> Any:
         return settings
     return {
         key: dict.fromkeys(item, MASK)
-        if key in _HOLD_CREDENTIALS and isinstance(item, dict)
+        if key in HOLD_VARIABLES and isinstance(item, dict)
         else without_credentials(item)
         for key, item in settings.items()
     }

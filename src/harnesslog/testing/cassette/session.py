@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
@@ -173,13 +173,13 @@ class Cassette(CassetteContext):
         harness: Harness,
         settings: Mapping[str, Any],
         transcripts: Transcripts | None,
-        env: Mapping[str, str] | None,
+        secrets: Sequence[str],
         carrier: object,
     ) -> Connection:
         find = self.deck_finders.get(harness.name)
         if deck := find and find(carrier):
-            return DeckConnection(deck, owner, harness, settings, transcripts, env)
-        return Connection(owner, harness, settings, transcripts, env)
+            return DeckConnection(deck, owner, harness, settings, transcripts, secrets)
+        return Connection(owner, harness, settings, transcripts, secrets)
 
 
 @cache
