@@ -224,9 +224,9 @@ def test_keys_config_instructions_and_history_are_never_queued():
     frames, masked = [], []
 
     class Link:
-        def __init__(self, settings, transcripts=None, env=None, client=None):
+        def __init__(self, settings, transcripts=None, secrets=(), client=None):
             frames.append(settings)
-            masked.extend(env.values())
+            masked.extend(secrets)
 
         def __getattr__(self, name):
             return lambda *args, **kwargs: frames.append(repr(args))
