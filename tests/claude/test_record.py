@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import time
+from datetime import UTC, datetime
 
 import claude_agent_sdk as sdk
 import pytest
@@ -79,6 +81,27 @@ def test_the_answer_joins_continuations_and_leaves_out_abandoned_text(script, co
     assert [message.content for message in run.messages if message.abandoned] == abandoned
     assert [(attempt.cause, attempt.retried) for attempt in run.attempts] == [(cause, True)]
     assert [(warning.type, warning.count) for warning in run.warnings] == [("retry", 1)]
+
+
+@pytest.mark.parametrize("first", [shell("true"), say("Lost words", fault="cut")])
+def test_a_program_that_reads_partial_messages_late_gets_the_cost_and_the_clis_own_times(first):
+    async def main():
+        async for message in sdk.query(prompt="Go.", options=model.options(model=MODEL, include_partial_messages=True)):
+            if getattr(message, "subtype", None) == "init":
+                while not any(b"Done." in path.read_bytes() for path in model.config_dir.rglob("*.jsonl")):
+                    time.sleep(0.02)  # blocks the loop, and the SDK's reader with it
+                time.sleep(0.5)
+                woke_at = datetime.now(UTC)
+            elif isinstance(message, sdk.ResultMessage):
+                result = message
+        return result, woke_at
+
+    with recording([first, "Done."]) as (model, runs):
+        result, woke_at = asyncio.run(main())
+
+    [run] = runs
+    assert run.metrics.cost == pytest.approx(result.total_cost_usd)
+    assert max(call.ended_at for call in run.model_calls if call.ended_at) <= run.ended_at < woke_at
 
 
 def test_a_retry_that_both_witnesses_show_is_one_attempt_and_numbers_the_tools_after_it():

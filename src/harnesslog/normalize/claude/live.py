@@ -166,6 +166,8 @@ class ClaudeLive(Normalizer):
     def _received(self, row: Row, data: bytes, at: float) -> None:
         facts = self._session.facts
         self._witness.stream_at = max(self._witness.stream_at, at)
+        if row.timestamp or row.written_at:
+            self._wire.stream.stamped(at)
         if row.session_id and row.session_id != facts.native_session_id and not row.parent_tool_use_id:
             self._earlier_session, facts.native_session_id = facts.native_session_id, row.session_id
         if row.type != "result":

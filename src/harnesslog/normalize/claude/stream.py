@@ -72,6 +72,8 @@ class Stream:
         self._session = session
         self._streaming: Call | None = None
         self._fragments: list[str] = []
+        self._stamped_at = 0.0
+        self._abandoned: tuple[Call, float] | None = None  # and when the frame that said so was read
 
     def task_started(self, work: Work, task: TaskFrame, at: float) -> None:
         is_agent = task.task_type == "local_agent" or task.subagent_type is not None
@@ -100,7 +102,18 @@ class Stream:
         fault = api_fault(retry.error or retry.error_category, retry.error_status)
         self._session.out.append(retried(work, actor, attempt_id(actor, lane.after, lane.retries), fault, at))
 
-    def partial(self, work: Work, data: bytes, at: float) -> None:
+    def stamped(self, at: float) -> None:
+        """A frame has come that bears the CLI's own time, so whatever came before it was no later."""
+        self._stamped_at = max(self._stamped_at, at)
+        if self._abandoned:
+            (call, read_at), self._abandoned = self._abandoned, None
+            if not call.work.settled:
+                call.at = max(call.at, min(read_at, at))
+                self._session.out.append(call.event())
+
+    def partial(self, work: Work, data: bytes, read_at: float) -> None:
+        """These frames bear no time, and a busy program reads them late, even after its turn has ended."""
+        at = max(self._stamped_at, work.lane(MAIN_ACTOR).asked_at) or read_at
         frame = decode(PARTIAL, data)
         event, call, out = frame.event, self._streaming, self._session.out
         if event.message:
@@ -116,6 +129,7 @@ class Stream:
             out.append(call.event())
         elif frame.abandoned_blocks:
             self._abandon(call, at)
+            self._abandoned = call, read_at
 
     def block_arrived(self) -> None:
         """The fragments so far are in a whole message now."""
@@ -132,7 +146,6 @@ class Stream:
 
     def _abandon(self, call: Call, at: float) -> None:
         work, lane = call.work, call.work.lane(MAIN_ACTOR)
-        call.at = at
         messages.mark_broken(self._session, work, MAIN_ACTOR)
         if text := "".join(self._fragments):
             key = f"{call.id}:abandoned"

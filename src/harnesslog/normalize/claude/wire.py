@@ -25,7 +25,7 @@ class Wire:
         self._prompts = prompts
         self._turns = turns
         self._out = session.out
-        self._stream = Stream(session)
+        self.stream = Stream(session)
         self._planning = False
         self._tidying = False  # a resumed process is about to note, in an empty turn, what the last one left running
         self._approvals: dict[str, Work] = {}  # by request id
@@ -65,12 +65,12 @@ class Wire:
             self._message(row, at)
         elif row.type == "stream_event":
             if turn and not row.parent_tool_use_id:
-                self._stream.partial(turn.work, data, at)
+                self.stream.partial(turn.work, data, at)
         elif row.subtype in _TASK_FRAMES:
             self._task(data, at)
             return row.subtype == "task_notification"
         elif row.subtype == "api_retry" and turn:
-            self._stream.retry(turn.work, MAIN_ACTOR, decode(RETRY, data), at)
+            self.stream.retry(turn.work, MAIN_ACTOR, decode(RETRY, data), at)
         elif row.type == "system":
             return self._system(row, decode(ANY, data), at)
         elif row.type not in _CHATTER:
@@ -103,7 +103,7 @@ class Wire:
         if main and call:
             lane = work.lane(actor)
             lane.after, lane.retries = call.id, 0
-            self._stream.block_arrived()
+            self.stream.block_arrived()
             if not known or call.stop_reason is None:
                 self._prompts.model_answered(work)
 
@@ -126,12 +126,12 @@ class Wire:
         if task.subtype == "task_started":
             owner = session.work_of_tool(task.tool_use_id) or session.tasks.get(str(task.parent_task_id))
             if owner := owner or self._turns.running:
-                self._stream.task_started(session.ongoing(owner, at), task, at)
+                self.stream.task_started(session.ongoing(owner, at), task, at)
         elif task.reason == "unfinished_at_resume":
             self._tidying = True
         elif owner := session.tasks.get(task.task_id):
             was_running = task.task_id in owner.background
-            self._stream.task_changed(owner, task, at)
+            self.stream.task_changed(owner, task, at)
             if was_running and task.task_id not in owner.background:
                 self._turns.notices.append(Notice(owner, task.task_id, task.run_id))
 
@@ -170,7 +170,7 @@ class Wire:
         elif row.type == "tool_progress":
             retry, agent = frame.get("subagent_retry"), _dig(frame, "subagent_retry", "agent_id")
             if agent and isinstance(retry, dict) and (work := session.tasks.get(agent)) and not work.settled:
-                self._stream.retry(
+                self.stream.retry(
                     work, agent, Retry(agent, retry.get("error_category"), None, retry.get("error_status")), at
                 )
         elif row.type == "rate_limit_event":
