@@ -20,6 +20,8 @@ from harnesslog.redaction import Redactor
 from harnesslog.store import StoreWriter
 from harnesslog.store.control import ControlStore
 from harnesslog.testing import assert_snapshot, use_cassette
+from tests.cassettes.playing import play
+from tests.scenarios.catalogue import SCENARIOS
 from tests.support.runs import make_run
 
 FOLDERS = sorted(Path(__file__).parent.glob("[0-9]*"))
@@ -87,6 +89,14 @@ def test_the_cassette_replays(folder):
         "codex": (700, True),
         "openai": (500, False),
     }
+
+
+def test_a_snapshot_passes_though_the_record_has_gained_fields(tmp_path):
+    """The run has a warning and is inexact, so today it has a severity and a reason."""
+    folder = FOLDERS[0] / "snapshot"
+    _, runs = play(SCENARIOS["codex-stream_cut"], folder / "cassette.jsonl", "none")
+    assert runs[-1].metrics.incomplete_reasons
+    assert_snapshot(runs, folder / "runs.json")
 
 
 def test_a_snapshot_that_holds_what_is_masked_now_still_passes(tmp_path):

@@ -16,18 +16,18 @@ from tests.support.recording import Relay, ask, recording, tokens_of, warnings_o
 
 AT = 1_800_000_000.0
 EVENTS = [
-    e.RunOpened(0, AT, "toy", "Go."),
-    e.Facts(0, AT, "session", "turn", cwd="/srv", versions={"sdk": "1"}),
-    e.Said(0, AT, "m1", "assistant", "Looking."),
-    e.ToolStarted(0, AT, "t1", "Bash", "shell", {"command": "ls"}),
-    e.ToolEnded(0, AT + 1, "t1", "ok", "a.txt", 0),
-    e.AttemptFailed(0, AT + 1, "a1", e.Fault("overloaded", "Busy.", 529)),
-    e.ActorChanged(0, AT + 1, "sub", "completed"),
-    e.TaskChanged(0, AT + 1, "task", "completed"),
-    e.Produced(0, AT + 1, "file", path="a.txt"),
-    e.Responded(0, AT + 2, "r1", e.Tokens(5, 1), "model"),
-    e.Priced(0, AT + 2, 0.5, {"model": 0.5}),
-    e.TurnEnded(0, AT + 2, "completed", "end_turn", content="Done."),
+    e.RunOpened(0, AT, sdk="toy", input="Go."),
+    e.RunInfo(0, AT, native_session_id="session", native_turn_id="turn", cwd="/srv", versions={"sdk": "1"}),
+    e.MessageAdded(0, AT, message_id="m1", role="assistant", content="Looking."),
+    e.ToolStarted(0, AT, tool_call_id="t1", name="Bash", kind="shell", arguments={"command": "ls"}),
+    e.ToolEnded(0, AT + 1, tool_call_id="t1", status="ok", result="a.txt", exit_code=0),
+    e.AttemptFailed(0, AT + 1, attempt_id="a1", fault=e.Fault("overloaded", "Busy.", 529)),
+    e.ActorChanged(0, AT + 1, actor_id="sub", status="completed"),
+    e.TaskChanged(0, AT + 1, task_id="task", state="completed"),
+    e.ArtifactAdded(0, AT + 1, artifact_id="file", path="a.txt"),
+    e.Responded(0, AT + 2, model_call_id="r1", tokens=e.Tokens(5, 1), model="model"),
+    e.Priced(0, AT + 2, cost=0.5, by_model={"model": 0.5}),
+    e.TurnEnded(0, AT + 2, outcome="completed", stop_reason="end_turn", content="Done."),
     e.Settled(0, AT + 2),
 ]
 PLACES = [(index, field.name) for index, event in enumerate(EVENTS) for field in fields(event) if field.name != "run"]

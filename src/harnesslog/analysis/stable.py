@@ -17,7 +17,7 @@ END_OF_NAME = r"(?![\w-]|\.\w)"
 _VOLATILE = frozenset(
     {"run_id", "native_session_id", "native_turn_id", "native_leaf_id", "response_id", "schema_version", "source"}
     | {"trace_id", "parent_span_id", "trace_sampled", "cwd", "started_at", "ended_at", "at", "action"}
-    | {"duration", "time_to_first_token"}
+    | {"duration", "time_to_first_token", "mutates"}
 )
 _LINKS = frozenset({"parent_run_id", "retry_of", "checkpoint_id"})
 _SHORTEST_QUOTED_ID = 8  # a shorter id could be an ordinary word of a text

@@ -56,7 +56,7 @@ def print_run(run: Run, *, full: bool = False) -> None:
         _heading(console, "Warnings")
     for warning in run.warnings:
         repeats = f" ({warning.count:,} times)" if warning.count > 1 else ""
-        console.print(Text.assemble((text.one_line(warning.type), "yellow"), repeats))
+        console.print(Text.assemble((text.one_line(warning.type), "yellow"), f" [{warning.severity}]", repeats))
         _paragraph(console, text.one_line(warning.message), label="  ")
         for evidence in warning.evidence[:1]:
             _paragraph(console, text.one_line(evidence, 300), label="  Seen: ")
@@ -143,4 +143,4 @@ def _print_usage(console: Console, metrics: Metrics) -> None:
     figures = [Column(title, right=True, optional=rank) for title, rank in titles.items()]
     print_table(console, [Column("Model", shrink_to=17), *figures], rows)
     if not metrics.complete:
-        console.print("These counts may not be exact.", style="yellow")
+        console.print(Text(text.inexact(metrics)), style="yellow")

@@ -43,8 +43,8 @@ class Noted(Normalizer):
         settings = msgspec.json.decode(frame.data, type=_Settings)
         note, at = settings.note, frame.at
         self.out += [
-            e.RunOpened(0, at, settings.sdk, note.prompt, frame.origin),
-            e.Facts(0, at, native_session_id=note.session, cwd=note.cwd),
-            e.TurnEnded(0, at, note.outcome, note.reason),
+            e.RunOpened(0, at, sdk=settings.sdk, input=note.prompt, origin=frame.origin),
+            e.RunInfo(0, at, native_session_id=note.session, cwd=note.cwd),
+            e.TurnEnded(0, at, outcome=note.outcome, stop_reason=note.reason),
             e.Settled(0, at),
         ]

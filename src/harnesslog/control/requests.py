@@ -51,6 +51,6 @@ def end_tool_loops(policies: Sequence[Policy], reason: str, watchers: Sequence[W
     counters = (each for each in watchers if isinstance(each, _Counter) and list(each.policies) == list(policies))
     waiting = [counter for counter in counters if counter.fold.open_tools]
     for counter in waiting:
-        counter.runs.apply(e.TurnEnded(counter.fold.number, counter.runs.now(), "stopped", reason))
+        counter.runs.apply(e.TurnEnded(counter.fold.number, counter.runs.now(), outcome="stopped", stop_reason=reason))
         counter.runs.apply(e.Settled(counter.fold.number, 0))
     return bool(waiting)

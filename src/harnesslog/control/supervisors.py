@@ -37,7 +37,11 @@ class Orders:
 
     def watch(self, fold: Fold, runs: Steerable) -> "Supervisor":
         self.limits.deadline = min(self.limits.deadline, fold.started_at + self.limits.seconds_left)
-        runs.apply(e.Steered(fold.number, 0, self.operable, self.recovery.session_id if self.recovery else None))
+        runs.apply(
+            e.Steered(
+                fold.number, 0, operable=self.operable, session_id=self.recovery.session_id if self.recovery else None
+            )
+        )
         if self.recovery and self.announces:
             self.announces = False
             message, action = _RECOVERED
@@ -73,14 +77,14 @@ class Supervisor:
                     self.orders.limits.lose_count(_NO_COUNTS, for_good=True)
             case e.Priced(cost=float(cost)):
                 self.orders.limits.set_cost(event.run, cost)
-            case e.Noticed(what="unrecognized_format") if self.eager:  # its responses are all that it can go by
+            case e.WarningSignal(what="unrecognized_format") if self.eager:  # its responses are all that it can go by
                 self.orders.limits.lose_count("a message of the harness could not be read", for_good=True)
-            case e.Facts():
+            case e.RunInfo():
                 self.orders.first_turn = self.orders.first_turn or event.native_turn_id
-            case e.Said(role="assistant", kind="text") if event.actor_id == MAIN_ACTOR:
+            case e.MessageAdded(role="assistant", kind="text") if event.actor_id == MAIN_ACTOR:
                 if event.message_id not in self.fold.messages:  # else the other witness has told of it
                     self._answer = event.model_call_id or event.message_id
-            case e.Said(role="user"):
+            case e.MessageAdded(role="user"):
                 self._confirm(event.content)
             case (
                 e.ToolStarted() | e.AttemptFailed() | e.ActorChanged(status="running") | e.TaskChanged(state="running")
@@ -131,7 +135,11 @@ class Supervisor:
             return Verdict()
         told, self._unsent = self._unsent, []
         for action in told:
-            self.runs.apply(e.Said(self.fold.number, self.runs.now(), action.action_id, "user", action.text))
+            self.runs.apply(
+                e.MessageAdded(
+                    self.fold.number, self.runs.now(), message_id=action.action_id, role="user", content=action.text
+                )
+            )
             self._mark(action, "delivered")
         return Verdict(messages=[action.text or "" for action in told])
 
@@ -151,7 +159,7 @@ class Supervisor:
         has_work = self._has_work()
         self._was_cut |= has_work
         if self._was_cut and self.fold.outcome == "completed":
-            self.runs.apply(e.TurnEnded(self.fold.number, now, "cancelled"))
+            self.runs.apply(e.TurnEnded(self.fold.number, now, outcome="cancelled"))
         if has_work or self.fold.in_turn or self.fold.open_tools:
             self.orders.handle.stop(self._work())
 
@@ -162,14 +170,16 @@ class Supervisor:
         if self.orders.reason is None or (ending.outcome in ("completed", "failed") and not self._was_cut):
             return ending
         self._stop_at = 0
-        return e.TurnEnded(ending.run, ending.at, "stopped", self.orders.reason, content=ending.content)
+        return e.TurnEnded(
+            ending.run, ending.at, outcome="stopped", stop_reason=self.orders.reason, content=ending.content
+        )
 
     def _settling(self) -> None:
         inbox.forget(self.fold.run_id)
         if self.fold.outcome == "completed" and self._lacks_counts(allowed=0):
             self.orders.limits.lose_count(_NO_COUNTS, for_good=True)
         if self.orders.reason and self.fold.ending is None:
-            self.runs.apply(e.TurnEnded(self.fold.number, 0, "cancelled"))
+            self.runs.apply(e.TurnEnded(self.fold.number, 0, outcome="cancelled"))
         for action in self.fold.header.operator_actions:
             if action.status == "pending":
                 stopped = action.kind == "stop" and self.fold.outcome == "stopped"

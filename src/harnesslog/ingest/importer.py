@@ -41,7 +41,7 @@ class Importer:
     def __init__(self, settings: Settings, writer: StoreWriter) -> None:
         self._settings = settings
         self._writer = writer
-        self._gate = Redactor(settings.content, settings.redact)
+        self._redactor = Redactor(settings.content, settings.redact)
 
     def take(self, sessions: Sequence[Session]) -> Outcome:
         outcome, settings = Outcome(), self._settings
@@ -60,7 +60,7 @@ class Importer:
         for number, session in enumerate(sessions):
             reader = Reader(session, settings.labels, outcome.summary.skipped, watching=settings.watching)
             for run, telling in reader.runs():
-                batch.append(Candidate.of(run, self._gate, telling, number))
+                batch.append(Candidate.of(run, self._redactor, telling, number))
                 size += len(batch[-1].rows.body)
                 if size > _BATCH_BYTES or len(batch) >= _BATCH_RUNS:
                     commit()

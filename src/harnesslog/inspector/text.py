@@ -2,8 +2,12 @@
 
 import re
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from harnesslog.store import times
+
+if TYPE_CHECKING:  # `harnesslog usage` starts faster without the record
+    from harnesslog.record import Metrics
 
 UNKNOWN = "-"
 
@@ -18,6 +22,11 @@ def printable(text: str) -> str:
 
 def one_line(text: str, limit: int = 2000) -> str:
     return printable(" ".join(text[:limit].split())) + ("…" if len(text) > limit else "")
+
+
+def inexact(metrics: "Metrics") -> str:
+    reasons = one_line(", ".join(metrics.incomplete_reasons))
+    return f"These counts may not be exact ({reasons})." if reasons else "These counts may not be exact."
 
 
 def count(value: int | None) -> str:

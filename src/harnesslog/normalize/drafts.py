@@ -50,6 +50,8 @@ class Tool(Struct):
     parent_tool_call_id: str | None
     model_call_id: str | None
     started_at: float | None
+    mutates: bool
+    requested_arguments: Any
     has_ended: bool = False  # it may have ended `unfinished`, if the harness gave up on it
     status: ToolStatus = "unfinished"
     result: Any = None

@@ -2,13 +2,14 @@
 
 Two witnesses often tell of the same thing, so an event that names an id may come again. The later one adds to the
 earlier: a field that is None changes nothing. Events that come before `RunOpened` or after `Settled` are ignored.
+An event takes its run and its time by position, and all else by keyword.
 """
 
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
-from harnesslog.record import MAIN_ACTOR, OperatorAction, ToolKind, ToolStatus
+from harnesslog.record import MAIN_ACTOR, IncompleteReason, OperatorAction, ToolKind, ToolStatus
 from harnesslog.record.totals import Tokens as Tokens
 
 LATEST_TIME = 2e10  # in the year 2603. pydantic would read a larger number as milliseconds.
@@ -31,7 +32,7 @@ class Event(Struct):
     at: Time  # 0 where nothing tells
 
 
-class RunOpened(Event):
+class RunOpened(Event, kw_only=True):
     sdk: str
     input: str | None = None
     origin: object = None  # from the frame of the prompt, or of the prompt that led to this background run
@@ -39,13 +40,13 @@ class RunOpened(Event):
     parent: int | None = None  # the run whose work this background run continues
 
 
-class Continued(Event):
+class Continued(Event, kw_only=True):
     """Another request of the program's takes the run further, and may bring a budget of its own."""
 
     origin: object
 
 
-class Facts(Event):
+class RunInfo(Event, kw_only=True):
     native_session_id: str | None = None
     native_turn_id: str | None = None
     native_leaf_id: str | None = None
@@ -57,11 +58,11 @@ class Facts(Event):
     copied: bool | None = None  # the file holds this run only as inherited history, so another may tell it better
 
 
-class PhaseChanged(Event):
+class PhaseChanged(Event, kw_only=True):
     phase: Phase
 
 
-class Said(Event):
+class MessageAdded(Event, kw_only=True):
     message_id: str
     role: Literal["user", "assistant", "system"]
     content: str | None
@@ -71,7 +72,7 @@ class Said(Event):
     abandoned: bool = False
 
 
-class Responded(Event):
+class Responded(Event, kw_only=True):
     """A model response, ending at `at`. A run's usage is the sum of these and nothing else."""
 
     model_call_id: str
@@ -86,40 +87,45 @@ class Responded(Event):
     started_at: Time | None = None
 
 
-class Priced(Event):
+class Priced(Event, kw_only=True):
     cost: float | None
     by_model: dict[str | None, float | None]
 
 
-class Inexact(Event):
+class Inexact(Event, kw_only=True):
     """The run's counts may be short. With no response at all they are unknown, where otherwise they would be 0."""
 
+    reason: IncompleteReason
 
-class ToolStarted(Event):
+
+class ToolStarted(Event, kw_only=True):
     tool_call_id: str
     name: str
     kind: ToolKind
-    arguments: Any = None
+    arguments: Any = None  # what ran
+    requested_arguments: Any = None  # what the model asked for, where a hook or a callback changed that
+    mutates: bool | None = None  # default: whether calls of its kind may change something
     actor_id: str = MAIN_ACTOR
     parent_tool_call_id: str | None = None  # default: the call that started its actor
     model_call_id: str | None = None
 
 
-class ToolEnded(Event):
+class ToolEnded(Event, kw_only=True):
     tool_call_id: str
     status: ToolStatus
     result: Any = None
     exit_code: int | None = None
 
 
-class AttemptFailed(Event):
+class AttemptFailed(Event, kw_only=True):
     attempt_id: str
     fault: Fault  # a type of `unknown` does not replace a known one
     retried: bool = True
+    renews: bool = False  # the harness gets new credentials before it tries again
     actor_id: str = MAIN_ACTOR
 
 
-class ActorChanged(Event):
+class ActorChanged(Event, kw_only=True):
     """About a subagent or a reviewer. The main actor follows from the run."""
 
     actor_id: str
@@ -131,7 +137,7 @@ class ActorChanged(Event):
     error: str | None = None
 
 
-class TaskChanged(Event):
+class TaskChanged(Event, kw_only=True):
     task_id: str
     state: TaskState | None = None
     kind: Literal["command", "agent", "plan", "other"] | None = None
@@ -140,7 +146,7 @@ class TaskChanged(Event):
     actor_id: str | None = None
 
 
-class Produced(Event):
+class ArtifactAdded(Event, kw_only=True):
     artifact_id: str
     kind: Literal["file", "structured_output"] = "file"
     path: str | None = None
@@ -150,7 +156,7 @@ class Produced(Event):
     tool_call_id: str | None = None
 
 
-class Noticed(Event):
+class WarningSignal(Event, kw_only=True):
     """Something that only a warning records."""
 
     what: Literal[
@@ -166,7 +172,7 @@ class Noticed(Event):
     key: str | None = None  # where two witnesses may tell of one occurrence
 
 
-class Steered(Event):
+class Steered(Event, kw_only=True):
     """What control did with the run. No normalizer says this."""
 
     operable: bool = False
@@ -174,7 +180,7 @@ class Steered(Event):
     action: OperatorAction | None = None
 
 
-class TurnEnded(Event):
+class TurnEnded(Event, kw_only=True):
     """A later turn of the run replaces a `completed` or `lost` outcome, but no other."""
 
     outcome: Outcome
@@ -183,7 +189,7 @@ class TurnEnded(Event):
     content: str | None = None
 
 
-class Settled(Event):
+class Settled(Event, kw_only=True):
     """The last event of a run. Its time is no part of the record."""
 
 

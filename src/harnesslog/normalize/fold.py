@@ -5,7 +5,7 @@ from typing import Any
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.drafts import Actor, Header, Message, Task, Tool
-from harnesslog.record import MAIN_ACTOR, PART_KEYS
+from harnesslog.record import MAIN_ACTOR, MUTATING_KINDS, PART_KEYS, IncompleteReason
 from harnesslog.record.findings import Warnings
 
 _WITHOUT_END = ("pending", "running", "unfinished")
@@ -23,15 +23,15 @@ class Fold:
         self.trigger = opened.trigger
         self.input = opened.input
         self.started_at = self.latest_at = opened.at
-        self.facts = e.Facts(opened.run, opened.at)
+        self.facts = e.RunInfo(opened.run, opened.at)
         self.phase: e.Phase = "queued"
         self.ending: e.TurnEnded | None = None
         self.price: e.Priced | None = None
-        self.exact = True
+        self.incomplete_reasons: set[IncompleteReason] = set()
         self.settled = False
         self.model_calls: dict[str, e.Responded] = {}
         self.attempts: dict[str, e.AttemptFailed] = {}
-        self.artifacts: dict[str, e.Produced] = {}
+        self.artifacts: dict[str, e.ArtifactAdded] = {}
         self.tools: dict[str, Tool] = {}
         self.messages: dict[str, Message] = {}
         self.actors: dict[str, Actor] = {}
@@ -79,7 +79,7 @@ class Fold:
         changed, self._changed, self.dirty = self._changed, {name: {} for name in PART_KEYS}, False
         return changed
 
-    def _facts(self, event: e.Facts) -> None:
+    def _facts(self, event: e.RunInfo) -> None:
         versions = {**(self.facts.versions or {}), **(event.versions or {})}
         _update(self.facts, event, _own_fields(event))
         self.facts.versions = versions
@@ -87,7 +87,7 @@ class Fold:
     def _phase(self, event: e.PhaseChanged) -> None:
         self.phase = event.phase
 
-    def _said(self, event: e.Said) -> None:
+    def _said(self, event: e.MessageAdded) -> None:
         if self.input is None and event.role == "user" and event.actor_id == MAIN_ACTOR:
             self.input = event.content  # a command line's prompt is known only from the transcript
         key, at = event.message_id, event.at or None
@@ -109,23 +109,28 @@ class Fold:
         self.model_calls[event.model_call_id] = event
         self._changed["model_calls"][event.model_call_id] = None
         if event.actor_id not in (MAIN_ACTOR, None) and event.actor_id not in self.actors:
-            self._actor(e.ActorChanged(event.run, event.started_at or event.at, event.actor_id))
+            self._actor(e.ActorChanged(event.run, event.started_at or event.at, actor_id=event.actor_id))
 
     def _priced(self, event: e.Priced) -> None:
         self.price = event
 
     def _inexact(self, event: e.Inexact) -> None:
-        self.exact = False
+        self.incomplete_reasons.add(event.reason)
 
     def _tool_started(self, event: e.ToolStarted) -> None:
         key, at = event.tool_call_id, event.at or None
         self._changed["tools"][key] = None
         if tool := self.tools.get(key):
+            if event.kind != tool.kind:
+                tool.mutates = event.kind in MUTATING_KINDS
             _update(tool, event, _own_fields(event))
             tool.started_at = tool.started_at or at
         else:
             links = event.actor_id, event.parent_tool_call_id, event.model_call_id
-            self.tools[key] = Tool(key, event.name, event.kind, event.arguments, *links, at)
+            mutates = event.kind in MUTATING_KINDS if event.mutates is None else event.mutates
+            self.tools[key] = Tool(
+                key, event.name, event.kind, event.arguments, *links, at, mutates, event.requested_arguments
+            )
 
     def _tool_ended(self, event: e.ToolEnded) -> None:
         if tool := self.tools.get(event.tool_call_id):
@@ -155,7 +160,7 @@ class Fold:
         self._changed["tasks"][event.task_id] = None
         _advance(self.tasks.setdefault(event.task_id, Task(event.task_id)), event, event.state)
 
-    def _produced(self, event: e.Produced) -> None:
+    def _produced(self, event: e.ArtifactAdded) -> None:
         self._changed["artifacts"][event.artifact_id] = None
         _update(self.artifacts.setdefault(event.artifact_id, event), event, _own_fields(event))
 
@@ -198,11 +203,13 @@ def _advance(part: Actor | Task, event: e.Event, state: str | None) -> None:
 
 
 # These come when we get round to them, so their times say nothing about the run.
-_TIMELESS = frozenset({e.Facts, e.Priced, e.Inexact, e.Noticed, e.PhaseChanged, e.Continued, e.Steered, e.Settled})
+_TIMELESS = frozenset(
+    {e.RunInfo, e.Priced, e.Inexact, e.WarningSignal, e.PhaseChanged, e.Continued, e.Steered, e.Settled}
+)
 _HANDLERS: dict[type[e.Event], Callable[[Fold, Any], None]] = {
-    e.Facts: Fold._facts,
+    e.RunInfo: Fold._facts,
     e.PhaseChanged: Fold._phase,
-    e.Said: Fold._said,
+    e.MessageAdded: Fold._said,
     e.Responded: Fold._responded,
     e.Priced: Fold._priced,
     e.Inexact: Fold._inexact,
@@ -211,7 +218,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Fold, Any], None]] = {
     e.AttemptFailed: Fold._attempt_failed,
     e.ActorChanged: Fold._actor,
     e.TaskChanged: Fold._task,
-    e.Produced: Fold._produced,
+    e.ArtifactAdded: Fold._produced,
     e.Steered: Fold._steered,
     e.TurnEnded: Fold._turn_ended,
     e.Settled: Fold._settled,

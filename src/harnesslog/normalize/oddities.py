@@ -25,6 +25,7 @@ _STAND_INS: dict[str, Any] = {
     "kind": "other",
     "outcome": "lost",
     "phase": "running",
+    "reason": "unrecognized_format",
     "role": "system",
     "status": "unfinished",
     "tokens": Tokens(),

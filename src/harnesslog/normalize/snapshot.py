@@ -83,20 +83,30 @@ def _answer_rank(call: Responded) -> tuple[bool, float]:
 def _metrics(fold: Fold, ended: bool) -> Fields:
     provider, price, calls = fold.facts.provider, fold.price, fold.model_calls.values()
     by_model = total_by(((call.model, call.provider or provider), call.tokens) for call in calls)
-    exact = fold.exact and fold.outcome != "lost"
-    without_calls = NOTHING if exact else Tokens()
+    without_calls = Tokens() if fold.incomplete_reasons or fold.outcome == "lost" else NOTHING
+    reasons = _incomplete_reasons(fold, ended)
     tokens = total(by_model.values()) if by_model else without_calls
     return {
         **tokens._asdict(),
         "cost": price and price.cost,
         "duration": round(fold.latest_at - fold.started_at, 6) if ended and fold.started_at else None,
         "time_to_first_token": fold.facts.time_to_first_token,
-        "complete": exact and ended and all(call.tokens.input_tokens is not None for call in calls),
+        "complete": not reasons,
+        "incomplete_reasons": reasons,
         "by_model": [
             {**counts._asdict(), "model": model, "provider": by, "cost": price and price.by_model.get(model)}
             for (model, by), counts in by_model.items()
         ],
     }
+
+
+def _incomplete_reasons(fold: Fold, ended: bool) -> list[str]:
+    reasons = fold.incomplete_reasons.copy()
+    if not ended or fold.outcome == "lost":
+        reasons.add("lost" if ended else "live")
+    if any(call.tokens.input_tokens is None for call in fold.model_calls.values()):
+        reasons.add("usage_missing")
+    return sorted(reasons)
 
 
 def _call(fold: Fold, key: str) -> Fields:

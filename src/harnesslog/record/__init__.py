@@ -3,6 +3,7 @@
 from harnesslog.record.base import Model
 from harnesslog.record.parts import (
     MAIN_ACTOR,
+    MUTATING_KINDS,
     Actor,
     Artifact,
     Attempt,
@@ -25,17 +26,19 @@ from harnesslog.record.run import (
     Status,
     merge_progress,
 )
-from harnesslog.record.usage import TOKEN_FIELDS, Metrics, ModelUsage, Usage, known_sum
+from harnesslog.record.usage import TOKEN_FIELDS, IncompleteReason, Metrics, ModelUsage, Usage, known_sum
 
 __all__ = [
     "FINAL_STATUSES",
     "MAIN_ACTOR",
+    "MUTATING_KINDS",
     "PART_KEYS",
     "SCHEMA_VERSION",
     "TOKEN_FIELDS",
     "Actor",
     "Artifact",
     "Attempt",
+    "IncompleteReason",
     "Message",
     "Metrics",
     "Model",

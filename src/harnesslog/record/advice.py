@@ -1,5 +1,24 @@
 """What each built-in warning means, and what to do about it."""
 
+from typing import Literal
+
+Severity = Literal["error", "warning", "notice"]
+
+# Any other type is a `warning`.
+SEVERITIES: dict[str, Severity] = {
+    **dict.fromkeys(("error", "auth_failure", "missing_thread"), "error"),
+    **dict.fromkeys(("retry", "model_changed"), "notice"),
+}
+# These stand in for the advice of `auth_failure` where the harness can get new credentials by itself.
+RENEWING = (
+    "The provider rejected the credentials, and the harness is renewing them.",
+    "Let the run go on. If it fails, check the command or the login that supplies the credentials.",
+)
+RENEWED = (
+    "The provider rejected the credentials, and accepted them once they were renewed.",
+    "Nothing, unless it is frequent.",
+)
+
 ADVICE = {
     "transcript_persistence_failed": (
         "The harness did not save this turn's transcript.",

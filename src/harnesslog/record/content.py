@@ -14,7 +14,7 @@ Change = Callable[[Any], Any]
 
 RUN_CONTENT = ("input", "content")
 PART_CONTENT = {
-    "tools": ("arguments", "result"),
+    "tools": ("arguments", "requested_arguments", "result"),
     "messages": ("content",),
     "attempts": ("message",),
     "actors": ("error",),

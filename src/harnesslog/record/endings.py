@@ -3,19 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
+from harnesslog.record.advice import ADVICE, RENEWED
 from harnesslog.record.findings import Finding, Warnings, describe_error
-from harnesslog.record.parts import ToolCall
+from harnesslog.record.parts import RunWarning, ToolCall
 from harnesslog.record.run import Run
 
 # What `lose` may add. They no longer hold once the run's ending turns up.
 LOST_RUN_WARNINGS = ("error", "tool_effect_unknown")
-
-_MUTATING_KINDS = frozenset({"shell", "edit", "mcp", "code", "other"})
-# Bookkeeping that stays inside the conversation, and that an agent repeats as a matter of course.
-_HARMLESS = frozenset(
-    {"AskUserQuestion", "EnterPlanMode", "ExitPlanMode", "StructuredOutput", "TodoWrite", "update_plan"}
-    | {"TaskCreate", "TaskGet", "TaskList", "TaskOutput", "TaskUpdate", "Skill", "get_goal"}
-)
 
 
 class Call(Protocol):
@@ -27,6 +21,8 @@ class Call(Protocol):
     def name(self) -> str: ...
     @property
     def kind(self) -> str: ...
+    @property
+    def mutates(self) -> bool: ...
     @property
     def status(self) -> str: ...
     @property
@@ -40,7 +36,8 @@ def finish(run: Run, warnings: Warnings, findings: Iterable[Finding] = (), at: f
     """
     for finding in (*_ending_findings(run), *findings):
         warnings.add(finding, at)
-    changes: dict[str, Any] = {"warnings": list(warnings.by_type.values())} if warnings.by_type else {}
+    judged = [_in_hindsight(warning, run) for warning in warnings.by_type.values()]
+    changes: dict[str, Any] = {"warnings": judged} if judged else {}
     for name, field in (("actors", "status"), ("tasks", "state")):
         parts = getattr(run, name)
         if any(getattr(part, field) == "running" for part in parts):
@@ -51,18 +48,30 @@ def finish(run: Run, warnings: Warnings, findings: Iterable[Finding] = (), at: f
 
 def lose(run: Run) -> Run:
     """A live run whose recorder has gone silent, as that recorder would have ended it."""
-    metrics = run.metrics.model_copy(update={"complete": False})
+    metrics = run.metrics.incomplete_because("lost")
     return finish(run.model_copy(update={"status": "lost", "metrics": metrics}), Warnings(run.run_id, run.warnings))
 
 
 def may_have_had_effect(call: Call) -> bool:
-    return call.kind in _MUTATING_KINDS and call.status != "denied" and call.name not in _HARMLESS
+    return call.mutates and call.status != "denied"
 
 
 def calls_without_result(run: Run) -> list[ToolCall]:
     # A call whose arguments are the run's structured output was never meant to be run.
     answers = {artifact.tool_call_id for artifact in run.artifacts if artifact.kind == "structured_output"}
     return [call for call in run.tools if call.status == "unfinished" and call.tool_call_id not in answers]
+
+
+def _in_hindsight(warning: RunWarning, run: Run) -> RunWarning:
+    """Only the ending shows whether rejected credentials were the end of the run, or were renewed."""
+    if warning.type != "auth_failure":
+        return warning
+    severity, (message, action) = "error", ADVICE[warning.type]
+    if run.status == "completed":
+        rejected = [attempt for attempt in run.attempts if attempt.cause == "authentication"]
+        is_renewed = bool(rejected) and all(attempt.retried for attempt in rejected)
+        severity, (message, action) = ("notice", RENEWED) if is_renewed else ("warning", (message, action))
+    return warning.model_copy(update={"severity": severity, "message": message, "action": action})
 
 
 def _ending_findings(run: Run) -> Iterator[Finding]:

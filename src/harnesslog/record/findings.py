@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
-from harnesslog.record.advice import ADVICE
+from harnesslog.record.advice import ADVICE, SEVERITIES, Severity
 from harnesslog.record.parts import RunWarning
 
 MAX_EVIDENCE = 10
@@ -19,13 +19,16 @@ class Finding(NamedTuple):
     tool_call_ids: Sequence[str] = ()
     message: str | None = None
     action: str | None = None
+    severity: Severity | None = None  # default: that of its type, which for a type of your own is `warning`
 
     def checked(self) -> "Finding":
         """With text in each place for text, whatever a user's detector has put there."""
         evidence, key, message, action = (
             None if value is None else str(value) for value in (self.evidence, self.key, self.message, self.action)
         )
-        return Finding(str(self.type), evidence, key, [str(each) for each in self.tool_call_ids], message, action)
+        calls = [str(each) for each in self.tool_call_ids]
+        severity = self.severity if self.severity in get_args(Severity) else None
+        return Finding(str(self.type), evidence, key, calls, message, action, severity)
 
 
 class Warnings:
@@ -53,8 +56,10 @@ class Warnings:
         old = self.by_type.setdefault(finding.type, new)
         if old is new:
             return new
-        self.by_type[finding.type] = old.model_copy(
+        graver = new if new.severity == "error" != old.severity else old
+        self.by_type[finding.type] = graver.model_copy(
             update={
+                "at": old.at,
                 "count": old.count + 1,
                 "evidence": list(dict.fromkeys([*old.evidence, *new.evidence]))[:MAX_EVIDENCE],
                 "tool_call_ids": old.tool_call_ids + new.tool_call_ids,
@@ -66,6 +71,7 @@ class Warnings:
         message, action = ADVICE.get(finding.type, (finding.type, "See the detector that raised this warning."))
         return RunWarning(
             type=finding.type,
+            severity=finding.severity or SEVERITIES.get(finding.type, "warning"),
             message=finding.message or message,
             action=finding.action or action,
             evidence=[finding.evidence] if finding.evidence else [],

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import AwareDatetime, Field
 
+from harnesslog.record.advice import SEVERITIES, Severity
 from harnesslog.record.base import Model
 from harnesslog.record.usage import Usage
 
@@ -11,6 +12,7 @@ MAIN_ACTOR = "main"
 
 ToolKind = Literal["shell", "read", "edit", "search", "web", "mcp", "agent", "code", "other"]
 ToolStatus = Literal["ok", "error", "denied", "unfinished"]
+MUTATING_KINDS = frozenset({"shell", "edit", "mcp", "code", "other"})
 
 
 class ToolCall(Model):
@@ -19,7 +21,14 @@ class ToolCall(Model):
     tool_call_id: str = Field(description="The harness's own id.")
     name: str
     kind: ToolKind = "other"
-    arguments: Any = Field(default=None, description="Content. Any JSON value.")
+    arguments: Any = Field(default=None, description="Content. What the tool ran with, as any JSON value.")
+    requested_arguments: Any = Field(
+        default=None, description="Content. What the model asked for, where a hook or a callback changed that."
+    )
+    mutates: bool = Field(
+        default_factory=lambda call: call.get("kind") in MUTATING_KINDS,
+        description="Whether such a call may change something outside the conversation.",
+    )
     result: Any = Field(default=None, description="Content. Text where the tool gave only text, else a JSON value.")
     status: ToolStatus = Field(default="unfinished", description="`unfinished` until a result is seen.")
     exit_code: int | None = Field(default=None, description="A command's exit code, where the harness gives it.")
@@ -150,6 +159,10 @@ class RunWarning(Model):
     """Something that went wrong. A run has at most one of each type."""
 
     type: str
+    severity: Severity = Field(
+        default_factory=lambda warning: SEVERITIES.get(warning.get("type", ""), "warning"),
+        description="`error`: the run did not do its job. `warning`: it may not have. `notice`: worth knowing.",
+    )
     message: str = Field(description="What happened, in fixed words and without content.")
     action: str = Field(description="What to do about it.")
     count: int = Field(default=1, description="How many times it was seen in this run.")

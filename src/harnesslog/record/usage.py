@@ -1,13 +1,23 @@
 """Token counts and cost. `None` always means unknown, never zero."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Literal, Self, TypeVar, get_args
 
 from pydantic import Field
 
 from harnesslog.record.base import Model
 
 TOKEN_FIELDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+
+IncompleteReason = Literal[
+    "live",  # the run is still going
+    "lost",  # its ending was never seen
+    "response_cut",  # a response broke off or was dropped, and may be billed all the same
+    "usage_missing",  # a response came without its final counts
+    "unseen_calls",  # the harness made model calls that neither its stream nor its files show
+    "shared_totals",  # a total covers other runs too, and nothing says whose share is whose
+    "unrecognized_format",  # something that may carry spending or effects could not be read
+]
 
 N = TypeVar("N", int, float)
 
@@ -54,9 +64,13 @@ class Metrics(Usage):
     time_to_first_token: float | None = Field(
         default=None, description="Seconds from the start of the turn to the first token, as the harness measured it."
     )
-    complete: bool = Field(
-        default=True,
-        description="False where the counts may not be exact: a broken stream, a kill, a provider that sent no "
-        "usage, an unknown baseline, or a run that is still live.",
+    complete: bool = Field(default=True, description="False where the counts may not be exact.")
+    incomplete_reasons: list[str] = Field(
+        default_factory=list,
+        description=f"Why `complete` is false: {', '.join(get_args(IncompleteReason))}.",
     )
     by_model: list[ModelUsage] = Field(default_factory=list, description="Adds up to the counts above.")
+
+    def incomplete_because(self, reason: IncompleteReason) -> Self:
+        reasons = {*self.incomplete_reasons, reason} - ({"live"} if reason == "lost" else set())
+        return self.model_copy(update={"complete": False, "incomplete_reasons": sorted(reasons)})

@@ -85,7 +85,7 @@ class Channel:
         chosen = [route for route in routes(ordered, self._source.harness.name) if route.recording in closing]
         for fold in self.pipeline.folds.values():
             run = self.pipeline.finish(fold, wall_time())
-            metrics = run.metrics.model_copy(update={"complete": False})  # it may go on spending
+            metrics = run.metrics.incomplete_because("live")  # it may go on spending
             self._deliver(fold, run.model_copy(update={"metrics": metrics}), chosen)
 
     def header(self, opened: RunOpened) -> Header:

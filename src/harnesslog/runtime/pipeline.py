@@ -17,12 +17,12 @@ from harnesslog.normalize.events import (
     Continued,
     Event,
     Inexact,
-    Noticed,
     Priced,
     Responded,
     RunOpened,
     Settled,
     Skipped,
+    WarningSignal,
 )
 from harnesslog.normalize.fold import Fold
 from harnesslog.normalize.frames import Frame, ReadTranscript
@@ -133,14 +133,14 @@ class Pipeline:
     def note_gap(self, reason: str, at: float) -> None:
         """Something was missed, and it may have been of any open run."""
         for run in list(self.folds):
-            self.apply(Noticed(run, at, "unrecognized_format", reason))
-            self.apply(Inexact(run, at))
+            self.apply(WarningSignal(run, at, what="unrecognized_format", evidence=reason))
+            self.apply(Inexact(run, at, reason="unrecognized_format"))
 
     def _note_odd_fields(self, event: Event, names: list[str]) -> None:
         reason = f"{type(event).__name__} had an unexpected {' and '.join(names)}"
-        self.apply(Noticed(event.run, event.at, "unrecognized_format", reason))
+        self.apply(WarningSignal(event.run, event.at, what="unrecognized_format", evidence=reason))
         if isinstance(event, Responded | Priced) and not {"tokens", "model_call_id", "cost"}.isdisjoint(names):
-            self.apply(Inexact(event.run, event.at))
+            self.apply(Inexact(event.run, event.at, reason="unrecognized_format"))
 
     def _findings(self, event: Event, fold: Fold) -> Iterator[Finding]:
         for detector in self._detectors.get(type(event), ()):

@@ -53,6 +53,7 @@ class LogSink:
     def _warning_fields(self, warning: RunWarning) -> dict[str, Any]:
         return {
             "type": warning.type,
+            "severity": warning.severity,
             "description": warning.message,  # The standard library's log records reserve `message`.
             "action": warning.action,
             "count": warning.count,

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from harnesslog.analysis.differences import describe
 from harnesslog.analysis.stable import stable
@@ -15,6 +16,7 @@ from harnesslog.testing.cassette.file import write_atomically
 from harnesslog.testing.cassette.places import change_texts, checkout_of, is_particular
 from harnesslog.testing.environment import in_ci
 
+_FORMAT = 2
 _UPDATE = "To accept the runs as they are, use update=True, or pytest --update-run-snapshots."
 
 
@@ -74,7 +76,7 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
     if named.get("<home>") == "/root":  # which is also what Codex calls its main agent
         del named["<home>"]
         named |= {f"<home>/{name}": f"{home}/{name}" for name in (".claude", ".codex", ".cache", ".config", ".local")}
-    found = {"runs": [stable(run, named) for run in _listed(runs)]}
+    found: dict[str, Any] = {"format": _FORMAT, "runs": [stable(run, named) for run in _listed(runs)]}
     if update or not (path.exists() or in_ci()):
         write_atomically(path, json.dumps(found, indent=1, ensure_ascii=False) + "\n")
         return
@@ -85,6 +87,9 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
     except ValueError as error:
         raise AssertionError(f"The snapshot {path} is not valid JSON: {error}. {_UPDATE}") from None
 
+    if isinstance(expected, dict) and "format" not in expected:
+        found = {"runs": [_in_format_1(run) for run in found["runs"]]}
+
     def spelled_out(text: str) -> str:
         """The machine that wrote the file may have named a folder that this one does not."""
         return re.sub("|".join(folders), lambda name: folders[name[0]] or name[0], text)
@@ -93,6 +98,14 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
     # The file may have been written under rules that masked less.
     if found not in (expected, Redactor().value(expected)) and (differences := describe(expected, found, limit=20)):
         raise AssertionError(f"The runs (+) differ from the snapshot {path} (-):\n{differences}\n{_UPDATE}")
+
+
+def _in_format_1(run: dict[str, Any]) -> dict[str, Any]:
+    """Takes out the fields that the record has gained since, so that they alone fail no snapshot."""
+    run["metrics"].pop("incomplete_reasons", None)
+    for warning in run.get("warnings", ()):
+        del warning["severity"]
+    return run
 
 
 def _listed(runs: Run | Iterable[Run]) -> list[Run]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from harnesslog.normalize.events import ActorChanged, AttemptFailed, Noticed, TurnEnded
+from harnesslog.normalize.events import ActorChanged, AttemptFailed, TurnEnded, WarningSignal
 from harnesslog.normalize.fold import Fold
+from harnesslog.record.advice import RENEWING
 from harnesslog.record.findings import Finding, describe_error
 from harnesslog.warnings.detector import Detector, watches
 from harnesslog.warnings.repeats import repeated_after_retry
@@ -11,15 +12,18 @@ from harnesslog.warnings.repeats import repeated_after_retry
 _FAULT_WARNINGS = {"authentication": "auth_failure", "rate_limit": "rate_limited", "missing_thread": "missing_thread"}
 
 
-@watches(Noticed)
-def noticed(event: Noticed, run: Fold) -> Iterator[Finding]:
+@watches(WarningSignal)
+def noticed(event: WarningSignal, run: Fold) -> Iterator[Finding]:
     yield Finding(event.what, event.evidence, event.key)
 
 
 @watches(AttemptFailed)
 def failed_attempt(event: AttemptFailed, run: Fold) -> Iterator[Finding]:
     if cause := _FAULT_WARNINGS.get(event.fault.type):
-        yield Finding(cause, describe_error(*event.fault), event.attempt_id)
+        finding = Finding(cause, describe_error(*event.fault), event.attempt_id)
+        if event.renews and cause not in run.warnings:
+            finding = finding._replace(severity="warning", message=RENEWING[0], action=RENEWING[1])
+        yield finding
     if event.retried:
         yield Finding("retry", describe_error(*event.fault), event.attempt_id)
 

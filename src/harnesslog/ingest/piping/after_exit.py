@@ -28,7 +28,7 @@ class LaterRecording:
     def __init__(self, line: CommandLine, sinks: list[Sink], content: bool, labels: Mapping[str, Any]) -> None:
         self._line = line
         self._sinks = sinks
-        self._gate = Redactor(content)
+        self._redactor = Redactor(content)
         self._labels = labels
         self._began = time.time()
         self._output: list[bytes] = []
@@ -45,12 +45,15 @@ class LaterRecording:
                     "nothing was recorded: no one session's files can be tied to the command. Ask it for a JSON stream"
                 )
             labels = self._labels if certain else {}
-            batch = [Candidate.of(run.model_copy(update=labels), self._gate, how, 0) for run, how in [*own, *printed]]
+            batch = [
+                Candidate.of(run.model_copy(update=labels), self._redactor, how, 0) for run, how in [*own, *printed]
+            ]
             for sink in self._sinks:
-                store = direct_address(sink) or os.path.join(scratch, "runs.db")
+                address = direct_address(sink)
+                store = address or os.path.join(scratch, "runs.db")
                 with StoreWriter(store) as writer:
                     writer.transact(lambda work: load(work, batch, {}))
-                if not direct_address(sink):
+                if not address:
                     deliver_stored(store, [sink])
         return None if certain or not self._labels else "several sessions fit the command, so none has its labels"
 

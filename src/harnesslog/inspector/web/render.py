@@ -90,6 +90,7 @@ def _templates() -> Environment:
         number=text.count,
         short=text.short_count,
         seconds=text.seconds,
+        inexact=text.inexact,
         plural=text.plural,
         cost=lambda cost: "not reported" if cost is None else text.dollars(cost),
         percent=_percent,

@@ -94,7 +94,7 @@ class Endings:
         self._prompts.join_by_uuid(work, result.user_message_uuids or [])
         for denial in result.permission_denials or ():
             if (key := denial.tool_use_id) and key not in work.unfinished_tools and key not in work.reused_ids:
-                self._out.append(e.ToolEnded(work.run, 0, key, "denied"))
+                self._out.append(e.ToolEnded(work.run, 0, tool_call_id=key, status="denied"))
         if result.structured_output is not None:
             self._out.append(structured_output(work, at, result.structured_output))
         failure = work.lane(MAIN_ACTOR).failure
@@ -102,9 +102,13 @@ class Endings:
         # An interrupted turn's result repeats the text that was abandoned.
         stated = result.result if outcome != "cancelled" else None
         content = None if outcome == "failed" else work.answer_text() or stated or None
-        self._out.append(e.TurnEnded(work.run, at, outcome, stop_reason_of(result, outcome), fault, content))
+        self._out.append(
+            e.TurnEnded(
+                work.run, at, outcome=outcome, stop_reason=stop_reason_of(result, outcome), fault=fault, content=content
+            )
+        )
         providers = {provider_name(spend.provider) for spend in (result.modelUsage or {}).values()} - {None}
-        facts = e.Facts(work.run, at, provider=providers.pop() if providers else None)
+        facts = e.RunInfo(work.run, at, provider=providers.pop() if providers else None)
         if result.ttft_ms is not None and turn.prompted is (work.prompt is not None):
             facts.time_to_first_token = result.ttft_ms / 1000
         self._out.append(facts)
@@ -117,7 +121,7 @@ class Endings:
         for work in self._session.open.values():
             answering = self._turns.is_answering(work)
             if answering or any(work.background.values()) or work not in self._idle_since:
-                self._out.append(e.Noticed(work.run, at, "caller_left", key="left"))
+                self._out.append(e.WarningSignal(work.run, at, what="caller_left", key="left"))
 
     def failed(self, failure: Failure, at: float) -> None:
         self._failure, self._stream_ended_at = self._failure or failure, at
@@ -175,7 +179,7 @@ class Endings:
             model = next((call.model for call in work.calls.values() if call.actor == MAIN_ACTOR), None)
             share = Share((result.usage or Usage()).tokens(), result.total_cost_usd if is_first else None)
             self._session.ledger.report(work, {model or "": share}, report.at)
-            self._out.append(e.Inexact(work.run, 0))
+            self._out.append(e.Inexact(work.run, 0, reason="unseen_calls"))
             self._totals, settings.inherits_totals = None, True
 
     def _report_running(self, work: Work, running: Totals, at: float) -> None:
@@ -186,7 +190,7 @@ class Endings:
         spent = growth(running, self._witness.baseline if self._totals is None else self._totals)
         self._totals = running
         if not self._session.ledger.report(work, spent, at, only_if_itemised=doubtful):
-            self._out.append(e.Inexact(work.run, 0))
+            self._out.append(e.Inexact(work.run, 0, reason="shared_totals"))
 
     def _is_done(self, work: Work, now: float) -> bool:
         answering = self._turns.is_answering(work)
@@ -217,7 +221,7 @@ class Endings:
         if spenders and self._witness.closing_totals is not None:
             self._report_running(spenders[-1], self._witness.closing_totals, math.inf)
         else:
-            self._out += [e.Inexact(work.run, 0) for work in spenders]
+            self._out += [e.Inexact(work.run, 0, reason="unseen_calls") for work in spenders]
         for turn in turns.unanswered:
             self._out.append(self._ending_without_result(turn.work, at))
         for prompt in self._prompts.queue.copy():
@@ -229,7 +233,7 @@ class Endings:
     def _note_gaps(self, at: float) -> None:
         """What neither witness shows of the time after the caller left."""
         for prompt in self._prompts.queue:  # it may have run
-            self._out.append(e.Inexact(self._prompts.work_of(prompt).run, 0))
+            self._out.append(e.Inexact(self._prompts.work_of(prompt).run, 0, reason="unseen_calls"))
         if (work := self._turns.running) and work.turn_id is None:
             self._check_saved(work, at)
 
@@ -238,7 +242,9 @@ class Endings:
         found_here = self._witness.has_spoken or (self._session.memory_folder or "").startswith(str(folder))
         if folder and MAIN_ACTOR in work.awaited and (found_here or not self.settings.own_cli):
             evidence = f"the turn is not in the session's transcript under {folder}"
-            self._out.append(e.Noticed(work.run, at, "transcript_persistence_failed", evidence, "absent"))
+            self._out.append(
+                e.WarningSignal(work.run, at, what="transcript_persistence_failed", evidence=evidence, key="absent")
+            )
 
     def _is_unaccounted(self, work: Work) -> bool:
         spending = self._turns.is_answering(work) or any(work.background.values())
@@ -254,22 +260,30 @@ class Endings:
         work = self._turns.begin(at, opener).work
         self._session.state_facts(work)
         if self._left:
-            self._out.append(e.Noticed(work.run, self._stream_ended_at, "caller_left", key="left"))
+            self._out.append(e.WarningSignal(work.run, self._stream_ended_at, what="caller_left", key="left"))
         return work
 
     def _ending_without_result(self, work: Work | None, at: float) -> e.TurnEnded:
         run = work.run if work else 0
         if failure := self._failure:
-            return e.TurnEnded(run, at, "failed", "exception", e.Fault(failure.type, failure.message))
+            return e.TurnEnded(
+                run, at, outcome="failed", stop_reason="exception", fault=e.Fault(failure.type, failure.message)
+            )
         ending = apparent_ending(work) if work else None
         if work and work is self._turns.latest and self._is_over_budget():
-            return e.TurnEnded(run, at, "stopped", "budget_exhausted", None, ending.content if ending else None)
+            return e.TurnEnded(
+                run,
+                at,
+                outcome="stopped",
+                stop_reason="budget_exhausted",
+                content=ending.content if ending else None,
+            )
         if ending:
             return ending
         # The SDK ends a process that outstays its caller, but only a transcript shows that the turn did not end first.
         if self._left and (work is None or work.turn_id):
-            return e.TurnEnded(run, at, "cancelled", "caller_left")
-        return e.TurnEnded(run, at, "lost")
+            return e.TurnEnded(run, at, outcome="cancelled", stop_reason="caller_left")
+        return e.TurnEnded(run, at, outcome="lost")
 
     def _is_over_budget(self) -> bool:
         closing, budget = self._witness.closing_totals, self.settings.budget
@@ -279,9 +293,9 @@ class Endings:
 
     def _settle(self, work: Work) -> None:
         if MAIN_ACTOR not in work.lanes:  # background work that no turn of its own reported on
-            self._out.append(e.TurnEnded(work.run, 0, "lost" if work.background else "completed"))
+            self._out.append(e.TurnEnded(work.run, 0, outcome="lost" if work.background else "completed"))
         if self._left and self._witness.transcript.awaits_response(work):
-            self._out.append(e.Inexact(work.run, 0))
+            self._out.append(e.Inexact(work.run, 0, reason="response_cut"))
         self._idle_since.pop(work, None)
         self._witness.transcript.forget(work)
         self._session.settle(work)

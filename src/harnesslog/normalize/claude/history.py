@@ -61,12 +61,15 @@ class ClaudeHistory(Normalizer):
             except Unreadable as error:
                 self.out.append(e.Skipped(str(error)))
                 if self._turn and b'"usage"' in frame.data:
-                    self.out.append(e.Inexact(self._turn.run, 0))
+                    self.out.append(e.Inexact(self._turn.run, 0, reason="unrecognized_format"))
             except (Misshapen, msgspec.ValidationError) as error:
                 self.out.append(e.Skipped(f"unexpected shape ({error})"))
                 if self._turn:
                     run = self._turn.run
-                    self.out += [e.Noticed(run, 0, "unrecognized_format", str(error)), e.Inexact(run, 0)]
+                    self.out += [
+                        e.WarningSignal(run, 0, what="unrecognized_format", evidence=str(error)),
+                        e.Inexact(run, 0, reason="unrecognized_format"),
+                    ]
 
     def time_of(self, source: str, line: bytes) -> float:
         """When the line that is next in its file was written, or 0."""
@@ -134,11 +137,11 @@ class ClaudeHistory(Normalizer):
             if work is None and b'"<synthetic>"' not in entry.data:  # the file begins in the middle of a turn
                 work = self._turn = self._begin(entry, None, prompted=True)
                 work.turn_id = row.uuid
-                self.out.append(e.Facts(work.run, 0, native_turn_id=row.uuid))
+                self.out.append(e.RunInfo(work.run, 0, native_turn_id=row.uuid))
         if work is None:
             return
         if row.attachment and (text := rows.queued_text(row)) and not rows.is_notification(text):
-            self.out.append(e.Said(work.run, entry.at, str(row.uuid), "user", text))
+            self.out.append(e.MessageAdded(work.run, entry.at, message_id=str(row.uuid), role="user", content=text))
         self._transcript.read(work, MAIN_ACTOR, entry)
 
     def _open_turn(self, entry: Entry, opener: Opener) -> None:
@@ -159,7 +162,7 @@ class ClaudeHistory(Normalizer):
 
     def _end_turn(self) -> None:
         if work := self._turn:
-            self.out.append(rows.apparent_ending(work) or e.TurnEnded(work.run, 0, "lost"))
+            self.out.append(rows.apparent_ending(work) or e.TurnEnded(work.run, 0, outcome="lost"))
         self._turn = None
 
     def _agent_entry(self, agent: str, entry: Entry) -> None:
@@ -189,7 +192,7 @@ class ClaudeHistory(Normalizer):
         if work is None:  # its session's own transcript is gone, or the files were joined end to end
             work = self._begin(entry, None, prompted=False)
             work.turn_id = entry.row.uuid
-            self.out.append(e.Facts(work.run, 0, native_turn_id=work.turn_id))
+            self.out.append(e.RunInfo(work.run, 0, native_turn_id=work.turn_id))
         self._session.start_task(
             work, entry.at, agent, True, in_background=False, tool_call_id=meta.toolUseId, name=meta.agentType
         )
@@ -222,9 +225,9 @@ class ClaudeHistory(Normalizer):
             if work is self._turn:
                 self._end_turn()
             elif MAIN_ACTOR not in work.lanes and work.calls:  # an orphan, whose file has no ending but its last row
-                self.out.append(e.TurnEnded(work.run, 0, "completed"))
+                self.out.append(e.TurnEnded(work.run, 0, outcome="completed"))
             if self._spent_unseen(work) and not self._session.ledger.knows(work):
-                self.out.append(e.Inexact(work.run, 0))
+                self.out.append(e.Inexact(work.run, 0, reason="unseen_calls"))
             self._transcript.forget(work)
             self._session.settle(work)
 
@@ -246,7 +249,7 @@ class ClaudeHistory(Normalizer):
             heir.used_helpers = self._spent_unseen(heir)
             doubtful = not heir.used_helpers and any(call.work is not heir for call in ledger.unreported)
             if ledger.report(heir, totals, math.inf) and doubtful and ledger.has_helper_calls(heir):
-                self.out.append(e.Inexact(heir.run, 0))
+                self.out.append(e.Inexact(heir.run, 0, reason="shared_totals"))
         ledger.unreported = []
         # The last rows of a turn can follow the totals.
         self._settle([work for work in self._session.open.values() if work is not self._turn])

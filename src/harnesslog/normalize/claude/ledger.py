@@ -98,13 +98,16 @@ class Ledger:
             costs[call.model].append(None)
         if shares is not None:
             by_model = {name: _price(parts) for name, parts in costs.items()}
-            yield Priced(work.run, 0, None if unaccounted else _price(whole), by_model)
+            yield Priced(work.run, 0, cost=None if unaccounted else _price(whole), by_model=by_model)
         # A gateway that knows no counts reports zeros, and no real request is empty.
         counted = any(part.tokens.input_tokens for parts in (shares or {}).values() for part in parts)
-        uncounted = any(call.broken or not (call.tokens.input_tokens or (counted and not call.final)) for call in calls)
-        doubtful = work.output_guessed or any(work.maybe_billed.values())
-        if uncounted or doubtful or not all(call.final for call in unaccounted):
-            yield Inexact(work.run, 0)
+        uncounted = any(not (call.tokens.input_tokens or (counted and not call.final)) for call in calls)
+        if any(call.broken for call in calls) or any(work.maybe_billed.values()):
+            yield Inexact(work.run, 0, reason="response_cut")
+        if uncounted or not all(call.final or call.broken for call in unaccounted):
+            yield Inexact(work.run, 0, reason="usage_missing")
+        if work.output_guessed:
+            yield Inexact(work.run, 0, reason="shared_totals")
 
     def _divide(self, account: str, share: Share, calls: list[Call], rest: Tokens, heir: Work) -> None:
         owned: dict[Work, list[Tokens]] = defaultdict(list)
@@ -156,7 +159,13 @@ def _remainder(work: Work, account: str, model: str | None, reported: Tokens, ca
         yield call.event()
     else:
         yield Responded(
-            work.run, 0, f"unattributed:{account}", rest, model or None, actor_id=None, purpose="unattributed"
+            work.run,
+            0,
+            model_call_id=f"unattributed:{account}",
+            tokens=rest,
+            model=model or None,
+            actor_id=None,
+            purpose="unattributed",
         )
 
 

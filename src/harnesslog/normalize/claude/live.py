@@ -194,7 +194,10 @@ class ClaudeLive(Normalizer):
     def _misshapen(self, error: Exception | str) -> None:
         self.out.append(e.Skipped(f"unexpected shape ({error})"))
         if work := self._turns.latest:
-            self.out += [e.Noticed(work.run, self._now, "unrecognized_format", str(error)), e.Inexact(work.run, 0)]
+            self.out += [
+                e.WarningSignal(work.run, self._now, what="unrecognized_format", evidence=str(error)),
+                e.Inexact(work.run, 0, reason="unrecognized_format"),
+            ]
 
     def _read(self) -> None:
         self._read_at = self._now

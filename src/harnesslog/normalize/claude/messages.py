@@ -38,7 +38,8 @@ def response(session: Session, work: Work, actor: str, body: Body, at: float, *,
         call = work.calls[key] = lane.last_call = Call(work, key, actor, body.model, at, lane.asked_at or None)
         session.ledger.unreported.append(call)
         if lane.failure:
-            session.out.append(e.AttemptFailed(work.run, at, *lane.failure, True, actor))
+            attempt, fault = lane.failure
+            session.out.append(e.AttemptFailed(work.run, at, attempt_id=attempt, fault=fault, actor_id=actor))
             lane.failure = None
         if actor == MAIN_ACTOR:
             work.answer, work.continuing = work.answer if work.continuing else [], False
@@ -70,7 +71,7 @@ def assistant(session: Session, work: Work, actor: str, row: Row, at: float, *, 
             _tool_result(session, work, actor, row, block, at)
         elif text := block.text or block.thinking:
             key = f"{row.uuid}:{index}" if index else str(row.uuid)
-            said = e.Said(work.run, at, key, "assistant", text, actor_id=actor)
+            said = e.MessageAdded(work.run, at, message_id=key, role="assistant", content=text, actor_id=actor)
             said.model_call_id, said.abandoned = call.id if call else None, bool(row.aborted or row.isAbortedMidStream)
             if block.thinking:
                 said.kind = "reasoning"
@@ -96,7 +97,16 @@ def user(session: Session, work: Work, actor: str, row: Row, at: float) -> None:
     if not results and not (text := text_of(body.content)).startswith(_BOILERPLATE):
         is_note = row.isMeta or row.isSynthetic or row.isCompactSummary or text.startswith(_NOTES)
         is_brief = actor != MAIN_ACTOR and (row.cause == "coordinator" or not is_note)
-        session.out.append(e.Said(work.run, at, str(row.uuid), "user" if is_brief else "system", text, actor_id=actor))
+        session.out.append(
+            e.MessageAdded(
+                work.run,
+                at,
+                message_id=str(row.uuid),
+                role="user" if is_brief else "system",
+                content=text,
+                actor_id=actor,
+            )
+        )
         if row.isMeta or row.isSynthetic:
             _note(session, work, actor, row, text, at)
 
@@ -104,7 +114,7 @@ def user(session: Session, work: Work, actor: str, row: Row, at: float) -> None:
 def mark_broken(session: Session, work: Work, actor: str) -> None:
     """The actor's latest response broke off, so the CLI can only guess at its output."""
     work.used_helpers = True
-    session.out.append(e.Inexact(work.run, 0))
+    session.out.append(e.Inexact(work.run, 0, reason="response_cut"))
     if call := work.lane(actor).last_call:
         call.broken = True
         session.out.append(call.event())
@@ -113,7 +123,7 @@ def mark_broken(session: Session, work: Work, actor: str) -> None:
 def _api_error(session: Session, work: Work, actor: str, row: Row, text: str, at: float) -> None:
     fault = api_fault(row.error, row.api_error_status or row.apiErrorStatus, text)
     failure = work.lane(actor).failure = (str(row.uuid), fault)
-    session.out.append(e.AttemptFailed(work.run, at, *failure, False, actor))
+    session.out.append(e.AttemptFailed(work.run, at, attempt_id=failure[0], fault=fault, retried=False, actor_id=actor))
     if fault.type == "stream_broken":
         mark_broken(session, work, actor)
 
@@ -123,7 +133,9 @@ def _note(session: Session, work: Work, actor: str, row: Row, text: str, at: flo
     cause = "refusal" if refused else next((v for k, v in _CONTINUATIONS.items() if text.startswith(k)), None)
     if cause is None:
         return
-    session.out.append(e.AttemptFailed(work.run, at, str(row.uuid), e.Fault(cause), True, actor))
+    session.out.append(
+        e.AttemptFailed(work.run, at, attempt_id=str(row.uuid), fault=e.Fault(cause), retried=True, actor_id=actor)
+    )
     if cause == "stream_broken":
         mark_broken(session, work, actor)
     if actor == MAIN_ACTOR:
@@ -142,7 +154,17 @@ def _tool_use(session: Session, work: Work, actor: str, block: Block, at: float,
     if actor == MAIN_ACTOR:
         work.answer = []
     session.out.append(
-        e.ToolStarted(work.run, at, key, name, tools.kind_of(name), block.input, actor, None, call.id if call else None)
+        e.ToolStarted(
+            work.run,
+            at,
+            tool_call_id=key,
+            name=name,
+            kind=tools.kind_of(name),
+            arguments=block.input,
+            actor_id=actor,
+            mutates=False if name in tools.BOOKKEEPING else None,
+            model_call_id=call.id if call else None,
+        )
     )
 
 
@@ -164,7 +186,11 @@ def _tool_result(
             work.unfinished_tools.add(key)
         exit_code = tools.exit_code_of(result) if block.is_error and kind == "shell" else None
         work.answered_tools.add(key)
-        session.out.append(e.ToolEnded(work.run, at, work.tool_key(key), status, result, exit_code))
+        session.out.append(
+            e.ToolEnded(
+                work.run, at, tool_call_id=work.tool_key(key), status=status, result=result, exit_code=exit_code
+            )
+        )
         if kind == "agent" and status == "error":
             for agent in [agent for agent, lane in work.lanes.items() if lane.spawn == key]:
                 session.end_task(work, at, agent, "failed", str(result))

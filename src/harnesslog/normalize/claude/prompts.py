@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from harnesslog.normalize.claude.session import Session
 from harnesslog.normalize.claude.work import Work
-from harnesslog.normalize.events import Said, TurnEnded
+from harnesslog.normalize.events import MessageAdded, TurnEnded
 
 _RANKS: dict[str | None, int] = {"now": -1, "later": 1}
 
@@ -105,8 +105,10 @@ class Prompts:
     def _join(self, work: Work, prompts: list[Prompt]) -> None:
         for prompt in prompts:
             self._joined += 1
-            self._session.out.append(Said(work.run, prompt.at, f"prompt:{self._joined}", "user", prompt.text))
+            self._session.out.append(
+                MessageAdded(work.run, prompt.at, message_id=f"prompt:{self._joined}", role="user", content=prompt.text)
+            )
             if prompt.work:  # the harness began a turn of its own at the same moment
-                self.drop(prompt, TurnEnded(0, prompt.at, "completed", "joined"))
+                self.drop(prompt, TurnEnded(0, prompt.at, outcome="completed", stop_reason="joined"))
             else:
                 self.queue.remove(prompt)

@@ -35,7 +35,7 @@ class Session:
     def __init__(self, out: list[Output]) -> None:
         self.out = out
         self.ledger = Ledger()
-        self.facts = e.Facts(0, 0)  # what holds for every run from now on
+        self.facts = e.RunInfo(0, 0)  # what holds for every run from now on
         self.memory_folder: str | None = None  # shows where the CLI itself keeps its files
         self.open: dict[int, Work] = {}
         self.seen: dict[str, Work] = {}  # by the uuid of each row that has been told
@@ -49,13 +49,19 @@ class Session:
         return [work for task, work in self.tasks.items() if task in work.background]
 
     def begin(self, at: float, prompt: str | None, origin: object = None, *, prompted: bool = True) -> Work:
-        work = self._begin(e.RunOpened(0, at, SDK, prompt, origin, "prompt" if prompted else "background"))
+        work = self._begin(
+            e.RunOpened(0, at, sdk=SDK, input=prompt, origin=origin, trigger="prompt" if prompted else "background")
+        )
         if prompt is not None:
-            self.out.append(e.Said(work.run, at, "prompt", "user" if prompted else "system", prompt))
+            self.out.append(
+                e.MessageAdded(work.run, at, message_id="prompt", role="user" if prompted else "system", content=prompt)
+            )
         return work
 
     def begin_after(self, parent: Work, at: float) -> Work:
-        return self._begin(e.RunOpened(0, at, SDK, None, parent.origin, "background", parent.run))
+        return self._begin(
+            e.RunOpened(0, at, sdk=SDK, input=None, origin=parent.origin, trigger="background", parent=parent.run)
+        )
 
     def ongoing(self, work: Work, at: float) -> Work:
         """The run itself, or, once it has settled, the background run that carries on its work."""
@@ -64,7 +70,7 @@ class Session:
         if not work.settled:
             return work
         later = work.successor = self.begin_after(work, at)
-        self.out.append(e.PhaseChanged(later.run, at, "running"))
+        self.out.append(e.PhaseChanged(later.run, at, phase="running"))
         for task, is_agent in list(work.background.items()):
             self.start_task(later, at, task, is_agent, in_background=True)
         work.background.clear()
@@ -96,28 +102,42 @@ class Session:
         if is_agent:
             lane = work.lane(task)
             lane.spawn = tool_call_id or lane.spawn
-            self.out.append(e.ActorChanged(work.run, at, task, "running", name=name, tool_call_id=tool_call_id))
+            self.out.append(
+                e.ActorChanged(work.run, at, actor_id=task, status="running", name=name, tool_call_id=tool_call_id)
+            )
         if in_background:
             work.background[task] = is_agent
             kind: Literal["agent", "command"] = "agent" if is_agent else "command"
-            self.out.append(e.TaskChanged(work.run, at, task, "running", kind, description, tool_call_id))
+            self.out.append(
+                e.TaskChanged(
+                    work.run,
+                    at,
+                    task_id=task,
+                    state="running",
+                    kind=kind,
+                    description=description,
+                    tool_call_id=tool_call_id,
+                )
+            )
 
     def end_task(self, work: Work, at: float, task: str, status: str | None, error: str | None = None) -> None:
         if (state := _TASK_ENDINGS.get(status)) is None or task in work.ended_tasks:
             return
         work.ended_tasks.add(task)
         if task in work.background:
-            self.out.append(e.TaskChanged(work.run, at, task, state))
+            self.out.append(e.TaskChanged(work.run, at, task_id=task, state=state))
         work.background.pop(task, None)
         if task in work.lanes:
             if state == "cancelled":
                 work.agent_killed_at = at
-            self.out.append(e.ActorChanged(work.run, at, task, state, error=error if state == "failed" else None))
+            self.out.append(
+                e.ActorChanged(work.run, at, actor_id=task, status=state, error=error if state == "failed" else None)
+            )
 
     def settle(self, work: Work) -> None:
         self.out += [
             *self.ledger.close(work),
-            e.Facts(work.run, 0, native_leaf_id=work.leaf_id),
+            e.RunInfo(work.run, 0, native_leaf_id=work.leaf_id),
             e.Settled(work.run, 0),
         ]
         work.settled = True

@@ -150,7 +150,9 @@ class Stream:
         if text := "".join(self._fragments):
             key = f"{call.id}:abandoned"
             self._session.out.append(
-                e.Said(work.run, at, key, "assistant", text, model_call_id=call.id, abandoned=True)
+                e.MessageAdded(
+                    work.run, at, message_id=key, role="assistant", content=text, model_call_id=call.id, abandoned=True
+                )
             )
         if lane.after != call.id:  # no block was finished, so the request is made again, with or without notice
             lane.failure = attempt_id(MAIN_ACTOR, lane.after, lane.retries + 1), e.Fault("stream_broken")

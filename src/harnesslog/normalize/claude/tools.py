@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from harnesslog.normalize.base import decode
 from harnesslog.normalize.claude.rows import Block
-from harnesslog.normalize.events import Produced, TaskChanged, TaskState
+from harnesslog.normalize.events import ArtifactAdded, TaskChanged, TaskState
 from harnesslog.record import ToolKind, ToolStatus
 
 _NAMES: dict[ToolKind, str] = {
@@ -31,6 +31,17 @@ _PLAN_STATES: dict[object, TaskState] = {
 # How the CLI worded a refusal before it began to mark one.
 _REFUSALS = ("The user doesn't want to", "Claude requested permissions to", "Permission to use ")
 PLAN_TOOLS = frozenset({"TodoWrite", "TaskCreate", "TaskUpdate"})
+# These stay inside the conversation, and an agent repeats them as a matter of course.
+BOOKKEEPING = PLAN_TOOLS | {
+    "AskUserQuestion",
+    "EnterPlanMode",
+    "ExitPlanMode",
+    "Skill",
+    "StructuredOutput",
+    "TaskGet",
+    "TaskList",
+    "TaskOutput",
+}
 
 
 class Hunk(Struct, gc=False):
@@ -98,7 +109,7 @@ def exit_code_of(result: Any) -> int | None:
     return None
 
 
-def file_change(run: int, at: float, call: Block, detail: Detail) -> Produced:
+def file_change(run: int, at: float, call: Block, detail: Detail) -> ArtifactAdded:
     arguments = call.input if isinstance(call.input, dict) else {}
     path = detail.filePath or arguments.get("file_path") or arguments.get("notebook_path")
     hunks, written = detail.structuredPatch or [], arguments.get("content")
@@ -109,7 +120,16 @@ def file_change(run: int, at: float, call: Block, detail: Detail) -> Produced:
     if call.name == "Write" and detail.type is None:
         change = None
     diff = "".join(map(_unified, hunks)) or None
-    return Produced(run, at, str(call.id), "file", path and str(path), change, diff, tool_call_id=call.id)
+    return ArtifactAdded(
+        run,
+        at,
+        artifact_id=str(call.id),
+        kind="file",
+        path=path and str(path),
+        change=change,
+        diff=diff,
+        tool_call_id=call.id,
+    )
 
 
 def plan_changes(run: int, at: float, actor: str, call: Block, detail: Detail) -> Iterator[TaskChanged]:
@@ -124,7 +144,13 @@ def plan_changes(run: int, at: float, actor: str, call: Block, detail: Detail) -
         items = [(str(arguments.get("taskId")), arguments.get("subject"), arguments.get("status"))]
     for key, text, status in items:
         yield TaskChanged(
-            run, at, f"plan:{key}", _PLAN_STATES.get(str(status)), "plan", text and str(text), None, actor
+            run,
+            at,
+            task_id=f"plan:{key}",
+            state=_PLAN_STATES.get(str(status)),
+            kind="plan",
+            description=text and str(text),
+            actor_id=actor,
         )
 
 

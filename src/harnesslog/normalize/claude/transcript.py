@@ -110,13 +110,13 @@ class Transcript:
         if work.turn_id is None:
             # An offline fork gives its copies new uuids.
             work.turn_id = (row.forkedFrom and row.forkedFrom.messageUuid) or row.uuid
-            self._out.append(e.Facts(work.run, at, native_turn_id=work.turn_id))
+            self._out.append(e.RunInfo(work.run, at, native_turn_id=work.turn_id))
             if work.prompt is None and opener.prompted:
-                self._out.append(e.Said(work.run, at, "prompt", "user", opener.text))
+                self._out.append(e.MessageAdded(work.run, at, message_id="prompt", role="user", content=opener.text))
         if row.promptId:
             work.prompt_ids.add(row.promptId)
         self._requests.get(work, {}).pop(MAIN_ACTOR, None)
-        work.apparent_ending = e.TurnEnded(work.run, at, "completed") if row.queueTranscriptOnly else None
+        work.apparent_ending = e.TurnEnded(work.run, at, outcome="completed") if row.queueTranscriptOnly else None
         if opener.tasks:
             self._notification(work, row, opener.text, at)
 
@@ -160,14 +160,18 @@ class Transcript:
         if call and (row.requestSessionId not in (None, row.sessionId) or row.forkedFrom):
             call.copied = True
             source = row.requestSessionId or (row.forkedFrom and row.forkedFrom.sessionId) or None
-            self._out.append(e.Facts(work.run, at, native_session_id=source, copied=True))
+            self._out.append(e.RunInfo(work.run, at, native_session_id=source, copied=True))
         failure = work.lane(actor).failure
         if call is None and row.isApiErrorMessage:
-            self._ends(work, row, e.TurnEnded(work.run, at, "failed", "api_error", failure and failure[1]))
+            self._ends(
+                work,
+                row,
+                e.TurnEnded(work.run, at, outcome="failed", stop_reason="api_error", fault=failure and failure[1]),
+            )
         elif body.stop_reason in ("tool_use", "pause_turn") or (body.stop_reason is None and not work.answer):
             self._ends(work, row, None)
         else:
-            self._ends(work, row, e.TurnEnded(work.run, at, "completed", body.stop_reason))
+            self._ends(work, row, e.TurnEnded(work.run, at, outcome="completed", stop_reason=body.stop_reason))
 
     def _user(self, work: Work, actor: str, row: Row, at: float) -> None:
         if row.is_made_up_by_resume:
@@ -180,14 +184,14 @@ class Transcript:
         if 0 < requests.open_at <= at:  # the next request has something new to say, so it is no repeat
             requests.open_at = 0
             if text.startswith(_INTERRUPTED):
-                self._out.append(e.Inexact(work.run, at))
+                self._out.append(e.Inexact(work.run, at, reason="response_cut"))
         if actor != MAIN_ACTOR:
             return
         if text.startswith(_INTERRUPTED):
             reason = "aborted_tools" if "tool use" in text else "aborted_streaming"
-            self._ends(work, row, e.TurnEnded(work.run, at, "cancelled", reason))
+            self._ends(work, row, e.TurnEnded(work.run, at, outcome="cancelled", stop_reason=reason))
         elif row.toolEndsTurn or text.startswith(_OUTPUT):
-            self._ends(work, row, e.TurnEnded(work.run, at, "completed"))
+            self._ends(work, row, e.TurnEnded(work.run, at, outcome="completed"))
         elif first and first.tool_use_id:
             self._ends(work, row, None)
 
@@ -204,13 +208,13 @@ class Transcript:
         elif row.subtype == "compact_boundary":
             work.used_helpers = True
         elif row.subtype == "model_fallback":
-            self._out.append(e.Noticed(work.run, at, "model_changed", _content(data), row.uuid))
+            self._out.append(e.WarningSignal(work.run, at, what="model_changed", evidence=_content(data), key=row.uuid))
         elif row.subtype == "local_command" and (text := _content(data) or "").startswith(_OUTPUT):
             text = text[text.index(">") + 1 :].rpartition("</")[0]
             if messages.is_news(self._session, work, row) and text:
-                work.answer = [e.Said(work.run, at, str(row.uuid), "assistant", text)]
+                work.answer = [e.MessageAdded(work.run, at, message_id=str(row.uuid), role="assistant", content=text)]
                 self._out += work.answer
-            work.apparent_ending = work.apparent_ending or e.TurnEnded(work.run, at, "completed")
+            work.apparent_ending = work.apparent_ending or e.TurnEnded(work.run, at, outcome="completed")
 
     def _attachment(self, work: Work, actor: str, row: Row, at: float) -> None:
         assert row.attachment
@@ -219,13 +223,15 @@ class Transcript:
         elif actor != MAIN_ACTOR:
             return
         elif row.attachment.type == "max_turns_reached":
-            work.apparent_ending = e.TurnEnded(work.run, at, "stopped", "max_turns")
+            work.apparent_ending = e.TurnEnded(work.run, at, outcome="stopped", stop_reason="max_turns")
         elif row.attachment.type == "structured_output":
             self._out.append(structured_output(work, at, decode(ANY, row.attachment.data)))
 
     def _notification(self, work: Work, row: Row, text: str, at: float, actor: str = MAIN_ACTOR) -> None:
         if messages.is_news(self._session, work, row):
-            self._out.append(e.Said(work.run, at, str(row.uuid), "system", text, actor_id=actor))
+            self._out.append(
+                e.MessageAdded(work.run, at, message_id=str(row.uuid), role="system", content=text, actor_id=actor)
+            )
         for task, status in zip(_tags(text, "task-id"), _tags(text, "status"), strict=False):
             if owner := self._session.tasks.get(task):
                 self._session.end_task(owner, at, task, status, next(iter(_tags(text, "summary")), None))
@@ -251,12 +257,14 @@ def apparent_ending(work: Work) -> e.TurnEnded | None:
 def retried(work: Work, actor: str, key: str, fault: e.Fault, at: float) -> e.AttemptFailed:
     # Only an HTTP status shows that no half-sent response was lost, which is billed and shown nowhere.
     work.maybe_billed[key] = work.maybe_billed.get(key, True) and fault.http_status is None
-    return e.AttemptFailed(work.run, at, key, fault, True, actor)
+    return e.AttemptFailed(work.run, at, attempt_id=key, fault=fault, retried=True, actor_id=actor)
 
 
-def structured_output(work: Work, at: float, value: Any) -> e.Produced:
-    work.answer = [e.Said(work.run, at, "", "assistant", msgspec.json.encode(value).decode())]
-    return e.Produced(work.run, at, "structured_output", "structured_output", value=value)
+def structured_output(work: Work, at: float, value: Any) -> e.ArtifactAdded:
+    work.answer = [
+        e.MessageAdded(work.run, at, message_id="", role="assistant", content=msgspec.json.encode(value).decode())
+    ]
+    return e.ArtifactAdded(work.run, at, artifact_id="structured_output", kind="structured_output", value=value)
 
 
 def _tags(text: str, name: str) -> list[str]:

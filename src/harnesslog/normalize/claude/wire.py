@@ -144,7 +144,9 @@ class Wire:
             return bool(self._session.open)
         if row.subtype == "mirror_error" and (work := next(reversed(self._session.open.values()), None)):
             work = (self._turns.latest and self._turns.latest.if_open()) or work
-            self._out.append(e.Noticed(work.run, at, "transcript_persistence_failed", str(row.error)))
+            self._out.append(
+                e.WarningSignal(work.run, at, what="transcript_persistence_failed", evidence=str(row.error))
+            )
         if turn is None:
             return False
         if row.subtype == "init":
@@ -154,7 +156,9 @@ class Wire:
             self._session.memory_folder = _dig(frame, "memory_paths", "auto")
             self._session.state_facts(turn.work)
         elif row.subtype == "model_fallback":
-            self._out.append(e.Noticed(turn.work.run, at, "model_changed", _dig(frame, "content"), row.uuid))
+            self._out.append(
+                e.WarningSignal(turn.work.run, at, what="model_changed", evidence=_dig(frame, "content"), key=row.uuid)
+            )
         self._phase(turn.work, at)
         return False
 
@@ -176,12 +180,14 @@ class Wire:
         elif row.type == "rate_limit_event":
             if turn and _dig(frame, "rate_limit_info", "status") == "rejected":
                 self._out.append(
-                    e.Noticed(turn.work.run, at, "rate_limited", _dig(frame, "rate_limit_info", "rateLimitType"))
+                    e.WarningSignal(
+                        turn.work.run, at, what="rate_limited", evidence=_dig(frame, "rate_limit_info", "rateLimitType")
+                    )
                 )
         elif row.type == "command_lifecycle":
             if frame.get("state") in ("cancelled", "discarded"):
                 for prompt in [prompt for prompt in self._prompts.queue if prompt.uuid == frame.get("command_uuid")]:
-                    self._prompts.drop(prompt, e.TurnEnded(0, at, "cancelled", frame["state"]))
+                    self._prompts.drop(prompt, e.TurnEnded(0, at, outcome="cancelled", stop_reason=frame["state"]))
         else:
             self._out.append(e.Skipped(f"unknown row type {row.type[:40]!r}"))
 
@@ -203,7 +209,7 @@ class Wire:
             phase = "blocked"
         elif not self._turns.is_answering(work):
             phase = "finalizing"
-        self._out.append(e.PhaseChanged(work.run, at, phase))
+        self._out.append(e.PhaseChanged(work.run, at, phase=phase))
 
 
 def _dig(value: Any, *keys: str) -> str | None:

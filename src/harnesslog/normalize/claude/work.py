@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from harnesslog.normalize.claude.rows import Block
-from harnesslog.normalize.events import Fault, Responded, Said, Tokens, TurnEnded
+from harnesslog.normalize.events import Fault, MessageAdded, Responded, Tokens, TurnEnded
 
 
 @dataclass(slots=True, eq=False)
@@ -30,9 +30,9 @@ class Call:
         return Responded(
             self.work.run,
             self.at,
-            self.id,
-            self.tokens,
-            self.model,
+            model_call_id=self.id,
+            tokens=self.tokens,
+            model=self.model,
             response_id=self.id,
             actor_id=self.actor,
             stop_reason=None if self.broken else self.stop_reason,
@@ -74,7 +74,7 @@ class Work:
     lanes: dict[str, Lane] = field(default_factory=dict)
     background: dict[str, bool] = field(default_factory=dict)  # running tasks, and whether each is an agent
     ended_tasks: set[str] = field(default_factory=set)
-    answer: list[Said] = field(default_factory=list)  # the main agent's text since it last called a tool
+    answer: list[MessageAdded] = field(default_factory=list)  # the main agent's text since it last called a tool
     continuing: bool = False  # the next response goes on where the answer broke off
     apparent_ending: TurnEnded | None = None  # how the turn would have ended, were the transcript to stop here
     awaited: dict[str, str] = field(default_factory=dict)  # each actor's last row, until the transcript has it

@@ -22,6 +22,7 @@ _NAMES: dict[ToolKind, str] = {
     "list_agents",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+BOOKKEEPING = ("update_plan", "get_goal")  # these stay inside the conversation
 
 # The wire, the rollouts and the exec stream each spell an item's type in their own way.
 _SPELLINGS = {

@@ -113,7 +113,7 @@ class CodexExec(CodexHistory):
         turn.id, turn.thread, thread.last_root_id = turn_id, thread, turn_id
         thread.turns[turn_id] = turn
         self.runs.name(turn.run, turn_id)
-        turn.run.out.append(e.Facts(turn.run.number, at, native_turn_id=turn_id))
+        turn.run.out.append(e.RunInfo(turn.run.number, at, native_turn_id=turn_id))
         turn.describe(at)
         return turn
 
@@ -189,9 +189,11 @@ class CodexExec(CodexHistory):
         if item.type != "error":
             self._items.append((item, completed, at))
         elif UNSAVED in message:
-            turn.run.out.append(e.Noticed(turn.run.number, at, "transcript_persistence_failed", message))
+            turn.run.out.append(
+                e.WarningSignal(turn.run.number, at, what="transcript_persistence_failed", evidence=message)
+            )
         elif message.startswith("model rerouted: "):
-            turn.run.out.append(e.Noticed(turn.run.number, at, "model_changed", message))
+            turn.run.out.append(e.WarningSignal(turn.run.number, at, what="model_changed", evidence=message))
             if model := message.partition(" -> ")[2].partition(" ")[0]:
                 turn.reroute(1, model)
 
@@ -208,7 +210,7 @@ class CodexExec(CodexHistory):
             self._play_items(turn)
             self._bill(turn, at)
         elif turn.rollout_ending is None:
-            turn.inexact()
+            turn.inexact("unseen_calls")
         turn.end(self._ending or turn.rollout_ending or Ending("lost", at, fault=self._fault))
         turn.finish()
         self.settle_all()
@@ -234,13 +236,15 @@ class CodexExec(CodexHistory):
         self._baselines[thread_id] = (total or before, total is not None)
         spent = total and less(total, before)
         if total is None or spent is None or not any(spent) or (launch and launch.resumed):
-            turn.inexact()
+            turn.inexact("usage_missing")
             return
         key = f"{thread_id}:{total.input_tokens}+{total.output_tokens}"
-        response = e.Responded(turn.run.number, at, key, spent, response_id=key, actor_id=None, purpose="unattributed")
+        response = e.Responded(
+            turn.run.number, at, model_call_id=key, tokens=spent, response_id=key, actor_id=None, purpose="unattributed"
+        )
         turn.run.out.append(response)
         if not exact or any(tool.call.kind == "agent" for tool in turn.tools.known.values()):
-            turn.inexact()
+            turn.inexact("unseen_calls" if exact else "shared_totals")
 
 
 class _StreamTurn(Turn):

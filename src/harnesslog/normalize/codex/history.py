@@ -3,7 +3,7 @@
 Feed `CodexHistory` the lines of a thread's rollout and of all its descendants' (see `rollout_header`) in the order of
 `in_time_order`, each as a `line` frame whose source names its file, and then `closed`. A subagent or a reviewer whose
 parent is not among the files gets runs of its own. A fork is a session of its own, and the turns that it copied are
-marked `Facts(copied=True)`.
+marked `RunInfo(copied=True)`.
 """
 
 import heapq
@@ -103,7 +103,7 @@ class CodexHistory(Normalizer):
         run = self.runs.begin(thread.id, turn_id, at, held=True)
         run.follows = earlier.number if earlier else None
         if copied_from:
-            run.out.append(e.Facts(run.number, at, native_session_id=copied_from, copied=True))
+            run.out.append(e.RunInfo(run.number, at, native_session_id=copied_from, copied=True))
         return Turn(self.runs, run, thread, turn_id, at)
 
     def _is_next_file(self, rollout: Rollout, kind: bytes, line: bytes) -> bool:
@@ -146,7 +146,7 @@ class CodexHistory(Normalizer):
 
     def _settle(self, run: Run[Turn]) -> None:
         if run.awaited:  # a subagent's file is absent
-            run.out.append(e.Inexact(run.number, 0))
+            run.out.append(e.Inexact(run.number, 0, reason="unseen_calls"))
         unprompted = run.out is not self.out and not any(turn.compacted for turn in run.turns)
         if unprompted and run.follows and run.turns[0].rollout_responses:
             run.opened.trigger, run.opened.parent = "background", run.follows

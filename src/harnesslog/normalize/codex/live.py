@@ -305,7 +305,9 @@ class CodexLive(Normalizer):
         if turn is None and (turn := self._thread(completed.thread_id).turn):
             if turn.run.root_id != completed.turn.id:
                 return
-            turn.inexact()  # a code review: it starts under the id of a hidden thread's turn, which does the spending
+            turn.inexact(
+                "unseen_calls"
+            )  # a code review: it starts under the id of a hidden thread's turn, which does the spending
         if turn and turn.ending is None:
             turn.completed(completed.turn, at)
             self._read(self._thread(completed.thread_id))
@@ -328,7 +330,7 @@ class CodexLive(Normalizer):
     def _left(self, frame: Frame) -> None:
         for turn in self._unfinished:
             if turn.id == frame.source and turn.ending is None and not turn.interrupted:
-                self.out.append(e.Noticed(turn.run.number, frame.at, "caller_left", key=turn.id))
+                self.out.append(e.WarningSignal(turn.run.number, frame.at, what="caller_left", key=turn.id))
 
     def _failed(self, frame: Frame) -> None:
         """With a source, one request could not be written. Without, the connection is gone."""
@@ -400,7 +402,7 @@ class CodexLive(Normalizer):
                 self._runs.settle(run, now)
 
     def _cut_off(self, turn: LiveTurn, now: float) -> Ending:
-        turn.inexact()
+        turn.inexact("response_cut")
         return Ending("cancelled", now, "interrupted") if self._stopped else Ending("lost", now, fault=self._fault)
 
     def _try_to_finish(self, turn: LiveTurn, out_of_grace: bool, now: float) -> None:

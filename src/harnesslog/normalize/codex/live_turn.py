@@ -59,7 +59,7 @@ class LiveTurn(Turn):
     def enter_phase(self, phase: e.Phase, at: float) -> None:
         run = self.run
         run.out.append(
-            e.PhaseChanged(run.number, at, phase if run.ended_at is None or phase == "blocked" else "finalizing")
+            e.PhaseChanged(run.number, at, phase=phase if run.ended_at is None or phase == "blocked" else "finalizing")
         )
 
     def item_started(self, changed: wire.ItemChanged, at: float) -> None:
@@ -93,7 +93,7 @@ class LiveTurn(Turn):
             if not self._has_prompt:
                 self._steer_drops_request = True  # the first request is made even if a steer is already waiting
             elif self._steer_drops_request:
-                self.inexact()
+                self.inexact("response_cut")
             self._has_prompt, self._took_prompt, self._asked_at = True, True, at
             self.prompted(item.id, text_of(item.content), at)
         elif item.type == "functionCallOutput":  # an `ExternalMessage`
@@ -125,7 +125,11 @@ class LiveTurn(Turn):
 
     def model_rerouted(self, rerouted: wire.Rerouted, at: float) -> None:
         run = self.active(at)
-        run.out.append(e.Noticed(run.number, at, "model_changed", f"{rerouted.from_model} to {rerouted.to_model}"))
+        run.out.append(
+            e.WarningSignal(
+                run.number, at, what="model_changed", evidence=f"{rerouted.from_model} to {rerouted.to_model}"
+            )
+        )
         self.reroute(len(self._spendings) + 1, rerouted.to_model)
 
     def plan_updated(self, updated: wire.PlanUpdated, at: float) -> None:
@@ -136,7 +140,9 @@ class LiveTurn(Turn):
 
     def report_unsaved(self, evidence: str, at: float) -> None:
         self.unsaved = True
-        self.run.out.append(e.Noticed(self.run.number, at, "transcript_persistence_failed", evidence, self.id))
+        self.run.out.append(
+            e.WarningSignal(self.run.number, at, what="transcript_persistence_failed", evidence=evidence, key=self.id)
+        )
 
     def spent(self, tokens: e.Tokens | None, guessed: bool, at: float) -> None:
         """`tokens` is None for an update that only repeats the total."""
@@ -171,14 +177,18 @@ class LiveTurn(Turn):
     def end(self, ending: Ending) -> None:
         self._abandon(ending.at)
         if ending.outcome == "completed" and self._repeated_total:
-            self.inexact()
+            self.inexact("usage_missing")
         # Else it was waiting for a response, which may be billed though it never came.
         self._has_gap |= ending.outcome == "cancelled" and not self._interrupted_in_tools
         super().end(ending)
         if self.wants_json and self.answer and self.actor == MAIN_ACTOR:
             with suppress(msgspec.DecodeError, RecursionError):  # Codex does not check the answer against the schema
                 value, run = msgspec.json.decode(self.answer), self.run
-                run.out.append(e.Produced(run.number, ending.at, f"{self.id}:output", "structured_output", value=value))
+                run.out.append(
+                    e.ArtifactAdded(
+                        run.number, ending.at, artifact_id=f"{self.id}:output", kind="structured_output", value=value
+                    )
+                )
 
     def finish(self) -> None:
         recorded = [self.responses[number].tokens for number in range(1, self.rollout_responses + 1)]
@@ -186,7 +196,7 @@ class LiveTurn(Turn):
         if self.rollout_ending is None or sum(tokens[0] is not None for tokens in recorded) < sure:
             self._bill_beyond(recorded)
         if self.reviews > 0:
-            self.inexact()
+            self.inexact("unseen_calls")
         self.thread.previous_model = self.thread.model
         super().finish()
 
@@ -199,7 +209,7 @@ class LiveTurn(Turn):
                 number += 1
                 self._bill(number, spending)
         if self._has_gap or self.has_output or any(spending.guessed for spending in self._spendings):
-            self.inexact()
+            self.inexact("usage_missing")
 
     def _bill(self, number: int, spending: _Spending) -> None:
         self.responded(number, spending.tokens, spending.model, spending.began, spending.at, None, spending.compaction)
@@ -207,5 +217,5 @@ class LiveTurn(Turn):
     def _abandon(self, at: float) -> None:
         for message_id, draft in self._drafts.items():
             self.said(message_id, "".join(draft), at, abandoned=True)
-            self.inexact()
+            self.inexact("response_cut")
         self._drafts.clear()

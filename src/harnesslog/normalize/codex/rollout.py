@@ -140,7 +140,7 @@ class Rollout:
         """The wire hides a reviewer's retries. A broken stream leaves only a count with no response before it."""
         if self.thread.is_reviewer and self._is_recent and (turn := self.turn):
             if self._counted == turn.rollout_responses:
-                turn.inexact()
+                turn.inexact("response_cut")
             self._counted = turn.rollout_responses
 
     def _on_meta(self, meta: rows.Meta) -> None:
@@ -174,14 +174,14 @@ class Rollout:
         if ended.type == "turn_aborted":
             ending = Ending("cancelled", self.at, ended.reason)
             if not any(map(_was_cut_short, self._outputs.values())):
-                turn.inexact()  # it was waiting for a response, which may be billed though it never came
+                turn.inexact("response_cut")  # it was waiting for a response, which may be billed though it never came
         elif fault := fault_of(ended.error) if ended.error else None if ended.last_agent_message else self._fault:
             ending = Ending("failed", self.at, "failed", fault)
         else:
             ending = Ending("completed", self.at, "completed")
         if turn.actor == MAIN_ACTOR and ended.time_to_first_token_ms is not None:
             waited = ended.time_to_first_token_ms / 1000
-            turn.run.out.append(e.Facts(turn.run.number, self.at, time_to_first_token=waited))
+            turn.run.out.append(e.RunInfo(turn.run.number, self.at, time_to_first_token=waited))
         turn.answer = turn.answer or ended.last_agent_message
         turn.rollout_ending, self.turn = ending, None
         self._outputs.clear()
@@ -239,11 +239,21 @@ class Rollout:
         turn.compacted = True
         self._close_response(turn)
         if not self._has_records:
-            turn.inexact()
+            turn.inexact("unseen_calls")
             return
         turn.amend(turn.rollout_responses, purpose="compaction")
         if self._summary_id:
-            turn.run.out.append(e.Said(turn.run.number, self.at, self._summary_id, "system", None, "text", turn.actor))
+            turn.run.out.append(
+                e.MessageAdded(
+                    turn.run.number,
+                    self.at,
+                    content=None,
+                    message_id=self._summary_id,
+                    role="system",
+                    kind="text",
+                    actor_id=turn.actor,
+                )
+            )
             if not turn.wired:
                 turn.answer = None
 
@@ -267,7 +277,7 @@ class Rollout:
             waited = self.at - self._asked_at > _PREEMPTED_SECONDS
             # The wire shows when the program steers, which is better evidence than a wait.
             if not (turn.wired and turn.actor == MAIN_ACTOR) and (waited or not self._answered_since_prompt):
-                turn.inexact()
+                turn.inexact("response_cut")
             self._close_response(turn)
         self._has_prompt, self._asked_at = True, self.at
 

@@ -6,7 +6,7 @@ import math
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Output
@@ -91,9 +91,19 @@ class Run(Generic[T]):
 
     def admit(self, thread: Thread[T], at: float) -> None:
         self.awaited.discard(thread.id)
-        kind = "reviewer" if thread.is_reviewer else "subagent"
+        kind: Literal["reviewer", "subagent"] = "reviewer" if thread.is_reviewer else "subagent"
         parent = thread.parent_id if thread.parent_id in self._subagents else None
-        self.out.append(e.ActorChanged(self.number, at, thread.id, "running", kind, thread.name, parent))  # type: ignore[arg-type]
+        self.out.append(
+            e.ActorChanged(
+                self.number,
+                at,
+                actor_id=thread.id,
+                status="running",
+                kind=kind,
+                name=thread.name,
+                parent_actor_id=parent,
+            )
+        )
         for key in filter(None, (thread.id, thread.name)):
             self._subagents[key] = thread
             self._link(key, at)
@@ -107,14 +117,21 @@ class Run(Generic[T]):
         if thread_id not in self._subagents:
             self.awaited.add(thread_id)
         self.out.append(
-            e.ActorChanged(self.number, at, thread_id, None, "subagent", caller.name, None, caller.tool_call_id)
+            e.ActorChanged(
+                self.number,
+                at,
+                actor_id=thread_id,
+                kind="subagent",
+                name=caller.name,
+                tool_call_id=caller.tool_call_id,
+            )
         )
         self.called(thread_id, caller, at)
 
     def release(self) -> None:
         """Keeps only what a successor needs."""
         self.settled = True
-        self.opened = e.RunOpened(self.number, 0, SDK, origin=self.opened.origin)
+        self.opened = e.RunOpened(self.number, 0, sdk=SDK, origin=self.opened.origin)
         self.turns, self._subagents, self._callers = [], {}, {}
 
     def _link(self, key: str, at: float) -> None:
@@ -122,7 +139,11 @@ class Run(Generic[T]):
             thread.model, thread.name = thread.model or caller.model, thread.name or caller.name
             self.out.append(
                 e.ActorChanged(
-                    self.number, at, thread.id, parent_actor_id=caller.actor_id, tool_call_id=caller.tool_call_id
+                    self.number,
+                    at,
+                    actor_id=thread.id,
+                    parent_actor_id=caller.actor_id,
+                    tool_call_id=caller.tool_call_id,
                 )
             )
 
@@ -150,10 +171,10 @@ class Runs(Generic[T]):
         held: bool = False,
     ) -> Run[T]:
         """The events of a `held` run wait for `publish`, because a file tells of the prompt only after the start."""
-        opened = e.RunOpened(next(self._numbers), at, SDK, prompt, origin)
+        opened = e.RunOpened(next(self._numbers), at, sdk=SDK, input=prompt, origin=origin)
         run = self.open[opened.run] = Run(opened, thread_id, root_id, [] if held else self.out)
         run.out.append(opened)
-        run.out.append(e.Facts(run.number, at, native_session_id=thread_id or None, versions=self.versions or None))
+        run.out.append(e.RunInfo(run.number, at, native_session_id=thread_id or None, versions=self.versions or None))
         self.name(run, root_id)
         return run
 
@@ -184,7 +205,7 @@ class Runs(Generic[T]):
         """A run that never got a turn."""
         run = self.begin(thread_id, "", at, prompt, origin)
         run.ended_at = ended
-        self.out.append(e.TurnEnded(run.number, ended, "failed", fault=fault))
+        self.out.append(e.TurnEnded(run.number, ended, outcome="failed", fault=fault))
         self.settle(run, ended)
 
     def settle(self, run: Run[T], at: float) -> None:
@@ -192,7 +213,11 @@ class Runs(Generic[T]):
         if run.ended_at is None and run.turns:  # only subagents worked in it, so their ending is its own
             ending = run.turns[-1].ending
             if ending and all(turn.ending for turn in run.turns):
-                self.out.append(e.TurnEnded(run.number, ending.at, ending.outcome, ending.reason, ending.fault))
+                self.out.append(
+                    e.TurnEnded(
+                        run.number, ending.at, outcome=ending.outcome, stop_reason=ending.reason, fault=ending.fault
+                    )
+                )
         for turn in run.turns:
             turn.run_settled()
         self.out.append(e.Settled(run.number, at))

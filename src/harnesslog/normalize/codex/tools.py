@@ -153,7 +153,16 @@ class Tools:
         run, actor = tool.run, self._turn.actor
         run.out.append(
             e.ToolStarted(
-                run.number, tool.began, tool.id, name, kind, arguments, actor, tool.parent_id, tool.model_call_id
+                run.number,
+                tool.began,
+                tool_call_id=tool.id,
+                name=name,
+                kind=kind,
+                arguments=arguments,
+                actor_id=actor,
+                parent_tool_call_id=tool.parent_id,
+                model_call_id=tool.model_call_id,
+                mutates=False if name in calls.BOOKKEEPING else None,
             )
         )
 
@@ -161,10 +170,18 @@ class Tools:
         run = tool.run
         tool.ended, tool.has_result = at, tool.has_result or result is not None
         self.running.pop(tool.id, None)
-        run.out.append(e.ToolEnded(run.number, at, tool.id, verdict.status, result, verdict.exit_code))
+        run.out.append(
+            e.ToolEnded(
+                run.number, at, tool_call_id=tool.id, status=verdict.status, result=result, exit_code=verdict.exit_code
+            )
+        )
         if tool.is_task:
             self.background.discard(tool.id)
-            run.out.append(e.TaskChanged(run.number, at, tool.id, "completed" if verdict.status == "ok" else "failed"))
+            run.out.append(
+                e.TaskChanged(
+                    run.number, at, task_id=tool.id, state="completed" if verdict.status == "ok" else "failed"
+                )
+            )
 
     def _move_to_background(self, tool: Tool) -> None:
         if not tool.is_task and not tool.run.settled:
@@ -172,7 +189,16 @@ class Tools:
             self.background.add(tool.id)
             command, run = _command(tool), tool.run
             run.out.append(
-                e.TaskChanged(run.number, tool.began, tool.id, "running", "command", command, tool.id, self._turn.actor)
+                e.TaskChanged(
+                    run.number,
+                    tool.began,
+                    task_id=tool.id,
+                    state="running",
+                    kind="command",
+                    description=command,
+                    tool_call_id=tool.id,
+                    actor_id=self._turn.actor,
+                )
             )
 
     def _polled(self, tool: Tool, verdict: calls.Verdict, at: float) -> None:
@@ -195,7 +221,17 @@ class Tools:
     def _changed(self, tool: Tool, changes: Iterable[tuple[str, calls.Change | None, str | None]], at: float) -> None:
         for index, (path, change, diff) in enumerate(changes):
             tool.run.out.append(
-                e.Produced(tool.run.number, at, f"{tool.id}:{index}", "file", path, change, diff, None, tool.id)
+                e.ArtifactAdded(
+                    tool.run.number,
+                    at,
+                    artifact_id=f"{tool.id}:{index}",
+                    kind="file",
+                    path=path,
+                    change=change,
+                    diff=diff,
+                    value=None,
+                    tool_call_id=tool.id,
+                )
             )
 
     def _delegated(self, tool: Tool, item: Item, at: float) -> None:

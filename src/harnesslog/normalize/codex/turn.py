@@ -11,7 +11,7 @@ from harnesslog.normalize import events as e
 from harnesslog.normalize.codex.runs import Ending, Run, Runs, Thread
 from harnesslog.normalize.codex.shapes import Step
 from harnesslog.normalize.codex.tools import Tools
-from harnesslog.record import MAIN_ACTOR
+from harnesslog.record import MAIN_ACTOR, IncompleteReason
 
 _STEP_STATES: dict[str, e.TaskState] = {"completed": "completed", "in_progress": "running", "inProgress": "running"}
 _BROKEN_OFF = ("stream_broken", "unknown")  # the provider may have billed a request that failed in these ways
@@ -66,17 +66,21 @@ class Turn:
         thread, run = self.thread, self.run
         if self.actor == MAIN_ACTOR or run.opened.trigger == "background":
             versions = {"cli": thread.version} if thread.version else None
-            run.out.append(e.Facts(run.number, at, cwd=thread.cwd, provider=thread.provider, versions=versions))
+            run.out.append(e.RunInfo(run.number, at, cwd=thread.cwd, provider=thread.provider, versions=versions))
         if self.actor != MAIN_ACTOR and thread.name:  # it may have begun before its rollout was read
-            run.out.append(e.ActorChanged(run.number, at, self.actor, name=thread.name))
+            run.out.append(e.ActorChanged(run.number, at, actor_id=self.actor, name=thread.name))
             if self._is_task:
-                run.out.append(e.TaskChanged(run.number, at, self.id, description=thread.name))
+                run.out.append(e.TaskChanged(run.number, at, task_id=self.id, description=thread.name))
 
     def prompted(self, message_id: str, text: str | None, at: float) -> None:
         if self.thread.is_reviewer:
             return  # its prompt is the harness's own
         run = self.active(at)
-        run.out.append(e.Said(run.number, at, message_id, "user", text, "text", self.actor))
+        run.out.append(
+            e.MessageAdded(
+                run.number, at, message_id=message_id, role="user", content=text, kind="text", actor_id=self.actor
+            )
+        )
         if run.out is not self._runs.out and self.actor == MAIN_ACTOR:
             run.opened.input = text
             self._runs.publish(run)
@@ -93,7 +97,17 @@ class Turn:
         if text:
             run = self.active(at)
             run.out.append(
-                e.Said(run.number, at, message_id, "assistant", text, kind, self.actor, model_call_id, abandoned)
+                e.MessageAdded(
+                    run.number,
+                    at,
+                    message_id=message_id,
+                    role="assistant",
+                    content=text,
+                    kind=kind,
+                    actor_id=self.actor,
+                    model_call_id=model_call_id,
+                    abandoned=abandoned,
+                )
             )
 
     def answered(self, text: str | None, phase: str | None) -> None:
@@ -122,17 +136,16 @@ class Turn:
         response = self.responses[number] = e.Responded(
             run_number,
             at,
-            f"{self.id}:{number}",
-            tokens,
-            model,
-            self.thread.provider,
-            response_id,
-            self.actor,
-            "review" if self.thread.is_reviewer else "compaction" if compaction else "turn",
-            None,
-            tokens[0] is not None,
+            model_call_id=f"{self.id}:{number}",
+            tokens=tokens,
+            model=model,
+            provider=self.thread.provider,
+            response_id=response_id,
+            actor_id=self.actor,
+            purpose="review" if self.thread.is_reviewer else "compaction" if compaction else "turn",
+            complete=tokens[0] is not None,
             # A turn that nobody asked for starts its run as the wire tells of it, and its rollout can be sooner.
-            max(began, self.run.opened.at if self.run.number == run_number else 0) if began else None,
+            started_at=max(began, self.run.opened.at if self.run.number == run_number else 0) if began else None,
         )
         self.run.out.append(response)
 
@@ -149,7 +162,9 @@ class Turn:
     def planned(self, steps: Sequence[Step], at: float) -> None:
         run = self.active(at)
         for index in range(max(len(steps), self._steps)):
-            task = e.TaskChanged(run.number, at, f"{self.id}:plan:{index}", "cancelled", "plan", actor_id=self.actor)
+            task = e.TaskChanged(
+                run.number, at, task_id=f"{self.id}:plan:{index}", state="cancelled", kind="plan", actor_id=self.actor
+            )
             if index < len(steps):
                 task.state, task.description = _STEP_STATES.get(steps[index].status, "pending"), steps[index].step
             run.out.append(task)
@@ -159,36 +174,57 @@ class Turn:
         run = self.active(at)
         self._failures += 1
         attempt_id = f"{self.id}:attempt:{self._failures}" if retried else f"{self.id}:attempt:last"
-        run.out.append(e.AttemptFailed(run.number, at, attempt_id, fault, retried, self.actor))
+        run.out.append(
+            e.AttemptFailed(run.number, at, attempt_id=attempt_id, fault=fault, retried=retried, actor_id=self.actor)
+        )
         if fault.type in _BROKEN_OFF:
-            self.inexact()
+            self.inexact("response_cut")
 
-    def inexact(self) -> None:
-        self.run.out.append(e.Inexact(self.run.number, 0))
+    def inexact(self, reason: IncompleteReason) -> None:
+        self.run.out.append(e.Inexact(self.run.number, 0, reason=reason))
 
     def unreadable(self, what: str, at: float) -> None:
-        self.run.out.append(e.Noticed(self.run.number, at, "unrecognized_format", what))
-        self.inexact()
+        self.run.out.append(e.WarningSignal(self.run.number, at, what="unrecognized_format", evidence=what))
+        self.inexact("unrecognized_format")
 
     def end(self, ending: Ending) -> None:
         self.ending, run = ending, self.run
         if ending.outcome == "failed" and ending.fault and not run.settled:
             self.attempt_failed(ending.fault, False, ending.at)
         if ending.outcome == "lost":
-            self.inexact()
+            self.inexact("lost")
         self.tools.turn_ended(ending.outcome == "completed")
         if self.actor != MAIN_ACTOR:
             self._end_actor(ending)
             return
         run.ended_at = ending.at
-        run.out.append(e.TurnEnded(run.number, ending.at, ending.outcome, ending.reason, ending.fault, self.answer))
+        run.out.append(
+            e.TurnEnded(
+                run.number,
+                ending.at,
+                outcome=ending.outcome,
+                stop_reason=ending.reason,
+                fault=ending.fault,
+                content=self.answer,
+            )
+        )
         for turn in run.turns:
             if turn.ending is None and not turn.thread.is_reviewer:
                 turn.move_to_background(ending.at)
 
     def move_to_background(self, at: float) -> None:
         self._is_task, run = True, self.run
-        run.out.append(e.TaskChanged(run.number, at, self.id, "running", "agent", self.thread.name, None, self.actor))
+        run.out.append(
+            e.TaskChanged(
+                run.number,
+                at,
+                task_id=self.id,
+                state="running",
+                kind="agent",
+                description=self.thread.name,
+                actor_id=self.actor,
+            )
+        )
 
     def finish(self) -> None:
         self.tools.adopt_all()
@@ -200,10 +236,12 @@ class Turn:
         run, outcome = self.run, ending.outcome
         error = ending.fault.message if ending.fault else None
         status: e.ActorStatus = "unfinished" if outcome == "lost" else outcome
-        run.out.append(e.ActorChanged(run.number, ending.at, self.actor, status, error=error))
+        run.out.append(e.ActorChanged(run.number, ending.at, actor_id=self.actor, status=status, error=error))
         if self._is_task and outcome != "lost":
             run.out.append(
-                e.TaskChanged(run.number, ending.at, self.id, "cancelled" if outcome == "stopped" else outcome)
+                e.TaskChanged(
+                    run.number, ending.at, task_id=self.id, state="cancelled" if outcome == "stopped" else outcome
+                )
             )
 
     def _join(self, run: Run[Turn], at: float) -> None:
@@ -211,9 +249,9 @@ class Turn:
         if self.actor != MAIN_ACTOR:
             run.admit(self.thread, at)
         elif run.ended_at is None:
-            run.out.append(e.Facts(run.number, at, native_turn_id=self.id or None))
+            run.out.append(e.RunInfo(run.number, at, native_turn_id=self.id or None))
         if self.actor == MAIN_ACTOR or (run.ended_at is None and not run.turns):
             run.ended_at = None
-            run.out.append(e.PhaseChanged(run.number, at, "running"))
+            run.out.append(e.PhaseChanged(run.number, at, phase="running"))
         run.turns.append(self)
         self.describe(at)

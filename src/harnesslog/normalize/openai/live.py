@@ -92,8 +92,14 @@ class OpenAILive(Normalizer):
             pause, request.items = None, [item for item in request.items if not item.call_id]
         turn = self._resume(pause, frame) if pause else self._open(frame.at, frame.origin, _prompt_of(request))
         self.out += [
-            e.Facts(turn.number, frame.at, request.conversation, provider=request.provider, versions=self._versions),
-            e.PhaseChanged(turn.number, frame.at, "running"),
+            e.RunInfo(
+                turn.number,
+                frame.at,
+                native_session_id=request.conversation,
+                provider=request.provider,
+                versions=self._versions,
+            ),
+            e.PhaseChanged(turn.number, frame.at, phase="running"),
         ]
         self._record_outputs(turn, request, pause, frame.at)
         turn.hear(request, frame.at)
@@ -102,7 +108,7 @@ class OpenAILive(Normalizer):
 
     def _open(self, at: float, origin: object, prompt: str | None = None, after: Turn | None = None) -> Turn:
         turn = Turn(next(self._numbers), self.out)
-        opened = e.RunOpened(turn.number, at, "openai", prompt, origin)
+        opened = e.RunOpened(turn.number, at, sdk="openai", input=prompt, origin=origin)
         if after:
             opened.trigger, opened.parent = "background", after.number
         self.out.append(opened)
@@ -115,8 +121,10 @@ class OpenAILive(Normalizer):
             pause.asks = [replace(ask, key=None, at=0, model_call_id=None) for ask in pause.asks]
             return self._open(frame.at, frame.origin, after=pause.turn)
         del self._paused[pause.turn.number]
-        self.out.append(e.TurnEnded(pause.turn.number, frame.at, "lost"))  # takes back the ending that it stood with
-        self.out.append(e.Continued(pause.turn.number, frame.at, frame.origin))
+        self.out.append(
+            e.TurnEnded(pause.turn.number, frame.at, outcome="lost")
+        )  # takes back the ending that it stood with
+        self.out.append(e.Continued(pause.turn.number, frame.at, origin=frame.origin))
         return pause.turn
 
     def _answer_and_end(self, pause: Pause, request: Request) -> None:
@@ -169,7 +177,9 @@ class OpenAILive(Normalizer):
         try:
             event, odd = decode_leniently(wire.RECEIVED, frame.data)
             if odd:
-                self.out.append(e.Noticed(exchange.turn.number, frame.at, "unrecognized_format", odd))
+                self.out.append(
+                    e.WarningSignal(exchange.turn.number, frame.at, what="unrecognized_format", evidence=odd)
+                )
             reply.take(event, frame.at)
             readable = event.type != "unreadable" and (event.type != "response" or reply.over or bool(reply.status))
         except (msgspec.ValidationError, Unreadable, AttributeError, TypeError):
@@ -177,7 +187,9 @@ class OpenAILive(Normalizer):
         if not readable:
             exchange.unreadable, reply.last_at = True, frame.at
             reason = "a response or an event of its stream is not in the API's format"
-            self.out.append(e.Noticed(exchange.turn.number, frame.at, "unrecognized_format", reason))
+            self.out.append(
+                e.WarningSignal(exchange.turn.number, frame.at, what="unrecognized_format", evidence=reason)
+            )
         elif reply.over:
             self._conclude(exchange, frame.at, *reply.ending())
         elif reply.finished:
@@ -186,7 +198,7 @@ class OpenAILive(Normalizer):
             self._background.pop(reply.id, None)
             self._background[reply.id] = exchange
             phase: e.Phase = "queued" if reply.status == "queued" else "running"
-            self.out.append(e.PhaseChanged(exchange.turn.number, frame.at, phase))
+            self.out.append(e.PhaseChanged(exchange.turn.number, frame.at, phase=phase))
             if len(self._background) > MAX_PAUSED:
                 self._give_up(next(iter(self._background.values())))
         if not reply.finished:  # with several choices, another has begun
@@ -197,11 +209,11 @@ class OpenAILive(Normalizer):
         if exchange.reply.id in self._background:  # what failed was a look at the response, and not the response
             if fault.type in ("authentication", "rate_limit"):
                 what = "auth_failure" if fault.type == "authentication" else "rate_limited"
-                self.out.append(e.Noticed(turn.number, frame.at, what, fault.message))  # type: ignore[arg-type]
+                self.out.append(e.WarningSignal(turn.number, frame.at, what=what, evidence=fault.message))  # type: ignore[arg-type]
         elif exchange.accepted:
             fault = e.Fault("stream_broken", fault.message)
         elif failure.may_have_spent:
-            self.out.append(e.Inexact(turn.number, frame.at))
+            self.out.append(e.Inexact(turn.number, frame.at, reason="response_cut"))
         if not failure.retried:
             self._end_call(frame.source, exchange, frame.at, "failed", fault)
         elif not exchange.accepted:
@@ -234,13 +246,19 @@ class OpenAILive(Normalizer):
             try:
                 asks = turn.respond(request, reply, exchange.started_at, whole, outcome == "failed")
             except (AttributeError, TypeError):  # the usage has been recorded, and the run still has to end
-                self.out.append(e.Noticed(turn.number, at, "unrecognized_format", "an output item has another shape"))
+                self.out.append(
+                    e.WarningSignal(
+                        turn.number, at, what="unrecognized_format", evidence="an output item has another shape"
+                    )
+                )
         if outcome == "cancelled" and not exchange.accepted:
-            self.out.append(e.Inexact(turn.number, at))
+            self.out.append(e.Inexact(turn.number, at, reason="response_cut"))
         if fault:
             turn.attempt_failed(fault, False, at)
         content = answer_of(reply) if outcome in ("completed", "stopped") and request.api != "compact" else None
-        ending = e.TurnEnded(turn.number, at, outcome, reply.stop_reason, fault, content)
+        ending = e.TurnEnded(
+            turn.number, at, outcome=outcome, stop_reason=reply.stop_reason, fault=fault, content=content
+        )
         pause = Pause(turn, request, exchange.origin, reply.id, asks, ending)
         if asks and outcome == "completed":
             self._pause(pause)
@@ -257,8 +275,8 @@ class OpenAILive(Normalizer):
         self._paused[number] = pause
         # Whoever has to take the run as it stands finds it completed.
         self.out += [
-            e.TurnEnded(number, at, "completed", pause.ending.stop_reason),
-            e.PhaseChanged(number, at, "blocked" if any(ask.approval for ask in pause.asks) else "running"),
+            e.TurnEnded(number, at, outcome="completed", stop_reason=pause.ending.stop_reason),
+            e.PhaseChanged(number, at, phase="blocked" if any(ask.approval for ask in pause.asks) else "running"),
         ]
         if len(self._paused) > MAX_PAUSED:
             self._release(next(iter(self._paused)))
@@ -293,7 +311,7 @@ class OpenAILive(Normalizer):
 
     def _give_up(self, exchange: Exchange) -> None:
         reply = exchange.reply
-        self.out.append(e.Noticed(exchange.turn.number, reply.last_at, "caller_left"))
+        self.out.append(e.WarningSignal(exchange.turn.number, reply.last_at, what="caller_left"))
         if reply.id in self._background:
             self._given_up[reply.id] = exchange
             if len(self._given_up) > _REMEMBERED:
@@ -304,7 +322,7 @@ class OpenAILive(Normalizer):
         if (earlier := self._given_up.pop(response_id, None)) is None:
             return None
         turn = self._open(at, earlier.origin, after=earlier.turn)
-        self.out.append(e.Facts(turn.number, at, provider=earlier.request.provider, versions=self._versions))
+        self.out.append(e.RunInfo(turn.number, at, provider=earlier.request.provider, versions=self._versions))
         exchange = self._background[response_id] = Exchange(turn, earlier.request, earlier.origin, at)
         exchange.reply.id, exchange.reply.last_at = response_id, at
         return exchange

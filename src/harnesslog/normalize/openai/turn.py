@@ -25,7 +25,9 @@ class Turn:
         for item in request.items if request.api != "compact" else ():
             if item.role and item.content:
                 role = "user" if item.role == "user" else "system"
-                self.out.append(e.Said(self.number, at, self._next("message"), role, item.content))  # type: ignore[arg-type]
+                self.out.append(
+                    e.MessageAdded(self.number, at, message_id=self._next("message"), role=role, content=item.content)  # type: ignore[arg-type]
+                )
 
     def start_tool(self, ask: Ask) -> None:
         # Some servers number the calls of each response from `call_0`.
@@ -36,10 +38,10 @@ class Turn:
             e.ToolStarted(
                 self.number,
                 ask.at,
-                ask.key,
-                ask.name,
-                ask.kind,
-                ask.arguments,
+                tool_call_id=ask.key,
+                name=ask.name,
+                kind=ask.kind,
+                arguments=ask.arguments,
                 parent_tool_call_id=self._keys.get(ask.caller or ""),
                 model_call_id=ask.model_call_id,
             )
@@ -53,22 +55,24 @@ class Turn:
         self._end_tool(ask.call_id, status, output.output, at)
 
     def attempt_failed(self, fault: e.Fault, retried: bool, at: float) -> None:
-        self.out.append(e.AttemptFailed(self.number, at, self._next("attempt"), fault, retried))
+        self.out.append(
+            e.AttemptFailed(self.number, at, attempt_id=self._next("attempt"), fault=fault, retried=retried)
+        )
 
     def respond(self, request: Request, reply: Reply, started_at: float, whole: bool, failed: bool) -> list[Ask]:
         """Records a response as far as it came, and returns the calls that the program is to answer."""
         key, at = self._next("response"), reply.last_at
         if self._counts["response"] == 1 and reply.first_token_at:
-            self.out.append(e.Facts(self.number, at, time_to_first_token=max(reply.first_token_at - started_at, 0)))
+            self.out.append(e.RunInfo(self.number, at, time_to_first_token=max(reply.first_token_at - started_at, 0)))
         self.out.append(
             e.Responded(
                 self.number,
                 at,
-                key,
-                reply.tokens or e.Tokens(),
-                reply.model,
-                request.provider,
-                reply.id,
+                model_call_id=key,
+                tokens=reply.tokens or e.Tokens(),
+                model=reply.model,
+                provider=request.provider,
+                response_id=reply.id,
                 purpose="compaction" if request.api == "compact" else "turn",
                 stop_reason=reply.stop_reason,
                 complete=whole and reply.tokens is not None,
@@ -97,7 +101,11 @@ class Turn:
 
     def produce(self, value: object, at: float, tool_call_id: str | None = None) -> None:
         key = self._next("output")
-        self.out.append(e.Produced(self.number, at, key, "structured_output", value=value, tool_call_id=tool_call_id))
+        self.out.append(
+            e.ArtifactAdded(
+                self.number, at, artifact_id=key, kind="structured_output", value=value, tool_call_id=tool_call_id
+            )
+        )
 
     def produce_answer(self, content: str | None, at: float) -> None:
         if (value := parsed(content)) is not content:
@@ -109,7 +117,9 @@ class Turn:
 
     def _say(self, piece: Piece, model_call_id: str, at: float, abandoned: bool) -> None:
         if text := piece.text:
-            said = e.Said(self.number, piece.ended_at or at, self._next("message"), "assistant", text)
+            said = e.MessageAdded(
+                self.number, piece.ended_at or at, message_id=self._next("message"), role="assistant", content=text
+            )
             said.kind = "reasoning" if piece.item["type"] == "reasoning" else "text"
             said.model_call_id, said.abandoned = model_call_id, abandoned
             self.out.append(said)
@@ -124,7 +134,11 @@ class Turn:
     def _end_tool(self, call_id: str, status: ToolStatus, result: object, at: float) -> None:
         if key := self._keys.pop(call_id, None):
             code = tools.exit_code_of(result)
-            self.out.append(e.ToolEnded(self.number, at, key, "error" if code else status, result, code))
+            self.out.append(
+                e.ToolEnded(
+                    self.number, at, tool_call_id=key, status="error" if code else status, result=result, exit_code=code
+                )
+            )
 
     def _next(self, name: str) -> str:
         self._counts[name] += 1

@@ -113,6 +113,7 @@ class _Tree:
             # Under names of our own: some backends add up `gen_ai.usage` over all of a trace's spans.
             **{f"harnesslog.usage.{count}": getattr(metrics, count) for count in names.USAGE},
             "harnesslog.usage.complete": metrics.complete,
+            "harnesslog.usage.incomplete_reasons": metrics.incomplete_reasons or None,
             "harnesslog.cost_usd": metrics.cost,
             "harnesslog.time_to_first_token": metrics.time_to_first_token,
         }
@@ -197,6 +198,7 @@ class _Tree:
         for warning in self._run.warnings:
             attributes = {
                 "harnesslog.warning.type": warning.type,
+                "harnesslog.warning.severity": warning.severity,
                 "harnesslog.warning.message": warning.message,
                 "harnesslog.warning.action": warning.action,
                 "harnesslog.warning.count": warning.count,
