@@ -7,12 +7,12 @@ import threading
 import claude_agent_sdk as sdk
 import pytest
 from claude_agent_sdk._internal.query import Query
+from harnesslog.normalize.claude.wire import Wire
 from opentelemetry.sdk.trace import TracerProvider
 
 import harnesslog
 from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.harnesses.seams import moved, seams_of
-from harnesslog.normalize.claude.wire import Wire
 from harnesslog.normalize.events import ToolStarted
 from harnesslog.runtime import connection
 from harnesslog.sinks import MemorySink, StoreSink

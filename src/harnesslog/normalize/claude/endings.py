@@ -9,14 +9,14 @@ from msgspec import Struct
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Failure
 from harnesslog.normalize.claude.faults import outcome_of, stop_reason_of
+from harnesslog.normalize.claude.follower import TranscriptFollower
 from harnesslog.normalize.claude.ledger import Share, Totals, growth, totals_of
 from harnesslog.normalize.claude.prompts import Prompt, Prompts
 from harnesslog.normalize.claude.rows import Result, Usage
+from harnesslog.normalize.claude.run import ClaudeRun
 from harnesslog.normalize.claude.session import Session, provider_name
 from harnesslog.normalize.claude.transcript import Opener, apparent_ending, structured_output
 from harnesslog.normalize.claude.turns import Turn, Turns
-from harnesslog.normalize.claude.witness import Witness
-from harnesslog.normalize.claude.work import Work
 from harnesslog.record import MAIN_ACTOR
 
 # The CLI writes a turn out before it sends the result, so this only has to cover a slow disk.
@@ -54,11 +54,13 @@ def _began_again(result: Result, running: Totals, before: Totals) -> bool:
 
 
 class Endings:
-    def __init__(self, session: Session, prompts: Prompts, turns: Turns, witness: Witness, timeout: float) -> None:
+    def __init__(
+        self, session: Session, prompts: Prompts, turns: Turns, follower: TranscriptFollower, timeout: float
+    ) -> None:
         self._session = session
         self._prompts = prompts
         self._turns = turns
-        self._witness = witness
+        self._follower = follower
         self._out = session.out
         self._timeout = timeout
         self.settings = Settings()
@@ -67,7 +69,7 @@ class Endings:
         self.due = False  # something has happened that calls for a review
         self._reports: deque[_Report] = deque()  # results whose turn the transcript has yet to show
         self._totals: Totals | None = None  # the running totals of the last result
-        self._idle_since: dict[Work, float] = {}
+        self._idle_since: dict[ClaudeRun, float] = {}
         self._quiet_since = 0.0
         self._failure: Failure | None = None
         self._left = False
@@ -78,7 +80,7 @@ class Endings:
         return self.settings.folder is not None
 
     @property
-    def impatient(self) -> bool:
+    def has_pending_results(self) -> bool:
         return bool(self._reports)
 
     def totals_restarted(self) -> None:
@@ -89,27 +91,32 @@ class Endings:
 
     def result(self, result: Result, at: float, now: float) -> None:
         turn, self.due = self._turns.answer(result), True
-        work = turn.work
-        self._idle_since[work] = self._quiet_since = now
-        self._prompts.join_by_uuid(work, result.user_message_uuids or [])
+        run = turn.run
+        self._idle_since[run] = self._quiet_since = now
+        self._prompts.join_by_uuid(run, result.user_message_uuids or [])
         for denial in result.permission_denials or ():
-            if (key := denial.tool_use_id) and key not in work.unfinished_tools and key not in work.reused_ids:
-                self._out.append(e.ToolEnded(work.run, 0, tool_call_id=key, status="denied"))
+            if (key := denial.tool_use_id) and key not in run.unfinished_tools and key not in run.reused_ids:
+                self._out.append(e.ToolEnded(run.number, 0, tool_call_id=key, status="denied"))
         if result.structured_output is not None:
-            self._out.append(structured_output(work, at, result.structured_output))
-        failure = work.lane(MAIN_ACTOR).failure
+            self._out.append(structured_output(run, at, result.structured_output))
+        failure = run.actor(MAIN_ACTOR).failure
         outcome, fault = outcome_of(result, failure and failure[1])
         # An interrupted turn's result repeats the text that was abandoned.
         stated = result.result if outcome != "cancelled" else None
-        content = None if outcome == "failed" else work.answer_text() or stated or None
+        content = None if outcome == "failed" else run.answer_text() or stated or None
         self._out.append(
             e.TurnEnded(
-                work.run, at, outcome=outcome, stop_reason=stop_reason_of(result, outcome), fault=fault, content=content
+                run.number,
+                at,
+                outcome=outcome,
+                stop_reason=stop_reason_of(result, outcome),
+                fault=fault,
+                content=content,
             )
         )
         providers = {provider_name(spend.provider) for spend in (result.modelUsage or {}).values()} - {None}
-        facts = e.RunInfo(work.run, at, provider=providers.pop() if providers else None)
-        if result.ttft_ms is not None and turn.prompted is (work.prompt is not None):
+        facts = e.RunInfo(run.number, at, provider=providers.pop() if providers else None)
+        if result.ttft_ms is not None and turn.prompted is (run.prompt is not None):
             facts.time_to_first_token = result.ttft_ms / 1000
         self._out.append(facts)
         self._reports.append(_Report(turn, result, at or math.inf, now + TRANSCRIPT_GRACE))
@@ -118,10 +125,10 @@ class Endings:
         if self._failure:
             return
         self._left, self._stream_ended_at = True, at
-        for work in self._session.open.values():
-            answering = self._turns.is_answering(work)
-            if answering or any(work.background.values()) or work not in self._idle_since:
-                self._out.append(e.WarningSignal(work.run, at, what="caller_left", key="left"))
+        for run in self._session.open.values():
+            answering = self._turns.is_answering(run)
+            if answering or any(run.background.values()) or run not in self._idle_since:
+                self._out.append(e.WarningSignal(run.number, at, what="caller_left", key="left"))
 
     def failed(self, failure: Failure, at: float) -> None:
         self._failure, self._stream_ended_at = self._failure or failure, at
@@ -149,130 +156,130 @@ class Endings:
             self._quiet_since = now
         elif now - self._quiet_since >= NOTICE_GRACE:
             self._turns.notices.clear()
-        for work in list(self._session.open.values()):
-            if self._is_done(work, now):
-                self._settle(work)
+        for run in list(self._session.open.values()):
+            if self._is_done(run, now):
+                self._settle(run)
 
     def _is_written(self) -> bool:
         turn, result, at, _ = self._reports[0]
         if not self.has_transcript or result.prompt_ending or (result.is_error and not turn.announced):
             return True
-        if not turn.has_rows and turn.work.turn_id is None:
-            self._witness.claim_opener(turn.work, at)
-        return turn.work.turn_id is not None and not turn.work.awaited
+        if not turn.has_rows and turn.run.turn_id is None:
+            self._follower.claim_opener(turn.run, at)
+        return turn.run.turn_id is not None and not turn.run.awaited
 
     def _account(self, report: _Report) -> None:
-        work, result, settings = report.turn.work, report.result, self.settings
-        if work.turn_id is None or MAIN_ACTOR in work.awaited:
-            self._prompts.join_likely(work)
-            self._check_saved(work, report.at)
+        run, result, settings = report.turn.run, report.result, self.settings
+        if run.turn_id is None or MAIN_ACTOR in run.awaited:
+            self._prompts.join_likely(run)
+            self._check_saved(run, report.at)
         running = totals_of(result.modelUsage or {})
         if result.model_usage_since_last_result is not None:
-            self._session.ledger.report(work, totals_of(result.model_usage_since_last_result), report.at)
+            self._session.ledger.report(run, totals_of(result.model_usage_since_last_result), report.at)
             self._totals = running
         elif result.modelUsage is not None:
             if self._totals and _began_again(result, running, self._totals):
                 self._totals = {}
-            self._report_running(work, running, report.at)
+            self._report_running(run, running, report.at)
         else:  # early versions count only the main agent. The next result must not be charged for these calls.
             is_first = self._totals is None and not (settings.inherits_totals or settings.resumes)
-            model = next((call.model for call in work.calls.values() if call.actor == MAIN_ACTOR), None)
+            model = next((call.model for call in run.calls.values() if call.actor == MAIN_ACTOR), None)
             share = Share((result.usage or Usage()).tokens(), result.total_cost_usd if is_first else None)
-            self._session.ledger.report(work, {model or "": share}, report.at)
-            self._out.append(e.Inexact(work.run, 0, reason="unseen_calls"))
+            self._session.ledger.report(run, {model or "": share}, report.at)
+            self._out.append(e.Inexact(run.number, 0, reason="unseen_calls"))
             self._totals, settings.inherits_totals = None, True
 
-    def _report_running(self, work: Work, running: Totals, at: float) -> None:
+    def _report_running(self, run: ClaudeRun, running: Totals, at: float) -> None:
         settings = self.settings
         doubtful = self._totals is None and (
-            settings.inherits_totals or (settings.resumes and not self._witness.has_spoken)
+            settings.inherits_totals or (settings.resumes and not self._follower.has_spoken)
         )
-        spent = growth(running, self._witness.baseline if self._totals is None else self._totals)
+        spent = growth(running, self._follower.baseline if self._totals is None else self._totals)
         self._totals = running
-        if not self._session.ledger.report(work, spent, at, only_if_itemised=doubtful):
-            self._out.append(e.Inexact(work.run, 0, reason="shared_totals"))
+        if not self._session.ledger.report(run, spent, at, only_if_itemised=doubtful):
+            self._out.append(e.Inexact(run.number, 0, reason="shared_totals"))
 
-    def _is_done(self, work: Work, now: float) -> bool:
-        answering = self._turns.is_answering(work)
-        queued = any(prompt.work is work for prompt in self._prompts.queue)
-        if answering or queued or any(report.turn.work is work for report in self._reports):
+    def _is_done(self, run: ClaudeRun, now: float) -> bool:
+        answering = self._turns.is_answering(run)
+        queued = any(prompt.run is run for prompt in self._prompts.queue)
+        if answering or queued or any(report.turn.run is run for report in self._reports):
             return False
-        if now - self._idle_since.setdefault(work, now) >= self._timeout:
+        if now - self._idle_since.setdefault(run, now) >= self._timeout:
             return True
         # A killed agent reports nothing, and its last responses may not be in its file yet.
-        if self.has_transcript and work.agent_killed_at and now - work.agent_killed_at < TRANSCRIPT_GRACE:
+        if self.has_transcript and run.agent_killed_at and now - run.agent_killed_at < TRANSCRIPT_GRACE:
             return False
         # A session store hears of the closing totals last, and its failure to save them comes after the result.
         if self.settings.mirrored and (self.input_ended or self.settings.prompt is not None):
             return False
         # The cost of what its background agents spent last comes with the next result.
-        unpriced = (self._turns.unanswered or self._reports) and self._session.ledger.has_unreported(work)
-        return not (work.background or self._turns.holds(work) or unpriced)
+        unpriced = (self._turns.unanswered or self._reports) and self._session.ledger.has_unreported(run)
+        return not (run.background or self._turns.holds(run) or unpriced)
 
     def _close(self, now: float, closing: bool) -> None:
         turns, at = self._turns, self._stream_ended_at or now
         if self._left or turns.unanswered:
-            self._witness.finish(self._unseen_turn, turns.running)
+            self._follower.finish(self._unseen_turn, turns.running)
         if self._left and not self._failure:
             self._note_gaps(at)
         if closing and self.settings.prompt is not None and not turns.latest:
             self.adopt_first_prompt()
-        spenders = [work for work in self._session.open.values() if self._is_unaccounted(work)]
-        if spenders and self._witness.closing_totals is not None:
-            self._report_running(spenders[-1], self._witness.closing_totals, math.inf)
+        spenders = [run for run in self._session.open.values() if self._is_unaccounted(run)]
+        if spenders and self._follower.closing_totals is not None:
+            self._report_running(spenders[-1], self._follower.closing_totals, math.inf)
         else:
-            self._out += [e.Inexact(work.run, 0, reason="unseen_calls") for work in spenders]
+            self._out += [e.Inexact(run.number, 0, reason="unseen_calls") for run in spenders]
         for turn in turns.unanswered:
-            self._out.append(self._ending_without_result(turn.work, at))
+            self._out.append(self._ending_without_result(turn.run, at))
         for prompt in self._prompts.queue.copy():
             self._prompts.drop(prompt, self._ending_without_result(None, at))
         turns.current, turns.unanswered, turns.notices = None, [], []
-        for work in list(self._session.open.values()):
-            self._settle(work)
+        for run in list(self._session.open.values()):
+            self._settle(run)
 
     def _note_gaps(self, at: float) -> None:
         """What neither witness shows of the time after the caller left."""
         for prompt in self._prompts.queue:  # it may have run
-            self._out.append(e.Inexact(self._prompts.work_of(prompt).run, 0, reason="unseen_calls"))
-        if (work := self._turns.running) and work.turn_id is None:
-            self._check_saved(work, at)
+            self._out.append(e.Inexact(self._prompts.run_of(prompt).number, 0, reason="unseen_calls"))
+        if (run := self._turns.running) and run.turn_id is None:
+            self._check_saved(run, at)
 
-    def _check_saved(self, work: Work, at: float) -> None:
+    def _check_saved(self, run: ClaudeRun, at: float) -> None:
         folder = self.settings.folder
-        found_here = self._witness.has_spoken or (self._session.memory_folder or "").startswith(str(folder))
-        if folder and MAIN_ACTOR in work.awaited and (found_here or not self.settings.own_cli):
+        found_here = self._follower.has_spoken or (self._session.memory_folder or "").startswith(str(folder))
+        if folder and MAIN_ACTOR in run.awaited and (found_here or not self.settings.own_cli):
             evidence = f"the turn is not in the session's transcript under {folder}"
             self._out.append(
-                e.WarningSignal(work.run, at, what="transcript_persistence_failed", evidence=evidence, key="absent")
+                e.WarningSignal(run.number, at, what="transcript_persistence_failed", evidence=evidence, key="absent")
             )
 
-    def _is_unaccounted(self, work: Work) -> bool:
-        spending = self._turns.is_answering(work) or any(work.background.values())
-        return spending or self._session.ledger.has_unreported(work)
+    def _is_unaccounted(self, run: ClaudeRun) -> bool:
+        spending = self._turns.is_answering(run) or any(run.background.values())
+        return spending or self._session.ledger.has_unreported(run)
 
-    def _unseen_turn(self, opener: Opener, at: float) -> Work | None:
+    def _unseen_turn(self, opener: Opener, at: float) -> ClaudeRun | None:
         """A turn that only the transcript shows, because it began after the caller had gone."""
         if not (self._prompts.queue if opener.prompted else opener.tasks):
             return None
         if turn := self._turns.current:
             self._turns.unanswered.remove(turn)
-            self._out.append(self._ending_without_result(turn.work, at))
-        work = self._turns.begin(at, opener).work
-        self._session.state_facts(work)
+            self._out.append(self._ending_without_result(turn.run, at))
+        run = self._turns.begin(at, opener).run
+        self._session.state_facts(run)
         if self._left:
-            self._out.append(e.WarningSignal(work.run, self._stream_ended_at, what="caller_left", key="left"))
-        return work
+            self._out.append(e.WarningSignal(run.number, self._stream_ended_at, what="caller_left", key="left"))
+        return run
 
-    def _ending_without_result(self, work: Work | None, at: float) -> e.TurnEnded:
-        run = work.run if work else 0
+    def _ending_without_result(self, run: ClaudeRun | None, at: float) -> e.TurnEnded:
+        number = run.number if run else 0
         if failure := self._failure:
             return e.TurnEnded(
-                run, at, outcome="failed", stop_reason="exception", fault=e.Fault(failure.type, failure.message)
+                number, at, outcome="failed", stop_reason="exception", fault=e.Fault(failure.type, failure.message)
             )
-        ending = apparent_ending(work) if work else None
-        if work and work is self._turns.latest and self._is_over_budget():
+        ending = apparent_ending(run) if run else None
+        if run and run is self._turns.latest and self._is_over_budget():
             return e.TurnEnded(
-                run,
+                number,
                 at,
                 outcome="stopped",
                 stop_reason="budget_exhausted",
@@ -281,21 +288,21 @@ class Endings:
         if ending:
             return ending
         # The SDK ends a process that outstays its caller, but only a transcript shows that the turn did not end first.
-        if self._left and (work is None or work.turn_id):
-            return e.TurnEnded(run, at, outcome="cancelled", stop_reason="caller_left")
-        return e.TurnEnded(run, at, outcome="lost")
+        if self._left and (run is None or run.turn_id):
+            return e.TurnEnded(number, at, outcome="cancelled", stop_reason="caller_left")
+        return e.TurnEnded(number, at, outcome="lost")
 
     def _is_over_budget(self) -> bool:
-        closing, budget = self._witness.closing_totals, self.settings.budget
+        closing, budget = self._follower.closing_totals, self.settings.budget
         if closing is None or budget is None or self.settings.inherits_totals:
             return False
-        return sum(share.cost or 0 for share in growth(closing, self._witness.baseline).values()) >= budget
+        return sum(share.cost or 0 for share in growth(closing, self._follower.baseline).values()) >= budget
 
-    def _settle(self, work: Work) -> None:
-        if MAIN_ACTOR not in work.lanes:  # background work that no turn of its own reported on
-            self._out.append(e.TurnEnded(work.run, 0, outcome="lost" if work.background else "completed"))
-        if self._left and self._witness.transcript.awaits_response(work):
-            self._out.append(e.Inexact(work.run, 0, reason="response_cut"))
-        self._idle_since.pop(work, None)
-        self._witness.transcript.forget(work)
-        self._session.settle(work)
+    def _settle(self, run: ClaudeRun) -> None:
+        if MAIN_ACTOR not in run.actors:  # background work that no turn of its own reported on
+            self._out.append(e.TurnEnded(run.number, 0, outcome="lost" if run.background else "completed"))
+        if self._left and self._follower.transcript.awaits_response(run):
+            self._out.append(e.Inexact(run.number, 0, reason="response_cut"))
+        self._idle_since.pop(run, None)
+        self._follower.transcript.forget(run)
+        self._session.settle(run)

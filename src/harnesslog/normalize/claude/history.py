@@ -15,9 +15,9 @@ from harnesslog.normalize.claude import MAIN, META
 from harnesslog.normalize.claude import transcript as rows
 from harnesslog.normalize.claude.ledger import Totals, growth, totals_of
 from harnesslog.normalize.claude.rows import ANY, COST_STATE, Body, Misshapen
+from harnesslog.normalize.claude.run import ClaudeRun
 from harnesslog.normalize.claude.session import Session, provider_name
 from harnesslog.normalize.claude.transcript import AgentMeta, Entry, Opener, Transcript
-from harnesslog.normalize.claude.work import Work
 from harnesslog.normalize.frames import Frame
 from harnesslog.record import MAIN_ACTOR
 
@@ -36,13 +36,13 @@ class ClaudeHistory(Normalizer):
         super().__init__()
         self._session = Session(self.out)
         self._transcript = Transcript(self._session)
-        self._turn: Work | None = None
+        self._turn: ClaudeRun | None = None
         self._metas: dict[str, AgentMeta] = {}
         self._ahead: dict[str, Entry] = {}  # each file's next row, which was parsed for its time
         self._heard: set[str] = set()  # agents of which there are rows
         self._unanswered: set[str] = set()  # agents whose latest row is no final answer
         self._before_command: list[Entry] | None = None
-        self._told: OrderedDict[str, None] = OrderedDict()
+        self._read_uuids: OrderedDict[str, None] = OrderedDict()
         self._totals: tuple[float | None, Totals] = (None, {})  # the last `cost-state`, with its start time
 
     def take(self, frame: Frame) -> None:
@@ -61,14 +61,14 @@ class ClaudeHistory(Normalizer):
             except Unreadable as error:
                 self.out.append(e.Skipped(str(error)))
                 if self._turn and b'"usage"' in frame.data:
-                    self.out.append(e.Inexact(self._turn.run, 0, reason="unrecognized_format"))
+                    self.out.append(e.Inexact(self._turn.number, 0, reason="unrecognized_format"))
             except (Misshapen, msgspec.ValidationError) as error:
                 self.out.append(e.Skipped(f"unexpected shape ({error})"))
                 if self._turn:
-                    run = self._turn.run
+                    number = self._turn.number
                     self.out += [
-                        e.WarningSignal(run, 0, what="unrecognized_format", evidence=str(error)),
-                        e.Inexact(run, 0, reason="unrecognized_format"),
+                        e.WarningSignal(number, 0, what="unrecognized_format", evidence=str(error)),
+                        e.Inexact(number, 0, reason="unrecognized_format"),
                     ]
 
     def time_of(self, source: str, line: bytes) -> float:
@@ -99,17 +99,17 @@ class ClaudeHistory(Normalizer):
 
     def _is_repeat(self, uuid: str) -> bool:
         """Some versions write rows a second time after a compaction or a resume."""
-        if uuid in self._told:
+        if uuid in self._read_uuids:
             return True
-        self._told[uuid] = None
-        if len(self._told) > _REMEMBERED_ROWS:
-            self._told.popitem(last=False)
+        self._read_uuids[uuid] = None
+        if len(self._read_uuids) > _REMEMBERED_ROWS:
+            self._read_uuids.popitem(last=False)
         return False
 
-    def _is_old_response(self, entry: Entry, work: Work | None) -> bool:
+    def _is_old_response(self, entry: Entry, run: ClaudeRun | None) -> bool:
         # A row that comes again within its run may bring the final counts.
         uuid = entry.row.uuid
-        return bool(uuid and self._is_repeat(uuid) and self._session.seen.get(uuid) is not work)
+        return bool(uuid and self._is_repeat(uuid) and self._session.seen.get(uuid) is not run)
 
     def _main_entry(self, entry: Entry) -> None:
         row = entry.row
@@ -130,106 +130,106 @@ class ClaudeHistory(Normalizer):
             self._read_main(entry)
 
     def _read_main(self, entry: Entry) -> None:
-        row, work = entry.row, self._turn
+        row, run = entry.row, self._turn
         if row.type == "assistant":
-            if self._is_old_response(entry, work):
+            if self._is_old_response(entry, run):
                 return
-            if work is None and b'"<synthetic>"' not in entry.data:  # the file begins in the middle of a turn
-                work = self._turn = self._begin(entry, None, prompted=True)
-                work.turn_id = row.uuid
-                self.out.append(e.RunInfo(work.run, 0, native_turn_id=row.uuid))
-        if work is None:
+            if run is None and b'"<synthetic>"' not in entry.data:  # the file begins in the middle of a turn
+                run = self._turn = self._begin(entry, None, prompted=True)
+                run.turn_id = row.uuid
+                self.out.append(e.RunInfo(run.number, 0, native_turn_id=row.uuid))
+        if run is None:
             return
         if row.attachment and (text := rows.queued_text(row)) and not rows.is_notification(text):
-            self.out.append(e.MessageAdded(work.run, entry.at, message_id=str(row.uuid), role="user", content=text))
-        self._transcript.read(work, MAIN_ACTOR, entry)
+            self.out.append(e.MessageAdded(run.number, entry.at, message_id=str(row.uuid), role="user", content=text))
+        self._transcript.read(run, MAIN_ACTOR, entry)
 
     def _open_turn(self, entry: Entry, opener: Opener) -> None:
         self._end_turn()
         owner = next(filter(None, map(self._session.tasks.get, opener.tasks)), None)
-        work = owner and self._session.ongoing(owner, entry.at)
-        self._settle_finished(keep=work)
-        self._turn = work or self._begin(entry, None if opener.tasks else opener.text, opener.prompted)
-        self._turn.lane(MAIN_ACTOR).asked_at = entry.at
-        self._turn.lane(MAIN_ACTOR).failure, self._turn.answer = None, []
+        run = owner and self._session.current(owner, entry.at)
+        self._settle_finished(keep=run)
+        self._turn = run or self._begin(entry, None if opener.tasks else opener.text, opener.prompted)
+        self._turn.actor(MAIN_ACTOR).asked_at = entry.at
+        self._turn.actor(MAIN_ACTOR).failure, self._turn.answer = None, []
         self._transcript.open_turn(self._turn, entry, opener)
 
-    def _begin(self, entry: Entry, prompt: str | None, prompted: bool) -> Work:
+    def _begin(self, entry: Entry, prompt: str | None, prompted: bool) -> ClaudeRun:
         facts, row = self._session.facts, entry.row
         facts.native_session_id, facts.cwd = row.sessionId, row.cwd
         facts.versions = {"cli": row.version} if row.version else None
         return self._session.begin(entry.at, prompt, prompted=prompted)
 
     def _end_turn(self) -> None:
-        if work := self._turn:
-            self.out.append(rows.apparent_ending(work) or e.TurnEnded(work.run, 0, outcome="lost"))
+        if run := self._turn:
+            self.out.append(rows.apparent_ending(run) or e.TurnEnded(run.number, 0, outcome="lost"))
         self._turn = None
 
     def _agent_entry(self, agent: str, entry: Entry) -> None:
-        work = self._session.tasks.get(agent)
-        if work is None or work.settled or self._is_asked_again(agent, work, entry):
+        run = self._session.tasks.get(agent)
+        if run is None or run.settled or self._is_asked_again(agent, run, entry):
             if entry.row.type not in ("user", "assistant"):
                 return
-            work = self._adopt(agent, entry)
+            run = self._adopt(agent, entry)
         self._heard.add(agent)
-        if not (entry.row.type == "assistant" and self._is_old_response(entry, work)):
-            self._transcript.read(work, agent, entry)
+        if not (entry.row.type == "assistant" and self._is_old_response(entry, run)):
+            self._transcript.read(run, agent, entry)
         if isinstance(body := entry.row.message, Body):
             answered = entry.row.type == "assistant" and body.stop_reason != "tool_use" and _ends_in_text(body)
             (self._unanswered.discard if answered else self._unanswered.add)(agent)
 
-    def _is_asked_again(self, agent: str, work: Work, entry: Entry) -> bool:
+    def _is_asked_again(self, agent: str, run: ClaudeRun, entry: Entry) -> bool:
         """A later turn may give new work to an agent that has finished. In early versions all agents look like one."""
-        if self._turn in (None, work) or agent in work.background or agent in self._unanswered:
+        if self._turn in (None, run) or agent in run.background or agent in self._unanswered:
             return False
         return agent in self._heard and rows.opener_of(entry.row) is not None
 
-    def _adopt(self, agent: str, entry: Entry) -> Work:
+    def _adopt(self, agent: str, entry: Entry) -> ClaudeRun:
         meta, prompt_id = self._metas.pop(agent, AgentMeta()), entry.row.promptId
-        work = self._session.work_of_tool(meta.toolUseId) or self._session.work_of_prompt(prompt_id)
-        if work is None and self._turn and not 0 < entry.at < self._turn.began_at:
-            work = self._turn
-        if work is None:  # its session's own transcript is gone, or the files were joined end to end
-            work = self._begin(entry, None, prompted=False)
-            work.turn_id = entry.row.uuid
-            self.out.append(e.RunInfo(work.run, 0, native_turn_id=work.turn_id))
+        run = self._session.run_of_tool(meta.toolUseId) or self._session.run_of_prompt(prompt_id)
+        if run is None and self._turn and not 0 < entry.at < self._turn.began_at:
+            run = self._turn
+        if run is None:  # its session's own transcript is gone, or the files were joined end to end
+            run = self._begin(entry, None, prompted=False)
+            run.turn_id = entry.row.uuid
+            self.out.append(e.RunInfo(run.number, 0, native_turn_id=run.turn_id))
         self._session.start_task(
-            work, entry.at, agent, True, in_background=False, tool_call_id=meta.toolUseId, name=meta.agentType
+            run, entry.at, agent, True, in_background=False, tool_call_id=meta.toolUseId, name=meta.agentType
         )
-        return work
+        return run
 
-    def _settle_finished(self, keep: Work | None) -> None:
+    def _settle_finished(self, keep: ClaudeRun | None) -> None:
         """Settles what the file has moved past, but for the run that unseen spending would most likely belong to."""
-        works = [work for work in self._session.open.values() if work is not keep]
-        spenders = [work for work in works if work.calls or work.used_helpers]
-        heir = self._heir(spenders)
-        overdue = works[:-_MOST_OPEN_RUNS]
-        self._settle([work for work in works if work is not heir and (not self._goes_on(work) or work in overdue)])
+        runs = [run for run in self._session.open.values() if run is not keep]
+        spenders = [run for run in runs if run.calls or run.used_helpers]
+        remainder_owner = self._remainder_owner(spenders)
+        overdue = runs[:-_MOST_OPEN_RUNS]
+        self._settle([run for run in runs if run is not remainder_owner and (not self._goes_on(run) or run in overdue)])
 
-    def _goes_on(self, work: Work) -> bool:
+    def _goes_on(self, run: ClaudeRun) -> bool:
         """An agent's last rows can be stamped later than its parent's next turn."""
-        return bool(work.background) or not self._unanswered.isdisjoint(work.lanes)
+        return bool(run.background) or not self._unanswered.isdisjoint(run.actors)
 
-    def _heir(self, works: list[Work]) -> Work | None:
+    def _remainder_owner(self, runs: list[ClaudeRun]) -> ClaudeRun | None:
         """A run that lacks an agent's file comes first, since a telling with that file will replace it."""
-        return max(reversed(works), key=lambda work: (self._lacks_an_agent(work), work.used_helpers), default=None)
+        return max(reversed(runs), key=lambda run: (self._lacks_an_agent(run), run.used_helpers), default=None)
 
-    def _lacks_an_agent(self, work: Work) -> bool:
-        return any(agent != MAIN_ACTOR and agent not in self._heard for agent in work.lanes)
+    def _lacks_an_agent(self, run: ClaudeRun) -> bool:
+        return any(agent != MAIN_ACTOR and agent not in self._heard for agent in run.actors)
 
-    def _spent_unseen(self, work: Work) -> bool:
-        return work.used_helpers or self._lacks_an_agent(work)
+    def _spent_unseen(self, run: ClaudeRun) -> bool:
+        return run.used_helpers or self._lacks_an_agent(run)
 
-    def _settle(self, works: list[Work]) -> None:
-        for work in works:
-            if work is self._turn:
+    def _settle(self, runs: list[ClaudeRun]) -> None:
+        for run in runs:
+            if run is self._turn:
                 self._end_turn()
-            elif MAIN_ACTOR not in work.lanes and work.calls:  # an orphan, whose file has no ending but its last row
-                self.out.append(e.TurnEnded(work.run, 0, outcome="completed"))
-            if self._spent_unseen(work) and not self._session.ledger.knows(work):
-                self.out.append(e.Inexact(work.run, 0, reason="unseen_calls"))
-            self._transcript.forget(work)
-            self._session.settle(work)
+            elif MAIN_ACTOR not in run.actors and run.calls:  # an orphan, whose file has no ending but its last row
+                self.out.append(e.TurnEnded(run.number, 0, outcome="completed"))
+            if self._spent_unseen(run) and not self._session.ledger.knows(run):
+                self.out.append(e.Inexact(run.number, 0, reason="unseen_calls"))
+            self._transcript.forget(run)
+            self._session.settle(run)
 
     def _process_ended(self, entry: Entry) -> None:
         """A process writes its running totals as it exits. They alone hold its helper calls and its cost."""
@@ -243,16 +243,22 @@ class ClaudeHistory(Normalizer):
         # which its copy of the history shows only in part.
         inherited = any(call.copied and call.at >= began for call in ledger.unreported)
         ledger.unreported = [call for call in ledger.unreported if call.at >= began]
-        works = [work for work in self._session.open.values() if work.began_at >= began]
-        heir = self._heir([work for work in works if work.calls or work.used_helpers] or works)
-        if heir and not inherited:
-            heir.used_helpers = self._spent_unseen(heir)
-            doubtful = not heir.used_helpers and any(call.work is not heir for call in ledger.unreported)
-            if ledger.report(heir, totals, math.inf) and doubtful and ledger.has_helper_calls(heir):
-                self.out.append(e.Inexact(heir.run, 0, reason="shared_totals"))
+        runs = [run for run in self._session.open.values() if run.began_at >= began]
+        remainder_owner = self._remainder_owner([run for run in runs if run.calls or run.used_helpers] or runs)
+        if remainder_owner and not inherited:
+            remainder_owner.used_helpers = self._spent_unseen(remainder_owner)
+            doubtful = not remainder_owner.used_helpers and any(
+                call.run is not remainder_owner for call in ledger.unreported
+            )
+            if (
+                ledger.report(remainder_owner, totals, math.inf)
+                and doubtful
+                and ledger.has_helper_calls(remainder_owner)
+            ):
+                self.out.append(e.Inexact(remainder_owner.number, 0, reason="shared_totals"))
         ledger.unreported = []
         # The last rows of a turn can follow the totals.
-        self._settle([work for work in self._session.open.values() if work is not self._turn])
+        self._settle([run for run in self._session.open.values() if run is not self._turn])
 
 
 def _ends_in_text(body: Body) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from harnesslog.normalize.claude.rows import Spend
-from harnesslog.normalize.claude.work import Call, Work
+from harnesslog.normalize.claude.run import Call, ClaudeRun
 from harnesslog.normalize.events import Event, Inexact, Priced, Responded, Tokens
 from harnesslog.record.totals import less, total
 
@@ -46,9 +46,9 @@ def growth(now: Totals, before: Totals) -> Totals:
 class Ledger:
     def __init__(self) -> None:
         self.unreported: list[Call] = []
-        self._shares: dict[Work, dict[str, list[Share]]] = {}
+        self._shares: dict[ClaudeRun, dict[str, list[Share]]] = {}
 
-    def report(self, work: Work, totals: Totals, at: float, *, only_if_itemised: bool = False) -> bool:
+    def report(self, run: ClaudeRun, totals: Totals, at: float, *, only_if_itemised: bool = False) -> bool:
         """Takes totals that cover what ended before `at`, and returns whether they were of use.
 
         `only_if_itemised` is for totals that may include an earlier process's spending.
@@ -57,39 +57,41 @@ class Ledger:
         found, rest = _find(due, totals)
         useful = not (only_if_itemised and any(tokens.input_tokens for tokens in rest.values()))
         if useful:
-            self._shares.setdefault(work, {})
-            spenders = (work, *(call.work for call in due if not call.work.settled))
-            heir = next((each for each in spenders if each.used_helpers or any(each.maybe_billed.values())), work)
+            self._shares.setdefault(run, {})
+            spenders = (run, *(call.run for call in due if not call.run.settled))
+            remainder_owner = next(
+                (each for each in spenders if each.used_helpers or any(each.maybe_billed.values())), run
+            )
             for account, share in totals.items():
-                self._divide(account, share, found[account], rest[account], heir)
+                self._divide(account, share, found[account], rest[account], remainder_owner)
         # Only an agent that is still running can have a response in flight.
         self.unreported = [
             call
             for call in self.unreported
-            if call.at > at or (call.account is None and call.actor in call.work.background)
+            if call.at > at or (call.account is None and call.actor in call.run.background)
         ]
         return useful
 
-    def has_unreported(self, work: Work) -> bool:
-        return any(call.work is work for call in self.unreported)
+    def has_unreported(self, run: ClaudeRun) -> bool:
+        return any(call.run is run for call in self.unreported)
 
-    def knows(self, work: Work) -> bool:
-        return work in self._shares
+    def knows(self, run: ClaudeRun) -> bool:
+        return run in self._shares
 
-    def has_helper_calls(self, work: Work) -> bool:
-        reported = total(part.tokens for parts in self._shares.get(work, {}).values() for part in parts)
-        return bool(less(reported, total(call.tokens for call in work.calls.values())).input_tokens)
+    def has_helper_calls(self, run: ClaudeRun) -> bool:
+        reported = total(part.tokens for parts in self._shares.get(run, {}).values() for part in parts)
+        return bool(less(reported, total(call.tokens for call in run.calls.values())).input_tokens)
 
-    def close(self, work: Work) -> Iterator[Event]:
+    def close(self, run: ClaudeRun) -> Iterator[Event]:
         """The remainders, the price, and whether the counts are exact."""
-        shares, calls = self._shares.pop(work, None), list(work.calls.values())
+        shares, calls = self._shares.pop(run, None), list(run.calls.values())
         costs: dict[str | None, list[float | None]] = defaultdict(list)
         whole: list[float | None] = []
         for account, parts in (shares or {}).items():
             names = {call.model for call in calls if call.account == account} or {account}
             name = next(iter(names)) if len(names) == 1 else account
             own = [call for call in calls if call.account == account or (call.account is None and call.model in names)]
-            yield from _remainder(work, account, name, total(part.tokens for part in parts), own)
+            yield from _remainder(run, account, name, total(part.tokens for part in parts), own)
             whole += [part.cost for part in parts]
             for each in {name, *names}:
                 costs[each] += [part.cost if len(names) == 1 else None for part in parts]
@@ -98,33 +100,33 @@ class Ledger:
             costs[call.model].append(None)
         if shares is not None:
             by_model = {name: _price(parts) for name, parts in costs.items()}
-            yield Priced(work.run, 0, cost=None if unaccounted else _price(whole), by_model=by_model)
+            yield Priced(run.number, 0, cost=None if unaccounted else _price(whole), by_model=by_model)
         # A gateway that knows no counts reports zeros, and no real request is empty.
         counted = any(part.tokens.input_tokens for parts in (shares or {}).values() for part in parts)
         uncounted = any(not (call.tokens.input_tokens or (counted and not call.final)) for call in calls)
-        if any(call.broken for call in calls) or any(work.maybe_billed.values()):
-            yield Inexact(work.run, 0, reason="response_cut")
+        if any(call.broken for call in calls) or any(run.maybe_billed.values()):
+            yield Inexact(run.number, 0, reason="response_cut")
         if uncounted or not all(call.final or call.broken for call in unaccounted):
-            yield Inexact(work.run, 0, reason="usage_missing")
-        if work.output_guessed:
-            yield Inexact(work.run, 0, reason="shared_totals")
+            yield Inexact(run.number, 0, reason="usage_missing")
+        if run.output_guessed:
+            yield Inexact(run.number, 0, reason="shared_totals")
 
-    def _divide(self, account: str, share: Share, calls: list[Call], rest: Tokens, heir: Work) -> None:
-        owned: dict[Work, list[Tokens]] = defaultdict(list)
+    def _divide(self, account: str, share: Share, calls: list[Call], rest: Tokens, remainder_owner: ClaudeRun) -> None:
+        owned: dict[ClaudeRun, list[Tokens]] = defaultdict(list)
         for call in calls:
             call.account = account
-            owned[call.work].append(call.tokens)
-        if len(rivals := {call.work for call in calls if not call.final}) > 1:
-            for work in rivals:
-                work.output_guessed = True
+            owned[call.run].append(call.tokens)
+        if len(rivals := {call.run for call in calls if not call.final}) > 1:
+            for run in rivals:
+                run.output_guessed = True
         if rest.input_tokens or not calls:
-            owned[heir].append(rest)
+            owned[remainder_owner].append(rest)
         else:  # only output is left over, which belongs to a response whose final count was not seen
-            owned[next((call for call in calls if not call.final), calls[-1]).work].append(rest)
-        for work, counts in owned.items():
-            if not work.settled:
+            owned[next((call for call in calls if not call.final), calls[-1]).run].append(rest)
+        for run, counts in owned.items():
+            if not run.settled:
                 part = share if len(owned) == 1 else Share(total(counts), None)
-                self._shares.setdefault(work, {}).setdefault(account, []).append(part)
+                self._shares.setdefault(run, {}).setdefault(account, []).append(part)
 
 
 def _find(calls: list[Call], totals: Totals) -> tuple[dict[str, list[Call]], dict[str, Tokens]]:
@@ -148,7 +150,7 @@ def _accounts_for(call: Call, room: Mapping[str, int]) -> list[str]:
     return named or sorted(room, key=room.__getitem__)
 
 
-def _remainder(work: Work, account: str, model: str | None, reported: Tokens, calls: list[Call]) -> Iterator[Event]:
+def _remainder(run: ClaudeRun, account: str, model: str | None, reported: Tokens, calls: list[Call]) -> Iterator[Event]:
     rest = less(reported, total(call.tokens for call in calls))
     if not any(rest):
         return
@@ -159,7 +161,7 @@ def _remainder(work: Work, account: str, model: str | None, reported: Tokens, ca
         yield call.event()
     else:
         yield Responded(
-            work.run,
+            run.number,
             0,
             model_call_id=f"unattributed:{account}",
             tokens=rest,

@@ -9,12 +9,12 @@ import msgspec
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Failure, Normalizer, Unreadable, decode, seconds
 from harnesslog.normalize.claude.endings import Endings, Settings
+from harnesslog.normalize.claude.follower import TranscriptFollower
 from harnesslog.normalize.claude.prompts import Prompt, Prompts
+from harnesslog.normalize.claude.router import Router
 from harnesslog.normalize.claude.rows import ANY, RESULT, Body, Misshapen, Result, Row, parse, text_of
 from harnesslog.normalize.claude.session import Session
 from harnesslog.normalize.claude.turns import Turns
-from harnesslog.normalize.claude.wire import Wire
-from harnesslog.normalize.claude.witness import Witness
 from harnesslog.normalize.frames import Frame, ReadTranscript
 from harnesslog.normalize.oddities import decode_leniently
 
@@ -37,9 +37,9 @@ class ClaudeLive(Normalizer):
         self._session = Session(self.out)
         self._prompts = Prompts(self._session)
         self._turns = Turns(self._session, self._prompts)
-        self._witness = Witness(self._session, self._prompts)
-        self._wire = Wire(self._session, self._prompts, self._turns)
-        self._endings = Endings(self._session, self._prompts, self._turns, self._witness, settle_timeout)
+        self._follower = TranscriptFollower(self._session, self._prompts)
+        self._router = Router(self._session, self._prompts, self._turns)
+        self._endings = Endings(self._session, self._prompts, self._turns, self._follower, settle_timeout)
         self._inbox: deque[_Held] = deque()  # empty unless a turn is waiting to be told apart
         self._now = 0.0
         self._read_at = 0.0
@@ -49,7 +49,7 @@ class ClaudeLive(Normalizer):
 
     def take(self, frame: Frame) -> None:
         if frame.kind == "line":
-            self._witness.add(frame.source, frame.data)
+            self._follower.add(frame.source, frame.data)
             return
         self._now = max(self._now, frame.at)
         match frame.kind:
@@ -78,7 +78,12 @@ class ClaudeLive(Normalizer):
                     self._review()
                 return
         self._endings.due = False
-        if frame.kind != "tick" or self._inbox or self._endings.impatient or self._now - self._read_at >= READ_EVERY:
+        if (
+            frame.kind != "tick"
+            or self._inbox
+            or self._endings.has_pending_results
+            or self._now - self._read_at >= READ_EVERY
+        ):
             self._read()
 
     def waiting(self) -> Iterable[object]:
@@ -86,8 +91,8 @@ class ClaudeLive(Normalizer):
         return [*held, *(prompt.origin for prompt in self._prompts.queue)]
 
     def run_of_callback(self) -> int | None:
-        work = self._wire.calling or self._turns.latest
-        return work.run if work else None
+        run = self._router.calling or self._turns.latest
+        return run.number if run else None
 
     def _opened(self, frame: Frame) -> None:
         settings = self._endings.settings = decode(_SETTINGS, frame.data)
@@ -97,7 +102,7 @@ class ClaudeLive(Normalizer):
         if frame.source == "late":
             settings.prompt, settings.inherits_totals = None, True
         if settings.resumes or frame.source == "late":
-            self._witness.since = frame.at
+            self._follower.since = frame.at
 
     def _enqueue(self, frame: Frame) -> None:
         try:
@@ -114,10 +119,10 @@ class ClaudeLive(Normalizer):
             if row.type == "result":  # with `--output-format json`, nothing comes before it
                 self._session.facts.native_session_id = self._session.facts.native_session_id or row.session_id
             try:
-                if frame.kind == "received" and self._wire.is_tidying(row):
+                if frame.kind == "received" and self._router.is_resume_cleanup(row):
                     self._inbox.popleft()
                     continue
-                if frame.kind == "received" and self._wire.begins_turn(row, frame.data):
+                if frame.kind == "received" and self._router.begins_turn(row, frame.data):
                     if not force and self._must_hold(frame):
                         self._endings.due = True
                         return
@@ -136,8 +141,8 @@ class ClaudeLive(Normalizer):
         if not self._turns.ambiguous or self._now - frame.at > LONGEST_HOLD:
             return False
         if self._endings.has_transcript:
-            self._witness.catch_up()
-            return self._witness.next_opener(self._turns.began_at) is None
+            self._follower.catch_up()
+            return self._follower.next_opener(self._turns.began_at) is None
         return bool(self._turns.notices) and self._held_result() is None
 
     def _held_result(self) -> Result | None:
@@ -148,11 +153,11 @@ class ClaudeLive(Normalizer):
             return None
 
     def _begin_turn(self, at: float) -> None:
-        opener = self._witness.next_opener(self._turns.began_at) if self._turns.ambiguous else None
+        opener = self._follower.next_opener(self._turns.began_at) if self._turns.ambiguous else None
         result = self._held_result()
         if result and result.is_error and not self._turns.latest:
             self._endings.adopt_first_prompt()
-        self._wire.turn_began(self._turns.begin(at, opener, result), at)
+        self._router.turn_began(self._turns.begin(at, opener, result), at)
 
     def _sent(self, frame: Frame, row: Row) -> None:
         if row.type == "user" and isinstance(row.message, Body):
@@ -161,19 +166,19 @@ class ClaudeLive(Normalizer):
             self._prompts.add(prompt, busy=busy)
             self._endings.first_prompt = None
         elif row.type == "control_response":
-            self._wire.answered(frame.data, frame.at)
+            self._router.answered(frame.data, frame.at)
 
     def _received(self, row: Row, data: bytes, at: float) -> None:
         facts = self._session.facts
-        self._witness.stream_at = max(self._witness.stream_at, at)
+        self._follower.stream_at = max(self._follower.stream_at, at)
         if row.timestamp or row.written_at:
-            self._wire.stream.stamped(at)
+            self._router.stream.stamped(at)
         if row.session_id and row.session_id != facts.native_session_id and not row.parent_tool_use_id:
             self._earlier_session, facts.native_session_id = facts.native_session_id, row.session_id
         if row.type != "result":
             if row.harnesslog_odd:
                 self._misshapen(row.harnesslog_odd)
-            if self._wire.read(row, data, at):
+            if self._router.read(row, data, at):
                 self._endings.work_ended(self._now)
             if row.type == "conversation_reset":
                 self._endings.totals_restarted()
@@ -193,17 +198,17 @@ class ClaudeLive(Normalizer):
 
     def _misshapen(self, error: Exception | str) -> None:
         self.out.append(e.Skipped(f"unexpected shape ({error})"))
-        if work := self._turns.latest:
+        if run := self._turns.latest:
             self.out += [
-                e.WarningSignal(work.run, self._now, what="unrecognized_format", evidence=str(error)),
-                e.Inexact(work.run, 0, reason="unrecognized_format"),
+                e.WarningSignal(run.number, self._now, what="unrecognized_format", evidence=str(error)),
+                e.Inexact(run.number, 0, reason="unrecognized_format"),
             ]
 
     def _read(self) -> None:
         self._read_at = self._now
         # `/clear` begins another file, and the first may have an end that is unread.
         sessions = [each for each in (self._earlier_session, self._session.facts.native_session_id) if each]
-        if not self._endings.impatient:
+        if not self._endings.has_pending_results:
             self._earlier_session = None
         if not (self._endings.has_transcript and sessions):
             self._review()
@@ -212,9 +217,9 @@ class ClaudeLive(Normalizer):
         self.out += map(ReadTranscript, sessions)
 
     def _review(self) -> None:
-        self._witness.catch_up()
+        self._follower.catch_up()
         if self._inbox:
             self._advance(force=self._closing)
-            self._witness.catch_up()
+            self._follower.catch_up()
         self._endings.due = False
         self._endings.review(self._now, closing=self._closing)

@@ -1,7 +1,5 @@
 """The runs of one Claude process or transcript: opening them, their background work, and settling them."""
 
-from collections import deque
-from itertools import count
 from typing import Literal
 
 from msgspec.structs import replace
@@ -10,7 +8,8 @@ from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Output
 from harnesslog.normalize.claude.ledger import Ledger
 from harnesslog.normalize.claude.rows import SDK
-from harnesslog.normalize.claude.work import Work
+from harnesslog.normalize.claude.run import ClaudeRun
+from harnesslog.normalize.runbook import RunBook
 
 _PROVIDERS: dict[object, str] = {
     "firstParty": "anthropic",
@@ -31,63 +30,47 @@ def provider_name(native: str | None) -> str | None:
     return _PROVIDERS.get(native)
 
 
-class Session:
+class Session(RunBook[ClaudeRun]):
     def __init__(self, out: list[Output]) -> None:
-        self.out = out
+        super().__init__(out, SDK, _REMEMBERED_RUNS)
         self.ledger = Ledger()
         self.facts = e.RunInfo(0, 0)  # what holds for every run from now on
         self.memory_folder: str | None = None  # shows where the CLI itself keeps its files
-        self.open: dict[int, Work] = {}
-        self.seen: dict[str, Work] = {}  # by the uuid of each row that has been told
-        self.tasks: dict[str, Work] = {}  # by task id, which for an agent is its agent id
-        self._numbers = count()
-        self._recent: deque[Work] = deque()
+        self.seen: dict[str, ClaudeRun] = {}  # by the uuid of each row that has been told
+        self.tasks: dict[str, ClaudeRun] = {}  # by task id, which for an agent is its agent id
 
     @property
-    def in_background(self) -> list[Work]:
+    def in_background(self) -> list[ClaudeRun]:
         """The run of each background task that has not ended."""
-        return [work for task, work in self.tasks.items() if task in work.background]
+        return [run for task, run in self.tasks.items() if task in run.background]
 
-    def begin(self, at: float, prompt: str | None, origin: object = None, *, prompted: bool = True) -> Work:
-        work = self._begin(
-            e.RunOpened(0, at, sdk=SDK, input=prompt, origin=origin, trigger="prompt" if prompted else "background")
-        )
-        if prompt is not None:
-            self.out.append(
-                e.MessageAdded(work.run, at, message_id="prompt", role="user" if prompted else "system", content=prompt)
-            )
-        return work
+    def make(self, opened: e.RunOpened, parent: ClaudeRun | None) -> ClaudeRun:
+        run = ClaudeRun(number=opened.run, origin=opened.origin, prompt=opened.input, began_at=opened.at)
+        self.out.append(opened)
+        self.state_facts(run)
+        if opened.input is not None:
+            role: Literal["user", "system"] = "user" if opened.trigger == "prompt" else "system"
+            self.out.append(e.MessageAdded(run.number, opened.at, message_id="prompt", role=role, content=opened.input))
+        return run
 
-    def begin_after(self, parent: Work, at: float) -> Work:
-        return self._begin(
-            e.RunOpened(0, at, sdk=SDK, input=None, origin=parent.origin, trigger="background", parent=parent.run)
-        )
+    def carry_on(self, settled: ClaudeRun, successor: ClaudeRun, at: float) -> None:
+        self.out.append(e.PhaseChanged(successor.number, at, phase="running"))
+        for task, is_agent in list(settled.background.items()):
+            self.start_task(successor, at, task, is_agent, in_background=True)
+        settled.background.clear()
 
-    def ongoing(self, work: Work, at: float) -> Work:
-        """The run itself, or, once it has settled, the background run that carries on its work."""
-        while work.successor:
-            work = work.successor
-        if not work.settled:
-            return work
-        later = work.successor = self.begin_after(work, at)
-        self.out.append(e.PhaseChanged(later.run, at, phase="running"))
-        for task, is_agent in list(work.background.items()):
-            self.start_task(later, at, task, is_agent, in_background=True)
-        work.background.clear()
-        return later
+    def run_of_tool(self, tool_call_id: str | None) -> ClaudeRun | None:
+        return next((run for run in reversed(self.open.values()) if tool_call_id in run.tools), None)
 
-    def work_of_tool(self, tool_call_id: str | None) -> Work | None:
-        return next((work for work in reversed(self.open.values()) if tool_call_id in work.tools), None)
+    def run_of_prompt(self, prompt_id: str | None) -> ClaudeRun | None:
+        return next((run for run in self.open.values() if prompt_id in run.prompt_ids), None)
 
-    def work_of_prompt(self, prompt_id: str | None) -> Work | None:
-        return next((work for work in self.open.values() if prompt_id in work.prompt_ids), None)
-
-    def state_facts(self, work: Work) -> None:
-        self.out.append(replace(self.facts, run=work.run))
+    def state_facts(self, run: ClaudeRun) -> None:
+        self.out.append(replace(self.facts, run=run.number))
 
     def start_task(
         self,
-        work: Work,
+        run: ClaudeRun,
         at: float,
         task: str,
         is_agent: bool,
@@ -97,20 +80,20 @@ class Session:
         name: str | None = None,
         description: str | None = None,
     ) -> None:
-        self.tasks[task] = work
-        work.ended_tasks.discard(task)
+        self.tasks[task] = run
+        run.ended_tasks.discard(task)
         if is_agent:
-            lane = work.lane(task)
-            lane.spawn = tool_call_id or lane.spawn
+            state = run.actor(task)
+            state.spawn = tool_call_id or state.spawn
             self.out.append(
-                e.ActorChanged(work.run, at, actor_id=task, status="running", name=name, tool_call_id=tool_call_id)
+                e.ActorChanged(run.number, at, actor_id=task, status="running", name=name, tool_call_id=tool_call_id)
             )
         if in_background:
-            work.background[task] = is_agent
+            run.background[task] = is_agent
             kind: Literal["agent", "command"] = "agent" if is_agent else "command"
             self.out.append(
                 e.TaskChanged(
-                    work.run,
+                    run.number,
                     at,
                     task_id=task,
                     state="running",
@@ -120,46 +103,31 @@ class Session:
                 )
             )
 
-    def end_task(self, work: Work, at: float, task: str, status: str | None, error: str | None = None) -> None:
-        if (state := _TASK_ENDINGS.get(status)) is None or task in work.ended_tasks:
+    def end_task(self, run: ClaudeRun, at: float, task: str, status: str | None, error: str | None = None) -> None:
+        if (state := _TASK_ENDINGS.get(status)) is None or task in run.ended_tasks:
             return
-        work.ended_tasks.add(task)
-        if task in work.background:
-            self.out.append(e.TaskChanged(work.run, at, task_id=task, state=state))
-        work.background.pop(task, None)
-        if task in work.lanes:
+        run.ended_tasks.add(task)
+        if task in run.background:
+            self.out.append(e.TaskChanged(run.number, at, task_id=task, state=state))
+        run.background.pop(task, None)
+        if task in run.actors:
             if state == "cancelled":
-                work.agent_killed_at = at
+                run.agent_killed_at = at
             self.out.append(
-                e.ActorChanged(work.run, at, actor_id=task, status=state, error=error if state == "failed" else None)
+                e.ActorChanged(run.number, at, actor_id=task, status=state, error=error if state == "failed" else None)
             )
 
-    def settle(self, work: Work) -> None:
-        self.out += [
-            *self.ledger.close(work),
-            e.RunInfo(work.run, 0, native_leaf_id=work.leaf_id),
-            e.Settled(work.run, 0),
-        ]
-        work.settled = True
-        work.calls, work.tools, work.lanes, work.answer, work.apparent_ending = {}, {}, {}, [], None
-        work.answered_tools.clear()
-        del self.open[work.run]
-        self._recent.append(work)
-        if len(self._recent) > _REMEMBERED_RUNS:
-            self._forget(self._recent.popleft())
+    def settle(self, run: ClaudeRun, at: float = 0) -> None:
+        self.out += [*self.ledger.close(run), e.RunInfo(run.number, 0, native_leaf_id=run.leaf_id)]
+        run.calls, run.tools, run.actors, run.answer, run.apparent_ending = {}, {}, {}, [], None
+        run.answered_tools.clear()
+        super().settle(run, at)
 
-    def _begin(self, opened: e.RunOpened) -> Work:
-        opened.run = next(self._numbers)
-        work = self.open[opened.run] = Work(opened.run, opened.origin, opened.input, opened.at)
-        self.out.append(opened)
-        self.state_facts(work)
-        return work
-
-    def _forget(self, work: Work) -> None:
-        for uuid in work.uuids:
+    def forget(self, run: ClaudeRun) -> None:
+        for uuid in run.uuids:
             self.seen.pop(uuid, None)
-        work.uuids, work.written = [], set()
-        if any(owner is work for owner in self.tasks.values()):
+        run.uuids, run.written = [], set()
+        if any(owner is run for owner in self.tasks.values()):
             self.tasks = {
-                task: owner for task, owner in self.tasks.items() if owner is not work or task in work.background
+                task: owner for task, owner in self.tasks.items() if owner is not run or task in run.background
             }

@@ -10,9 +10,9 @@ from harnesslog.normalize.base import decode
 from harnesslog.normalize.claude import messages
 from harnesslog.normalize.claude.faults import api_fault
 from harnesslog.normalize.claude.rows import Body, Usage
+from harnesslog.normalize.claude.run import Call, ClaudeRun
 from harnesslog.normalize.claude.session import Session
 from harnesslog.normalize.claude.transcript import attempt_id, retried
-from harnesslog.normalize.claude.work import Call, Work
 from harnesslog.record import MAIN_ACTOR
 
 
@@ -75,10 +75,10 @@ class Stream:
         self._stamped_at = 0.0
         self._abandoned: tuple[Call, float] | None = None  # and when the frame that said so was read
 
-    def task_started(self, work: Work, task: TaskFrame, at: float) -> None:
+    def task_started(self, run: ClaudeRun, task: TaskFrame, at: float) -> None:
         is_agent = task.task_type == "local_agent" or task.subagent_type is not None
         self._session.start_task(
-            work,
+            run,
             at,
             task.task_id,
             is_agent,
@@ -88,39 +88,39 @@ class Stream:
             description=task.description,
         )
 
-    def task_changed(self, work: Work, task: TaskFrame, at: float) -> None:
+    def task_changed(self, run: ClaudeRun, task: TaskFrame, at: float) -> None:
         patch = task.patch or Patch()
-        if patch.is_backgrounded and task.task_id not in work.ended_tasks:
-            self._session.start_task(work, at, task.task_id, task.task_id in work.lanes, in_background=True)
-        self._session.end_task(work, at, task.task_id, task.status or patch.status, patch.error or task.summary)
+        if patch.is_backgrounded and task.task_id not in run.ended_tasks:
+            self._session.start_task(run, at, task.task_id, task.task_id in run.actors, in_background=True)
+        self._session.end_task(run, at, task.task_id, task.status or patch.status, patch.error or task.summary)
         if task.report_message_uuids:  # a foreground agent's last response is in its file alone
-            work.expect(task.task_id, task.report_message_uuids[-1])
+            run.expect(task.task_id, task.report_message_uuids[-1])
 
-    def retry(self, work: Work, actor: str, retry: Retry, at: float) -> None:
-        lane = work.lane(actor)
-        lane.retries += 1
+    def retry(self, run: ClaudeRun, actor: str, retry: Retry, at: float) -> None:
+        state = run.actor(actor)
+        state.retries += 1
         fault = api_fault(retry.error or retry.error_category, retry.error_status)
-        self._session.out.append(retried(work, actor, attempt_id(actor, lane.after, lane.retries), fault, at))
+        self._session.out.append(retried(run, actor, attempt_id(actor, state.after, state.retries), fault, at))
 
     def stamped(self, at: float) -> None:
         """A frame has come that bears the CLI's own time, so whatever came before it was no later."""
         self._stamped_at = max(self._stamped_at, at)
         if self._abandoned:
             (call, read_at), self._abandoned = self._abandoned, None
-            if not call.work.settled:
+            if not call.run.settled:
                 call.at = max(call.at, min(read_at, at))
                 self._session.out.append(call.event())
 
-    def partial(self, work: Work, data: bytes, read_at: float) -> None:
+    def partial(self, run: ClaudeRun, data: bytes, read_at: float) -> None:
         """These frames bear no time, and a busy program reads them late, even after its turn has ended."""
-        at = max(self._stamped_at, work.lane(MAIN_ACTOR).asked_at) or read_at
+        at = max(self._stamped_at, run.actor(MAIN_ACTOR).asked_at) or read_at
         frame = decode(PARTIAL, data)
         event, call, out = frame.event, self._streaming, self._session.out
         if event.message:
-            call = self._streaming = messages.response(self._session, work, MAIN_ACTOR, event.message, at, final=False)
+            call = self._streaming = messages.response(self._session, run, MAIN_ACTOR, event.message, at, final=False)
             self._fragments = []
             out.append(call.event())
-        elif call is None or call.work is not work:
+        elif call is None or call.run is not run:
             return
         elif event.delta and event.delta.text:
             self._fragments.append(event.delta.text)
@@ -145,14 +145,20 @@ class Stream:
         call.stop_reason = (event.delta and event.delta.stop_reason) or call.stop_reason
 
     def _abandon(self, call: Call, at: float) -> None:
-        work, lane = call.work, call.work.lane(MAIN_ACTOR)
-        messages.mark_broken(self._session, work, MAIN_ACTOR)
+        run, state = call.run, call.run.actor(MAIN_ACTOR)
+        messages.mark_broken(self._session, run, MAIN_ACTOR)
         if text := "".join(self._fragments):
             key = f"{call.id}:abandoned"
             self._session.out.append(
                 e.MessageAdded(
-                    work.run, at, message_id=key, role="assistant", content=text, model_call_id=call.id, abandoned=True
+                    run.number,
+                    at,
+                    message_id=key,
+                    role="assistant",
+                    content=text,
+                    model_call_id=call.id,
+                    abandoned=True,
                 )
             )
-        if lane.after != call.id:  # no block was finished, so the request is made again, with or without notice
-            lane.failure = attempt_id(MAIN_ACTOR, lane.after, lane.retries + 1), e.Fault("stream_broken")
+        if state.after != call.id:  # no block was finished, so the request is made again, with or without notice
+            state.failure = attempt_id(MAIN_ACTOR, state.after, state.retries + 1), e.Fault("stream_broken")

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 from harnesslog.normalize.claude.prompts import Prompts
 from harnesslog.normalize.claude.rows import Result
+from harnesslog.normalize.claude.run import ClaudeRun
 from harnesslog.normalize.claude.session import Session
 from harnesslog.normalize.claude.transcript import Opener
-from harnesslog.normalize.claude.work import Work
 from harnesslog.record import MAIN_ACTOR
 
 
 @dataclass(slots=True, eq=False)
 class Turn:
-    work: Work
+    run: ClaudeRun
     prompted: bool
     announced: bool = False  # its `init` has come
     has_rows: bool = False
@@ -26,7 +26,7 @@ class Turn:
 class Notice:
     """Background work has ended, and the main agent may be about to be told."""
 
-    work: Work
+    run: ClaudeRun
     task: str
     launch: str | None
 
@@ -38,7 +38,7 @@ class Turns:
         self.current: Turn | None = None
         self.unanswered: list[Turn] = []  # a one-shot process holds its results back until background work is done
         self.notices: list[Notice] = []
-        self.latest: Work | None = None
+        self.latest: ClaudeRun | None = None
         self.began_at = 0.0  # of the latest turn
 
     @property
@@ -47,14 +47,14 @@ class Turns:
         return len(set(self._reporters())) + bool(queue) > 1 or (len(queue) > 1 and queue[0].waited)
 
     @property
-    def running(self) -> Work | None:
-        return self.current.work if self.current else None
+    def running(self) -> ClaudeRun | None:
+        return self.current.run if self.current else None
 
-    def is_answering(self, work: Work) -> bool:
-        return any(turn.work is work for turn in self.unanswered)
+    def is_answering(self, run: ClaudeRun) -> bool:
+        return any(turn.run is run for turn in self.unanswered)
 
-    def holds(self, work: Work) -> bool:
-        return self.is_answering(work) or any(notice.work is work for notice in self.notices)
+    def holds(self, run: ClaudeRun) -> bool:
+        return self.is_answering(run) or any(notice.run is run for notice in self.notices)
 
     def begin(self, at: float, opener: Opener | None = None, result: Result | None = None) -> Turn:
         """`opener` and `result` are this turn's own, where they are known already."""
@@ -68,12 +68,12 @@ class Turns:
             turn = Turn(self._prompts.start(uuids[0] if uuids else None, opener.text if opener else ""), True)
         else:
             turn = Turn(self._unprompted(at, opener, result), False)
-        lane = turn.work.lane(MAIN_ACTOR)
-        lane.asked_at, lane.failure, lane.after, lane.retries = at, None, "", 0
-        turn.work.answer = []
+        state = turn.run.actor(MAIN_ACTOR)
+        state.asked_at, state.failure, state.after, state.retries = at, None, "", 0
+        turn.run.answer = []
         self._prompts.turn_began()
         self.unanswered.append(turn)
-        self.current, self.latest = turn, turn.work
+        self.current, self.latest = turn, turn.run
         return turn
 
     def answer(self, result: Result) -> Turn:
@@ -84,18 +84,18 @@ class Turns:
             self.current = None
         return turn
 
-    def _reporters(self) -> list[Work]:
+    def _reporters(self) -> list[ClaudeRun]:
         """The runs whose work may begin a turn, the likeliest first. A monitor does so while it runs."""
-        return [*(notice.work for notice in self.notices), *reversed(self._session.in_background)]
+        return [*(notice.run for notice in self.notices), *reversed(self._session.in_background)]
 
-    def _unprompted(self, at: float, opener: Opener | None, result: Result | None) -> Work:
+    def _unprompted(self, at: float, opener: Opener | None, result: Result | None) -> ClaudeRun:
         tasks, launch = opener.tasks if opener else [], result and result.origin and result.origin.runId
-        named = [notice.work for notice in self.notices if notice.task in tasks or (launch and notice.launch == launch)]
+        named = [notice.run for notice in self.notices if notice.task in tasks or (launch and notice.launch == launch)]
         named += filter(None, map(self._session.tasks.get, tasks))
         is_report = opener is None or bool(tasks)
         if owner := next(iter(named or (self._reporters() if is_report else ())), None):
             # Its notices stay until the harness is idle, since each may get a turn of its own.
-            return self._session.ongoing(owner, at)
+            return self._session.current(owner, at)
         if self.latest:
             return self._session.begin_after(self.latest, at)
         return self._session.begin(at, None)  # a command line's prompt, or one sent before recording began

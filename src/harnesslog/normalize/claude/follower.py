@@ -16,9 +16,9 @@ from harnesslog.normalize.claude import transcript as rows
 from harnesslog.normalize.claude.ledger import Totals, totals_of
 from harnesslog.normalize.claude.prompts import Prompts
 from harnesslog.normalize.claude.rows import COST_STATE, Misshapen
+from harnesslog.normalize.claude.run import ClaudeRun
 from harnesslog.normalize.claude.session import Session
 from harnesslog.normalize.claude.transcript import AgentMeta, Entry, Opener, Transcript
-from harnesslog.normalize.claude.work import Work
 from harnesslog.record import MAIN_ACTOR
 
 _OF_A_TURN = frozenset({"assistant", "user", "api-request", "system"})
@@ -29,7 +29,7 @@ def is_useful(row_type: str, attachment_type: object) -> bool:
     return row_type in _OF_A_TURN or attachment_type in _USEFUL_ATTACHMENTS
 
 
-class Witness:
+class TranscriptFollower:
     def __init__(self, session: Session, prompts: Prompts) -> None:
         self._session = session
         self._prompts = prompts
@@ -40,7 +40,7 @@ class Witness:
         self.has_spoken = False
         self.stream_at = 0.0  # how far the stream has come
         self._main: deque[Entry] = deque()
-        self._owner: Work | None = None
+        self._owner: ClaudeRun | None = None
         self._agents: dict[str, deque[Entry]] = defaultdict(deque)
         self._metas: dict[str, AgentMeta] = {}
 
@@ -80,27 +80,27 @@ class Witness:
             filter(None, (rows.opener_of(entry.row) for entry in self._main if after < entry.at <= until)), None
         )
 
-    def claim_opener(self, work: Work, ended_at: float) -> None:
+    def claim_opener(self, run: ClaudeRun, ended_at: float) -> None:
         """For a turn of which the stream showed no row, such as `/clear`."""
         if self.next_opener(0, ended_at):
             while not (opener := rows.opener_of((entry := self._main.popleft()).row)):
                 pass
-            self._open_turn(work, entry, opener)
+            self._open_turn(run, entry, opener)
 
-    def finish(self, next_turn: Callable[[Opener, float], Work | None], running: Work | None) -> None:
+    def finish(self, next_turn: Callable[[Opener, float], ClaudeRun | None], running: ClaudeRun | None) -> None:
         """Reads what was written after the stream ended. `running` is the run whose turn was under way."""
         self.stream_at = math.inf
         self.catch_up()
-        work = running if running and running.turn_id else None
+        run = running if running and running.turn_id else None
         while self._main:
             entry = self._main.popleft()
             if opener := rows.opener_of(entry.row):
                 self._read_agents()
-                work = running if running and not running.turn_id else next_turn(opener, entry.at)
-                if work:
-                    self._open_turn(work, entry, opener)
-            elif work:
-                self._read_main(work, entry)
+                run = running if running and not running.turn_id else next_turn(opener, entry.at)
+                if run:
+                    self._open_turn(run, entry, opener)
+            elif run:
+                self._read_main(run, entry)
         self._read_agents()
 
     def _totals(self, entry: Entry) -> None:
@@ -111,48 +111,42 @@ class Witness:
         else:
             self.baseline = totals
 
-    def _read_span(self, span: list[Entry], work: Work) -> None:
+    def _read_span(self, span: list[Entry], run: ClaudeRun) -> None:
         """Reads up to and including a row that the stream has shown."""
         openers = [(index, opener) for index, entry in enumerate(span) if (opener := rows.opener_of(entry.row))]
         # `/compact` is written after what it did, and a turn may come to its first row with another's still unread.
-        if (
-            openers
-            and not work.settled
-            and (work is not self._owner or not openers[-1][1].prompted or not work.turn_id)
-        ):
+        if openers and not run.settled and (run is not self._owner or not openers[-1][1].prompted or not run.turn_id):
             index, opener = openers[-1]
-            self._open_turn(work, span[index], opener)
+            self._open_turn(run, span[index], opener)
             span = span[index + 1 :]
-        self._owner = work
-        for entry in span if not work.settled else ():
+        self._owner = run
+        for entry in span if not run.settled else ():
             if entry is span[-1] or entry.row.type not in ("assistant", "user"):
-                self._read_main(work, entry)
+                self._read_main(run, entry)
 
-    def _open_turn(self, work: Work, entry: Entry, opener: Opener) -> None:
-        if work.prompt and work.turn_id is None and self._prompts.queue:
-            self._prompts.join_by_words(work, opener.text.split()[len(work.prompt.split()) :])
-        self.transcript.open_turn(work, entry, opener)
+    def _open_turn(self, run: ClaudeRun, entry: Entry, opener: Opener) -> None:
+        if run.prompt and run.turn_id is None and self._prompts.queue:
+            self._prompts.join_by_words(run, opener.text.split()[len(run.prompt.split()) :])
+        self.transcript.open_turn(run, entry, opener)
 
-    def _read_main(self, work: Work, entry: Entry) -> None:
+    def _read_main(self, run: ClaudeRun, entry: Entry) -> None:
         if text := rows.queued_text(entry.row):
-            self._prompts.join_by_words(work, text.split())
-        self._read(work, MAIN_ACTOR, entry)
+            self._prompts.join_by_words(run, text.split())
+        self._read(run, MAIN_ACTOR, entry)
 
-    def _read(self, work: Work, actor: str, entry: Entry) -> None:
-        self.transcript.read(work, actor, entry)
-        work.written.add(entry.row.uuid)
-        if entry.row.uuid and work.awaited.get(actor) == entry.row.uuid:
-            del work.awaited[actor]
+    def _read(self, run: ClaudeRun, actor: str, entry: Entry) -> None:
+        self.transcript.read(run, actor, entry)
+        run.written.add(entry.row.uuid)
+        if entry.row.uuid and run.awaited.get(actor) == entry.row.uuid:
+            del run.awaited[actor]
 
     def _read_agents(self) -> None:
         # A nested agent's run is known only once its parent's file has been read.
-        while ready := [
-            (agent, work) for agent in self._agents if self._is_due(agent) and (work := self._work_of(agent))
-        ]:
-            for agent, work in ready:
+        while ready := [(agent, run) for agent in self._agents if self._is_due(agent) and (run := self._run_of(agent))]:
+            for agent, run in ready:
                 while self._is_due(agent):
                     entry = self._agents[agent].popleft()
-                    if not (owner := self._session.seen.get(str(entry.row.uuid), work)).settled:
+                    if not (owner := self._session.seen.get(str(entry.row.uuid), run)).settled:
                         self._read(owner, agent, entry)
                 if not self._agents[agent]:
                     del self._agents[agent]
@@ -162,17 +156,17 @@ class Witness:
         entries = self._agents[agent]
         return bool(entries) and not (entries[0].row.cause == "coordinator" and entries[0].at > self.stream_at)
 
-    def _work_of(self, agent: str) -> Work | None:
+    def _run_of(self, agent: str) -> ClaudeRun | None:
         session, first = self._session, self._agents[agent][0]
-        if work := session.tasks.get(agent):
-            if not work.settled:
-                return work
-            if agent in work.background:
-                return session.ongoing(work, first.at)
+        if run := session.tasks.get(agent):
+            if not run.settled:
+                return run
+            if agent in run.background:
+                return session.current(run, first.at)
         meta = self._metas.get(agent, AgentMeta())
-        if work := session.work_of_tool(meta.toolUseId) or session.work_of_prompt(first.row.promptId):
+        if run := session.run_of_tool(meta.toolUseId) or session.run_of_prompt(first.row.promptId):
             self._metas.pop(agent, None)
             session.start_task(
-                work, first.at, agent, True, in_background=False, tool_call_id=meta.toolUseId, name=meta.agentType
+                run, first.at, agent, True, in_background=False, tool_call_id=meta.toolUseId, name=meta.agentType
             )
-        return work
+        return run

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 from harnesslog.normalize.claude.rows import Block
 from harnesslog.normalize.events import Fault, MessageAdded, Responded, Tokens, TurnEnded
+from harnesslog.normalize.runbook import OpenRun
 
 
 @dataclass(slots=True, eq=False)
 class Call:
     """A model response. It comes as one row for each content block, from each witness."""
 
-    work: Work
+    run: ClaudeRun
     id: str
     actor: str
     model: str | None
@@ -28,7 +29,7 @@ class Call:
 
     def event(self) -> Responded:
         return Responded(
-            self.work.run,
+            self.run.number,
             self.at,
             model_call_id=self.id,
             tokens=self.tokens,
@@ -42,7 +43,7 @@ class Call:
 
 
 @dataclass(slots=True, eq=False)
-class Lane:
+class ActorState:
     """One actor's place in a run."""
 
     asked_at: float = 0  # when it last got input, which is when its next request goes out
@@ -53,15 +54,11 @@ class Lane:
     failure: tuple[str, Fault] | None = None  # its latest failed attempt, until it is seen to go on
 
 
-@dataclass(slots=True, eq=False)
-class Work:
-    run: int
-    origin: object
+@dataclass(slots=True, eq=False, kw_only=True)
+class ClaudeRun(OpenRun):
     prompt: str | None
     began_at: float
-    settled: bool = False
     agent_killed_at: float = 0
-    successor: Work | None = None  # the background run that took over what this one left open
     turn_id: str | None = None
     leaf_id: str | None = None
     prompt_ids: set[str] = field(default_factory=set)
@@ -71,7 +68,7 @@ class Work:
     reused_ids: dict[str, int] = field(default_factory=dict)  # how often a gateway gave a tool call's id again
     answered_tools: set[str] = field(default_factory=set)
     unfinished_tools: set[str] = field(default_factory=set)
-    lanes: dict[str, Lane] = field(default_factory=dict)
+    actors: dict[str, ActorState] = field(default_factory=dict)
     background: dict[str, bool] = field(default_factory=dict)  # running tasks, and whether each is an agent
     ended_tasks: set[str] = field(default_factory=set)
     answer: list[MessageAdded] = field(default_factory=list)  # the main agent's text since it last called a tool
@@ -83,14 +80,14 @@ class Work:
     output_guessed: bool = False  # the totals did not say whose some output was
     used_helpers: bool = False  # it did something that spends tokens in calls which no witness shows
 
-    def lane(self, actor: str) -> Lane:
-        return self.lanes.get(actor) or self.lanes.setdefault(actor, Lane())
+    def actor(self, actor: str) -> ActorState:
+        return self.actors.get(actor) or self.actors.setdefault(actor, ActorState())
 
     def tool_key(self, native_id: str) -> str:
         """The record's id for the latest call that had this one."""
         return f"{native_id}#{self.reused_ids[native_id] + 1}" if native_id in self.reused_ids else native_id
 
-    def if_open(self) -> Work | None:
+    def if_open(self) -> ClaudeRun | None:
         return None if self.settled else self
 
     def expect(self, actor: str, uuid: str) -> None:
