@@ -7,12 +7,12 @@ import threading
 import claude_agent_sdk as sdk
 import pytest
 from claude_agent_sdk._internal.query import Query
-from harnesslog.normalize.claude.wire import Wire
 from opentelemetry.sdk.trace import TracerProvider
 
 import harnesslog
 from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.harnesses.seams import moved, seams_of
+from harnesslog.normalize.claude.router import Router
 from harnesslog.normalize.events import ToolStarted
 from harnesslog.runtime import connection
 from harnesslog.sinks import MemorySink, StoreSink
@@ -57,7 +57,7 @@ def test_a_bug_of_ours_costs_one_error_and_the_record_says_that_it_has_gaps(monk
         raise ZeroDivisionError(words)
 
     words = "the user's words"
-    monkeypatch.setattr(Wire, "_message", broken)
+    monkeypatch.setattr(Router, "_message", broken)
     with recording([shell("true"), "Done."], whole=False) as (model, runs):
         assert asyncio.run(ask(model))[-1].result == "Done."
 

@@ -17,9 +17,9 @@ from harnesslog.harnesses.claude.files import projects_folder
 from harnesslog.harnesses.seams import Seam
 from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.claude import META
+from harnesslog.normalize.claude.follower import is_useful
 from harnesslog.normalize.claude.rows import ANY, CostState, Row
 from harnesslog.normalize.claude.transcript import AgentMeta
-from harnesslog.normalize.claude.witness import is_useful
 from harnesslog.testing.cassette.deck import Deck, RecordingDeck, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply, returning
