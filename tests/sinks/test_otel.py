@@ -145,7 +145,8 @@ def test_a_damaged_run_still_gives_a_tree(receiver):
     ]
     export(make_run(tools=tools, status="lost", ended_at=None), content=True)
     [root] = receiver.named("invoke_agent")
-    assert [span.parent_span_id for span in receiver.named("execute_tool")] == [root.span_id] * 3
+    orphan, first, second = receiver.named("execute_tool")
+    assert [span.parent_span_id for span in (orphan, first, second)] == [root.span_id, root.span_id, first.span_id]
     assert all(span.end_time_unix_nano >= span.start_time_unix_nano > 0 for span in receiver.spans)
 
 

@@ -1,12 +1,12 @@
 """A run as a tree of spans, in plain data. Both ways of exporting start from here."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from harnesslog.record import MAIN_ACTOR, Actor, ModelCall, Run, ToolCall
 from harnesslog.record.content import without_chosen_names
+from harnesslog.record.views import depth_first
 from harnesslog.sinks.otel import names
 from harnesslog.sinks.otel.messages import agent_content, as_text, chat_content, tool_content
 
@@ -76,18 +76,11 @@ def build_spans(run: Run, *, content: bool) -> list[Span]:
     ]
     if run.ended_at is None:
         root.end = max([root.end, *(span.end for span in spans)])
-    children: dict[str | None, list[Span]] = defaultdict(list)
-    for span in spans:
-        children[span.parent].append(span)
-    ordered = [root]
-    for span in ordered:
-        ordered += children.pop(span.key, ())
-    # What is left names itself as an ancestor, which only a damaged record can cause.
-    for orphans in children.values():
-        for span in orphans:
+    ordered = list(depth_first([root, *spans], lambda span: span.key, lambda span: span.parent))
+    for depth, span in ordered[1:]:
+        if depth == 0:  # its parent is missing or is its own descendant, which only a damaged record can cause
             span.parent = ROOT
-        ordered += orphans
-    return ordered
+    return [span for _, span in ordered]
 
 
 class _Tree:
