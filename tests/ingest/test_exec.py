@@ -69,6 +69,17 @@ def test_codex_is_recorded_in_any_output_format(wrap, runs, tmp_path, output):
     assert all(run.model and run.metrics.complete for run in runs())
 
 
+@pytest.mark.parametrize("output", [["--json"], []], ids=["stream", "text"])
+def test_variables_that_env_sets_say_where_the_files_are_and_are_masked(wrap, runs, tmp_path, output):
+    (home := tmp_path / "claude").mkdir()
+    with ScriptedCodex([shell("echo hi"), "It is plum-orchard-77."]) as model:
+        variables = [f"HOME={home}", f"CODEX_HOME={model.codex_home}", "SHOP_TOKEN=plum-orchard-77"]
+        launch(model, "env", "-u", "CODEX_HOME", *wrap, "env", *variables, *CODEX, *output, "First.")
+    [run] = runs()
+    assert (run.metadata["sdk"], run.input, run.content) == ("codex", "First.", "It is [REDACTED].")
+    assert (spent([run]), run.warnings) == (served(model), [])
+
+
 def test_prompts_streamed_to_claude_are_runs_of_their_own(wrap, runs):
     with ScriptedClaude(["One.", "Two."]) as model:
         command = [*wrap, *CLAUDE, *STREAM, "--input-format", "stream-json"]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.record.parts import MAIN_ACTOR, Actor, Message, ModelCall, ToolCall
 from harnesslog.record.run import Run
 from harnesslog.record.usage import Usage
@@ -17,7 +18,6 @@ from harnesslog.record.views import transcript
 
 Json = dict[str, Any]
 
-_AGENT_NAMES = {"claude-agent-sdk": "claude-code"}
 _RUN_EXTRA = {"status", "stop_reason", "error", "warnings", "attempts", "tasks", "artifacts", "metadata"}
 _RUN_EXTRA |= {"agent_id", "user_id", "project", "build", "parent_run_id", "cwd", "content_recorded"}
 
@@ -53,7 +53,8 @@ def trajectory(run: Run) -> Json:
         }
 
     sdk = str(run.metadata.get("sdk") or "unknown")
-    root = document(_AGENT_NAMES.get(sdk, sdk), run.model, MAIN_ACTOR, run.metrics)
+    harness = HARNESSES.known_as(sdk)
+    root = document((harness and harness.atif_name) or sdk, run.model, MAIN_ACTOR, run.metrics)
     root["final_metrics"] |= _known(total_cost_usd=run.metrics.cost)
     root["final_metrics"]["extra"] = run.metrics.model_dump(mode="json", exclude_none=True)
     root["extra"] = run.model_dump(mode="json", include=_RUN_EXTRA, exclude_none=True)

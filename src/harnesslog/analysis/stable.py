@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
+from harnesslog.harnesses.registry import BUILT_IN, HARNESSES
 from harnesslog.record.parts import MAIN_ACTOR
 from harnesslog.record.run import PART_KEYS, Run
 
@@ -21,14 +22,11 @@ _VOLATILE = frozenset(
 )
 _LINKS = frozenset({"parent_run_id", "retry_of", "checkpoint_id"})
 _SHORTEST_QUOTED_ID = 8  # a shorter id could be an ordinary word of a text
-# What the harnesses' own tools say about their timing.
-_TIMINGS = re.compile(r'(Wall time:? |duration_ms(?:: |>)|Chunk ID: |"chunk_id":"|"wall_time_seconds":)[\w.-]+')
 # Each pattern comes after a sign that it needs, so that a text without the sign is spared the slower search.
 _CHANGING = [
     (re.compile(r"-[0-9a-f]{4}-"), re.compile(UUID), "<uuid>"),
     (re.compile(r":\d"), re.compile(LOOPBACK_PORT), "<port>"),
     (re.compile(r"[_-]\w{8}"), re.compile(API_ID), "<id>"),
-    (_TIMINGS, _TIMINGS, r"\1<n>"),
 ]
 
 
@@ -42,7 +40,7 @@ def temporary_folders(*roots: str) -> str:
 
 
 def slug(folder: str) -> str:
-    """A folder's path as Claude Code spells it in the names of its own folders."""
+    """A folder's path as one name, which is how a harness may file things under it."""
     return re.sub(r"[^a-zA-Z0-9]", "-", folder)
 
 
@@ -69,12 +67,13 @@ class _Names:
         quoted = {**self._ids["task_id"], **self._ids["actor_id"], **self._ids["tool_call_id"]}
         self._quoted = {old: new for old, new in quoted.items() if len(old) >= _SHORTEST_QUOTED_ID}
         self._texts: dict[str, str] = {}
+        self._timings = _timings(run)
         self._folders: list[tuple[re.Pattern[str], str]] = []
         if run.cwd and len(run.cwd) > 1:
             self._folders += [(_folder(run.cwd), "<cwd>"), (_folder(slug(run.cwd)), "<cwd>")]
         self._folders += [(_folder(path), name) for name, path in folders.items()]
         self._folders.append((re.compile(temporary_folders()), "<tmp>"))
-        if (home := os.path.expanduser("~")) not in ("/", "/root"):  # Codex calls its main agent `/root`
+        if (home := os.path.expanduser("~")) not in ("/", "/root"):  # an agent's name may begin with `/root` too
             self._folders.append((_folder(home), "<home>"))
 
     def fields(self, model: dict[str, Any]) -> dict[str, Any]:
@@ -114,7 +113,14 @@ class _Names:
         for sign, pattern, name in _CHANGING:
             if sign.search(text):
                 text = pattern.sub(name, text)
-        return text
+        return self._timings.sub(r"\1<n>", text)
+
+
+def _timings(run: Run) -> re.Pattern[str]:
+    """One harness may quote another's tools. But installing a plug-in must not change the others' snapshots."""
+    own = HARNESSES.known_as(run.metadata.get("sdk"))
+    before = dict.fromkeys(pattern for harness in (*BUILT_IN, own) if harness for pattern in harness.timings)
+    return re.compile(rf"({'|'.join(before)})[\w.-]+")
 
 
 def _folder(path: str) -> re.Pattern[str]:

@@ -15,7 +15,7 @@ from harnesslog.cli.errors import CommandError
 from harnesslog.cli.output import make_console
 from harnesslog.cli.runs import print_runs
 from harnesslog.cli.show import print_run
-from harnesslog.harnesses.registry import HARNESSES
+from harnesslog.harnesses.registry import BUILT_IN
 from harnesslog.record import Run
 from harnesslog.store import Store
 from harnesslog.store.location import Location
@@ -31,7 +31,7 @@ def command(
     ] = None,
 ) -> None:
     """Run both real harnesses against scripted models, and show their records. Needs no key."""
-    missing = [harness.name for harness in HARNESSES.values() if harness.default and not find_spec(harness.sdk_module)]
+    missing = [harness.name for harness in BUILT_IN if harness.default and not find_spec(harness.sdk_module)]
     if missing:
         raise CommandError(f"the demo needs both SDKs: install harnesslog with the extras [{','.join(missing)}]")
     with tempfile.TemporaryDirectory(prefix="harnesslog-demo-", ignore_cleanup_errors=True) as scratch:

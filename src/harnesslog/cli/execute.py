@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +12,8 @@ import typer
 
 from harnesslog.cli.errors import report
 from harnesslog.cli.options import Agent, Build, Db, NoContent, Project, Sinks, User
-from harnesslog.harnesses.commandline import CommandLine
+from harnesslog.harnesses.commandline import CommandLine, find_invocation
+from harnesslog.harnesses.registry import Harness, find_harness
 from harnesslog.ingest.piping.process import exit_like, run_command, signals_ignored
 
 if TYPE_CHECKING:
@@ -33,6 +35,9 @@ def command(
     user: User = None,
     build: Build = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="Put the runs in this session.")] = None,
+    harness: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The harness that the command starts, where that is not plain.")
+    ] = None,
 ) -> None:
     """Run a harness's own command line, and record it.
 
@@ -40,10 +45,11 @@ def command(
     """
     given = {"agent_id": agent, "project": project, "user_id": user, "build": build, "session_id": session}
     labels = {name: value for name, value in given.items() if value}
+    named = None if harness is None else _named(harness)
     if not shutil.which(words[0]):
         report(f"cannot run {words[0]}: there is no such program")
         raise typer.Exit(_NOT_EXECUTABLE if shutil.which(words[0], mode=0) else _NOT_FOUND)
-    recording = _begin(CommandLine(words), db, sinks or [], not no_content, labels)
+    recording = _begin(words, named, db, sinks or [], not no_content, labels)
     failure = None
     try:
         code = run_command(words, recording.on_output, recording.on_input) if recording else run_command(words)
@@ -58,8 +64,23 @@ def command(
     raise typer.Exit(exit_like(code))
 
 
+def _named(name: str) -> Harness:
+    try:
+        harness = find_harness(name)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--harness") from None
+    if harness.command is None:
+        raise typer.BadParameter(f"{harness.name} has no command line", param_hint="--harness")
+    return harness
+
+
 def _begin(
-    line: CommandLine, db: str | None, names: Sequence[str], content: bool, labels: Mapping[str, str]
+    words: Sequence[str],
+    named: Harness | None,
+    db: str | None,
+    names: Sequence[str],
+    content: bool,
+    labels: Mapping[str, str],
 ) -> StreamRecording | LaterRecording | None:
     try:
         from harnesslog.sinks.registry import find_sink
@@ -68,13 +89,16 @@ def _begin(
         sinks = [find_sink(name) for name in dict.fromkeys(names) if name != "store"]
         if db or not names or "store" in names:
             sinks.append(StoreSink(db))
-        if line.output == "stream":
+        invoked = find_invocation(words, os.environ, named)
+        prints = invoked.adapter.prints(invoked.line) if invoked else "text"
+        if invoked and prints == "stream":
             from harnesslog.ingest.piping.stream import StreamRecording
 
-            return StreamRecording(line, sinks, content, labels)
+            return StreamRecording(invoked, sinks, content, labels)
         from harnesslog.ingest.piping.after_exit import LaterRecording
 
-        return LaterRecording(line, sinks, content, labels)
+        line = invoked.line if invoked else CommandLine(words[1:], os.environ)
+        return LaterRecording(line, prints == "result", sinks, content, labels)
     except Exception as error:
         _warn(f"the command runs unrecorded: {error}")
         return None

@@ -46,7 +46,7 @@ _FILTERS = {
     "session": ("ID", "Only this session's runs."),
     "user": ("ID", "Only this user's runs."),
     "build": ("NAME", "Only this build's runs."),
-    "sdk": ("NAME", "Only runs of claude-agent-sdk, codex or openai."),
+    "sdk": ("NAME", "Only runs of this harness, such as claude, codex or openai."),
     "model": ("NAME", "Only runs that used this model."),
     "warning": ("TYPE", "Only runs with this warning."),
     "parent": ("ID", "Only the children of the run with this whole id."),

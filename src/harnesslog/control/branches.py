@@ -1,13 +1,15 @@
 """Checkpoints, and branches from them on the harness's native fork."""
 
+import inspect
+import pkgutil
 from contextlib import AbstractContextManager, suppress
-from functools import partial
 from typing import Any
 
 from harnesslog._threads import in_thread
 from harnesslog.control import notes
 from harnesslog.control.stores import open_store
-from harnesslog.harnesses.registry import find_harness
+from harnesslog.harnesses.descriptor import Fork, Harness
+from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.harnesses.steering import ControlError
 from harnesslog.record import FINAL_STATUSES, Run, RunHeader
 from harnesslog.runtime.core import runtime
@@ -17,7 +19,6 @@ from harnesslog.store.location import PathOrUrl
 
 MAX_REASON = 2000
 _SETTLE_SECONDS = 10.0
-_POINTS = {"claude-agent-sdk": "native_leaf_id", "codex": "native_turn_id"}  # the field that each harness forks at
 
 
 def checkpoint(run_id: str, reason: str, *, db: PathOrUrl = None) -> Checkpoint:
@@ -29,7 +30,7 @@ def checkpoint(run_id: str, reason: str, *, db: PathOrUrl = None) -> Checkpoint:
         run = store.summary(run_id)
         if run.status not in FINAL_STATUSES:
             raise ControlError(f"run {run.run_id} is still {run.status}: only a settled run can be marked")
-        _point(run)
+        _fork_of(run)
         return store.add_checkpoint(run.run_id, masking.text(reason))
 
 
@@ -52,9 +53,9 @@ async def branch_async(
 ) -> Run:
     """Like `branch`. Claude's hooks and in-process tools run on this event loop."""
     made = await in_thread(_Branch, checkpoint, message, options, db)
-    if made.harness.name != "claude":
+    if not made.is_async:
         return await in_thread(made.run)
-    await made.fork_claude()
+    await made.fork_async()
     return await in_thread(made.child)
 
 
@@ -66,37 +67,35 @@ class _Branch:
         with store:
             mark = store.checkpoint(checkpoint if isinstance(checkpoint, str) else checkpoint.checkpoint_id)
             self._parent = parent = store.summary(mark.run_id)
-        self._session, self._point = _point(parent)
-        self.harness = find_harness(parent.metadata["sdk"])
-        if not runtime.records(self.harness.name):
-            raise ControlError(f"a branch has to be recorded: call harnesslog.instrument() for {self.harness.name}")
+        self._harness, fork = _fork_of(parent)
+        if not runtime.records(self._harness.name):
+            raise ControlError(f"a branch has to be recorded: call harnesslog.instrument() for {self._harness.name}")
+        self._fork = pkgutil.resolve_name(fork.function)
+        self.is_async = inspect.iscoroutinefunction(self._fork)
+        place = parent.native_session_id, getattr(parent, fork.point), getattr(parent, fork.keeps)
+        self._arguments = (*place, message, options, self._labelled)
         self._message = message
-        self._options = options
         labels = {name: getattr(parent, name) for name in ("agent_id", "user_id", "project", "build")}
         self._fields = {name: value for name, value in labels.items() if value}
         self._fields |= {"parent_run_id": parent.run_id, "checkpoint_id": mark.checkpoint_id}
         self._scope = Scope(self._fields)
 
     def run(self) -> Run:
-        if self.harness.name == "claude":
+        if self.is_async:
             import anyio
 
             with suppress(RuntimeError):  # there is no event loop in this thread
                 anyio.lowlevel.current_token()
-                raise ControlError("Claude cannot be branched from inside an event loop: await branch_async() instead")
-            anyio.run(self.fork_claude)
+                raise ControlError(
+                    f"{self._harness.label} cannot be branched from inside an event loop: await branch_async() instead"
+                )
+            anyio.run(self.fork_async)
         else:
-            from harnesslog.harnesses.codex.calls import fork
-
-            forking = partial(fork, self._session, self._point, self._parent.model)
-            self._forked(forking(self._message, self._options, self._labelled))
+            self._forked(self._fork(*self._arguments))
         return self.child()
 
-    async def fork_claude(self) -> None:
-        from harnesslog.harnesses.claude.calls import fork
-
-        forking = partial(fork, self._session, self._point, self._parent.cwd)
-        self._forked(await forking(self._message, self._options, self._labelled))
+    async def fork_async(self) -> None:
+        self._forked(await self._fork(*self._arguments))
 
     def child(self) -> Run:
         return self._scope.wait(_SETTLE_SECONDS)[0]
@@ -110,13 +109,13 @@ class _Branch:
         if self._message is None:
             note = notes.Note("completed", "branched", None, fork_id, self._parent.cwd)
             with self._labelled(fork_id):
-                notes.record(self.harness, note)
+                notes.record(self._harness, note)
 
 
-def _point(run: RunHeader) -> tuple[str, str]:
-    field = _POINTS.get(str(run.metadata.get("sdk")))
-    if field is None:
+def _fork_of(run: RunHeader) -> tuple[Harness, Fork]:
+    harness = HARNESSES.known_as(run.metadata.get("sdk"))
+    if not (harness and harness.control and (fork := harness.control.fork)):
         raise ControlError(f"run {run.run_id} cannot be branched: {run.metadata.get('sdk')} has no native fork")
-    if not (run.native_session_id and getattr(run, field)):
+    if not (run.native_session_id and getattr(run, fork.point)):
         raise ControlError(f"run {run.run_id} cannot be branched: it has no turn in a saved conversation")
-    return run.native_session_id, getattr(run, field)
+    return harness, fork

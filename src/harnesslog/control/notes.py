@@ -9,8 +9,6 @@ from harnesslog.normalize.frames import Frame
 from harnesslog.runtime.controllers import controlled_by
 from harnesslog.runtime.core import runtime
 
-_SDKS = {"claude": "claude-agent-sdk"}  # the others go by the harness's name
-
 
 class Note(msgspec.Struct):
     outcome: e.Outcome
@@ -22,7 +20,7 @@ class Note(msgspec.Struct):
 
 def record(harness: Harness, note: Note) -> None:
     """As a run of the caller's scope that spent nothing."""
-    settings = {"sdk": _SDKS.get(harness.name, harness.name), "note": note}
+    settings = {"sdk": harness.sdk, "note": note}
     # The start that was refused has a controller which leaves its runs out of the record.
     with controlled_by(None):
         runtime.connect(harness._replace(normalizer=f"{__name__}:Noted"), settings).emit("closed", urgent=True)

@@ -21,8 +21,6 @@ T = TypeVar("T")
 
 _WORKER_SECONDS = 15.0
 _SETTLING_SECONDS = 2.0
-_PRICED = ("claude",)
-_WITHOUT_HANDLE = ("openai",)
 
 
 class HarnessControl:
@@ -52,18 +50,20 @@ class ScopePlan:
 
     def __init__(self, harness: Harness, origin: Origin) -> None:
         self._harness = harness
+        self._reports_cost = bool(harness.control and harness.control.reports_cost)
+        self._interruptible = bool(harness.control and harness.control.interruptible)
         self._origin = origin
         self._policies = policies = [scope.policy for scope in origin.scopes if isinstance(scope.policy, Policy)]
         self._limits = Limits(policies)
         self.budgets = [budget for policy in policies for budget in policy.budgets]
         self.usd = self._limits.usd_left
-        self.operable = _innermost([policy.operator for policy in policies]) and harness.name not in _WITHOUT_HANDLE
+        self.operable = _innermost([policy.operator for policy in policies]) and self._interruptible
         self.steers = self._limits.any or self.operable
         self.recovers = _innermost([policy.recover for policy in policies])
 
     def admit(self, prompt: str | None, session: str | None) -> None:
         name = self._harness.name
-        if name not in _PRICED and any(budget.usd for budget in self.budgets):
+        if not self._reports_cost and any(budget.usd for budget in self.budgets):
             raise ControlError(f"a usd budget cannot be held for {name}, which reports no cost: limit tokens instead")
         if self.operable:
             stores.needed_for("operator=", name)
@@ -103,7 +103,7 @@ class ScopePlan:
 
     def _scope_objection(self) -> Objection | None:
         held = [(budget, policy.of_scope) for policy in self._policies for budget in policy.budgets_per("scope")]
-        if self._harness.name in _WITHOUT_HANDLE:
+        if not self._interruptible:
             held += [(budget, policy.of_requests) for policy in self._policies for budget in policy.budgets_per("run")]
         if any(budget.per == "scope" for budget, _ in held):
             # The last response of a run that has just ended may be known only from its transcript.
@@ -113,7 +113,7 @@ class ScopePlan:
         return next(filter(None, (spending.objection_to_start(budget) for budget, spending in held)), None)
 
     def _refuse(self, objection: Objection, prompt: str | None, session: str | None) -> NoReturn:
-        ends_a_loop = self._harness.name in _WITHOUT_HANDLE and _from_worker(
+        ends_a_loop = not self._interruptible and _from_worker(
             partial(runtime.ask_watchers, partial(end_tool_loops, self._policies, objection.reason))
         )
         if not ends_a_loop:

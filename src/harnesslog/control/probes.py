@@ -1,6 +1,6 @@
 """One tiny real call through a harness, since only that proves credentials."""
 
-from importlib import import_module
+import pkgutil
 from typing import Literal
 
 from harnesslog.control.budgets import Budget
@@ -18,10 +18,12 @@ Outcome = tuple[Literal["ok", "skipped", "failed"], str]
 
 def probe(harness: Harness) -> Outcome:
     """The call is not stored."""
+    if not (harness.control and harness.control.probe):
+        return "skipped", "the harness has no call to try"
     sink = MemorySink()
     try:
-        with instrument([sink]), scope(budget=Budget(seconds=SECONDS)):
-            tried = import_module(f"harnesslog.harnesses.{harness.name}.calls").probe("Say OK.")
+        with instrument([sink], harnesses=[harness.name]), scope(budget=Budget(seconds=SECONDS)):
+            tried = pkgutil.resolve_name(harness.control.probe)("Say OK.")
     except Exception as error:
         return "failed", Redactor().text(f"{type(error).__name__}: {error}")
     if not tried:

@@ -11,6 +11,7 @@ from harnesslog.control import stores
 from harnesslog.control.budgets import Budget
 from harnesslog.control.plans import HarnessControl
 from harnesslog.control.policies import Policy
+from harnesslog.control.refusals import refuse_budgets
 from harnesslog.harnesses.registry import Harness, default_harnesses
 from harnesslog.harnesses.seams import moved, patch, sdk_version, seams_of
 from harnesslog.harnesses.steering import ControlError
@@ -79,9 +80,16 @@ def _warn_of_unrecorded(harness: str) -> None:
 
 
 def _patch(harness: Harness) -> Undo:
-    seams = import_module(f"harnesslog.harnesses.{harness.name}.control").seams(HarnessControl(harness))
+    if harness.control is None:
+        return refuse_budgets(harness, "it has no control part")
+    try:
+        tapped = seams_of(harness, partial(runtime.connect, harness))
+        seams = import_module(harness.control.seams).seams(HarnessControl(harness))
+    except Exception as error:
+        logger.error("harnesslog cannot load the control part of the harness %s: %r", harness.name, error)
+        return refuse_budgets(harness, "its control part does not load")
     # Without its tap, control would see nothing being spent.
-    if gone := moved([*seams_of(harness, partial(runtime.connect, harness)), *seams]):
+    if gone := moved([*tapped, *seams]):
         raise ControlError(
             f"harnesslog cannot control {harness.distribution} {sdk_version(harness.sdk_module)}, "
             f"because its internals have changed ({', '.join(gone)}): upgrade harnesslog"

@@ -1,32 +1,26 @@
-"""What a harness's command line says about how it can be recorded."""
+"""Finds the harness in a command line, and says what its arguments mean for recording it."""
 
 import os
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+import pkgutil
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
 
-_PROGRAMS = {"claude": "claude", "claude-code": "claude", "codex": "codex"}
+from harnesslog._log import report_once
+from harnesslog.harnesses.link import Transcripts
+from harnesslog.harnesses.registry import HARNESSES, Harness
+
+Printed = Literal["stream", "result", "text"]  # JSON as it happens, JSON at the end, or neither
+
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_SET_VARIABLES = ("env", "sudo")
 
 
 class CommandLine(NamedTuple):
-    words: Sequence[str]
-
-    @property
-    def harness(self) -> str | None:
-        """It may be started through `npx`, `timeout` or a script that passes its arguments on."""
-        for word in self.words:
-            name = os.path.splitext(os.path.basename(word).partition("@")[0])[0]
-            if name in _PROGRAMS:
-                return _PROGRAMS[name]
-        if self.value("--output-format") == "stream-json":
-            return "claude"
-        return "codex" if self.has("exec") and self.has("--json") else None
-
-    @property
-    def output(self) -> Literal["stream", "result", "text"]:
-        if self.harness == "codex":
-            return "stream" if self.has("--json", "--experimental-json") else "text"
-        asked = self.value("--output-format")
-        return "stream" if asked == "stream-json" else "result" if asked == "json" else "text"
+    words: Sequence[str]  # the harness's own arguments
+    env: Mapping[str, str]  # that of its process
 
     def has(self, *flags: str) -> bool:
         return any(word.partition("=")[0] in flags for word in self.words)
@@ -34,8 +28,101 @@ class CommandLine(NamedTuple):
     def value(self, *flags: str) -> str | None:
         """That of the last of these flags."""
         found = None
-        for word, following in zip(self.words, [*self.words[1:], None], strict=True):
-            name, equals, attached = word.partition("=")
+        for word, following in pairwise([*self.words, None]):
+            name, equals, attached = str(word).partition("=")
             if name in flags:
                 found = attached if equals else following
         return found
+
+
+class Launch(NamedTuple):
+    """How to record a process that prints a stream. Each line that it prints becomes a `received` frame."""
+
+    settings: Mapping[str, Any]  # for the `opened` frame
+    transcripts: Transcripts | None = None
+    normalizer: str | None = None  # `module:class`, where the stream is not what the SDK would get
+    prompt: Any = None  # a message to take as sent, where nothing else would open the run
+    reads_prompts: bool = False  # each line of its input is a message
+
+
+class CommandAdapter(ABC):
+    @abstractmethod
+    def is_headless(self, line: CommandLine) -> bool:
+        """Whether these arguments start a run without a terminal."""
+
+    def is_unmistakable(self, line: CommandLine) -> bool:
+        """Whether the arguments give the harness away, as they must behind a script of another name."""
+        return False
+
+    @abstractmethod
+    def prints(self, line: CommandLine) -> Printed: ...
+
+    @abstractmethod
+    def launch(self, line: CommandLine) -> Launch:
+        """Called before the process starts, if it prints a stream."""
+
+
+class Invocation(NamedTuple):
+    harness: Harness
+    adapter: CommandAdapter
+    line: CommandLine
+
+
+def find_invocation(words: Sequence[str], env: Mapping[str, str], only: Harness | None = None) -> Invocation | None:
+    """The harness may be started through `npx`, `env`, `sudo` or a script that passes its arguments on.
+
+    A user, a folder or a prompt may have a harness's name too, so a name counts most if its own arguments follow it.
+    """
+    harnesses = [only] if only else HARNESSES.values()
+    named = [(at, each) for at, word in enumerate(words) for each in harnesses if _is_program(word, each)]
+
+    def invoked(at: int, harness: Harness, end: int | None = None) -> Iterator[Invocation]:
+        if adapter := _adapter(harness):
+            yield Invocation(harness, adapter, CommandLine(words[at + 1 : end], {**env, **_assigned(words[:at])}))
+
+    def likeliest_first() -> Iterator[Invocation]:
+        for at, harness in named:
+            # A later name ends this one's arguments, unless only that one looks like the value of a flag.
+            later = (end for end, _ in named if end > at and _follows_flag(words, end) <= _follows_flag(words, at))
+            end = next(later, None)
+            if at == 0 or any(each.adapter.is_headless(each.line) for each in invoked(at, harness, end)):
+                yield from invoked(at, harness)
+        first = next((at for at, word in enumerate(words) if not _sets_variables(word)), 0)
+        for harness in harnesses:
+            yield from (each for each in invoked(first, harness) if only or each.adapter.is_unmistakable(each.line))
+        for at, harness in named:
+            yield from invoked(at, harness)
+
+    return next(likeliest_first(), None)
+
+
+def _is_program(word: str, harness: Harness) -> bool:
+    if not harness.command or word.startswith("-") or _ASSIGNMENT.match(word):
+        return False
+    return _program(word) in harness.command.programs
+
+
+def _program(word: str) -> str:
+    return os.path.splitext(os.path.basename(word).partition("@")[0])[0]
+
+
+def _follows_flag(words: Sequence[str], at: int) -> bool:
+    return at > 0 and words[at - 1].startswith("-") and words[at - 1] != "--"
+
+
+def _sets_variables(word: str) -> bool:
+    return _program(word) in _SET_VARIABLES or _ASSIGNMENT.match(word) is not None
+
+
+def _assigned(before: Sequence[str]) -> dict[str, str]:
+    """The variables that the words before the program set for it."""
+    start = next((at for at, word in enumerate(before) if _program(word) in _SET_VARIABLES), len(before))
+    return dict(word.split("=", 1) for word in before[start:] if _ASSIGNMENT.match(word))
+
+
+def _adapter(harness: Harness) -> CommandAdapter | None:
+    try:
+        return pkgutil.resolve_name(harness.command.adapter)() if harness.command else None
+    except Exception as error:
+        report_once(f"loading the command part of the harness {harness.name}", error, is_loss=False)
+        return None

@@ -9,8 +9,9 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
-from harnesslog.harnesses.saved import default_folders
 from harnesslog.ingest import plan, pool
+from harnesslog.ingest.formats import UNUSABLE
+from harnesslog.ingest.histories import default_folders
 from harnesslog.ingest.importer import Outcome, Settings
 from harnesslog.ingest.reading import TORN
 from harnesslog.ingest.summary import ImportFailed, ImportSummary, Skip
@@ -194,7 +195,7 @@ class _Target:
         self._states.update((path, file.state) for path, file in changed.items())
         for session in outcome.unfinished:
             self._retry_at[session[0].found.path] = time.monotonic() + _RETRY_SECONDS
-        if unread := {path: file.state for path, file in changed.items() if file.head.format in ("foreign", "empty")}:
+        if unread := {path: file.state for path, file in changed.items() if file.head.format in UNUSABLE}:
             self._writer.transact(lambda work: imports.save_file_states(work.connection, unread))
 
 

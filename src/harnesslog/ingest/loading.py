@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import msgspec
 
 from harnesslog.ingest import matching, merging
-from harnesslog.ingest.reading import Telling
+from harnesslog.ingest.reading import ImportedVersion
 from harnesslog.ingest.summary import ImportSummary
 from harnesslog.record import FINAL_STATUSES, Run
 from harnesslog.record.merging import merge
 from harnesslog.redaction import Redactor
 from harnesslog.store import imports, keys
 from harnesslog.store.codec import decompress, from_json
-from harnesslog.store.imports import FileState, Told
+from harnesslog.store.imports import BestVersion, FileState
 from harnesslog.store.rows import RunRows, to_rows
 from harnesslog.store.schema import key
 from harnesslog.store.writer import Transaction
@@ -26,14 +26,14 @@ class Candidate:
     """A telling as it waits for its batch: compressed, with what is needed to look for others of the same run."""
 
     rows: RunRows
-    told: Told
+    told: BestVersion
     turn: tuple[str, str] | None
     sought: set[str]
-    telling: Telling  # without its run
+    telling: ImportedVersion  # without its run
     session: int
 
     @classmethod
-    def of(cls, told: Run, redactor: Redactor, telling: Telling, session: int) -> "Candidate":
+    def of(cls, told: Run, redactor: Redactor, telling: ImportedVersion, session: int) -> "Candidate":
         # Most runs pass unchanged, and Python keeps the UTF-8 of each text that is encoded, which the gate needs too.
         body = _plain_json(told) if redactor.content else None
         run = redactor.run(told)
@@ -45,7 +45,7 @@ class Candidate:
             sought = sought | {named} if keys.is_nameless(run) else sought - {named}
         turn = (str(run.metadata.get("sdk")), run.native_turn_id) if run.native_turn_id else None
         return cls(
-            rows, Told(matching.rank(run, telling.copied).text(), telling.copied), turn, sought, telling, session
+            rows, BestVersion(matching.rank(run, telling.copied).text(), telling.copied), turn, sought, telling, session
         )
 
     @property
@@ -85,7 +85,7 @@ class _Loader:
         self._work = work
         self._summary = self.loaded.summary
         self._told = imports.told(work.connection, (candidate.rows.run_id for candidate in batch))
-        self._news: dict[str, Told] = {}
+        self._news: dict[str, BestVersion] = {}
         self._fresh: list[RunRows] = []
         self._last_read: dict[str, Run] = {}  # the runs of one session keep meeting the same others
         self._threads: set[str] = set()  # those with new runs that were saved from `codex exec`
@@ -121,7 +121,7 @@ class _Loader:
             self.flush()
             imports.extend_lease(self._work.connection, rows.run_id, telling.running_until)
 
-    def _is_no_news(self, candidate: Candidate, earlier: Told) -> bool:
+    def _is_no_news(self, candidate: Candidate, earlier: BestVersion) -> bool:
         if earlier.rank < candidate.told.rank or candidate.telling.exported or candidate.telling.running_until:
             return False
         # A poorer telling of a stored turn may still show a response that the store lacks.

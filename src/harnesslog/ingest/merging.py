@@ -1,6 +1,5 @@
 """Joins two tellings of the same work, and takes out of a run what another has counted. No I/O."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ from harnesslog.record import MAIN_ACTOR, PART_KEYS, Run
 from harnesslog.record.endings import LOST_RUN_WARNINGS
 from harnesslog.record.merging import keep_content_off, merge, one_of_each
 from harnesslog.record.totals import Tokens, counts_of, less, total, with_calls
-from harnesslog.store.keys import THREAD_TOTAL, is_nameless
+from harnesslog.store.keys import input_so_far, is_nameless
 
 
 def combine(best: Run, other: Run) -> Run:
@@ -102,7 +101,7 @@ def without_earlier_turns(runs: Iterable[Run]) -> Iterator[Run]:
 
     Each process prints the thread's lifetime total, so the first turn in a file seems to have spent all of that.
     """
-    totalled = [(int(found[1]), run) for run in runs if (found := _lifetime_total(run))]
+    totalled = [(lifetime, run) for run in runs if (lifetime := _lifetime_total(run)) is not None]
     counted: list[tuple[int, Tokens]] = []
     for lifetime, run in sorted(totalled, key=lambda pair: pair[0]):
         [call] = run.model_calls
@@ -114,7 +113,7 @@ def without_earlier_turns(runs: Iterable[Run]) -> Iterator[Run]:
         counted.append((lifetime, spent))
 
 
-def _lifetime_total(run: Run) -> re.Match[str] | None:
+def _lifetime_total(run: Run) -> int | None:
     if len(run.model_calls) != 1 or run.model_calls[0].purpose != "unattributed":
         return None
-    return THREAD_TOTAL.search(run.model_calls[0].response_id or "")
+    return input_so_far(run.model_calls[0].response_id or "")

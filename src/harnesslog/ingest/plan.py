@@ -13,9 +13,10 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from harnesslog._text import shared_start
-from harnesslog.harnesses.claude.files import agent_files
-from harnesslog.harnesses.saved import Found, describe, walk
-from harnesslog.ingest.formats import Head, sniff
+from harnesslog.harnesses.history import Head
+from harnesslog.harnesses.history_files import Found, describe, walk
+from harnesslog.ingest import histories
+from harnesslog.ingest.formats import EXPORT, FOREIGN, UNUSABLE, sniff
 from harnesslog.ingest.summary import ImportFailed, ImportSummary, Skip
 from harnesslog.store.imports import FileState
 
@@ -38,7 +39,7 @@ class File(NamedTuple):
 
     @property
     def state(self) -> FileState:
-        return FileState(self.found.stamp + _ALONE * self.alone, msgspec.json.encode(self.head).decode())
+        return FileState(_stamp(self.found, self.head) + _ALONE * self.alone, msgspec.json.encode(self.head).decode())
 
 
 # A file, followed by those of its subagents.
@@ -70,14 +71,14 @@ class Inputs:
 
         found: dict[str, Found] = {}
         for path in self._paths:
-            files = walk(path, failed) if os.path.isdir(path) else _with_subagents(path)
+            files = walk(path, histories.passed_over(), failed) if os.path.isdir(path) else _with_siblings(path)
             found.update((file.path, file) for file in files)
         return {path: file for path, file in found.items() if path not in self._stores}
 
     def unusable(self, files: Mapping[str, File], skipped: Iterable[Skip]) -> Iterator[Skip]:
         """The paths that were asked for by name and that could not be read to their end."""
         reasons = {skip.path: skip.reason for skip in skipped if skip.line is None}
-        usable = [path for path, file in files.items() if file.head.format not in ("foreign", "empty")]
+        usable = [path for path, file in files.items() if file.head.format not in UNUSABLE]
         for path in self._paths if self._required else ():
             label = self.pipes.get(path, path)
             if label in reasons:
@@ -110,8 +111,8 @@ def _any_inside(folder: str, paths: Iterable[str]) -> bool:
     return any(path.startswith(os.path.join(folder, "")) for path in paths)
 
 
-def _with_subagents(path: str) -> Iterator[Found]:
-    for each in (path, *(agent for _, agent in agent_files(path))):
+def _with_siblings(path: str) -> Iterator[Found]:
+    for each in (path, *histories.siblings(path)):
         with suppress(FileNotFoundError):
             yield describe(each, os.stat(each))
 
@@ -123,7 +124,7 @@ def identify(
     files = {}
     for each in found:
         state, label = states.get(each.path), pipes.get(each.path, each.path)
-        known = _HEAD.decode(state.head) if state and state.stamp.removesuffix(_ALONE) == each.stamp else None
+        known = _remembered(each, state) if state else None
         try:
             head = known or sniff(each.path)
         except OSError as error:
@@ -136,9 +137,22 @@ def identify(
     return files
 
 
+def _remembered(found: Found, state: FileState) -> Head | None:
+    """None if the file has changed, or if the harnesses that are installed now might make something else of it."""
+    if not state.stamp.startswith(found.stamp):
+        return None
+    head = _HEAD.decode(state.head)
+    is_readable = head.format in (EXPORT, *UNUSABLE) or head.format in histories.by_format()
+    return head if is_readable and state.stamp.removesuffix(_ALONE) == _stamp(found, head) else None
+
+
+def _stamp(found: Found, head: Head) -> str:
+    return f"{found.stamp} not {' '.join(histories.by_format())}" if head.format == FOREIGN else found.stamp
+
+
 def sessions(files: Mapping[str, File]) -> list[Session]:
     """A subagent's file whose parent is not there stands alone."""
-    usable = [file for file in files.values() if file.head.format not in ("foreign", "empty")]
+    usable = [file for file in files.values() if file.head.format not in UNUSABLE]
     usable.sort(key=lambda file: (file.head.began, file.found.path))
     named: dict[tuple[str, str | None], list[File]] = defaultdict(list)
     for file in usable:
@@ -149,7 +163,7 @@ def sessions(files: Mapping[str, File]) -> list[Session]:
         path = file.found.path
         if file.head.parent is None:
             return None
-        beside = files.get(path.rpartition(f"{os.sep}subagents{os.sep}")[0] + ".jsonl")
+        beside = files.get(histories.parent_path(path, file.head) or "")
         if beside and beside.head.format == file.head.format:
             return beside
         # Where the session has been copied, each copy keeps its own subagents.

@@ -4,22 +4,20 @@ import heapq
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from harnesslog.harnesses.claude.files import meta_frames
-from harnesslog.harnesses.saved import MAX_EXPORTED_LINE, MAX_LINE, Refused, read_lines
+from harnesslog._log import report_once
+from harnesslog.harnesses.history import History, Output, Timed
+from harnesslog.harnesses.history_files import MAX_EXPORTED_LINE, MAX_LINE, Refused, read_lines
+from harnesslog.ingest import histories
+from harnesslog.ingest.formats import EXPORT
 from harnesslog.ingest.plan import File, Session
 from harnesslog.ingest.summary import Skip
 from harnesslog.normalize.base import Normalizer, seconds
-from harnesslog.normalize.claude import MAIN
-from harnesslog.normalize.claude.history import ClaudeHistory
-from harnesslog.normalize.claude.live import ClaudeLive
-from harnesslog.normalize.claude.output import by_process
-from harnesslog.normalize.codex.exec import CodexExec
-from harnesslog.normalize.codex.history import CodexHistory
 from harnesslog.normalize.drafts import Header
 from harnesslog.normalize.events import RunOpened
 from harnesslog.normalize.fold import Fold
@@ -35,7 +33,7 @@ MAX_SKIPPED_LINES = 100_000  # in one file
 TORN = "the last line is incomplete"
 
 
-class Telling(NamedTuple):
+class ImportedVersion(NamedTuple):
     """How a file told of a run."""
 
     copied: bool = False  # only as history that a fork inherited
@@ -56,7 +54,7 @@ class Reader:
         self._skipped = skipped
         self._watching = watching
         self._modified = max(file.found.modified for file in session)
-        self._ready: list[tuple[Run, Telling]] = []
+        self._ready: list[tuple[Run, ImportedVersion]] = []
         self._line: _Line = (session[0], 0, b"\n")
         self._skips: Counter[str] = Counter()
         self._nameless: Counter[str | None] = Counter()
@@ -66,66 +64,60 @@ class Reader:
         self._at_end = False
         self.failed = False  # a file was not read to its end, so it does not count as imported
 
-    def runs(self) -> Iterator[tuple[Run, Telling]]:
+    def runs(self) -> Iterator[tuple[Run, ImportedVersion]]:
         kind = self._session[0].head.format
-        if kind == "runs":
-            return self._records()
-        if kind == "claude-transcript":
-            return self._history(ClaudeHistory(), *self._claude_sources())
-        if kind == "claude-stream":
-            return self._stream(ClaudeLive, by_process(self._only_file()))
-        if kind == "codex-exec":
-            return self._stream(CodexExec, self._only_file())
-        return self._history(CodexHistory(), {file.found.path: file.label for file in self._session}, [])
+        return self._records() if kind == EXPORT else self._native(histories.by_format()[kind], kind)
+
+    def _native(self, history: History, kind: str) -> Iterator[tuple[Run, ImportedVersion]]:
+        try:
+            how = history.formats[kind]
+            yield from self._stream(how) if isinstance(how, Output) else self._history(history, how.normalizer())
+        except Exception as error:  # a fault in one harness's code must not end the import of the others' files
+            report_once(f"reading a file of the format {kind}", error, is_loss=False)
+            self.failed = True
+            self._skipped.append(Skip(self._session[0].label, None, f"reading it raised {type(error).__name__}"))
 
     def _only_file(self) -> Iterator[bytes]:
         for line in self._lines(self._session[0]):
             self._line = line
             yield line[2]
 
-    def _claude_sources(self) -> tuple[dict[str, str], list[Frame]]:
-        sources, metas = {}, []
-        for file in self._session:
-            path = file.found.path
-            sources[path] = MAIN if file.head.parent is None else file.head.name or _agent_in_name(path)
-            if file.head.parent is not None:
-                metas += meta_frames(sources[path], path)
-        return sources, metas
-
-    def _history(
-        self, normalizer: ClaudeHistory | CodexHistory, sources: Mapping[str, str], first: list[Frame]
-    ) -> Iterator[tuple[Run, Telling]]:
+    def _history(self, history: History, normalizer: Normalizer) -> Iterator[tuple[Run, ImportedVersion]]:
         pipeline, ready = Pipeline(normalizer, self), self._ready
-        for frame in first:
-            pipeline.feed(frame)
-        merged = self._in_time_order(lambda line: normalizer.time_of(sources[line[0].found.path], line[2]))
-        for line in self._lines(self._session[0]) if len(self._session) == 1 else merged:
+        sources = {file.found.path: history.source(file.found.path, file.head) for file in self._session}
+        for file in self._session:
+            for frame in history.preamble(file.found.path, file.head):
+                pipeline.feed(frame)
+        if len(self._session) > 1 and isinstance(normalizer, Timed):
+            lines = self._in_time_order(lambda line: normalizer.time_of(sources[line[0].found.path], line[2]))
+        else:
+            lines = chain.from_iterable(map(self._lines, self._session))
+        for line in lines:
             file, _, data = self._line = line
             pipeline.feed(Frame("line", 0, data, sources[file.found.path]))
             while ready:
                 yield ready.pop(0)
         yield from self._close(pipeline, at_end=True)
 
-    def _stream(self, normalizer: type[Normalizer], frames: Iterator[bytes | None]) -> Iterator[tuple[Run, Telling]]:
-        """`None` stands between the outputs of two processes."""
-        pipeline = Pipeline(normalizer(), self)
-        for data in frames:
+    def _stream(self, output: Output) -> Iterator[tuple[Run, ImportedVersion]]:
+        pipeline = Pipeline(output.normalizer(), self)
+        for data in output.by_process(self._only_file()):
             if data is None:
                 yield from self._close(pipeline, at_end=False)
-                pipeline = Pipeline(normalizer(), self)
+                pipeline = Pipeline(output.normalizer(), self)
             else:
                 pipeline.feed(Frame("received", 0, data))
             while self._ready:
                 yield self._ready.pop(0)
         yield from self._close(pipeline, at_end=True)
 
-    def _close(self, pipeline: Pipeline, *, at_end: bool) -> Iterator[tuple[Run, Telling]]:
+    def _close(self, pipeline: Pipeline, *, at_end: bool) -> Iterator[tuple[Run, ImportedVersion]]:
         self._at_end = at_end
         pipeline.close(0)
         while self._ready:
             yield self._ready.pop(0)
 
-    def _records(self) -> Iterator[tuple[Run, Telling]]:
+    def _records(self) -> Iterator[tuple[Run, ImportedVersion]]:
         for line in self._only_file():
             try:
                 run = from_json(Run, line)
@@ -141,10 +133,10 @@ class Reader:
                     self.skipped(f"written by a newer harnesslog (schema version {run.schema_version})")
                     continue
                 labels = {name: value for name, value in self._labels.items() if not getattr(run, name)}
-                yield run.model_copy(update=labels), Telling(exported=True)
+                yield run.model_copy(update=labels), ImportedVersion(exported=True)
 
     def _lines(self, file: File) -> Iterator[_Line]:
-        longest = MAX_EXPORTED_LINE if file.head.format == "runs" else MAX_LINE
+        longest = MAX_EXPORTED_LINE if file.head.format == EXPORT else MAX_LINE
 
         def too_long(number: int) -> None:
             self._skipped.append(Skip(file.label, number, f"longer than {longest >> 20} MB"))
@@ -205,7 +197,7 @@ class Reader:
             "parent_run_id": self._run_ids.get(self._parents.pop(fold.number, -1)),
             "warnings": [warning.model_copy(update={"run_id": run_id}) for warning in run.warnings],
         }
-        telling = Telling(bool(fold.facts.copied), False, tuple(earlier_ids), until * running)
+        telling = ImportedVersion(bool(fold.facts.copied), False, tuple(earlier_ids), until * running)
         self._ready.append((run.model_copy(update=named), telling))
 
     def skipped(self, reason: str) -> None:
@@ -235,7 +227,3 @@ class Reader:
             return [derived_id(fold.sdk, session, fold.started_at), *unfinished]
         spent = [tuple(call.tokens) for call in fold.model_calls.values()]
         return [derived_id(*place, opening, fold.outcome, fold.ending.content, spent), *unfinished]
-
-
-def _agent_in_name(path: str) -> str:
-    return path.rpartition("agent-")[2].removesuffix(".jsonl") if "agent-" in path else "sidechain"

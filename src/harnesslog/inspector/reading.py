@@ -42,7 +42,7 @@ class RunFilters(BaseModel):
     session: Text = Field(default=None, description="A `session_id`.")
     user: Text = Field(default=None, description="A `user_id`.")
     build: Text = Field(default=None, description="A build.")
-    sdk: Text = Field(default=None, description="`claude-agent-sdk`, `codex` or `openai`.")
+    sdk: Text = Field(default=None, description="A harness, such as `claude`, `codex` or `openai`.")
     model: Text = Field(default=None, description="A model that any actor used.")
     warning: Text = Field(default=None, description="A type of warning.")
     parent: Text = Field(default=None, description="The whole id of the parent run.")

@@ -87,7 +87,7 @@ def instrument(
 
     Args:
         sinks: Where runs go, as objects or by name. They replace the default store.
-        harnesses: Which SDKs to record. The default is `claude` and `codex`; `openai` is opt-in.
+        harnesses: Which SDKs to record. The default is `claude`, `codex` and installed plug-ins; `openai` is opt-in.
         content: False leaves out prompts, answers, tool arguments and results, diffs and error texts.
         redact: Gets each piece of content after the built-in masking, and returns what to keep.
         on_warning: Gets a run's first warning of each type as it arises, on a thread of its own.

@@ -5,6 +5,7 @@ from typing import Any, TypedDict, get_args
 
 from sqlalchemy import ColumnElement, and_, case, exists, false, or_
 
+from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.store import times
 from harnesslog.store.errors import InvalidQuery
 from harnesslog.store.schema import AWAITS_TOOL, key, models, runs, storable, texts, warnings
@@ -32,7 +33,7 @@ class Filters(TypedDict, total=False):
     agent: str | None
     project: str | None  # The working directory, for runs with no project.
     build: str | None
-    sdk: str | None
+    sdk: str | None  # Or the name of its harness.
     session: str | None
     user: str | None
     parent: str | None
@@ -77,8 +78,8 @@ def conditions(filters: Filters, now: int) -> list[Condition]:
 def other_than_time(filters: Filters, now: int) -> list[Condition]:
     if unknown := filters.keys() - Filters.__optional_keys__:
         raise TypeError(f"unknown filter {min(unknown)!r}: use {', '.join(Filters.__annotations__)}")
-    if filters.get("sdk") == "claude":  # its name in `instrument(harnesses=...)`
-        filters = {**filters, "sdk": "claude-agent-sdk"}
+    if (name := filters.get("sdk")) and (harness := HARNESSES.known_as(name)):
+        filters = {**filters, "sdk": harness.sdk}
     found = [column == key(str(value)) for name, column in LABEL_COLUMNS.items() if (value := filters.get(name))]
     if status := filters.get("status"):
         found.append(or_(*(_has_status(name, now) for name in ([status] if isinstance(status, str) else status))))

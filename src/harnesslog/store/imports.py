@@ -16,14 +16,14 @@ class FileState(NamedTuple):
     head: str  # what kind of file it is, in the importer's terms
 
 
-class Told(NamedTuple):
+class BestVersion(NamedTuple):
     """The fullest telling of a run so far. It outlives the run, so that a pruned one stays away."""
 
     rank: str
     copied: bool
 
 
-_UNBEATEN = Told("z", False)  # a rank is written in hexadecimal digits
+_UNBEATEN = BestVersion("z", False)  # a rank is written in hexadecimal digits
 
 
 def file_states(connection: Connection, paths: Iterable[str]) -> dict[str, FileState]:
@@ -35,12 +35,12 @@ def save_file_states(connection: Connection, states: Mapping[str, FileState]) ->
         connection.execute(upsert(connection.dialect.name, files), rows)
 
 
-def told(connection: Connection, run_ids: Iterable[str]) -> dict[str, Told]:
+def told(connection: Connection, run_ids: Iterable[str]) -> dict[str, BestVersion]:
     found = _look_up(connection, tellings, run_ids)
-    return {run_id: Told(rank, copied == "yes") for run_id, (rank, copied) in found.items()}
+    return {run_id: BestVersion(rank, copied == "yes") for run_id, (rank, copied) in found.items()}
 
 
-def save_told(connection: Connection, news: Mapping[str, Told]) -> None:
+def save_told(connection: Connection, news: Mapping[str, BestVersion]) -> None:
     rows = [
         {"run_id": key(run_id), "rank": t.rank, "copied": "yes" if t.copied else "no"} for run_id, t in news.items()
     ]

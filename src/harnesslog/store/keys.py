@@ -10,8 +10,9 @@ import uuid
 from harnesslog.record import Run
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
-# Where Codex names no response, its normalizer makes an id of the thread or turn and the running total.
-THREAD_TOTAL = re.compile(r":([0-9]{1,18})\+[0-9]{1,18}$")
+# Where a harness names no response, its normalizer may make an id that ends in `:INPUT+OUTPUT`, the tokens that the
+# session has spent so far. Stores hold such ids, so the form is fixed. docs/adding-a-harness.md describes it.
+_RUNNING_TOTAL = re.compile(r":([0-9]{1,18})\+[0-9]{1,18}$")
 
 
 def derived_id(*parts: object) -> str:
@@ -19,12 +20,18 @@ def derived_id(*parts: object) -> str:
     return str(uuid.UUID(bytes=hashlib.sha256(ascii(parts).encode()).digest()[:16], version=5))
 
 
+def input_so_far(response_id: str) -> int | None:
+    """For an id that is made of a running total."""
+    found = _RUNNING_TOTAL.search(response_id[-40:])
+    return int(found[1]) if found else None
+
+
 def is_unique(response_id: str) -> bool:
     """Providers' ids end in a long random part. Scripted models and some gateways count from one in every session."""
     end = response_id[-20:]
     if len(end) == 20 and end.isalnum():
         return len(set(end)) > 6
-    return _UUID.search(response_id[-36:]) is not None or THREAD_TOTAL.search(response_id[-40:]) is not None
+    return _UUID.search(response_id[-36:]) is not None or input_so_far(response_id) is not None
 
 
 def is_nameless(run: Run) -> bool:

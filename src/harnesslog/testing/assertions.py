@@ -10,6 +10,7 @@ from typing import Any
 
 from harnesslog.analysis.differences import describe
 from harnesslog.analysis.stable import stable
+from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.record import Run
 from harnesslog.redaction import Redactor
 from harnesslog.testing.cassette.file import write_atomically
@@ -73,9 +74,10 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
     home = os.path.expanduser("~")
     folders = {"<venv>": sys.prefix, "<project>": checkout_of(path), "<home>": home}
     named = {name: folder for name, folder in folders.items() if folder and is_particular(folder)}
-    if named.get("<home>") == "/root":  # which is also what Codex calls its main agent
+    if named.get("<home>") == "/root":  # an agent's name may begin with that too
         del named["<home>"]
-        named |= {f"<home>/{name}": f"{home}/{name}" for name in (".claude", ".codex", ".cache", ".config", ".local")}
+        own = [harness.home_folder for harness in HARNESSES.values() if harness.home_folder]
+        named |= {f"<home>/{name}": f"{home}/{name}" for name in (*own, ".cache", ".config", ".local")}
     found: dict[str, Any] = {"format": _FORMAT, "runs": [stable(run, named) for run in _listed(runs)]}
     if update or not (path.exists() or in_ci()):
         write_atomically(path, json.dumps(found, indent=1, ensure_ascii=False) + "\n")

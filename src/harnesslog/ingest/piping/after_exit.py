@@ -7,32 +7,35 @@ from collections.abc import Mapping
 from typing import Any
 
 from harnesslog.harnesses.commandline import CommandLine
-from harnesslog.harnesses.saved import Found, default_folders, describe, walk
-from harnesslog.ingest import plan
+from harnesslog.harnesses.history_files import Found, describe, walk
+from harnesslog.ingest import histories, plan
 from harnesslog.ingest.api import deliver_stored
 from harnesslog.ingest.loading import Candidate, load
 from harnesslog.ingest.piping.process import Observer
-from harnesslog.ingest.reading import Reader, Telling
+from harnesslog.ingest.reading import ImportedVersion, Reader
 from harnesslog.ingest.summary import ImportSummary
 from harnesslog.record import Run
-from harnesslog.redaction import Redactor
+from harnesslog.redaction import Redactor, secret_values
 from harnesslog.sinks.protocol import Sink, direct_address
 from harnesslog.store.writer import StoreWriter
 
-Told = tuple[Run, Telling]
+Told = tuple[Run, ImportedVersion]
 
 _COARSEST_FILE_CLOCK = 2.0  # seconds
 
 
 class LaterRecording:
-    def __init__(self, line: CommandLine, sinks: list[Sink], content: bool, labels: Mapping[str, Any]) -> None:
+    def __init__(
+        self, line: CommandLine, prints_result: bool, sinks: list[Sink], content: bool, labels: Mapping[str, Any]
+    ) -> None:
         self._line = line
         self._sinks = sinks
         self._redactor = Redactor(content)
+        self._redactor.add_secrets(secret_values(line.env))
         self._labels = labels
         self._began = time.time()
         self._output: list[bytes] = []
-        self.on_output: Observer | None = self._output.append if line.output == "result" else None
+        self.on_output: Observer | None = self._output.append if prints_result else None
         self.on_input: Observer | None = None
 
     def finish(self, exit_code: int, error: str | None = None) -> str | None:
@@ -64,7 +67,8 @@ class LaterRecording:
 
     def _written(self) -> list[Told]:
         """The turns that began while the command ran."""
-        files = (file for folder in default_folders(os.environ) for file in walk(folder, lambda *_: None))
+        folders = histories.default_folders(self._line.env)
+        files = (file for folder in folders for file in walk(folder, histories.passed_over(), lambda *_: None))
         told = _read([file for file in files if file.modified >= self._began - _COARSEST_FILE_CLOCK])
         return [(run, how) for run, how in told if run.started_at.timestamp() >= self._began and not how.copied]
 
@@ -73,7 +77,7 @@ class LaterRecording:
         sessions = {run.native_session_id for run, _ in printed}
         if not sessions:
             # Text on stdin is added to the prompt on the command line.
-            prompts = tuple(f"{word}\n" for word in self._line.words[1:])
+            prompts = tuple(f"{word}\n" for word in self._line.words)
             asked = [run for run, _ in told if f"{run.input}\n".startswith(prompts)]
             here = [run for run, _ in told if run.cwd and os.path.realpath(run.cwd) == os.path.realpath(".")]
             sessions = {run.native_session_id for run in [run for run in asked if run in here] or asked or here}

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from harnesslog._log import report_once
-from harnesslog.harnesses.saved import MAX_LINE
+from harnesslog.harnesses.history_files import MAX_LINE
 from harnesslog.ingest.piping import windows
 
 Observer = Callable[[bytes], object]

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import RedirectResponse, Response
 from pydantic import Field
 
+from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.inspector.http.parameters import Reading
 from harnesslog.inspector.reading import Reader, RunFilters
 from harnesslog.inspector.web import charts
@@ -66,7 +67,8 @@ def runs(request: Request, reader: Reading, query: Listing) -> Response:
     found = reader.runs(ROWS, query.cursor, **query.filters())
     if not found.items and not reader.store.runs(limit=1).items:
         return _empty(request, reader, "Runs")
-    return page(request, "runs.html", page=found, statuses=["live", *get_args(Status)], warnings=sorted(ADVICE))
+    statuses, sdks = ["live", *get_args(Status)], [harness.sdk for harness in HARNESSES.values()]
+    return page(request, "runs.html", page=found, statuses=statuses, sdks=sdks, warnings=sorted(ADVICE))
 
 
 @router.get("/ui/sessions")

@@ -10,13 +10,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.inspector import text
 from harnesslog.inspector.caps import FIELD, PREVIEW, as_text, shorten
 from harnesslog.inspector.steps import gist
 from harnesslog.inspector.web.diffs import read_diff
 from harnesslog.record import FINAL_STATUSES, known_sum
 
-_HARNESSES = {"claude-agent-sdk": "Claude", "codex": "Codex", "openai": "OpenAI"}
 _TITLES = {400: "That filter makes no sense", 404: "Not found", 503: "The store cannot be read"}
 
 
@@ -97,7 +97,7 @@ def _templates() -> Environment:
         mean=lambda value: f"{value:.1f}" if value < 100 else text.short_count(round(value)),
         tokens=lambda usage: known_sum([usage.input_tokens, usage.output_tokens]),
         when=_when,
-        harness=lambda sdk: _HARNESSES.get(str(sdk), sdk),
+        harness=lambda sdk: known.label if (known := HARNESSES.known_as(sdk)) else sdk,
         text=as_text,
         shorten=shorten,
         gist=gist,

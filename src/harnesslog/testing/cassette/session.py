@@ -15,7 +15,7 @@ from typing import Any, Literal, NoReturn, Self, get_args
 from wrapt import register_post_import_hook
 
 from harnesslog.harnesses.link import Transcripts
-from harnesslog.harnesses.registry import Harness
+from harnesslog.harnesses.registry import HARNESSES, Harness
 from harnesslog.record import Run
 from harnesslog.runtime.connection import Connection, Owner
 from harnesslog.runtime.core import runtime
@@ -30,9 +30,6 @@ from harnesslog.testing.cassette.tape import CassetteError, Event
 from harnesslog.testing.environment import DUMMY_KEY, in_ci
 
 Mode = Literal["once", "none", "all"]
-
-# Each has `install(cassette, stack)`, which is called once its SDK has been imported.
-_MODULES = {"claude_agent_sdk": "claude", "openai_codex": "codex", "openai": "openai"}
 
 _active: list[Cassette] = []
 _lock = threading.RLock()
@@ -140,20 +137,22 @@ class Cassette(CassetteContext):
     def new_deck(self, dialect: Dialect) -> RecordingDeck | Player:
         return RecordingDeck(self, dialect, self.recordings) if self.recording else Player(self, dialect, self.players)
 
-    def install(self, sdk: str) -> None:
-        if sdk not in self._installed:
-            self._installed.add(sdk)
-            import_module(f"{__package__}.{_MODULES[sdk]}").install(self, self._patches)
+    def install(self, module: str) -> None:
+        if module not in self._installed:
+            self._installed.add(module)
+            import_module(module).install(self, self._patches)
 
     def _start(self) -> None:
-        if self.shelf.free("openai") and "OPENAI_API_KEY" not in os.environ:  # the client cannot be made without one
-            os.environ["OPENAI_API_KEY"] = DUMMY_KEY
-            self._patches.callback(os.environ.pop, "OPENAI_API_KEY", None)
-        for sdk in _MODULES:
-            if sys.modules.get(sdk):
-                self.install(sdk)
-            elif sdk not in sys.modules:
-                _install_on_import(sdk)
+        for harness in HARNESSES.values():
+            if not (part := harness.cassette):
+                continue
+            if part.key_variable and part.key_variable not in os.environ and self.shelf.free(harness.name):
+                os.environ[part.key_variable] = DUMMY_KEY
+                self._patches.callback(os.environ.pop, part.key_variable, None)
+            if sys.modules.get(harness.sdk_module):
+                self.install(part.module)
+            elif harness.sdk_module not in sys.modules:
+                _install_on_import(harness.sdk_module, part.module)
         self._patches.enter_context(runtime.connecting_by(self._connect))
         self.collected.start()
 
@@ -176,6 +175,10 @@ class Cassette(CassetteContext):
         secrets: Sequence[str],
         carrier: object,
     ) -> Connection:
+        if harness.cassette is None:
+            self.failures.append(
+                CassetteError(f"The program used {harness.name}, which has no cassette part, so it ran for real.")
+            )
         find = self.deck_finders.get(harness.name)
         if deck := find and find(carrier):
             return DeckConnection(deck, owner, harness, settings, transcripts, secrets)
@@ -183,10 +186,10 @@ class Cassette(CassetteContext):
 
 
 @cache
-def _install_on_import(sdk: str) -> None:
+def _install_on_import(sdk: str, part: str) -> None:
     def imported(module: object) -> None:
         for cassette in _active:
-            cassette.install(sdk)
+            cassette.install(part)
 
     register_post_import_hook(imported, sdk)
 

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.testing.cassette.tape import Event, Tape
 
 
 class Start(NamedTuple):
-    """How a Codex thread began."""
+    """How a thread began."""
 
     tape: Tape
     request: Event
@@ -24,10 +25,13 @@ class Start(NamedTuple):
 
 def starts(tape: Tape) -> dict[str, Start]:
     """By the thread's id."""
+    harness = HARNESSES.get(tape.harness)
+    if not (harness and harness.cassette and (starting := harness.cassette.starts_thread)):
+        return {}
     requests, found = {}, {}
     for event in tape.events:
         match event.kind, event.value:
-            case "send", {"id": request, "method": "thread/start", "params": dict()}:
+            case "send", {"id": request, "method": method, "params": dict()} if method == starting:
                 requests[request] = event
             case "receive", {"id": request, "result": {"thread": {"id": thread}}} if request in requests:
                 found[thread] = Start(tape, requests[request], event)
@@ -37,7 +41,7 @@ def starts(tape: Tape) -> dict[str, Start]:
 class Shelf:
     """The tapes that no connection has claimed, and what this run calls the recorded places and ids.
 
-    A new Codex thread gets its id before its prompt says which of the recorded threads it is. So two threads that
+    A new thread may get its id before its prompt says which of the recorded threads it is. So two threads that
     were started alike may trade ids, until the program first speaks to one of them.
     """
 

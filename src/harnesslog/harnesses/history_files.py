@@ -3,14 +3,12 @@
 import io
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import BinaryIO, NamedTuple
 
 import zstandard
 
-from harnesslog.harnesses.claude.files import projects_folder
-from harnesslog.harnesses.codex.files import codex_home
 from harnesslog.harnesses.opening import shared
 
 MAX_LINE = 64 << 20
@@ -24,8 +22,7 @@ _PACKED_BLOCK = 1 << 10  # unpacks to 32 MB at most
 _BOM = b"\xef\xbb\xbf"
 _BUFFER = 1 << 17
 _OPEN_BRACE = ord("{")
-# Tool output that Claude saves beside a session may itself be a transcript, which is not this history's.
-_PASSED_OVER = frozenset({"tool-results", ".git", "node_modules"})
+_PASSED_OVER = frozenset({".git", "node_modules"})
 # Closing a database file would drop the locks that this process holds on it.
 _DATABASES = (".db", ".sqlite", ".sqlite3", "-wal", "-shm", "-journal")
 
@@ -41,17 +38,13 @@ class Found(NamedTuple):
     stamp: str  # changes whenever the file does
 
 
-def default_folders(env: Mapping[str, str]) -> list[str]:
-    """Where the harnesses keep their history."""
-    codex = (os.path.join(codex_home(env), name) for name in ("sessions", "archived_sessions"))
-    return [projects_folder(env, os.getcwd()), *codex]
-
-
 def describe(path: str, status: os.stat_result) -> Found:
     return Found(path, status.st_size, status.st_mtime, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ino}")
 
 
-def walk(folder: str, failed: Callable[[str, OSError], object]) -> Iterator[Found]:
+def walk(
+    folder: str, passed_over: Callable[[str], object], failed: Callable[[str, OSError], object]
+) -> Iterator[Found]:
     """The regular files under a folder. Links are followed, and a folder is visited once."""
     pending, visited = [folder], set()
     while pending:
@@ -66,10 +59,11 @@ def walk(folder: str, failed: Callable[[str, OSError], object]) -> Iterator[Foun
             continue
         for entry in entries:
             try:
+                if entry.name in _PASSED_OVER or passed_over(entry.name):
+                    continue
                 if entry.is_dir():
-                    if entry.name not in _PASSED_OVER:
-                        pending.append(entry.path)
-                elif not entry.name.endswith((".meta.json", *_DATABASES)):
+                    pending.append(entry.path)
+                elif not entry.name.endswith(_DATABASES):
                     status = entry.stat()
                     if stat.S_ISREG(status.st_mode):
                         yield describe(entry.path, status)
