@@ -226,7 +226,7 @@ def test_keys_config_instructions_and_history_are_never_queued():
     class Link:
         def __init__(self, settings, transcripts=None, secrets=(), client=None):
             frames.append(settings)
-            masked.extend(secrets)
+            self.transcripts, self.mask = transcripts, masked.extend
 
         def __getattr__(self, name):
             return lambda *args, **kwargs: frames.append(repr(args))

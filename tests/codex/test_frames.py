@@ -19,7 +19,7 @@ class Recording:
 
     def __init__(self):
         self.frames = []
-        undo = patch(tap.seams(lambda *args: self))
+        undo = patch(tap.seams(self._connect))
         try:
             with ScriptedCodex([shell("true"), "Done."]) as self.model, Codex(self.model.config()) as codex:
                 thread = codex.thread_start(model="gpt-5.5")
@@ -28,6 +28,10 @@ class Recording:
                 self.lines = [line for line in lines if len(line) < 2000]
         finally:
             undo()
+
+    def _connect(self, settings, transcripts, *args):
+        self.transcripts = transcripts
+        return self
 
     def emit(self, kind, message=None, **options):
         if message:

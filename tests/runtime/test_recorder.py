@@ -42,16 +42,6 @@ def test_every_private_seam_is_where_we_expect_it(harness):
     assert moved(seams_of(harness, connect=None)) == []
 
 
-def test_a_moved_seam_costs_one_error_and_the_run_goes_on(monkeypatch, caplog):
-    monkeypatch.delattr(Query, "report_mirror_error")
-    with recording(["Done."], whole=False) as (model, runs):
-        assert asyncio.run(ask(model))[-1].result == "Done."
-
-    [error] = [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]
-    assert sdk.__version__ in error and "report_mirror_error" in error
-    assert runs == []
-
-
 def test_a_bug_of_ours_costs_one_error_and_the_record_says_that_it_has_gaps(monkeypatch, caplog):
     def broken(*arguments):
         raise ZeroDivisionError(words)

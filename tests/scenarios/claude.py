@@ -346,7 +346,7 @@ add("cli_not_found", [], [failed()], query(late=lambda stage: {"cli_path": stage
 # Persistence of transcripts
 
 
-class FlakyStore(sdk.InMemorySessionStore):
+class FlakyStore(getattr(sdk, "InMemorySessionStore", object)):  # the oldest SDKs have none
     """Fails the appends that hold an entry of type `fail_on`, or all of them for "*"."""
 
     def __init__(self, fail_on):

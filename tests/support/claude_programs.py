@@ -4,9 +4,10 @@ import asyncio
 import os
 import signal
 from dataclasses import dataclass, field
+from unittest import mock
 
+import anyio
 import claude_agent_sdk as sdk
-from claude_agent_sdk._internal.transport import subprocess_cli
 
 from harnesslog.testing import ScriptedClaude, shell
 from tests.scenarios.rig import DEADLINE, Stage
@@ -29,14 +30,25 @@ class ClaudeStage(Stage):
     sessions: list[str] = field(default_factory=list)
     store: object = None
     client: object = None
+    processes: list = field(default_factory=list)
 
     def play(self):
-        asyncio.run(asyncio.wait_for(self._play(), 2 * DEADLINE))
+        open_process = anyio.open_process
+
+        async def opening(*args, **kwargs):
+            self.processes.append(await open_process(*args, **kwargs))
+            return self.processes[-1]
+
+        with mock.patch.object(anyio, "open_process", opening):
+            asyncio.run(asyncio.wait_for(self._play(), 2 * DEADLINE))
+
+    def live_processes(self):
+        return [process for process in self.processes if process.returncode is None]
 
     async def _play(self):
         for step in self.scenario.program:
             await step(self)
-            await self.until(lambda: not live_processes())
+            await self.until(lambda: not self.live_processes())
         await asyncio.sleep(0.05)  # for the SDK to finish closing an abandoned query
 
     async def until(self, condition):
@@ -46,11 +58,6 @@ class ClaudeStage(Stage):
         options = {"model": MAIN_MODEL, "system_prompt": "Be brief.", **options, **(late(self) if late else {})}
         options = {name: self.sessions[-1] if value is LAST_SESSION else value for name, value in options.items()}
         return self.model.options(**options, stderr=lambda line: None)
-
-
-def live_processes():
-    """The processes that the SDK started from this interpreter and that still run."""
-    return [process for process in list(subprocess_cli._ACTIVE_CHILDREN) if process.returncode is None]
 
 
 def query(prompt="Go.", *, late=None, then=None, **options):
@@ -118,7 +125,7 @@ async def _read(stage, messages, then, client=None):
             if then == "break":
                 stage.note("left")
                 return
-            await _act(then, client)
+            await _act(stage, then, client)
             then = None
     stage.note("ok" if result and not result.is_error else "error", result and result.result)
 
@@ -130,12 +137,12 @@ def _is_cue(message):
     return any(isinstance(block, sdk.ToolUseBlock) and block.id == SLOW_ID for block in blocks)
 
 
-async def _act(action, client):
+async def _act(stage, action, client):
     if action == "interrupt":
         await client.interrupt()
     elif action == "cancel":
         asyncio.get_running_loop().call_later(0.05, asyncio.current_task().cancel)
     else:
         await asyncio.sleep(0.5)  # the transcript is written in batches
-        for process in live_processes():
+        for process in stage.live_processes():
             os.kill(process.pid, signal.Signals[action])

@@ -18,6 +18,10 @@ class Transcripts(Protocol):
 class Link(Protocol):
     """Carries one connection's frames to the worker. No method blocks or raises."""
 
+    @property
+    def transcripts(self) -> Transcripts | None:
+        """As given to `Connect`. None in a replay, whose tap must then look at no file."""
+
     def emit(self, kind: Kind, message: Any = None, *, source: str = "", urgent: bool = False) -> None:
         """Queues a copy of the JSON value. Frames that are not urgent may wait for the worker's next round."""
 

@@ -1,31 +1,94 @@
-"""Patches an SDK's private methods, all or none, and takes the patches off again."""
+"""Checks an SDK's private names, patches its methods, and takes the patches off again.
+
+Each harness names all of its seams in its `sdk.py`. What a missing one costs depends on who needs it:
+
+    it only adds detail     that detail, with one warning
+    the tap                 nothing is patched; one error at once, and `flush()` is false
+    control                 `ControlError`, before anything is spent
+    cassettes               `CassetteError`, before the real model is reached
+"""
 
 import inspect
 import pkgutil
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from harnesslog._log import logger
 from harnesslog.harnesses.link import Connect
 from harnesslog.harnesses.registry import Harness
+from harnesslog.harnesses.steering import ControlError
 from harnesslog.harnesses.wrapping import Undo, Wrapper, original_function, wrap_attribute, wrap_in_place
+
+_NUMBERS = re.compile(r"(\d+)\.(\d+)\.(\d+)")
+
+
+class SdkTooOld(ControlError):
+    """Its message names the version that is needed. Only control lets it reach the program."""
+
+
+class Release(NamedTuple):
+    """The version of an SDK that has been imported."""
+
+    distribution: str
+    module: str
+    oldest: str  # that we support
+
+    @property
+    def version(self) -> str:
+        return sdk_version(self.module)
+
+    def is_at_least(self, version: str) -> bool:
+        """A build from a checkout has no version, or 0.0.0, and is taken for the newest."""
+        return not any(own := _numbers(self.version)) or own >= _numbers(version)
+
+    def require(self, version: str, purpose: str) -> None:
+        if not self.is_at_least(version):
+            raise SdkTooOld(f"{self.distribution} {self.version} is too old for {purpose}: install {version} or later")
+
+    def seam(self) -> "Seam":
+        """Makes `moved` raise if the SDK is older than any that we support."""
+        return Seam(self.module, "__name__", release=self)
 
 
 class Seam(NamedTuple):
     module: str
-    method: str  # `Class.method`, or a function of the module
-    wrapper: Wrapper | None  # None for a method that we only rely on
-    parameters: Sequence[str] = ()  # the leading ones, after `self`, that the wrapper depends on
+    name: str  # `Class.method`, `Class.attribute`, or a function of the module
+    wrapper: Wrapper | None = None  # None for what we only rely on
+    parameters: Sequence[str] = ()  # the leading ones, after `self`, that we depend on
     public: bool = False  # other tracers wrap it too, and may hold on to the function that they found
+    detail: str | None = None  # what it adds, if all else works without it; seams of one detail stand or fall together
+    release: Release | None = None
+
+
+def relying_on(module: str, owner: str, *names: str, detail: str | None = None) -> list[Seam]:
+    return [Seam(module, f"{owner}.{name}", detail=detail) for name in names]
+
+
+def own_seam(function: Callable[..., Any], wrapper: Wrapper) -> Seam:
+    """At a function that a tap calls for control's sake."""
+    return Seam(function.__module__, function.__name__, wrapper)
 
 
 def moved(seams: Sequence[Seam]) -> list[str]:
-    """The seams that are not where, or not what, they were."""
-    return [f"{seam.module}.{seam.method}" for seam in seams if not _holds(seam)]
+    """The seams that are needed, and are not where, or not what, they were. Raises `SdkTooOld` where that is why."""
+    for release in filter(None, (seam.release for seam in seams)):
+        release.require(release.oldest, "harnesslog")
+    return [f"{seam.module}.{seam.name}" for seam in seams if not (seam.detail or _holds(seam))]
+
+
+def lost_details(seams: Sequence[Seam]) -> dict[str, str]:
+    """Each detail that cannot be had, with a seam of it that has moved."""
+    return {seam.detail: f"{seam.module}.{seam.name}" for seam in seams if seam.detail and not _holds(seam)}
+
+
+def never_connects(*args: object, **kwargs: object) -> NoReturn:
+    """The `Connect` for a tap's seams that are only looked at."""
+    raise AssertionError("these seams were not to be patched")
 
 
 def seams_of(harness: Harness, connect: Connect) -> list[Seam]:
@@ -33,9 +96,13 @@ def seams_of(harness: Harness, connect: Connect) -> list[Seam]:
 
 
 def patch(seams: Sequence[Seam]) -> Undo:
+    """For seams of which none has `moved`."""
+    lost = lost_details(seams)
+    for detail, seam_name in lost.items():
+        logger.warning("harnesslog goes without %s, because %s has changed. Upgrade harnesslog.", detail, seam_name)
     with ExitStack() as undo:
         for seam in seams:
-            if seam.wrapper:
+            if seam.wrapper and seam.detail not in lost:
                 owner, name = _owner(seam)
                 function = original_function(owner, name) if seam.public else None
                 undo.callback(
@@ -45,12 +112,15 @@ def patch(seams: Sequence[Seam]) -> Undo:
 
 
 def tap(harness: Harness, connect: Connect) -> Undo | None:
-    """Taps an SDK that has been imported. If it has changed, says so, leaves it alone and returns None."""
+    """Taps an imported SDK. If it is too old or has changed, says so, leaves it alone and returns None."""
     try:
         pkgutil.resolve_name(harness.normalizer)  # now, so that no request has to wait for it
         seams = seams_of(harness, connect)
         if not (problem := ", ".join(moved(seams))):
             return patch(seams)
+    except SdkTooOld as error:
+        logger.error("%s. The program goes on unrecorded.", error)
+        return None
     except Exception as error:
         problem = repr(error)
     logger.error(
@@ -68,16 +138,35 @@ def sdk_version(module: str) -> str:
     return str(getattr(sys.modules.get(module), "__version__", "unknown"))
 
 
+@cache
+def _numbers(version: str) -> tuple[int, ...]:
+    match = _NUMBERS.match(version)
+    return tuple(map(int, match.groups())) if match else ()
+
+
 def _owner(seam: Seam) -> tuple[Any, str]:
-    owner, _, name = seam.method.rpartition(".")
-    module = import_module(seam.module)
+    owner, _, name = seam.name.rpartition(".")
+    module = sys.modules.get(seam.module) or import_module(seam.module)
     return getattr(module, owner) if owner else module, name
 
 
 def _holds(seam: Seam) -> bool:
     try:
-        parameters = list(inspect.signature(getattr(*_owner(seam))).parameters)[1:]
+        owner, name = _owner(seam)
+        if not (seam.wrapper or seam.parameters):
+            return hasattr(owner, name) or any(name in names for names in _names_in_methods(owner))
+        if not seam.parameters:
+            return callable(getattr(owner, name))
+        parameters = list(inspect.signature(getattr(owner, name)).parameters)[1:]
     except (ImportError, AttributeError, TypeError, ValueError):
         return False
     # Other instrumentation may have wrapped it without keeping its signature.
     return parameters[: len(seam.parameters)] == list(seam.parameters) or not {"args", "kwargs"}.isdisjoint(parameters)
+
+
+def _names_in_methods(owner: type) -> Iterator[Sequence[str]]:
+    """An instance's attribute is not on its class, but the class's own code names it."""
+    for kind in owner.__mro__:
+        for method in vars(kind).values():
+            if inspect.isfunction(method) and inspect.isfunction(own := inspect.unwrap(method)):
+                yield own.__code__.co_names

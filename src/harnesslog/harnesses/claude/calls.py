@@ -10,8 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 import anyio
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, fork_session_via_store, query
+import claude_agent_sdk
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, query
 
+from harnesslog.harnesses.claude import sdk
 from harnesslog.harnesses.claude.files import ClaudeFiles, projects_folder
 from harnesslog.harnesses.steering import ControlError
 
@@ -25,6 +27,7 @@ async def fork(
     labelled: Callable[[str], AbstractContextManager[object]],
 ) -> str:
     """Returns the id of the new session."""
+    sdk.RELEASE.require(sdk.OLDEST_STEERED, "branches")
     if not isinstance(options, ClaudeAgentOptions | None):
         raise ControlError(f"this is a Claude run, so options must be ClaudeAgentOptions, not {type(options).__name__}")
     fork_id, given = str(uuid.uuid4()), options or ClaudeAgentOptions()
@@ -54,7 +57,7 @@ async def _copy(session: str, leaf: str, options: ClaudeAgentOptions) -> str:
         if (path := ClaudeFiles(folder, cwd).find(session)) is None:
             raise ControlError(f"the session {session} is not under {folder}")
         store = _Beside(path)
-    return (await fork_session_via_store(store, session, cwd, leaf)).session_id
+    return (await claude_agent_sdk.fork_session_via_store(store, session, cwd, leaf)).session_id
 
 
 class _Beside:

@@ -5,17 +5,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from claude_agent_sdk import ResultError
-
 from harnesslog._threads import in_thread
-from harnesslog.harnesses.claude.steering import Json, Steering
-from harnesslog.harnesses.seams import Seam
+from harnesslog.harnesses.claude import sdk
+from harnesslog.harnesses.claude.steering import Json, Steering, check_sdk
+from harnesslog.harnesses.claude.tap import TransportTap, before_write, tap_of
+from harnesslog.harnesses.seams import Seam, own_seam
 from harnesslog.harnesses.steering import Attempt, Control, ControlError, Plan, Recovery
 from harnesslog.normalize.claude.faults import NO_SUCH_SESSION
 
 T = TypeVar("T")
-
-_STEERING = "_harnesslog_steering"
 
 
 @dataclass
@@ -24,7 +22,6 @@ class _Start:
 
     attempt: Attempt
     recovery: Recovery | None
-    streams: bool
     steers: bool
     steering: Steering | None = None
 
@@ -50,76 +47,67 @@ def seams(control: Control) -> list[Seam]:
             finally:
                 client.options = own
 
-        prompt = kwargs.get("prompt", args[0] if args else None)
-        return await _begin(plan, prompt, own, client._custom_transport, connect)
+        return await _begin(plan, own, sdk.own_transport(client), connect)
 
     def initializes(wrapped: Any, query: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
         if (start := _start.get()) and start.steering is None:
-            start.steering = _steer(control, query, start)
+            tap = _recorded(query)
+            tap.interceptor = start.steering = Steering(control, tap, start.recovery, start.attempt)
+            if start.steers:
+                start.steering.add_hooks()
         return wrapped(*args, **kwargs)
 
     async def client_prompts(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
-        query = client._query
-        is_new = query and not hasattr(query, _STEERING) and control.applies()
-        # It was connected outside the scope. Another task may have seen to that while this one waited.
-        if is_new and await in_thread(control.plan) and not hasattr(query, _STEERING):
-            _steer(control, query, None)
-        if steering := getattr(query, _STEERING, None):
-            steering.raises_in_stream = False
+        query = sdk.query_of(client)
+        if tap := tap_of(query):
+            tap.streams = False
+        elif query and control.applies() and await in_thread(control.plan):
+            _recorded(query)
         return await wrapped(*args, **kwargs)
 
-    def prompt_yielded(wrapped: Any, query: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
-        """The program's own stream of prompts may enter a scope for each."""
-        if not hasattr(query, _STEERING) and hasattr(query, "_harnesslog_tap") and control.applies():
-            _steer(control, query, None)
-        return wrapped(*args, **kwargs)
+    def writes(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: Json) -> None:
+        """For a process that was started outside the scope."""
+        if control.applies():
+            [tap] = args
+            tap.interceptor = Steering(control, tap, None, None)
 
-    internal = "claude_agent_sdk._internal"
     return [
-        Seam(f"{internal}.client", "InternalClient.process_query", query_called, ["prompt", "options", "transport"]),
-        Seam(f"{internal}.query", "Query.initialize", initializes),
-        Seam(f"{internal}.query", "Query.track_prompt", prompt_yielded),
-        Seam(f"{internal}.query", "Query._send_control_request", None, ["request"]),
-        Seam(f"{internal}.query", "Query._track_task_lifecycle", None, ["message"]),
-        Seam(f"{internal}.query", "Query._maybe_end_run", None),
-        Seam("claude_agent_sdk.client", "ClaudeSDKClient.connect", client_connects, ["prompt"], public=True),
-        Seam("claude_agent_sdk.client", "ClaudeSDKClient.query", client_prompts, ["prompt"], public=True),
+        *sdk.control_seams(
+            query_called=query_called,
+            initializes=initializes,
+            client_connects=client_connects,
+            client_prompts=client_prompts,
+        ),
+        own_seam(before_write, writes),
     ]
 
 
-def _steer(control: Control, query: Any, start: _Start | None) -> Steering:
-    if not hasattr(query, "_harnesslog_tap"):
-        raise ControlError("this Claude client is not recorded, so it cannot be controlled: connect after instrument()")
-    steering = Steering(control, query, start.recovery if start else None, start.attempt if start else None)
-    steering.raises_in_stream = bool(start and start.streams)
-    if start and start.steers:
-        steering.add_hooks()
-    setattr(query, _STEERING, steering)
-    return steering
+def _recorded(query: Any) -> TransportTap:
+    if tap := tap_of(query):
+        return tap
+    raise ControlError("this Claude client is not recorded, so it cannot be controlled: connect after instrument()")
 
 
-async def _begin(
-    plan: Plan, prompt: object, options: Any, transport: object, start: Callable[[Any, _Start], Awaitable[T]]
-) -> T:
+async def _begin(plan: Plan, options: Any, transport: object, start: Callable[[Any, _Start], Awaitable[T]]) -> T:
     """Starts a process, and if its session is missing, another."""
 
     async def attempt(options: Any, recovery: Recovery | None, recovers: bool) -> T:
         outer = _start.get()
         with plan.attempting(recovers) as attempted:
-            streams = prompt is not None and not isinstance(prompt, str)
-            begun = _Start(attempted, recovery, streams, plan.steers)
+            begun = _Start(attempted, recovery, plan.steers)
             _start.set(begun)
             try:
                 return await start(options, begun)
             finally:
                 _start.set(outer)
 
+    check_sdk(plan)
     # A transport of the program's own has its options already.
     recovers = bool(plan.recovers and options.resume and transport is None)
     try:
         return await attempt(options, None, recovers)
-    except ResultError as error:
-        if not (recovers and any(words in str(error) for words in NO_SUCH_SESSION)):
+    except Exception as error:
+        if not (recovers and sdk.failed_result(error) and any(words in str(error) for words in NO_SUCH_SESSION)):
             raise
     recovery = await in_thread(plan.recovery, options.resume)
     if recovery:
@@ -145,17 +133,15 @@ async def _query(
     if plan and plan.usd and isinstance(prompt, str) and plan.usd < (options.max_budget_usd or float("inf")):
         options, own_limit = replace(options, max_budget_usd=plan.usd), True
     try:
-        message = await (
-            _begin(plan, prompt, options, transport, first_message) if plan else first_message(options, None)
-        )
+        message = await (_begin(plan, options, transport, first_message) if plan else first_message(options, None))
         while message is not None:
             yield message
             message = await anext(messages, None)
-    except ResultError as error:
+    except Exception as error:
         # The caller has had the result. A stop that it asked for is no error, as it is none on a client.
         interrupted = started and started.steering and started.steering.has_stopped
-        at_limit = own_limit and error.data.get("subtype") == "error_max_budget_usd"
-        if not (at_limit or (interrupted and error.data.get("subtype") == "error_during_execution")):
+        at_limit = own_limit and sdk.failed_result(error).get("subtype") == "error_max_budget_usd"
+        if not (at_limit or (interrupted and sdk.failed_result(error).get("subtype") == "error_during_execution")):
             raise
     finally:
         if messages is not None:

@@ -20,13 +20,17 @@ from claude_agent_sdk import CLIConnectionError, ProcessError
 
 from harnesslog._log import report_once
 from harnesslog._threads import in_thread
+from harnesslog.harnesses.claude import sdk
 from harnesslog.harnesses.claude.files import is_on
 from harnesslog.harnesses.claude.stdin import OpenStdin
+from harnesslog.harnesses.claude.tap import TransportTap
 from harnesslog.harnesses.steering import Attempt, Control, ControlError, Plan, Reading, Recovery, Verdict, Work
 
 Json = dict[str, Any]
 Job = Callable[[], Coroutine[Any, Any, None]]
 
+# The SDK's reader stops at 100 unread messages, and would then neither see a hook nor answer it. At this bound the same
+# happens, so the agent waits at its next hook until the program reads on.
 MAX_UNREAD_MESSAGES = 10_000
 
 _HOOKS = ("UserPromptSubmit", "PreToolUse", "PostToolBatch", "Stop")
@@ -37,15 +41,22 @@ _NOTIFIED_TASK = re.compile(r"<task-id>([^<]+)</task-id>")
 _STOPPED = "Stopped by harnesslog."
 
 
-class Steering:
-    """Implements `Handle`. Once it has added its hooks, the query keeps stdin open until the run is over."""
+def check_sdk(plan: Plan) -> None:
+    if plan.steers or plan.recovers:
+        purpose = "the budget of a run or a scope, and for operator=" if plan.steers else "recover="
+        sdk.RELEASE.require(sdk.OLDEST_STEERED, purpose)
 
-    def __init__(self, control: Control, query: Any, recovery: Recovery | None, attempt: Attempt | None) -> None:
-        self._options: Any = getattr(query.transport, "_options", None)
+
+class Steering:
+    """Implements `Handle` and `Interceptor`. Once it has added its hooks, stdin stays open until the run is over."""
+
+    def __init__(self, control: Control, tap: TransportTap, recovery: Recovery | None, attempt: Attempt | None) -> None:
+        self._options = tap.cli_options
         self.asks = not _is_bare(self._options)
         self.has_stopped = False
         self._control = control
-        self._query = query
+        self._tap = tap
+        self._query = tap.query
         self._recovery = recovery
         self._history = recovery and recovery.history  # until it has been sent
         self._attempt = attempt
@@ -55,21 +66,13 @@ class Steering:
         self._meter = anyio.Lock()
         self._stopped_tasks: set[str] = set()
         self._stopping = anyio.Lock()
-        self.raises_in_stream = False  # prompts come from the SDK's own task, which only logs an error
         self._stdin: OpenStdin | None = None  # comes with the hooks
-        # The tap lies between the two writes, so it sees the program's own prompt. It takes ours off as it closes.
-        tap = query._harnesslog_tap
-        self._write_tapped, query.transport.write = query.transport.write, self._write
-        self._write_raw, tap.inner["write"] = tap.inner["write"], self._write_with_history
-        self._close_tapped, query.transport.close = query.transport.close, self._close
 
     def add_hooks(self) -> None:
         """They take effect with the next `initialize`. Admitting and recovering need none."""
-        query = self._query
-        for event in _HOOKS:
-            query.hooks[event] = [*query.hooks.get(event, []), {"hooks": [self._hook], "timeout": _HOOK_SECONDS}]
-        _enlarge(query._message_receive._state)
-        self._stdin = OpenStdin(query)
+        sdk.add_hook(self._query, _HOOKS, self._hook, _HOOK_SECONDS)
+        sdk.enlarge_buffer(self._query, MAX_UNREAD_MESSAGES)
+        self._stdin = OpenStdin(self._query)
 
     def stop(self, work: Work) -> None:
         self.has_stopped = True
@@ -91,34 +94,31 @@ class Steering:
         requests: list[Json] = [{"subtype": "interrupt"}] if interrupts else []
         requests += [{"subtype": "stop_task", "task_id": task} for task in dict.fromkeys(tasks)]
         async with self._stopping:
-            self._query.interrupted |= interrupts
+            if interrupts:
+                sdk.expect_interrupt(self._query)
             for request in requests:
                 with suppress(Exception):  # the task or the process has ended by itself
-                    await self._query._send_control_request(request)
+                    await sdk.request(self._query, request)
         if interrupts and self._stdin:
             self._stdin.release()
 
-    async def _close(self) -> None:
+    async def closing(self) -> None:
         """The CLI would go on for seconds after its caller has left, with nobody to answer its hooks."""
-        try:
-            is_busy = self._query._session_state != "idle" or self._query._inflight_tasks
-            if self._stdin and self._prompts and is_busy:
-                request = {"type": "control_request", "request_id": "harnesslog", "request": {"subtype": "interrupt"}}
-                with suppress(Exception), anyio.move_on_after(1):
-                    await self._write_raw(json.dumps(request) + "\n")
-        finally:
-            await self._close_tapped()
+        if self._stdin and self._prompts and sdk.is_busy(self._query):
+            request = {"type": "control_request", "request_id": "harnesslog", "request": {"subtype": "interrupt"}}
+            with suppress(Exception), anyio.move_on_after(1):
+                await self._tap.send_unrecorded(json.dumps(request) + "\n")
 
-    async def _write(self, data: str) -> None:
+    async def write(self, data: str) -> None:
         if data.startswith('{"type": "control_response"'):
             # At its own limit the CLI ends without waiting for a hook, and the SDK would log our answer as an error.
             with suppress(CLIConnectionError):
-                await self._write_tapped(data)
+                await self._tap.send(data)
             return
         prompt = _prompt(data)
         self._prompts += prompt is not None
         if prompt is None or not (self._recovery or self._control.applies()):
-            await self._write_tapped(data)
+            await self._tap.send(data)
             return
         try:
             plan = await in_thread(self._control.plan) or self._control.bare_plan()
@@ -127,34 +127,35 @@ class Steering:
         except ControlError as error:
             if self._attempt:
                 self._attempt.refused = True
-            if self.raises_in_stream:
-                self._query._message_send.send_nowait({"type": "error", "error": str(error), "exception": error})
+            if self._tap.streams:  # this is the SDK's own task, which only logs an error
+                sdk.raise_in_stream(self._query, error)
             raise
         self._attempt = None
         with plan.prompting(self, self._recovery, first=bool(self._history)):
-            await self._write_tapped(data)
+            await self._tap.send(data, self._with_history(data))
 
     async def _prepare(self, plan: Plan) -> None:
+        check_sdk(plan)
         if plan.usd and not self.asks and plan.usd < (self._options.max_budget_usd or math.inf):
             raise ControlError(
                 "in bare mode Claude runs no hooks, so a usd budget can be held only for a query() with a string: "
                 "limit tokens instead, or set max_budget_usd"
             )
         if plan.steers and not self._stdin:
-            # The process was started without them. A second `initialize` replaces the hooks of the first.
-            self.add_hooks()
-            if (await self._query.initialize()).get("hooks_applied") is False:
+            self.add_hooks()  # the process was started without them
+            if not await sdk.initialize_again(self._query):
                 raise ControlError("this Claude session takes no more hooks: connect the client inside the scope")
 
-    async def _write_with_history(self, data: str) -> None:
-        if self._history and _prompt(data) is not None:
-            message = json.loads(data)
-            own = message["message"]["content"]
-            # The CLI looks for commands and @ mentions in the last block alone.
-            blocks = [{"type": "text", "text": own}] if isinstance(own, str) else own
-            message["message"]["content"] = [{"type": "text", "text": self._history}, *blocks]
-            data, self._history = json.dumps(message) + "\n", None
-        await self._write_raw(data)
+    def _with_history(self, prompt_line: str) -> str | None:
+        if not self._history:
+            return None
+        message = json.loads(prompt_line)
+        own = message["message"]["content"]
+        # The CLI looks for commands and @ mentions in the last block alone.
+        blocks = [{"type": "text", "text": own}] if isinstance(own, str) else own
+        message["message"]["content"] = [{"type": "text", "text": self._history}, *blocks]
+        self._history = None
+        return json.dumps(message) + "\n"
 
     async def _hook(self, given: Json, tool_use_id: str | None, context: object) -> Json:
         event, agent = given["hook_event_name"], given.get("agent_id")
@@ -188,7 +189,7 @@ class Steering:
 
     async def _read_meter(self) -> Reading | None:
         try:
-            usage = await self._query._send_control_request({"subtype": "get_usage", "skip_behaviors": True})
+            usage = await sdk.request(self._query, {"subtype": "get_usage", "skip_behaviors": True})
             models = usage["session"]["model_usage"].values()
             tokens = sum(model.get(key) or 0 for model in models for key in _TOKEN_KEYS)
             totals = Reading(tokens, usage["session"]["total_cost_usd"])
@@ -231,15 +232,3 @@ def _spawner() -> Callable[[Job], object]:
         task.add_done_callback(tasks.discard)
 
     return lambda job: loop.call_soon_threadsafe(start, job)
-
-
-def _enlarge(buffer: Any) -> None:
-    """The SDK's reader stops at 100 unread messages, and would then neither see a hook nor answer it.
-
-    At the larger bound the same happens, so the agent waits at its next hook until the program reads on.
-    """
-    buffer.max_buffer_size = MAX_UNREAD_MESSAGES
-    while buffer.waiting_senders:
-        sent, message = buffer.waiting_senders.popitem(last=False)
-        buffer.buffer.append(message)
-        sent.set()

@@ -5,18 +5,18 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 from harnesslog._log import report_loss, report_once
+from harnesslog.harnesses.claude import sdk
 from harnesslog.harnesses.claude.files import ClaudeFiles, persists, projects_folder
 from harnesslog.harnesses.link import Connect, Link
-from harnesslog.harnesses.seams import Seam, sdk_version
+from harnesslog.harnesses.seams import Seam
 from harnesslog.harnesses.variables import secrets_in
 
 Json = dict[str, Any]
 
-_CLI = "claude_agent_sdk._internal.transport.subprocess_cli"
-_TAPPED = ("read_messages", "write", "end_input", "close")
+_TAP = "_harnesslog_tap"
 _OF_NO_USE = frozenset({"transcript_mirror", "keep_alive"})
 _EMPTY_EVENTS = frozenset({"content_block_start", "content_block_stop", "ping"})
 
@@ -26,9 +26,19 @@ class Startup:
 
     def __init__(self, prompt: object, options: Any) -> None:
         self.prompt = prompt if isinstance(prompt, str) else None
+        self.streams = not isinstance(prompt, str | None)
         self.options = options
         self.tap: TransportTap | None = None
         self.over = False
+
+
+class Interceptor(Protocol):
+    """Stands between the SDK and the tap."""
+
+    async def write(self, data: str) -> None:
+        """Passes it on with `TransportTap.send`, or refuses it."""
+
+    async def closing(self) -> None: ...
 
 
 _startup: ContextVar[Startup | None] = ContextVar("harnesslog_claude_startup", default=None)
@@ -38,12 +48,12 @@ def seams(connect: Connect) -> list[Seam]:
     def query_made(wrapped: Any, query: Any, args: tuple[Any, ...], kwargs: Json) -> None:
         wrapped(*args, **kwargs)
         try:
-            query._harnesslog_tap = TransportTap(connect, query.transport, _startup.get())
+            setattr(query, _TAP, TransportTap(connect, query, _startup.get()))
         except Exception as error:
             report_once("tapping a Claude transport", error)
 
     def mirror_failed(wrapped: Any, query: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
-        if tap := getattr(query, "_harnesslog_tap", None):
+        if tap := tap_of(query):
             error = kwargs.get("error", args[-1] if args else None)
             tap.link.emit("received", {"type": "system", "subtype": "mirror_error", "error": error}, urgent=True)
         return wrapped(*args, **kwargs)
@@ -58,20 +68,28 @@ def seams(connect: Connect) -> list[Seam]:
             return await wrapped(*args, **kwargs)
 
     async def client_prompts(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
-        if (query := getattr(client, "_query", None)) and not hasattr(query, "_harnesslog_tap"):
+        if (query := sdk.query_of(client)) and not tap_of(query):
             report_loss("a Claude client that connected before instrument() is not recorded.")
         return await wrapped(*args, **kwargs)
 
-    internal = "claude_agent_sdk._internal"
-    return [
-        Seam(f"{internal}.query", "Query.__init__", query_made, ["transport"]),
-        Seam(f"{internal}.query", "Query.report_mirror_error", mirror_failed, ["key", "error"]),
-        Seam(f"{internal}.client", "InternalClient.process_query", query_called, ["prompt", "options"]),
-        Seam("claude_agent_sdk.client", "ClaudeSDKClient.connect", client_connects, ["prompt"], public=True),
-        Seam("claude_agent_sdk.client", "ClaudeSDKClient.query", client_prompts, public=True),
-        Seam(_CLI, "SubprocessCLITransport.__init__", None, ["prompt", "options"]),
-        *(Seam(_CLI, f"SubprocessCLITransport.{name}", None) for name in _TAPPED),
-    ]
+    return sdk.recording_seams(
+        query_made=query_made,
+        mirror_failed=mirror_failed,
+        query_called=query_called,
+        client_connects=client_connects,
+        client_prompts=client_prompts,
+    )
+
+
+def tap_of(query: Any) -> "TransportTap | None":
+    return getattr(query, _TAP, None)
+
+
+def before_write(tap: "TransportTap") -> None:
+    """Control wraps this, and may give the tap an interceptor.
+
+    A program's stream of prompts may enter a scope for each, and not every SDK has a method that each prompt passes.
+    """
 
 
 @contextmanager
@@ -136,29 +154,35 @@ class _FirstStep:
 class TransportTap:
     """Shadows four methods on the transport object, which works for a transport of any class."""
 
-    def __init__(self, connect: Connect, transport: Any, startup: Startup | None) -> None:
+    def __init__(self, connect: Connect, query: Any, startup: Startup | None) -> None:
         self._startup = startup if startup and not startup.over else None
-        is_cli = any(kind.__module__ == _CLI for kind in type(transport).__mro__)
-        options = transport._options if is_cli else getattr(self._startup, "options", None)
+        self.query = query
+        self.transport = transport = sdk.transport_of(query)
+        self.cli_options = sdk.cli_options(transport)
+        self.streams = bool(self._startup and self._startup.streams)  # the SDK's own task writes the prompts
+        self.interceptor: Interceptor | None = None
+        options: Any = self.cli_options or getattr(self._startup, "options", None)
         settings = _settings(options, self._startup)
-        self.files = _files(options, settings) if is_cli else None
-        self.link: Link = connect(settings, self.files, _secrets(options), transport)
-        self.transport = transport
+        files = _files(options, settings) if self.cli_options else None
+        self.link: Link = connect(settings, files, _secrets(options), transport)
+        self.files = files if self.link.transcripts else None
+        if self.files and options.resume and not options.fork_session:
+            self.files.skip_history(str(options.resume))
         self.closed = False
         self._mirrored: bool = settings["mirrored"]
         self._session: str | None = None
         self._held: Json | None = None
         self._stream_over = False
-        self._shadowed = {name: vars(transport)[name] for name in _TAPPED if name in vars(transport)}
-        self.inner = {name: getattr(transport, name) for name in _TAPPED}
-        vars(transport).update({name: getattr(self, name) for name in _TAPPED})
+        self._shadowed = {name: vars(transport)[name] for name in sdk.TRANSPORT_METHODS if name in vars(transport)}
+        self._inner = {name: getattr(transport, name) for name in sdk.TRANSPORT_METHODS}
+        vars(transport).update({name: getattr(self, name) for name in sdk.TRANSPORT_METHODS})
         if self._startup:
             self._startup.tap = self
 
     def read_messages(self) -> AsyncIterator[Json]:
         # Hooks, permission callbacks and in-process tools all run in tasks that this one spawns.
         self.link.serve_callbacks()
-        self._next = aiter(self.inner["read_messages"]()).__anext__
+        self._next = aiter(self._inner["read_messages"]()).__anext__
         return self
 
     def __aiter__(self) -> "TransportTap":
@@ -182,27 +206,43 @@ class TransportTap:
         return message
 
     async def write(self, data: str) -> None:
+        if self.interceptor is None:
+            before_write(self)
+        await (self.interceptor.write(data) if self.interceptor else self.send(data))
+
+    async def send(self, data: str, in_its_place: str | None = None) -> None:
+        """Records the line and writes it. The record shows nothing of a line that is written in its place."""
         try:
             self._sending(data)
         except Exception as error:
             self.link.report("tapping a Claude frame", error)
         try:
-            await self.inner["write"](data)
+            await self.send_unrecorded(in_its_place or data)
         except Exception as error:
             if not self.closed:
                 self.link.emit_failure(error)
             raise
 
+    async def send_unrecorded(self, data: str) -> None:
+        await self._inner["write"](data)
+
     async def end_input(self) -> None:
         self.link.emit("input_ended")
-        await self.inner["end_input"]()
+        await self._inner["end_input"]()
 
     async def close(self) -> None:
+        try:
+            if self.interceptor:
+                await self.interceptor.closing()
+        finally:
+            await self._close()
+
+    async def _close(self) -> None:
         self._release()
         if not self._stream_over:
             self.link.emit("left", self._unnamed_session(), urgent=True)
         try:
-            await self.inner["close"]()
+            await self._inner["close"]()
         finally:
             self._closed()
 
@@ -251,7 +291,7 @@ class TransportTap:
 
     def _unnamed_session(self) -> str | None:
         """The session's id, where no frame has told it."""
-        pid = getattr(getattr(self.transport, "_process", None), "pid", None)
+        pid = sdk.pid_of(self.transport)
         if self._session or not (self.files and pid):
             return None
         self._session = self.files.session_of(pid)
@@ -274,8 +314,9 @@ class TransportTap:
         if self.closed:
             return
         self.closed = True
+        self.query = None  # which holds the tap, and would be freed only by the collector
         self._pin()
-        for name in _TAPPED:
+        for name in sdk.TRANSPORT_METHODS:
             vars(self.transport).pop(name, None)
         vars(self.transport).update(self._shadowed)
         # A start that fails closes the transport first and raises afterwards.
@@ -302,7 +343,7 @@ def _settings(options: Any, startup: Startup | None) -> Json:
 
     flags = option("extra_args") or {}
     return {
-        "version": sdk_version("claude_agent_sdk"),
+        "version": sdk.RELEASE.version,
         "cwd": os.path.abspath(option("cwd") or "."),
         "prompt": startup and startup.prompt,
         "own_cli": option("cli_path") is not None,
@@ -319,7 +360,4 @@ def _files(options: Any, settings: Json) -> ClaudeFiles | None:
     if "no-session-persistence" in options.extra_args or not persists(env):
         return None
     settings["folder"] = projects_folder(env, settings["cwd"])
-    files = ClaudeFiles(settings["folder"], settings["cwd"])
-    if options.resume and not options.fork_session:
-        files.skip_history(str(options.resume))
-    return files
+    return ClaudeFiles(settings["folder"], settings["cwd"])

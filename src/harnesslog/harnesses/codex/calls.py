@@ -5,8 +5,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from openai_codex import ApprovalMode, Codex, CodexConfig, Sandbox, Thread
+from openai_codex import ApprovalMode, Codex, CodexConfig, Sandbox
 
+from harnesslog.harnesses.codex import sdk
+from harnesslog.harnesses.seams import moved
 from harnesslog.harnesses.steering import ControlError
 
 
@@ -21,19 +23,20 @@ def fork(
     """Returns the id of the new thread."""
     if not isinstance(config, CodexConfig | None):
         raise ControlError(f"this is a Codex run, so options must be a CodexConfig, not {type(config).__name__}")
+    if gone := moved(sdk.fork_seams()):
+        raise ControlError(f"Codex cannot be branched, because its SDK has changed ({gone[0]}): upgrade harnesslog")
     settings: dict[str, Any] = {"lastTurnId": turn}
     # A fork would get the default model, and Codex may compact the conversation when the model changes.
     overridden = [override.partition("=")[0].strip() for override in (config.config_overrides if config else ())]
     if model and "model" not in overridden:
         settings["model"] = model
     with Codex(config) as codex:
-        # The public `thread_fork` cannot name a turn.
         with labelled(thread):
-            fork_id = codex._client.thread_fork(thread, settings).thread.id
+            forked = sdk.fork_thread(codex, thread, settings)
         if message is not None:
-            with labelled(fork_id):
-                Thread(codex._client, fork_id).run(message)
-    return fork_id
+            with labelled(forked.id):
+                forked.run(message)
+    return forked.id
 
 
 def probe(prompt: str) -> bool:

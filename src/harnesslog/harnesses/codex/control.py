@@ -3,10 +3,12 @@
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from openai_codex.errors import CodexError
 
+from harnesslog.harnesses.codex import sdk
 from harnesslog.harnesses.seams import Seam
 from harnesslog.harnesses.steering import Control, Plan, Recovery, Work
 from harnesslog.normalize.codex.faults import refusal_fault
@@ -66,7 +68,7 @@ class Steering:
             self.unprompted.discard(old)
 
     def _request(self, method: str, params: Json) -> None:
-        # The process has ended, and its turns with it. A client that is closed in mid-write drops its `_proc`.
+        # The process has ended, and its turns with it. A client that is closed in mid-write drops its process.
         with suppress(CodexError, OSError, ValueError, AttributeError):
             self._write({"id": str(uuid.uuid4()), "method": method, "params": params})
 
@@ -94,14 +96,11 @@ def seams(control: Control) -> list[Seam]:
                 steering.notified(*args, **kwargs)
         return wrapped(*args, **kwargs)
 
-    return [
-        Seam("openai_codex.client", "CodexClient._request_raw", requests, ["method", "params"]),
-        Seam("openai_codex.client", "CodexClient._coerce_notification", notified, ["method", "params"]),
-    ]
+    return sdk.control_seams(requests=requests, notification=notified)
 
 
 def _steering(client: Any) -> Steering:
-    steering: Steering = vars(client).setdefault(_STEERING, Steering(client._write_message))
+    steering: Steering = vars(client).setdefault(_STEERING, Steering(partial(sdk.write, client)))
     return steering
 
 

@@ -1,45 +1,53 @@
-"""The seams of the Codex SDK. `Codex` and `AsyncCodex` both work through one `CodexClient`.
-
-Incoming messages are taken where the reader hands them on, and not in `_read_message`: a client that is already running
-is blocked in there, and its next message would be missed.
-"""
+"""Taps the Codex SDK, at the client that its other classes work through."""
 
 import os
 import threading
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from harnesslog._forks import PerProcess
 from harnesslog._log import report_once
+from harnesslog.harnesses.codex import sdk
 from harnesslog.harnesses.codex.files import codex_home
 from harnesslog.harnesses.codex.relay import STARTERS, Relay
 from harnesslog.harnesses.codex.rollouts import Rollouts
 from harnesslog.harnesses.link import Connect
-from harnesslog.harnesses.seams import Seam, sdk_version
+from harnesslog.harnesses.seams import Seam
 from harnesslog.harnesses.variables import secrets_in
 from harnesslog.redaction import secret_values
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
-_CLIENT = "openai_codex.client"
-_ROUTER = "openai_codex._message_router"
 _RELAY = "_harnesslog_relay"  # kept on the router, which the client and its subscriptions can both reach
 
 
 def seams(connect: Connect) -> list[Seam]:
     tap = _Tap(connect)
-    return [
-        Seam(_CLIENT, "CodexClient.start", tap.start),
-        Seam(_CLIENT, "CodexClient.close", tap.close),
-        Seam(_CLIENT, "CodexClient._write_message", tap.write, ["payload"]),
-        Seam(_CLIENT, "CodexClient._coerce_notification", tap.notification, ["method", "params"]),
-        Seam(_CLIENT, "CodexClient._handle_server_request", tap.callback, ["msg"]),
-        Seam(_ROUTER, "MessageRouter.route_response", tap.response, ["msg"]),
-        Seam(_ROUTER, "MessageRouter.fail_all", tap.reader_ended, ["exc"]),
-        Seam(_ROUTER, "_TurnSubscription.close", tap.unsubscribe),
-    ]
+    return sdk.recording_seams(
+        start=tap.start,
+        close=tap.close,
+        write=tap.write,
+        notification=tap.notification,
+        callback=tap.callback,
+        response=tap.response,
+        reader_ended=tap.reader_ended,
+        left=_left,
+    )
+
+
+class _NoRollouts(Rollouts):
+    """For a replay, whose threads have no files and must find none of the user's."""
+
+    def follow(self, *thread: str | None, **named: str | None) -> None:
+        pass
+
+    def expect_turn(self, thread_id: str) -> None:
+        pass
+
+    def pin(self, thread_id: str) -> bool:
+        return True
 
 
 class _Tap:
@@ -57,7 +65,7 @@ class _Tap:
             raise
 
     def close(self, wrapped: Callable[..., Any], client: Any, args: Arguments, kwargs: Keywords) -> Any:
-        relay = _safely(lambda: _relay(client._router))
+        relay = _safely(lambda: _relay(sdk.router_of(client)))
         if relay is None:
             return wrapped(*args, **kwargs)
         relay.closing = True
@@ -78,14 +86,14 @@ class _Tap:
     def notification(self, wrapped: Callable[..., Any], client: Any, args: Arguments, kwargs: Keywords) -> Any:
         relay = None
         try:
-            if relay := client._router.__dict__.get(_RELAY) or self._attach(client):
+            if relay := sdk.router_of(client).__dict__.get(_RELAY) or self._attach(client):
                 relay.notified(*args, **kwargs)
         except Exception as error:
             (relay.link.report if relay else report_once)("tapping Codex", error)
         return wrapped(*args, **kwargs)
 
     def callback(self, wrapped: Callable[..., Any], client: Any, args: Arguments, kwargs: Keywords) -> Any:
-        relay = _safely(lambda: _relay(client._router))
+        relay = _safely(lambda: _relay(sdk.router_of(client)))
         if relay is None:
             return wrapped(*args, **kwargs)
         message = args[0] if args else kwargs.get("msg")
@@ -104,38 +112,35 @@ class _Tap:
             _safely(relay.end, args[0] if args else kwargs.get("exc"))
         return wrapped(*args, **kwargs)
 
-    def unsubscribe(self, wrapped: Callable[..., Any], subscription: Any, args: Arguments, kwargs: Keywords) -> Any:
-        _safely(_leaving, subscription)
-        return wrapped(*args, **kwargs)
-
     def _open(self, client: Any) -> Relay:
         config = client.config
         home = codex_home({**os.environ, **(config.env or {})}, config.cwd)
         rollouts = Rollouts(home, is_local=config.launch_args_override is None)
-        settings = {"sdkVersion": sdk_version("openai_codex"), "running": client._proc is not None}
-        return Relay(self._connect(settings, rollouts, _secrets(config), client), rollouts)
+        settings = {"sdkVersion": sdk.RELEASE.version, "running": sdk.process_of(client) is not None}
+        link = self._connect(settings, rollouts, _secrets(config), client)
+        return Relay(link, rollouts if link.transcripts else _NoRollouts(home, is_local=False))
 
     def _starting(self, client: Any) -> Relay | None:
-        if client._proc is not None:
+        if sdk.process_of(client) is not None:
             return None
         relay = self._open(client)
-        setattr(client._router, _RELAY, relay)
+        setattr(sdk.router_of(client), _RELAY, relay)
         return relay
 
     def _attach(self, client: Any) -> Relay | None:
         """For a client that was started before the SDK was tapped."""
         with self._lock.get():
-            relay = vars(client._router).get(_RELAY)
-            if client._proc is not None and (relay is None or (relay.closed and client._reader_thread.is_alive())):
-                setattr(client._router, _RELAY, self._open(client))
-        return _relay(client._router)
+            relay = vars(sdk.router_of(client)).get(_RELAY)
+            if sdk.process_of(client) is not None and (relay is None or (relay.closed and sdk.is_reading(client))):
+                setattr(sdk.router_of(client), _RELAY, self._open(client))
+        return _relay(sdk.router_of(client))
 
     def _sending(self, client: Any, message: Any) -> Relay | None:
-        relay = _relay(client._router) or self._attach(client)
+        relay = _relay(sdk.router_of(client)) or self._attach(client)
         if relay:
             relay.sending(message)
             if message.get("method") == "account/login/start":
-                self._mask_login(message.get("params") or {})
+                relay.link.mask(_login_secrets(message.get("params") or {}))
             elif config := (message.get("params") or {}).get("config"):  # of a thread
                 relay.link.mask(secrets_in(config))
         return relay
@@ -148,10 +153,10 @@ class _Tap:
             relay.sending(message)
             relay.end(error)
 
-    def _mask_login(self, params: dict[str, Any]) -> None:
-        """The payload is no frame, but a provider's error may quote the key."""
-        secrets = {"API_KEY": params.get("apiKey"), "ACCESS_TOKEN": params.get("accessToken")}
-        self._connect({}, secrets=secret_values(secrets)).emit("closed")
+
+def _login_secrets(params: dict[str, Any]) -> Sequence[str]:
+    """The payload is no frame, but a provider's error may quote the key."""
+    return secret_values({"API_KEY": params.get("apiKey"), "ACCESS_TOKEN": params.get("accessToken")})
 
 
 def _secrets(config: Any) -> list[str]:
@@ -170,11 +175,9 @@ def _relay(router: Any) -> Relay | None:
     return relay if relay and not relay.closed else None
 
 
-def _leaving(subscription: Any) -> None:
-    turn = subscription._state
-    is_last = not subscription._closed and len(turn.subscribers) == 1
-    if is_last and not turn.completed and (relay := _relay(subscription._router)):
-        relay.link.emit("left", source=turn.id, urgent=True)
+def _left(router: Any, turn_id: str) -> None:
+    if relay := _relay(router):
+        relay.link.emit("left", source=turn_id, urgent=True)
 
 
 def _safely(function: Callable[..., Any], *args: Any) -> Any:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from harnesslog._threads import in_thread
+from harnesslog.harnesses.openai import sdk
 from harnesslog.harnesses.openai.tap import MODEL_CALLS
 from harnesslog.harnesses.seams import Seam
 from harnesslog.harnesses.steering import Control, Plan
@@ -10,7 +11,7 @@ from harnesslog.harnesses.steering import Control, Plan
 
 def seams(control: Control) -> list[Seam]:
     def is_controlled(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        options = args[1] if len(args) > 1 else kwargs["options"]
+        options = sdk.request_options(args, kwargs)
         return options.method.lower() == "post" and options.url.partition("?")[0] in MODEL_CALLS and control.applies()
 
     def admitted() -> Plan | None:
@@ -30,7 +31,4 @@ def seams(control: Control) -> list[Seam]:
         with plan.prompting(None, None, first=False):
             return await wrapped(*args, **kwargs)
 
-    return [
-        Seam("openai._base_client", "SyncAPIClient.request", request, ["cast_to", "options"], public=True),
-        Seam("openai._base_client", "AsyncAPIClient.request", async_request, ["cast_to", "options"], public=True),
-    ]
+    return sdk.request_seams(request, async_request)

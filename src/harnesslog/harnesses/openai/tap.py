@@ -13,10 +13,11 @@ from typing import Any
 
 from harnesslog._log import report_once
 from harnesslog.harnesses.link import Connect, Link
+from harnesslog.harnesses.openai import sdk
 from harnesslog.harnesses.openai.bodies import watch
 from harnesslog.harnesses.openai.excerpts import Json, failure_excerpt, request_excerpt
 from harnesslog.harnesses.openai.history import Batches
-from harnesslog.harnesses.seams import Seam, sdk_version
+from harnesslog.harnesses.seams import Seam
 from harnesslog.redaction import secret_values
 
 MODEL_CALLS = {"/responses": "responses", "/responses/compact": "compact", "/chat/completions": "chat"}
@@ -37,7 +38,7 @@ class Call:
 
     def mask_key(self) -> None:
         """A key that comes from a function is known only once an attempt has been made."""
-        found = {"API_KEY": self.client.api_key, "AD_TOKEN": getattr(self.client, "_azure_ad_token", None)}
+        found = {"API_KEY": self.client.api_key, "AD_TOKEN": sdk.azure_ad_token(self.client)}
         secrets = {name: value for name, value in found.items() if isinstance(value, str)}
         if secrets != self._secrets:
             self._secrets = secrets
@@ -82,7 +83,7 @@ class Calls:
     def _call(self, client: Any) -> Call:
         # Of two threads that both come first, one opens a link that stays unused. A lock would not survive a fork.
         if not self._links:
-            self._links.append(self._connect({"version": sdk_version("openai")}))
+            self._links.append(self._connect({"version": sdk.RELEASE.version}))
         return Call(self._links[0], str(next(self._numbers)), client, self._batches)
 
 
@@ -111,22 +112,13 @@ def seams(connect: Connect) -> list[Seam]:
             _guarded(lambda: call.accepted(kwargs["response"], kwargs["stream"]))
         return wrapped(*args, **kwargs)
 
-    module = "openai._base_client"
-    return [
-        seam
-        for owner, requesting in (("SyncAPIClient", request), ("AsyncAPIClient", async_request))
-        for seam in (
-            Seam(module, f"{owner}.request", requesting, ["cast_to", "options"], public=True),
-            Seam(module, f"{owner}._sleep_for_retry", retrying, ["retries_taken"]),
-            Seam(module, f"{owner}._process_response", accepting, ["cast_to", "options", "response", "stream"]),
-        )
-    ]
+    return sdk.recording_seams(request=request, async_request=async_request, retrying=retrying, accepting=accepting)
 
 
 @contextmanager
 def _calling(calls: Calls, client: Any, args: tuple[Any, ...], kwargs: Json) -> Iterator[None]:
     outer = _current.get()
-    call = _guarded(lambda: calls.begin(client, args[1] if len(args) > 1 else kwargs["options"]))
+    call = _guarded(lambda: calls.begin(client, sdk.request_options(args, kwargs)))
     _current.set(call)
     try:
         yield

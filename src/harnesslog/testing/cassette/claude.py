@@ -13,8 +13,8 @@ from typing import Any
 import anyio
 import msgspec
 
+from harnesslog.harnesses.claude import sdk, tap
 from harnesslog.harnesses.claude.files import projects_folder
-from harnesslog.harnesses.seams import Seam
 from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.claude import META
 from harnesslog.normalize.claude.follower import is_useful
@@ -22,12 +22,11 @@ from harnesslog.normalize.claude.rows import ANY, CostState, Row
 from harnesslog.normalize.claude.transcript import AgentMeta
 from harnesslog.testing.cassette.deck import Deck, RecordingDeck, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
-from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply, returning
+from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.session import Cassette
 from harnesslog.testing.cassette.tape import Json, from_exception
 
-_INTERNAL = "claude_agent_sdk._internal"
 _DECK = "_harnesslog_deck"
 _POLL_SECONDS = 0.1
 _IDLE_ROUNDS = 20  # of the event loop, after which a reader that has not moved is stuck behind a full buffer
@@ -143,7 +142,7 @@ class _Recorded:
         self._transport = transport
 
     async def connect(self, wrapped: Call) -> None:
-        options = self._transport._options
+        options = sdk.cli_options(self._transport)
         self.deck.launch(*_launch(options))
 
         def stderr(line: str) -> None:
@@ -151,7 +150,7 @@ class _Recorded:
             options.stderr(line)
 
         if options.stderr:
-            self._transport._options = dataclasses.replace(options, stderr=stderr)
+            sdk.set_cli_options(self._transport, dataclasses.replace(options, stderr=stderr))
         try:
             await wrapped()
         except Exception as error:
@@ -195,11 +194,11 @@ class _Replayed:
         self._compared: set[object] = set()
 
     async def connect(self, wrapped: Call) -> None:
-        self.deck.launch(*_launch(self._transport._options))
-        self._transport._ready = True
+        self.deck.launch(*_launch(sdk.cli_options(self._transport)))
+        sdk.set_ready(self._transport, True)
 
     async def write(self, wrapped: Call, data: str) -> None:
-        if not self._transport._ready:
+        if not sdk.is_ready(self._transport):
             await wrapped(data)  # raises as the SDK does
         message = json.loads(data)
         envelope = self.deck.dialect.envelope(message)
@@ -231,7 +230,7 @@ class _Replayed:
         self._moved.set()
 
     async def close(self, wrapped: Call) -> None:
-        self._transport._ready = False
+        sdk.set_ready(self._transport, False)
         self.deck.note("close")
         self._last_stderr()
 
@@ -246,7 +245,7 @@ class _Replayed:
 
     async def called_back(self, wrapped: Call, query: Any, request: Json) -> None:
         name, request_id = self.deck.dialect.name(request), request["request_id"]
-        hook = query.hook_callbacks.get(request["request"].get("callback_id"))
+        hook = sdk.hook_of(query, request["request"].get("callback_id"))
         # Neither an in-process server's handshake nor a budget's hook is the program's code, and a replay needs both.
         is_ours = str(getattr(hook, "__module__", "")).startswith("harnesslog.")
         always = is_ours or name in ("initialize", "notifications/initialized")
@@ -263,7 +262,7 @@ class _Replayed:
 
     def _stderr(self, line: str) -> None:
         with suppress(Exception):  # as the SDK does
-            self._transport._options.stderr(line)
+            sdk.cli_options(self._transport).stderr(line)
 
 
 def install(cassette: Cassette, stack: ExitStack) -> None:
@@ -295,38 +294,25 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
 
     async def called_back(wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> None:
         in_callback.set(True)
-        stand_in = _deck(query.transport)
+        stand_in = _deck(sdk.transport_of(query))
         await (
             stand_in.called_back(wrapped, query, *args) if isinstance(stand_in, _Replayed) else wrapped(*args, **kwargs)
         )
 
     async def listens(wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> Any:
-        stand_in = _deck(query.transport)
+        stand_in = _deck(sdk.transport_of(query))
         with stand_in.deck.listening() if stand_in else nullcontext():
             return await wrapped(*args, **kwargs)
 
     async def closes(wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> None:
         try:
-            if stand_in := _deck(query.transport):
+            if stand_in := _deck(sdk.transport_of(query)):
                 await stand_in.drain()
         finally:
             await wrapped(*args, **kwargs)
 
-    cli, query = f"{_INTERNAL}.transport.subprocess_cli", f"{_INTERNAL}.query"
-    methods = ("write", "read_messages", "end_input", "close")
-    seams = [
-        Seam(cli, "SubprocessCLITransport.connect", connect),
-        *(Seam(cli, f"SubprocessCLITransport.{name}", passed_on) for name in methods),
-        Seam(query, "Query._handle_control_request", called_back, ["request"]),
-    ]
+    seams = sdk.cassette_seams(connects=connect, transports=passed_on, called_back=called_back)
     if not cassette.recording:
-        seams += [
-            Seam(query, "Query.receive_frame", listens),
-            Seam(query, "Query._send_control_request", listens),
-            Seam(query, "Query.close", closes),
-            # These two would look into the real home.
-            Seam(f"{_INTERNAL}.session_resume", "_copy_auth_files", returning(None)),
-            Seam("harnesslog.harnesses.claude.files", "ClaudeFiles.find", returning(None)),
-        ]
-    apply(seams, stack)
+        seams += sdk.replay_seams(listens=listens, closes=closes)
+    apply(seams, tap.seams, stack)
     cassette.deck_finders["claude"] = deck_of

@@ -8,27 +8,25 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from pathlib import Path
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from openai_codex import client as sdk
 from openai_codex.errors import TransportClosedError
 
+from harnesslog.harnesses.codex import sdk, tap
 from harnesslog.harnesses.codex.files import codex_home
-from harnesslog.harnesses.seams import Seam
 from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.codex import rows
 from harnesslog.normalize.codex.rollout import fields_read
 from harnesslog.testing.cassette.deck import Aftermath, RecordingDeck, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
-from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply, returning
+from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.session import Cassette
 from harnesslog.testing.cassette.tape import Event, Json, from_exception
 
-_DECK = "_harnesslog_deck"  # kept on the router, which the client and its subscriptions can both reach
+_ATTACHED = "_harnesslog_cassette"  # kept on the router, which the client and its subscriptions can both reach
 _POLL_SECONDS = 0.1
 _LONGEST_DRAIN = 10.0
 _PROMPTS = frozenset({"turn/start", "thread/compact/start", "thread/goal/set", "review/start"})
@@ -133,10 +131,7 @@ class _RecordedInput:
         self._stdin = stdin
 
     def write(self, line: str) -> None:
-        message = json.loads(line)
-        if message.get("method") == "account/login/start":  # a provider's error may quote the key
-            self._deck.cassette.secrets.update(filter(None, map(message["params"].get, ("apiKey", "accessToken"))))
-        with _keeping_error(self._deck.note("send", message)):
+        with _keeping_error(self._deck.note("send", json.loads(line))):
             self._stdin.write(line)
             self._stdin.flush()
 
@@ -209,8 +204,20 @@ class _Process:
             self._player.lock.notify_all()
 
 
-def _deck(router: object) -> Any:
-    return getattr(router, _DECK, None)
+@dataclass
+class _Attached:
+    deck: RecordingDeck | Player
+    launched: bool = False
+    process: _Process | None = None  # in a replay; the client drops its own reference as it closes
+
+
+def _attached(holder: object) -> Any:
+    """`holder` is a client or a subscription."""
+    return getattr(sdk.router_of(holder), _ATTACHED, None)
+
+
+def _deck(holder: object) -> Any:
+    return getattr(_attached(holder), "deck", None)
 
 
 class _Seams:
@@ -221,15 +228,14 @@ class _Seams:
         """The tap may come to a starting client before `start` does, or after."""
         if client is None:
             return None
-        if client._proc is not None:
-            return (dead := _deck(client._router)) and Aftermath(dead)
-        if _deck(client._router) is None or client._router._harnesslog_launched:
-            setattr(client._router, _DECK, self._cassette.new_deck(Codex()))
-            client._router._harnesslog_launched = False
-        return _deck(client._router)
+        if sdk.process_of(client) is not None:
+            return (dead := _deck(client)) and Aftermath(dead)
+        if _deck(client) is None or _attached(client).launched:
+            setattr(sdk.router_of(client), _ATTACHED, _Attached(self._cassette.new_deck(Codex())))
+        return _deck(client)
 
     def start(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> None:
-        if client._proc is not None:
+        if sdk.process_of(client) is not None:
             return
         deck = self.deck_of(client)
         token = _starting.set(client)
@@ -242,24 +248,24 @@ class _Seams:
                 deck.note("no_start", error=error)
             raise
         finally:
-            client._router._harnesslog_launched = True
+            _attached(client).launched = True
             _starting.reset(token)
 
     def popen(self, *args: Any, **kwargs: Any) -> Any:
         client = _starting.get()
-        if isinstance(deck := _deck(client._router), Player):
+        if isinstance(deck := _deck(client), Player):
             deck.launch(*_launch(client.config))
-            client._router._harnesslog_process = _Process(deck)
-            return client._router._harnesslog_process
+            _attached(client).process = _Process(deck)
+            return _attached(client).process
         process: Any = subprocess.Popen(*args, **kwargs)
         process.stdin = _RecordedInput(deck, process.stdin)
         return process
 
     def read(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
-        if (deck := _deck(client._router)) is None:
+        if (deck := _deck(client)) is None:
             return wrapped(*args, **kwargs)
         if isinstance(deck, Player):
-            return client._router._harnesslog_process.read()
+            return _attached(client).process.read()
         try:
             message = wrapped(*args, **kwargs)
         except Exception as error:
@@ -269,55 +275,37 @@ class _Seams:
         return message
 
     def write(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
-        deck = _deck(client._router)
-        is_outsider = client._proc is not None and not (deck and deck.cassette is self._cassette)
+        deck = _deck(client)
+        is_outsider = sdk.process_of(client) is not None and not (deck and deck.cassette is self._cassette)
         if is_outsider and Codex().is_prompt(*args, *kwargs.values()):
             self._cassette.refuse_outsider("codex")
         return wrapped(*args, **kwargs)
 
     def called_back(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
         in_callback.set(True)
-        deck, handler = _deck(client._router), client._approval_handler
-        if isinstance(deck, Player) and not self._cassette.rerun_callbacks:
-            answer = deck.recorded_answer(args[0]["id"]) or {}
-            client._approval_handler = lambda method, params: answer.get("result", {})
-        try:
+        deck = _deck(client)
+        if not isinstance(deck, Player) or self._cassette.rerun_callbacks:
             return wrapped(*args, **kwargs)
-        finally:
-            if isinstance(deck, Player) and not self._cassette.rerun_callbacks:
-                client._approval_handler = handler
+        answer = deck.recorded_answer(args[0]["id"]) or {}
+        with sdk.answering_by(client, lambda method, params: answer.get("result", {})):
+            return wrapped(*args, **kwargs)
 
     def close(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
-        if isinstance(client._proc, _Process):
-            client._proc.drain()
+        if isinstance(process := sdk.process_of(client), _Process):
+            process.drain()
         return wrapped(*args, **kwargs)
 
     def listens(self, wrapped: Call, listener: Any, args: Arguments, kwargs: Keywords) -> Any:
-        deck = _deck(listener._router)
+        deck = _deck(listener)
         with deck.listening() if deck else nullcontext():
             return wrapped(*args, **kwargs)
 
 
 def install(cassette: Cassette, stack: ExitStack) -> None:
-    own, client, files = _Seams(cassette), sdk.__name__, "harnesslog.harnesses.codex.rollouts"
-    seams = [
-        Seam(client, "CodexClient.start", own.start),
-        Seam(client, "CodexClient._read_message", own.read),
-        Seam(client, "CodexClient._write_message", own.write, ["payload"]),
-        Seam(client, "CodexClient._handle_server_request", own.called_back, ["msg"]),
-    ]
+    own = _Seams(cassette)
+    seams = sdk.cassette_seams(start=own.start, read=own.read, write=own.write, callback=own.called_back)
     if not cassette.recording:
-        waits = ("_request_raw", "next_notification", "next_login_notification", "next_goal_notification")
-        seams += [
-            Seam(client, "CodexClient.close", own.close),
-            *(Seam(client, f"CodexClient.{name}", own.listens) for name in waits),
-            Seam("openai_codex._message_router", "_TurnSubscription.next", own.listens),
-            Seam(client, "_resolve_codex_bin", returning(Path("codex"))),
-            Seam(client, "_installed_codex_path_dirs", returning(())),
-            # These would look into the real home.
-            *(Seam(files, f"Rollouts.{name}", returning(True)) for name in ("follow", "expect_turn", "pin")),
-        ]
-    apply(seams, stack)
-    stack.callback(setattr, sdk, "subprocess", vars(sdk)["subprocess"])
-    vars(sdk)["subprocess"] = SimpleNamespace(**{**vars(subprocess), "Popen": own.popen})
+        seams += sdk.replay_seams(close=own.close, listens=own.listens)
+    apply(seams, tap.seams, stack)
+    stack.enter_context(sdk.starting_processes_by(own.popen))
     cassette.deck_finders["codex"] = own.deck_of

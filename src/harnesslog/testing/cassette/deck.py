@@ -32,6 +32,8 @@ def micros(seconds: float) -> int:
 class Deck:
     """Records or replays a connection. A frame of the wire takes its event's time, which then identifies it."""
 
+    has_files = False  # the harness really runs, and writes them
+
     def __init__(self, cassette: CassetteContext, dialect: Dialect) -> None:
         self.cassette = cassette
         self.dialect = dialect
@@ -76,6 +78,8 @@ class DeckConnection(Connection):
     def __init__(self, deck: Deck, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._deck = deck
+        if not deck.has_files:
+            self.transcripts = None
         deck.connection = self
         deck.cassette.secrets.update(self._secrets)
 
@@ -94,6 +98,8 @@ class DeckConnection(Connection):
 
 
 class RecordingDeck(Deck):
+    has_files = True
+
     def __init__(self, cassette: CassetteContext, dialect: Dialect, launched: list[RecordingDeck]) -> None:
         super().__init__(cassette, dialect)
         self._launched = launched

@@ -11,17 +11,16 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
 
-from harnesslog.harnesses.seams import Seam
+from harnesslog.harnesses.openai import sdk, tap
 from harnesslog.redaction import Redactor
 from harnesslog.testing.cassette.deck import RecordingDeck
 from harnesslog.testing.cassette.dialect import Delta, Dialect
-from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply, returning
+from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.playhead import Playhead
 from harnesslog.testing.cassette.session import Cassette
@@ -234,13 +233,7 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
         httpx = sys.modules[wrapped.__module__.partition(".")[0]]
         return _Transport(cassette, inner, httpx) if _requesting.get() else inner
 
-    module = "openai._base_client"
-    seams = [
-        Seam(module, "SyncAPIClient.request", request, public=True),
-        Seam(module, "AsyncAPIClient.request", async_request, public=True),
-    ]
-    for httpx in filter(find_spec, ("httpx", "httpx2")):
-        seams += [Seam(httpx, f"{owner}._transport_for_url", transport) for owner in ("Client", "AsyncClient")]
+    seams = sdk.cassette_seams(request=request, async_request=async_request, transport=transport)
     if not cassette.recording:
-        seams.append(Seam(module, "BaseClient._calculate_retry_timeout", returning(0)))
-    apply(seams, stack)
+        seams += sdk.replay_seams()
+    apply(seams, tap.seams, stack)

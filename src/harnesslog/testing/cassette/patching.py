@@ -4,7 +4,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from harnesslog.harnesses.seams import Seam, moved, patch
+from harnesslog.harnesses.link import Connect
+from harnesslog.harnesses.seams import SdkTooOld, Seam, moved, never_connects, patch
 from harnesslog.testing.cassette.tape import CassetteError
 
 Call = Callable[..., Any]
@@ -12,13 +13,15 @@ Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
 
-def apply(seams: list[Seam], stack: ExitStack) -> None:
-    """Unlike a tap, a cassette must not step aside: the test would reach the real model."""
-    if problem := ", ".join(moved(seams)):
+def apply(seams: list[Seam], tap_seams: Callable[[Connect], list[Seam]], stack: ExitStack) -> None:
+    """Unlike a tap, a cassette must not step aside: the test would reach the real model.
+
+    It needs the tap too, which makes its runs and tells it of secrets.
+    """
+    try:
+        problem = ", ".join(moved([*seams, *tap_seams(never_connects)]))
+    except SdkTooOld as error:
+        raise CassetteError(f"{error}.") from None
+    if problem:
         raise CassetteError(f"Cassettes do not work with this SDK, whose internals have changed ({problem}).")
     stack.callback(patch(seams))
-
-
-def returning(value: object) -> Call:
-    """A wrapper that stands in for the whole function."""
-    return lambda wrapped, instance, args, kwargs: value

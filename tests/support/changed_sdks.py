@@ -1,0 +1,37 @@
+"""Scratch copies of an SDK, changed as a later release might change it."""
+
+import os
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def copy_of(package, folder, changes):
+    """Returns the variables for a process that imports the copy. `changes` maps whole words to their replacements."""
+    source, changed = Path(find_spec(package).origin).parent, set()
+    for path in source.rglob("*"):
+        if path.is_file() and "__pycache__" not in path.parts:
+            copy = folder / package / path.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if path.suffix != ".py":
+                copy.symlink_to(path)  # the binary is large
+                continue
+            text = path.read_text()
+            for old, new in changes.items():
+                text, count = re.subn(rf"(?<!\w){re.escape(old)}(?!\w)", new, text)
+                changed |= {old} if count else set()
+            copy.write_text(text)
+    assert changed == set(changes)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))}
+
+
+def renamed(package, folder, name):
+    return copy_of(package, folder, {name: f"{name}_renamed"})
+
+
+def released_as(package, folder, version):
+    """The same code under another version's number."""
+    variables = copy_of(package, folder, {})
+    with (folder / package / "__init__.py").open("a") as file:
+        file.write(f"\n__version__ = {version!r}\n")
+    return variables
