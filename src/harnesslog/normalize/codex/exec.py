@@ -180,7 +180,8 @@ class CodexExec(CodexHistory):
     def _current(self, at: float) -> Turn:
         if self._turn is None:
             prompt, began = self._launch.prompt if self._launch else None, self._opened.at or at
-            run = self.runs.begin(self._thread.id, "", began, prompt, self._opened.origin, held=prompt is None)
+            run = self.runs.begin(began, prompt, self._opened.origin)
+            self.runs.place(run, self._thread.id, "", held=prompt is None)
             self._turn = _StreamTurn(self.runs, run, self._thread, "", at)
         return self._turn
 
@@ -199,7 +200,8 @@ class CodexExec(CodexHistory):
 
     def _close(self, at: float) -> None:
         if self._turn is None and self._fault and self._launch:
-            self.runs.fail(self._thread.id, self._opened.at, self._fault, self._launch.prompt, self._opened.origin, at)
+            opened, ending = self._opened, Ending("failed", at, fault=self._fault)
+            self.runs.end_without_turn(self._thread.id, opened.at, self._launch.prompt, opened.origin, ending)
         self._finish(at)
 
     def _finish(self, at: float) -> None:

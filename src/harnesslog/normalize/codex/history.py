@@ -20,7 +20,7 @@ from harnesslog.normalize.base import Normalizer, Unreadable, seconds
 from harnesslog.normalize.codex import rows
 from harnesslog.normalize.codex.rollout import Rollout
 from harnesslog.normalize.codex.rows import RolloutHeader, rollout_header
-from harnesslog.normalize.codex.runs import Run, Runs, Thread
+from harnesslog.normalize.codex.runs import CodexRun, CodexRuns, Thread
 from harnesslog.normalize.codex.turn import Turn
 from harnesslog.normalize.frames import Frame
 
@@ -58,7 +58,7 @@ def timed(file: Iterable[Frame]) -> Iterator[tuple[bytes, Frame]]:
 class CodexHistory(Normalizer):
     def __init__(self) -> None:
         super().__init__()
-        self.runs: Runs[Turn] = Runs(self.out)
+        self.runs: CodexRuns[Turn] = CodexRuns(self.out)
         self._rollouts: dict[str, Rollout] = {}  # by source
         self._threads: dict[str, Thread[Turn]] = {}
         self._unnamed_turns: Counter[str] = Counter()  # by thread
@@ -100,7 +100,7 @@ class CodexHistory(Normalizer):
             may_go_on = run.busy or any(turn.tools.running or turn.tools.has_loose_ends for turn in run.turns)
             if not may_go_on or later >= OPEN_RUNS:
                 self._settle(run)
-        run = self.runs.begin(thread.id, turn_id, at, held=True)
+        run = self.runs.place(self.runs.begin(at), thread.id, turn_id, held=True)
         run.follows = earlier.number if earlier else None
         if copied_from:
             run.out.append(e.RunInfo(run.number, at, native_session_id=copied_from, copied=True))
@@ -144,11 +144,11 @@ class CodexHistory(Normalizer):
             return Turn(self.runs, run, thread, turn_id, at)
         return self.begin_run(thread, turn_id, forked_from if copied else None, at)
 
-    def _settle(self, run: Run[Turn]) -> None:
+    def _settle(self, run: CodexRun[Turn]) -> None:
         if run.awaited:  # a subagent's file is absent
             run.out.append(e.Inexact(run.number, 0, reason="unseen_calls"))
         unprompted = run.out is not self.out and not any(turn.compacted for turn in run.turns)
-        if unprompted and run.follows and run.turns[0].rollout_responses:
+        if unprompted and run.follows is not None and run.turns[0].rollout_responses:
             run.opened.trigger, run.opened.parent = "background", run.follows
         self.runs.settle(run, 0)
 

@@ -21,7 +21,7 @@ from harnesslog.normalize.codex.calls import TOOL_ITEMS
 from harnesslog.normalize.codex.faults import UNSAVED, failure_fault, refusal_fault
 from harnesslog.normalize.codex.live_thread import LiveThread
 from harnesslog.normalize.codex.live_turn import LiveTurn
-from harnesslog.normalize.codex.runs import Ending, Run, Runs
+from harnesslog.normalize.codex.runs import CodexRun, CodexRuns, Ending
 from harnesslog.normalize.codex.shapes import text_of
 from harnesslog.normalize.codex.tools import NESTED_PREFIX
 from harnesslog.normalize.codex.turn import Turn
@@ -65,13 +65,13 @@ class CodexLive(Normalizer):
     def __init__(self, settle_timeout: float) -> None:
         super().__init__()
         self._settle_timeout = settle_timeout
-        self._runs: Runs[Turn] = Runs(self.out)
+        self._runs: CodexRuns[Turn] = CodexRuns(self.out)
         self._threads: OrderedDict[str, LiveThread] = OrderedDict()
         self._prompts: dict[str, _Prompt] = {}  # by request id
         self._approvals: dict[str, LiveTurn] = {}
         self._unfinished: dict[LiveTurn, LiveThread] = {}
         self._reading: set[str] = set()
-        self._due: dict[Run[Turn], None] = {}  # to be looked at once the reads are answered
+        self._due: dict[CodexRun[Turn], None] = {}  # to be looked at once the reads are answered
         self._polled_at = 0.0
         self._calling: LiveTurn | None = None
         self._origin: object = None
@@ -269,7 +269,7 @@ class CodexLive(Normalizer):
         thread = live.thread
         self._threads.move_to_end(thread.id)
         if prompt:
-            run = self._runs.begin(thread.id, info.id, prompt.at, prompt.text, prompt.origin)
+            run = self._runs.place(self._runs.begin(prompt.at, prompt.text, prompt.origin), thread.id, info.id)
         else:
             run = self._cause(live, info, at)
         if run.thread_id != thread.id and live.total is None:
@@ -282,7 +282,7 @@ class CodexLive(Normalizer):
         self._show_mode(live, turn, at)
         live.began(turn)
 
-    def _cause(self, live: LiveThread, info: wire.TurnInfo, at: float) -> Run[Turn]:
+    def _cause(self, live: LiveThread, info: wire.TurnInfo, at: float) -> CodexRun[Turn]:
         """The run for a turn that nobody asked for: a subagent's, or the next step towards a goal."""
         if run := self._runs.find(info.root_turn_id):
             return run
@@ -292,7 +292,8 @@ class CodexLive(Normalizer):
                 if thread.id in run.awaited:
                     return run
         earlier = self._runs.find(thread.last_root_id)
-        return self._runs.begin_unprompted(thread.id, info.root_turn_id or info.id, at, earlier)
+        run = self._runs.begin_after(earlier, at) if earlier else self._runs.begin(at, prompted=False)
+        return self._runs.place(run, thread.id, info.root_turn_id or info.id)
 
     def _show_mode(self, live: LiveThread, turn: LiveTurn, at: float) -> None:
         phase: e.Phase = "planning" if live.planning else "running"
@@ -340,7 +341,7 @@ class CodexLive(Normalizer):
                 self._fail(prompt, fault, frame.at)
             return
         if not (self._has_spoken or self._prompts or self._over):
-            self._runs.fail("", frame.at, fault, None, self._origin, frame.at)
+            self._runs.end_without_turn("", frame.at, None, self._origin, Ending("failed", frame.at, fault=fault))
         self._fault = fault
         while self._prompts:
             self._fail(self._prompts.pop(next(iter(self._prompts))), fault, frame.at)
@@ -349,7 +350,8 @@ class CodexLive(Normalizer):
     def _fail(self, prompt: _Prompt, fault: e.Fault, at: float) -> None:
         self._has_spoken = True
         if prompt.method != "turn/steer":
-            self._runs.fail(prompt.request.thread_id, prompt.at, fault, prompt.text, prompt.origin, at)
+            ending = Ending("failed", at, fault=fault)
+            self._runs.end_without_turn(prompt.request.thread_id, prompt.at, prompt.text, prompt.origin, ending)
 
     def _close(self) -> None:
         self._over = True
@@ -375,7 +377,7 @@ class CodexLive(Normalizer):
             if self._is_overdue(run, now):
                 self._look_at(run)
 
-    def _look_at(self, run: Run[Turn]) -> None:
+    def _look_at(self, run: CodexRun[Turn]) -> None:
         self._due[run] = None
         for turn in run.turns:
             if isinstance(turn, LiveTurn) and turn in self._unfinished:
@@ -386,7 +388,7 @@ class CodexLive(Normalizer):
             self._reading.add(live.thread.id)
             self.out.append(ReadTranscript(live.thread.id))
 
-    def _is_overdue(self, run: Run[Turn], now: float) -> bool:
+    def _is_overdue(self, run: CodexRun[Turn], now: float) -> bool:
         return self._over or now - run.waiting_since >= self._settle_timeout
 
     def _review(self, now: float) -> None:
@@ -426,7 +428,7 @@ class CodexLive(Normalizer):
             self._calling = None
 
 
-def _latest(run: Run[Turn]) -> Run[Turn]:
+def _latest(run: CodexRun[Turn]) -> CodexRun[Turn]:
     while run.successor:
         run = run.successor
     return run

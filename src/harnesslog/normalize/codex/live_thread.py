@@ -9,7 +9,7 @@ from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.codex import rows, wire
 from harnesslog.normalize.codex.live_turn import LiveTurn
 from harnesslog.normalize.codex.rollout import STARTS, Rollout
-from harnesslog.normalize.codex.runs import Runs, Thread
+from harnesslog.normalize.codex.runs import CodexRuns, Thread
 from harnesslog.normalize.codex.turn import Turn
 from harnesslog.normalize.events import Tokens
 from harnesslog.record.totals import less
@@ -58,7 +58,7 @@ class Follower:
 
 
 class LiveThread:
-    def __init__(self, runs: Runs[Turn], thread_id: str) -> None:
+    def __init__(self, runs: CodexRuns[Turn], thread_id: str) -> None:
         self._runs = runs
         self.thread: Thread[Turn] = Thread(thread_id)
         self.ephemeral = False

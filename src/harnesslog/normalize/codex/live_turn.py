@@ -9,7 +9,7 @@ import msgspec
 from harnesslog.normalize import events as e
 from harnesslog.normalize.codex import wire
 from harnesslog.normalize.codex.faults import fault_of
-from harnesslog.normalize.codex.runs import Ending, Run, Runs, Thread
+from harnesslog.normalize.codex.runs import CodexRun, CodexRuns, Ending, Thread
 from harnesslog.normalize.codex.shapes import text_of
 from harnesslog.normalize.codex.turn import Turn
 from harnesslog.record import MAIN_ACTOR
@@ -30,7 +30,9 @@ class LiveTurn(Turn):
     wired = True
     ends_by_rollout = False
 
-    def __init__(self, runs: Runs[Turn], run: Run[Turn], thread: Thread[Turn], turn_id: str, at: float) -> None:
+    def __init__(
+        self, runs: CodexRuns[Turn], run: CodexRun[Turn], thread: Thread[Turn], turn_id: str, at: float
+    ) -> None:
         super().__init__(runs, run, thread, turn_id, at)
         self.phase: e.Phase = "running"
         self.wants_json = False
@@ -167,7 +169,8 @@ class LiveTurn(Turn):
         if not self.in_rollout:
             for spending in self._spendings[self._billed :]:
                 self._billed += 1
-                self._bill(self._billed, spending)
+                # The wire tells of usage only after the tools, and a time that is too late cannot be taken back.
+                self._bill(self._billed, spending._replace(at=spending.began))
 
     def completed(self, info: wire.TurnInfo, at: float) -> None:
         fault = fault_of(info.error) if info.error else None

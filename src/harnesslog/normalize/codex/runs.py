@@ -1,16 +1,20 @@
-"""Which runs are open, and which threads work for each."""
+"""Codex's open runs, and the threads that work for each.
+
+A run is named by its root: the id of the turn that caused it all. The turns of subagents and reviewers name that root
+too, which is how they find their run. Once a run has settled, `CodexRuns.current` gives the run that carries on.
+"""
 
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
+from collections import Counter
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Output
 from harnesslog.normalize.codex.shapes import SDK
+from harnesslog.normalize.runbook import OpenRun, RunBook
 
 REMEMBERED_RUNS = 200  # settled ones, as parents for what their subagents spend later
 
@@ -45,7 +49,7 @@ class Thread(Generic[T]):
     is_reviewer: bool = False
     model: str | None = None
     previous_model: str | None = None  # a turn that changes the model first compacts on this one
-    provider: str | None = None
+    provider: str | None = None  # its key in Codex's configuration
     cwd: str | None = None
     version: str | None = None
     last_root_id: str | None = None
@@ -61,22 +65,20 @@ class Caller(NamedTuple):
     name: str | None = None  # of the subagent
 
 
-class Run(Generic[T]):
-    def __init__(self, opened: e.RunOpened, thread_id: str, root_id: str, out: list[Output]) -> None:
-        self.number = opened.run
-        self.opened = opened
-        self.thread_id = thread_id
-        self.root_id = root_id  # the id of the turn that caused it all
-        self.out = out
-        self.turns: list[T] = []
-        self.awaited: set[str] = set()  # subagents that were spawned and have not begun yet
-        self.ended_at: float | None = None  # of the main agent's turn
-        self.settled = False
-        self.successor: Run[T] | None = None
-        self.follows: int | None = None  # in a file, the number of its thread's previous run
-        # Both by a subagent's thread id and by its path, since a call may name only one. Either side can come first.
-        self._subagents: dict[str, Thread[T]] = {}
-        self._callers: dict[str, Caller] = {}
+@dataclass(slots=True, eq=False, kw_only=True)
+class CodexRun(OpenRun, Generic[T]):
+    opened: e.RunOpened
+    out: list[Output]  # a list of its own while the run is held back, and the normalizer's from then on
+    thread_id: str = ""
+    root_id: str = ""
+    turns: list[T] = field(default_factory=list)
+    awaited: set[str] = field(default_factory=set)  # subagents that were spawned and have not begun yet
+    ended_at: float | None = None  # of the main agent's turn
+    follows: int | None = None  # in a file, the number of its thread's previous run
+    call_ids: Counter[str] = field(default_factory=Counter)  # how many tool calls have had each id
+    # Both by a subagent's thread id and by its path, since a call may name only one. Either side can come first.
+    _subagents: dict[str, Thread[T]] = field(default_factory=dict)
+    _callers: dict[str, Caller] = field(default_factory=dict)
 
     @property
     def busy(self) -> bool:
@@ -90,6 +92,7 @@ class Run(Generic[T]):
         return max(turn.ending.at if turn.ending else math.inf for turn in self.turns) if self.turns else math.inf
 
     def admit(self, thread: Thread[T], at: float) -> None:
+        """A subagent or a reviewer begins a turn for this run."""
         self.awaited.discard(thread.id)
         kind: Literal["reviewer", "subagent"] = "reviewer" if thread.is_reviewer else "subagent"
         parent = thread.parent_id if thread.parent_id in self._subagents else None
@@ -130,9 +133,8 @@ class Run(Generic[T]):
 
     def release(self) -> None:
         """Keeps only what a successor needs."""
-        self.settled = True
-        self.opened = e.RunOpened(self.number, 0, sdk=SDK, origin=self.opened.origin)
-        self.turns, self._subagents, self._callers = [], {}, {}
+        self.opened = e.RunOpened(self.number, 0, sdk=SDK)
+        self.turns, self.call_ids, self._subagents, self._callers = [], Counter(), {}, {}
 
     def _link(self, key: str, at: float) -> None:
         if (thread := self._subagents.get(key)) and (caller := self._callers.get(key)):
@@ -148,67 +150,47 @@ class Run(Generic[T]):
             )
 
 
-class Runs(Generic[T]):
+class CodexRuns(RunBook[CodexRun[T]], Generic[T]):
+    """A new run is held back until `publish`, because its prompt may be told of only after its start."""
+
     def __init__(self, out: list[Output]) -> None:
-        self.out = out
-        self.open: dict[int, Run[T]] = {}
+        super().__init__(out, SDK, REMEMBERED_RUNS)
         self.versions: dict[str, str] = {}
-        self._numbers = count(1)
-        self._roots: dict[str, Run[T]] = {}
-        self._settled_roots: OrderedDict[str, Run[T]] = OrderedDict()
+        self._roots: dict[str, CodexRun[T]] = {}
 
-    def find(self, root_id: str | None) -> Run[T] | None:
-        return self._roots.get(root_id or "") or self._settled_roots.get(root_id or "")
+    def find(self, root_id: str | None) -> CodexRun[T] | None:
+        return self._roots.get(root_id or "")
 
-    def begin(
-        self,
-        thread_id: str,
-        root_id: str,
-        at: float,
-        prompt: str | None = None,
-        origin: object = None,
-        *,
-        held: bool = False,
-    ) -> Run[T]:
-        """The events of a `held` run wait for `publish`, because a file tells of the prompt only after the start."""
-        opened = e.RunOpened(next(self._numbers), at, sdk=SDK, input=prompt, origin=origin)
-        run = self.open[opened.run] = Run(opened, thread_id, root_id, [] if held else self.out)
-        run.out.append(opened)
-        run.out.append(e.RunInfo(run.number, at, native_session_id=thread_id or None, versions=self.versions or None))
+    def place(self, run: CodexRun[T], thread_id: str, root_id: str, *, held: bool = False) -> CodexRun[T]:
+        """Says which thread and which root a run that has just begun belongs to."""
+        run.thread_id = thread_id
+        info = e.RunInfo(run.number, run.opened.at, native_session_id=thread_id or None, versions=self.versions or None)
+        run.out.append(info)
         self.name(run, root_id)
+        if not held:
+            self.publish(run)
         return run
 
-    def begin_unprompted(self, thread_id: str, root_id: str, at: float, parent: Run[T] | None) -> Run[T]:
-        run = self.begin(thread_id, root_id, at, origin=parent and parent.opened.origin)
-        run.opened.trigger, run.opened.parent = "background", parent.number if parent else None
-        return run
-
-    def name(self, run: Run[T], root_id: str) -> None:
+    def name(self, run: CodexRun[T], root_id: str) -> None:
         run.root_id = root_id
         if root_id:
             self._roots[root_id] = run
 
-    def current(self, run: Run[T], at: float) -> Run[T]:
-        """The run itself, or once it has settled the background run that carries its work on."""
-        while run.settled:
-            if run.successor is None:
-                run.successor = self.begin_unprompted(run.thread_id, run.root_id, at, run)
-            run = run.successor
-        return run
+    def is_held(self, run: CodexRun[T]) -> bool:
+        return run.out is not self.out
 
-    def publish(self, run: Run[T]) -> None:
-        if run.out is not self.out:
+    def publish(self, run: CodexRun[T]) -> None:
+        if self.is_held(run):
             self.out += run.out
             run.out = self.out
 
-    def fail(self, thread_id: str, at: float, fault: e.Fault, prompt: str | None, origin: object, ended: float) -> None:
-        """A run that never got a turn."""
-        run = self.begin(thread_id, "", at, prompt, origin)
-        run.ended_at = ended
-        self.out.append(e.TurnEnded(run.number, ended, outcome="failed", fault=fault))
-        self.settle(run, ended)
+    def end_without_turn(self, thread_id: str, at: float, prompt: str | None, origin: object, ending: Ending) -> None:
+        """Records a request that never got a turn."""
+        run = self.place(self.begin(at, prompt, origin), thread_id, "")
+        self.out.append(e.TurnEnded(run.number, ending.at, outcome=ending.outcome, fault=ending.fault))
+        self.settle(run, ending.at)
 
-    def settle(self, run: Run[T], at: float) -> None:
+    def settle(self, run: CodexRun[T], at: float) -> None:
         self.publish(run)
         if run.ended_at is None and run.turns:  # only subagents worked in it, so their ending is its own
             ending = run.turns[-1].ending
@@ -218,12 +200,19 @@ class Runs(Generic[T]):
                         run.number, ending.at, outcome=ending.outcome, stop_reason=ending.reason, fault=ending.fault
                     )
                 )
+        super().settle(run, at)
         for turn in run.turns:
             turn.run_settled()
-        self.out.append(e.Settled(run.number, at))
-        del self.open[run.number]
         run.release()
-        if self._roots.pop(run.root_id, None):
-            self._settled_roots[run.root_id] = run
-            if len(self._settled_roots) > REMEMBERED_RUNS:
-                self._settled_roots.popitem(last=False)
+
+    def make(self, opened: e.RunOpened, parent: CodexRun[T] | None) -> CodexRun[T]:
+        return CodexRun(number=opened.run, origin=opened.origin, opened=opened, out=[opened])
+
+    def carry_on(self, settled: CodexRun[T], successor: CodexRun[T], at: float) -> None:
+        # A later run has taken the root over if another user's prompt joined the turn.
+        owns_root = self.find(settled.root_id) is settled
+        self.place(successor, settled.thread_id, settled.root_id if owns_root else "")
+
+    def forget(self, run: CodexRun[T]) -> None:
+        if self.find(run.root_id) is run:
+            del self._roots[run.root_id]

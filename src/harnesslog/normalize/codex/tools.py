@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.codex import calls
-from harnesslog.normalize.codex.runs import Caller, Run
+from harnesslog.normalize.codex.runs import Caller, CodexRun
 from harnesslog.normalize.codex.shapes import Item
 
 NESTED_PREFIX = "exec-"  # of the ids that Codex makes up for the calls inside a code-mode cell
@@ -21,7 +21,7 @@ _RIVAL_CELLS = 8  # how many cells are considered as the parent of one call
 @dataclass(slots=True, eq=False)
 class Tool:
     id: str
-    run: Run[Any]
+    run: CodexRun[Any]
     call: calls.Call
     began: float
     model_call_id: str | None = None
@@ -38,7 +38,7 @@ class Owner(Protocol):
 
     actor: str
 
-    def active(self, at: float) -> Run[Any]: ...
+    def active(self, at: float) -> CodexRun[Any]: ...
 
 
 class Tools:

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from harnesslog.normalize import events as e
-from harnesslog.normalize.codex.runs import Ending, Run, Runs, Thread
+from harnesslog.normalize.codex.runs import CodexRun, CodexRuns, Ending, Thread
 from harnesslog.normalize.codex.shapes import Step
 from harnesslog.normalize.codex.tools import Tools
 from harnesslog.record import MAIN_ACTOR, IncompleteReason
@@ -21,7 +21,9 @@ class Turn:
     wired = False  # whether the wire tells of its messages and its plan too
     ends_by_rollout = True  # False where a live witness has the last word on that
 
-    def __init__(self, runs: Runs[Turn], run: Run[Turn], thread: Thread[Turn], turn_id: str, at: float) -> None:
+    def __init__(
+        self, runs: CodexRuns[Turn], run: CodexRun[Turn], thread: Thread[Turn], turn_id: str, at: float
+    ) -> None:
         self._runs = runs
         self.thread = thread
         self.id = turn_id
@@ -54,7 +56,7 @@ class Turn:
         if self.finished:
             self.thread.turns.pop(self.id, None)
 
-    def active(self, at: float) -> Run[Turn]:
+    def active(self, at: float) -> CodexRun[Turn]:
         """The run for new work. A subagent can outlive the run that it began in."""
         if self.run.settled and not self.finished:
             self.tools.background.clear()
@@ -244,7 +246,7 @@ class Turn:
                 )
             )
 
-    def _join(self, run: Run[Turn], at: float) -> None:
+    def _join(self, run: CodexRun[Turn], at: float) -> None:
         self.run, self._is_task = run, False
         if self.actor != MAIN_ACTOR:
             run.admit(self.thread, at)

@@ -6,7 +6,6 @@ pauses its run, and any other ends it. A paused run is complete as it stands if 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import count
 
 import msgspec
 
@@ -15,21 +14,21 @@ from harnesslog.normalize.base import Normalizer, Unreadable, decode
 from harnesslog.normalize.frames import Frame
 from harnesslog.normalize.oddities import decode_leniently
 from harnesslog.normalize.openai import wire
-from harnesslog.normalize.openai.pauses import Pause, Pauses, is_another_askers
+from harnesslog.normalize.openai.book import REMEMBERED_RUNS, OpenAIRuns
+from harnesslog.normalize.openai.pauses import Pause, is_another_askers
 from harnesslog.normalize.openai.reply import Reply
+from harnesslog.normalize.openai.run import OpenAIRun, answer_of
 from harnesslog.normalize.openai.tools import Ask
-from harnesslog.normalize.openai.turn import Turn, answer_of
 from harnesslog.normalize.openai.wire import Echo, Request
 
 MAX_PAUSED = 1000  # runs; likewise for those that wait for a background response
-_REMEMBERED = 200  # settled runs, as parents for what comes late
 
 
 @dataclass(eq=False)
 class Exchange:
     """A request for one response. Calls that retrieve a background response share the exchange that began it."""
 
-    turn: Turn
+    run: OpenAIRun
     request: Request
     origin: object
     started_at: float
@@ -46,14 +45,11 @@ class OpenAILive(Normalizer):
         super().__init__()
         self._timeout = settle_timeout
         self._versions: dict[str, str] = {}
-        self._numbers = count()
+        self._runs = OpenAIRuns(self.out)
         self._calls: dict[str, Exchange] = {}
         self._finished: dict[str, Exchange] = {}  # chat streams that lack only their usage and `[DONE]`
         self._background: dict[str, Exchange] = {}  # by response id, least recently seen first
         self._given_up: dict[str, Exchange] = {}
-        self._pauses = Pauses()  # those of settled runs too
-        self._paused: dict[int, Pause] = {}
-        self._past: dict[Pause, None] = {}
 
     def take(self, frame: Frame) -> None:
         if frame.kind == "tick":
@@ -70,9 +66,9 @@ class OpenAILive(Normalizer):
             self._of_call(exchange, frame)
 
     def paused(self) -> Iterator[tuple[int, object]]:
-        yield from ((number, pause.origin) for number, pause in self._paused.items())
+        yield from ((number, pause.origin) for number, pause in self._runs.paused.items())
         unread = (exchange for exchange in self._finished.values() if not exchange.request.usage_follows)
-        yield from ((exchange.turn.number, exchange.origin) for exchange in unread)
+        yield from ((exchange.run.number, exchange.origin) for exchange in unread)
 
     def _sent(self, request: Request, frame: Frame) -> None:
         if request.follows:
@@ -86,68 +82,58 @@ class OpenAILive(Normalizer):
             same_prompt = exchange.request.prompt_mark == request.earlier_prompt_mark
             if not exchange.awaited and not answered.isdisjoint(calls) and same_prompt:
                 self._end_call(source, exchange, frame.at)
-        pause = self._pauses.answered_by(request, frame.origin)
+        pause = self._runs.pauses.answered_by(request, frame.origin)
         if pause and is_another_askers(pause, frame.origin, has_prompt=bool(_prompt_of(request))):
             self._answer_and_end(pause, request)
             pause, request.items = None, [item for item in request.items if not item.call_id]
-        turn = self._resume(pause, frame) if pause else self._open(frame.at, frame.origin, _prompt_of(request))
+        run = self._resume(pause, frame) if pause else self._runs.begin(frame.at, _prompt_of(request), frame.origin)
         self.out += [
             e.RunInfo(
-                turn.number,
+                run.number,
                 frame.at,
                 native_session_id=request.conversation,
                 provider=request.provider,
                 versions=self._versions,
             ),
-            e.PhaseChanged(turn.number, frame.at, phase="running"),
+            e.PhaseChanged(run.number, frame.at, phase="running"),
         ]
-        self._record_outputs(turn, request, pause, frame.at)
-        turn.hear(request, frame.at)
+        self._record_outputs(run, request, pause, frame.at)
+        run.hear(request, frame.at)
         request.items, request.interleaved, request.calls = [], [], {}
-        self._calls[frame.source] = Exchange(turn, request, frame.origin, frame.at, pause)
+        self._calls[frame.source] = Exchange(run, request, frame.origin, frame.at, pause)
 
-    def _open(self, at: float, origin: object, prompt: str | None = None, after: Turn | None = None) -> Turn:
-        turn = Turn(next(self._numbers), self.out)
-        opened = e.RunOpened(turn.number, at, sdk="openai", input=prompt, origin=origin)
-        if after:
-            opened.trigger, opened.parent = "background", after.number
-        self.out.append(opened)
-        return turn
-
-    def _resume(self, pause: Pause, frame: Frame) -> Turn:
-        self._pauses.remove(pause)
-        if pause.turn.settled:
-            del self._past[pause]
+    def _resume(self, pause: Pause, frame: Frame) -> OpenAIRun:
+        self._runs.resume(pause)
+        pause.run.origin = frame.origin
+        if pause.run.settled:
             pause.asks = [replace(ask, key=None, at=0, model_call_id=None) for ask in pause.asks]
-            return self._open(frame.at, frame.origin, after=pause.turn)
-        del self._paused[pause.turn.number]
-        self.out.append(
-            e.TurnEnded(pause.turn.number, frame.at, outcome="lost")
-        )  # takes back the ending that it stood with
-        self.out.append(e.Continued(pause.turn.number, frame.at, origin=frame.origin))
-        return pause.turn
+            return self._runs.begin_after(pause.run, frame.at)
+        # The run was called completed while it waited. It is under way again, and lost unless it gets a new ending.
+        self.out.append(e.TurnEnded(pause.run.number, frame.at, outcome="lost"))
+        self.out.append(e.Continued(pause.run.number, frame.at, origin=frame.origin))
+        return pause.run
 
     def _answer_and_end(self, pause: Pause, request: Request) -> None:
         """The outputs belong to the paused run, and all else in the request to somebody else's new one."""
-        if not pause.turn.settled:
-            self._record_outputs(pause.turn, request, pause, pause.ending.at)
+        if not pause.run.settled:
+            self._record_outputs(pause.run, request, pause, pause.ending.at)
             self._settle(pause)
 
-    def _record_outputs(self, turn: Turn, request: Request, pause: Pause | None, at: float) -> None:
+    def _record_outputs(self, run: OpenAIRun, request: Request, pause: Pause | None, at: float) -> None:
         if pause is None:  # the call was made before we recorded, or by another process
             for output in (output for output in request.items if output.call_id):
                 echo = request.calls.get(output.call_id or "", Echo())
                 ask = Ask(output.call_id or "", echo.name or "unknown", "other", wire.parsed(echo.arguments), 0)
-                turn.start_tool(ask)
-                turn.answer(ask, output, at)
+                run.start_tool(ask)
+                run.answer(ask, output, at)
         elif not pause.answered:
             pause.answered = True
             outputs = {output.call_id: output for output in (*request.interleaved, *request.items)}
             for ask in _chosen(pause.asks, request):
                 if ask.key is None:
-                    turn.start_tool(ask)
+                    run.start_tool(ask)
                 if ask.call_id in outputs:
-                    turn.answer(ask, outputs[ask.call_id], at)
+                    run.answer(ask, outputs[ask.call_id], at)
 
     def _of_call(self, exchange: Exchange, frame: Frame) -> None:
         exchange.awaited = frame.kind == "read"
@@ -178,7 +164,7 @@ class OpenAILive(Normalizer):
             event, odd = decode_leniently(wire.RECEIVED, frame.data)
             if odd:
                 self.out.append(
-                    e.WarningSignal(exchange.turn.number, frame.at, what="unrecognized_format", evidence=odd)
+                    e.WarningSignal(exchange.run.number, frame.at, what="unrecognized_format", evidence=odd)
                 )
             reply.take(event, frame.at)
             readable = event.type != "unreadable" and (event.type != "response" or reply.over or bool(reply.status))
@@ -187,9 +173,7 @@ class OpenAILive(Normalizer):
         if not readable:
             exchange.unreadable, reply.last_at = True, frame.at
             reason = "a response or an event of its stream is not in the API's format"
-            self.out.append(
-                e.WarningSignal(exchange.turn.number, frame.at, what="unrecognized_format", evidence=reason)
-            )
+            self.out.append(e.WarningSignal(exchange.run.number, frame.at, what="unrecognized_format", evidence=reason))
         elif reply.over:
             self._conclude(exchange, frame.at, *reply.ending())
         elif reply.finished:
@@ -198,27 +182,27 @@ class OpenAILive(Normalizer):
             self._background.pop(reply.id, None)
             self._background[reply.id] = exchange
             phase: e.Phase = "queued" if reply.status == "queued" else "running"
-            self.out.append(e.PhaseChanged(exchange.turn.number, frame.at, phase=phase))
+            self.out.append(e.PhaseChanged(exchange.run.number, frame.at, phase=phase))
             if len(self._background) > MAX_PAUSED:
                 self._give_up(next(iter(self._background.values())))
         if not reply.finished:  # with several choices, another has begun
             self._finished.pop(frame.source, None)
 
     def _failed(self, exchange: Exchange, failure: wire.Failure, frame: Frame) -> None:
-        fault, turn = wire.fault_of(failure), exchange.turn
+        fault, run = wire.fault_of(failure), exchange.run
         if exchange.reply.id in self._background:  # what failed was a look at the response, and not the response
             if fault.type in ("authentication", "rate_limit"):
                 what = "auth_failure" if fault.type == "authentication" else "rate_limited"
-                self.out.append(e.WarningSignal(turn.number, frame.at, what=what, evidence=fault.message))  # type: ignore[arg-type]
+                self.out.append(e.WarningSignal(run.number, frame.at, what=what, evidence=fault.message))  # type: ignore[arg-type]
         elif exchange.accepted:
             fault = e.Fault("stream_broken", fault.message)
         elif failure.may_have_spent:
-            self.out.append(e.Inexact(turn.number, frame.at, reason="response_cut"))
+            self.out.append(e.Inexact(run.number, frame.at, reason="response_cut"))
         if not failure.retried:
             self._end_call(frame.source, exchange, frame.at, "failed", fault)
         elif not exchange.accepted:
             exchange.awaited = True
-            turn.attempt_failed(fault, True, frame.at)
+            run.attempt_failed(fault, True, frame.at)
 
     def _end_call(
         self, source: str, exchange: Exchange, at: float, outcome: e.Outcome = "lost", fault: e.Fault | None = None
@@ -237,98 +221,87 @@ class OpenAILive(Normalizer):
             self._conclude(exchange, at, outcome, fault)
 
     def _conclude(self, exchange: Exchange, at: float, outcome: e.Outcome, fault: e.Fault | None = None) -> None:
-        turn, request, reply = exchange.turn, exchange.request, exchange.reply
+        run, request, reply = exchange.run, exchange.request, exchange.reply
         exchange.over = True
         self._background.pop(reply.id or "", None)
         asks: list[Ask] = []
         if exchange.accepted:
             whole = reply.over and reply.fault is None and outcome != "cancelled"
             try:
-                asks = turn.respond(request, reply, exchange.started_at, whole, outcome == "failed")
+                asks = run.respond(request, reply, exchange.started_at, whole, outcome == "failed")
             except (AttributeError, TypeError):  # the usage has been recorded, and the run still has to end
                 self.out.append(
                     e.WarningSignal(
-                        turn.number, at, what="unrecognized_format", evidence="an output item has another shape"
+                        run.number, at, what="unrecognized_format", evidence="an output item has another shape"
                     )
                 )
         if outcome == "cancelled" and not exchange.accepted:
-            self.out.append(e.Inexact(turn.number, at, reason="response_cut"))
+            self.out.append(e.Inexact(run.number, at, reason="response_cut"))
         if fault:
-            turn.attempt_failed(fault, False, at)
+            run.attempt_failed(fault, False, at)
         content = answer_of(reply) if outcome in ("completed", "stopped") and request.api != "compact" else None
         ending = e.TurnEnded(
-            turn.number, at, outcome=outcome, stop_reason=reply.stop_reason, fault=fault, content=content
+            run.number, at, outcome=outcome, stop_reason=reply.stop_reason, fault=fault, content=content
         )
-        pause = Pause(turn, request, exchange.origin, reply.id, asks, ending)
+        pause = Pause(run, request, exchange.origin, reply.id, asks, ending)
         if asks and outcome == "completed":
             self._pause(pause)
             return
         if request.structured and outcome == "completed":
-            turn.produce_answer(content, at)
+            run.produce_answer(content, at)
         self._settle(pause)
         if exchange.resumes and outcome in ("failed", "cancelled"):  # the program may send the same outputs again
-            self._remember(replace(exchange.resumes, turn=turn), new=True)
+            self._runs.keep_answerable(replace(exchange.resumes, run=run))
 
     def _pause(self, pause: Pause) -> None:
-        number, at = pause.turn.number, pause.ending.at
-        self._pauses.add(pause)
-        self._paused[number] = pause
+        number, at = pause.run.number, pause.ending.at
+        self._runs.pause(pause)
         # Whoever has to take the run as it stands finds it completed.
         self.out += [
             e.TurnEnded(number, at, outcome="completed", stop_reason=pause.ending.stop_reason),
             e.PhaseChanged(number, at, phase="blocked" if any(ask.approval for ask in pause.asks) else "running"),
         ]
-        if len(self._paused) > MAX_PAUSED:
-            self._release(next(iter(self._paused)))
+        if len(self._runs.paused) > MAX_PAUSED:
+            self._release(next(iter(self._runs.paused)))
 
     def _release(self, number: int) -> None:
         for source, exchange in list(self._finished.items()):
-            if exchange.turn.number == number:
+            if exchange.run.number == number:
                 self._end_call(source, exchange, exchange.reply.last_at)
-        if number in self._paused:
-            self._settle(self._paused[number])
+        if number in self._runs.paused:
+            self._settle(self._runs.paused[number])
 
     def _settle(self, pause: Pause) -> None:
-        turn = pause.turn
-        was_paused = self._paused.pop(turn.number, None) is not None
+        run = pause.run
+        was_paused = run.number in self._runs.paused
         for ask in pause.asks:
             if ask.key is None:
-                turn.start_tool(ask)
+                run.start_tool(ask)
             if was_paused and pause.request.forced:  # the arguments were the answer that the program wanted
-                turn.produce(ask.arguments, ask.at, ask.key)
-        turn.end(pause.ending)
-        if pause.asks:
-            self._remember(pause, new=not was_paused)
-
-    def _remember(self, pause: Pause, new: bool) -> None:
-        if new:
-            self._pauses.add(pause)
-        self._past[pause] = None
-        if len(self._past) > _REMEMBERED:
-            oldest = next(iter(self._past))
-            del self._past[oldest]
-            self._pauses.remove(oldest)
+                run.produce(ask.arguments, ask.at, ask.key)
+        self._runs.end(pause)
 
     def _give_up(self, exchange: Exchange) -> None:
         reply = exchange.reply
-        self.out.append(e.WarningSignal(exchange.turn.number, reply.last_at, what="caller_left"))
+        self.out.append(e.WarningSignal(exchange.run.number, reply.last_at, what="caller_left"))
         if reply.id in self._background:
             self._given_up[reply.id] = exchange
-            if len(self._given_up) > _REMEMBERED:
+            if len(self._given_up) > REMEMBERED_RUNS:
                 del self._given_up[next(iter(self._given_up))]
         self._conclude(exchange, reply.last_at, "lost")
 
     def _revive(self, response_id: str, at: float) -> Exchange | None:
         if (earlier := self._given_up.pop(response_id, None)) is None:
             return None
-        turn = self._open(at, earlier.origin, after=earlier.turn)
-        self.out.append(e.RunInfo(turn.number, at, provider=earlier.request.provider, versions=self._versions))
-        exchange = self._background[response_id] = Exchange(turn, earlier.request, earlier.origin, at)
+        earlier.run.origin = earlier.origin
+        run = self._runs.begin_after(earlier.run, at)
+        self.out.append(e.RunInfo(run.number, at, provider=earlier.request.provider, versions=self._versions))
+        exchange = self._background[response_id] = Exchange(run, earlier.request, earlier.origin, at)
         exchange.reply.id, exchange.reply.last_at = response_id, at
         return exchange
 
     def _expire(self, before: float) -> None:
-        while self._paused and (oldest := next(iter(self._paused.values()))).ending.at <= before:
+        while self._runs.paused and (oldest := next(iter(self._runs.paused.values()))).ending.at <= before:
             self._settle(oldest)
         for source, exchange in list(self._finished.items()):
             if exchange.reply.last_at <= before and not (exchange.awaited or exchange.request.usage_follows):
@@ -346,7 +319,7 @@ class OpenAILive(Normalizer):
             self._end_call(source, exchange, at)
         for exchange in list(self._background.values()):
             self._give_up(exchange)
-        for pause in list(self._paused.values()):
+        for pause in list(self._runs.paused.values()):
             self._settle(pause)
 
 

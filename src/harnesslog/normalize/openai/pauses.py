@@ -6,14 +6,14 @@ from typing import cast
 
 from harnesslog.normalize.events import TurnEnded
 from harnesslog.normalize.frames import Asker
+from harnesslog.normalize.openai.run import OpenAIRun
 from harnesslog.normalize.openai.tools import Ask
-from harnesslog.normalize.openai.turn import Turn
 from harnesslog.normalize.openai.wire import Echo, Request, parsed
 
 
 @dataclass(eq=False)
 class Pause:
-    turn: Turn
+    run: OpenAIRun
     request: Request
     origin: object
     response_id: str | None
@@ -49,7 +49,7 @@ class Pauses:
         equals = [pause for pause, fit in fits.items() if fit == best]
         if len(equals) > 1 and origin is not None:
             asker = cast(Asker, origin)
-            return max(reversed(equals), key=lambda pause: (asker.likeness(pause.origin), not pause.turn.settled))
+            return max(reversed(equals), key=lambda pause: (asker.likeness(pause.origin), not pause.run.settled))
         return equals[-1] if equals else None
 
 

@@ -1,6 +1,7 @@
 """One run: a prompt, and the responses and tool outputs that follow from it."""
 
 from collections import Counter
+from dataclasses import dataclass, field
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Output
@@ -8,17 +9,16 @@ from harnesslog.normalize.openai import tools
 from harnesslog.normalize.openai.reply import Piece, Reply
 from harnesslog.normalize.openai.tools import Ask
 from harnesslog.normalize.openai.wire import Input, Request, parsed
+from harnesslog.normalize.runbook import OpenRun
 from harnesslog.record import ToolStatus
 
 
-class Turn:
-    def __init__(self, number: int, out: list[Output]) -> None:
-        self.number = number
-        self.out = out
-        self.settled = False
-        self._counts: Counter[str] = Counter()
-        self._uses: Counter[str] = Counter()
-        self._keys: dict[str, str] = {}  # of the tools without a result, by call id
+@dataclass(slots=True, eq=False, kw_only=True)
+class OpenAIRun(OpenRun):
+    out: list[Output]
+    _counts: Counter[str] = field(default_factory=Counter)
+    _uses: Counter[str] = field(default_factory=Counter)
+    _keys: dict[str, str] = field(default_factory=dict)  # of the tools without a result, by call id
 
     def hear(self, request: Request, at: float) -> None:
         """Records the request's new messages."""
@@ -110,10 +110,6 @@ class Turn:
     def produce_answer(self, content: str | None, at: float) -> None:
         if (value := parsed(content)) is not content:
             self.produce(value, at)
-
-    def end(self, ending: e.TurnEnded) -> None:
-        self.settled = True
-        self.out += [ending, e.Settled(self.number, ending.at)]
 
     def _say(self, piece: Piece, model_call_id: str, at: float, abandoned: bool) -> None:
         if text := piece.text:
