@@ -53,6 +53,7 @@ class Offline:
     def __init__(self, normalizer, transcripts=None):
         self.pipeline = Pipeline(normalizer, self, transcripts)
         self.runs, self.skips, self.copied = [], [], []
+        self._run_ids = {}
 
     def play(self, frames, closed_at=0):
         for frame in frames:
@@ -61,7 +62,9 @@ class Offline:
         return self
 
     def header(self, opened):
-        return Header(run_id=str(uuid.uuid4()), started_at=1)
+        run_id = self._run_ids[opened.run] = str(uuid.uuid4())
+        user, parent = getattr(opened.origin, "user", None), self._run_ids.get(opened.parent)
+        return Header(run_id=run_id, started_at=1, user_id=user, parent_run_id=parent)
 
     def warned(self, fold, warning):
         pass
