@@ -17,6 +17,8 @@ T = TypeVar("T")
 # Matches every escape that could hide one, so that a lone surrogate is found only where it really is an escape.
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
+# A 403 in these words is about where the request came from, so another key would not help.
+_FORBIDDEN_PLACE = re.compile(r"\b(?:country|countries|region|location|territory|request not allowed)\b", re.IGNORECASE)
 _STATUS_FAULTS = {
     401: "authentication",
     402: "billing",
@@ -99,5 +101,7 @@ def seconds(timestamp: Any) -> float:
 
 
 def http_fault(status: int, message: str | None) -> Fault:
+    if status == 403 and _FORBIDDEN_PLACE.search(message or ""):
+        return Fault("forbidden", message, status)
     general = "server_error" if status >= 500 else "invalid_request"
     return Fault(_STATUS_FAULTS.get(status, general), message, status)

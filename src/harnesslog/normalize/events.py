@@ -78,6 +78,7 @@ class Responded(Event, kw_only=True):
     model_call_id: str
     tokens: Tokens  # replaces the earlier counts as a whole
     model: str | None = None
+    requested_model: str | None = None  # where another answered
     provider: str | None = None  # default: the run's
     response_id: str | None = None
     actor_id: str | None = MAIN_ACTOR
@@ -103,7 +104,9 @@ class ToolStarted(Event, kw_only=True):
     name: str
     kind: ToolKind
     arguments: Any = None  # what ran
-    requested_arguments: Any = None  # what the model asked for, where a hook or a callback changed that
+    requested_arguments: Any = (
+        None  # what the model asked for, where that was changed. `arguments` may then be unknown.
+    )
     mutates: bool | None = None  # default: whether calls of its kind may change something
     actor_id: str = MAIN_ACTOR
     parent_tool_call_id: str | None = None  # default: the call that started its actor
@@ -115,6 +118,12 @@ class ToolEnded(Event, kw_only=True):
     status: ToolStatus
     result: Any = None
     exit_code: int | None = None
+
+
+class ToolWithdrawn(Event, kw_only=True):
+    """The call was put off before it ran, so it is no call of this run."""
+
+    tool_call_id: str
 
 
 class AttemptFailed(Event, kw_only=True):

@@ -103,7 +103,7 @@ class Fold:
     def _responded(self, event: e.Responded) -> None:
         if earlier := self.model_calls.get(event.model_call_id):
             event.at = max(event.at, earlier.at)
-            for name in ("model", "provider", "response_id", "stop_reason", "started_at"):
+            for name in ("model", "requested_model", "provider", "response_id", "stop_reason", "started_at"):
                 if getattr(event, name) is None:
                     setattr(event, name, getattr(earlier, name))
         self.model_calls[event.model_call_id] = event
@@ -125,6 +125,8 @@ class Fold:
                 tool.mutates = event.kind in MUTATING_KINDS
             _update(tool, event, _own_fields(event))
             tool.started_at = tool.started_at or at
+            if event.requested_arguments is not None:
+                tool.arguments = event.arguments
         else:
             links = event.actor_id, event.parent_tool_call_id, event.model_call_id
             mutates = event.kind in MUTATING_KINDS if event.mutates is None else event.mutates
@@ -139,6 +141,10 @@ class Fold:
             tool.has_ended = True
             if event.at and event.status != "unfinished":
                 tool.ended_at = event.at
+
+    def _tool_withdrawn(self, event: e.ToolWithdrawn) -> None:
+        self.tools.pop(event.tool_call_id, None)
+        self._changed["tools"].pop(event.tool_call_id, None)
 
     def _attempt_failed(self, event: e.AttemptFailed) -> None:
         if earlier := self.attempts.get(event.attempt_id):
@@ -215,6 +221,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Fold, Any], None]] = {
     e.Inexact: Fold._inexact,
     e.ToolStarted: Fold._tool_started,
     e.ToolEnded: Fold._tool_ended,
+    e.ToolWithdrawn: Fold._tool_withdrawn,
     e.AttemptFailed: Fold._attempt_failed,
     e.ActorChanged: Fold._actor,
     e.TaskChanged: Fold._task,

@@ -31,7 +31,8 @@ def progress(fold: Fold) -> Run:
 def _build(fold: Fold, chosen: Mapping[str, Collection[str]], ended: bool) -> Run:
     header, facts, ending = fold.header, fold.facts, fold.ending
     model = _last_models(fold.model_calls.values())
-    main_model = model.get(MAIN_ACTOR) or facts.model
+    # A skill that is run as a command does all of its work in a subagent.
+    main_model = model.get(MAIN_ACTOR) or facts.model or next(iter(model.values()), None)
     failures = _failure_times(fold)
     return Run.model_validate(
         {
@@ -45,7 +46,7 @@ def _build(fold: Fold, chosen: Mapping[str, Collection[str]], ended: bool) -> Ru
             "metadata": {**header.metadata, "sdk": fold.sdk, "versions": facts.versions or {}},
             "cwd": facts.cwd,
             "model": main_model,
-            "model_provider": facts.provider,
+            "model_provider": facts.provider or _last_provider(fold.model_calls.values()),
             "status": fold.outcome if ended else fold.phase,
             "stop_reason": ending and ending.stop_reason,
             "error": ending.fault._asdict() if ending and ending.fault else None,
@@ -76,8 +77,13 @@ def _last_models(calls: Iterable[Responded]) -> dict[str | None, str | None]:
     return {call.actor_id: call.model for call in answers}
 
 
+def _last_provider(calls: Iterable[Responded]) -> str | None:
+    last = max(calls, key=lambda call: (call.actor_id == MAIN_ACTOR, *_answer_rank(call)), default=None)
+    return last.provider if last else None
+
+
 def _answer_rank(call: Responded) -> tuple[bool, float]:
-    return call.purpose != "compaction", call.at
+    return call.purpose == "turn", call.at
 
 
 def _metrics(fold: Fold, ended: bool) -> Fields:
@@ -88,7 +94,7 @@ def _metrics(fold: Fold, ended: bool) -> Fields:
     tokens = total(by_model.values()) if by_model else without_calls
     return {
         **tokens._asdict(),
-        "cost": price and price.cost,
+        "cost": price.cost if price and (price.cost or tokens.input_tokens is not None) else None,
         "duration": round(fold.latest_at - fold.started_at, 6) if ended and fold.started_at else None,
         "time_to_first_token": fold.facts.time_to_first_token,
         "complete": not reasons,
@@ -116,6 +122,7 @@ def _call(fold: Fold, key: str) -> Fields:
         "model_call_id": key,
         "response_id": call.response_id,
         "model": call.model,
+        "requested_model": call.requested_model,
         "provider": call.provider or fold.facts.provider,
         "purpose": call.purpose,
         "actor_id": call.actor_id,

@@ -14,6 +14,11 @@ RENEWING = (
     "The provider rejected the credentials, and the harness is renewing them.",
     "Let the run go on. If it fails, check the command or the login that supplies the credentials.",
 )
+# And this for that of `rate_limited`, where it is a plan that has run out.
+PLAN_USED_UP = (
+    "The plan's usage limit has been reached.",
+    "Wait until it resets, which the evidence may state, or add extra usage or an API key. Retrying will not help.",
+)
 RENEWED = (
     "The provider rejected the credentials, and accepted them once they were renewed.",
     "Nothing, unless it is frequent.",

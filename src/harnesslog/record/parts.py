@@ -48,6 +48,7 @@ class ModelCall(Usage):
     model_call_id: str
     response_id: str | None = Field(default=None, description="The provider's own id, where the harness shows it.")
     model: str | None = None
+    requested_model: str | None = Field(default=None, description="Where the harness shows that it asked for another.")
     provider: str | None = None
     purpose: Literal["turn", "compaction", "review", "unattributed"] = Field(
         default="turn",
@@ -147,9 +148,9 @@ class RunError(Model):
     """Why a run failed."""
 
     type: str = Field(
-        description="authentication, rate_limit, overloaded, server_error, network, stream_broken, billing, "
-        "invalid_request, model_not_found, context_window, max_output_tokens, refusal, missing_thread or unknown; "
-        "or the class of the exception that the SDK raised."
+        description="authentication, forbidden, rate_limit, plan_limit, overloaded, server_error, network, "
+        "stream_broken, billing, invalid_request, model_not_found, context_window, max_output_tokens, refusal, "
+        "missing_thread or unknown; or the class of the exception that the SDK raised."
     )
     message: str | None = Field(default=None, description="Content.")
     http_status: int | None = Field(default=None, description="The status of the model API's response.")

@@ -107,6 +107,8 @@ def _in_format_1(run: dict[str, Any]) -> dict[str, Any]:
     run["metrics"].pop("incomplete_reasons", None)
     for warning in run.get("warnings", ()):
         del warning["severity"]
+    for call in run.get("model_calls", ()):
+        call.pop("requested_model", None)
     return run
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from harnesslog.normalize.events import ActorChanged, AttemptFailed, TurnEnded, WarningSignal
+from harnesslog.normalize.events import ActorChanged, AttemptFailed, Fault, TurnEnded, WarningSignal
 from harnesslog.normalize.fold import Fold
-from harnesslog.record.advice import RENEWING
+from harnesslog.record.advice import PLAN_USED_UP, RENEWING
 from harnesslog.record.findings import Finding, describe_error
 from harnesslog.warnings.detector import Detector, watches
 from harnesslog.warnings.repeats import repeated_after_retry
@@ -19,9 +19,8 @@ def noticed(event: WarningSignal, run: Fold) -> Iterator[Finding]:
 
 @watches(AttemptFailed)
 def failed_attempt(event: AttemptFailed, run: Fold) -> Iterator[Finding]:
-    if cause := _FAULT_WARNINGS.get(event.fault.type):
-        finding = Finding(cause, describe_error(*event.fault), event.attempt_id)
-        if event.renews and cause not in run.warnings:
+    if finding := _cause(event.fault, event.attempt_id):
+        if event.renews and finding.type not in run.warnings:
             finding = finding._replace(severity="warning", message=RENEWING[0], action=RENEWING[1])
         yield finding
     if event.retried:
@@ -31,8 +30,8 @@ def failed_attempt(event: AttemptFailed, run: Fold) -> Iterator[Finding]:
 @watches(TurnEnded)
 def cause_of_ending(event: TurnEnded, run: Fold) -> Iterator[Finding]:
     # The attempt that ended the turn has usually been counted already.
-    if event.fault and (cause := _FAULT_WARNINGS.get(event.fault.type)) and cause not in run.warnings:
-        yield Finding(cause, describe_error(*event.fault))
+    if event.fault and (finding := _cause(event.fault, None)) and finding.type not in run.warnings:
+        yield finding
     if event.outcome == "stopped" and event.stop_reason != "operator":
         yield Finding("limit_reached", event.stop_reason, "ending")
 
@@ -42,6 +41,13 @@ def failed_subagent(event: ActorChanged, run: Fold) -> Iterator[Finding]:
     if event.status == "failed":
         spawn = run.actors[event.actor_id].tool_call_id
         yield Finding("subagent_failed", event.error, event.actor_id, [spawn] if spawn else [])
+
+
+def _cause(fault: Fault, key: str | None) -> Finding | None:
+    evidence = describe_error(*fault)
+    if fault.type == "plan_limit":
+        return Finding("rate_limited", evidence, key, (), *PLAN_USED_UP, severity="error")
+    return Finding(_FAULT_WARNINGS[fault.type], evidence, key) if fault.type in _FAULT_WARNINGS else None
 
 
 DETECTORS: tuple[Detector, ...] = (

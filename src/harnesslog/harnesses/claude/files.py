@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import sys
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from harnesslog.harnesses.opening import shared
 from harnesslog.harnesses.tail import Tail
@@ -13,6 +15,11 @@ from harnesslog.normalize.claude import MAIN, META
 from harnesslog.normalize.frames import Frame
 
 _SESSION_ID = re.compile(r"[\w-]+")
+_SKIP = "CLAUDE_CODE_SKIP_PROMPT_HISTORY"
+_MANAGED = {
+    "darwin": "/Library/Application Support/ClaudeCode/managed-settings.json",
+    "win32": r"C:\Program Files\ClaudeCode\managed-settings.json",
+}.get(sys.platform, "/etc/claude-code/managed-settings.json")
 _TOTALS = b'{"type":"cost-state"'
 _TOTALS_WITHIN = 1 << 20  # bytes from the end; a process writes its totals among its last rows
 
@@ -24,8 +31,21 @@ def projects_folder(env: Mapping[str, str], cwd: str) -> str:
     return os.path.join(cwd, unicodedata.normalize("NFC", config), "projects")
 
 
-def persists(env: Mapping[str, str]) -> bool:
-    return not is_on(env, "CLAUDE_CODE_SKIP_PROMPT_HISTORY")
+def persists(
+    env: Mapping[str, str], cwd: str = ".", sources: Collection[str] | None = None, own: object = None
+) -> bool:
+    """Whether the CLI saves transcripts. Its settings can set variables too: `own`, and the files of `sources`."""
+    files = {
+        "user": os.path.join(os.path.dirname(projects_folder(env, cwd)), "settings.json"),
+        "project": os.path.join(cwd, ".claude", "settings.json"),
+        "local": os.path.join(cwd, ".claude", "settings.local.json"),
+    }
+    value = env.get(_SKIP, "")
+    for given in (*(path for name, path in files.items() if sources is None or name in sources), own, _MANAGED):
+        with suppress(OSError, ValueError, LookupError, TypeError):  # most have no such variable, or are not there
+            text = given if str(given).lstrip().startswith("{") else Path(cwd, str(given)).read_text("utf-8-sig")
+            value = str(json.loads(str(text))["env"][_SKIP])
+    return not is_on({_SKIP: value}, _SKIP)
 
 
 def is_on(env: Mapping[str, str], name: str) -> bool:
@@ -41,11 +61,12 @@ def agent_files(transcript: str) -> Iterator[tuple[str, str]]:
 
 
 def meta_frames(agent: str, path: str) -> list[Frame]:
-    try:
-        with open(path.removesuffix(".jsonl") + ".meta.json", "rb", opener=shared) as file:
-            return [Frame("line", 0, file.read(), agent + META)]
-    except OSError:  # older versions write none
-        return []
+    """Its `.meta.json`, which older versions lack, and the workflow that it works for, which only its folder shows."""
+    parent, folder = os.path.split(os.path.dirname(path))
+    metas = [json.dumps({"workflow": folder}).encode()] if os.path.basename(parent) == "workflows" else []
+    with suppress(OSError), open(path.removesuffix(".jsonl") + ".meta.json", "rb", opener=shared) as file:
+        metas.append(file.read())
+    return [Frame("line", 0, meta, agent + META) for meta in metas]
 
 
 class ClaudeFiles:
@@ -98,9 +119,11 @@ class ClaudeFiles:
                 return {}
             self._sessions.setdefault(session, {MAIN: Tail(path)})
         tails = self._sessions[session]
+        # Entering or leaving a worktree moves the session's files to the folder of the new working directory.
+        if not os.path.exists(tails[MAIN].path):
+            tails[MAIN].path = self.find(session) or tails[MAIN].path
         for agent, path in agent_files(tails[MAIN].path):
-            if agent not in tails:
-                tails.setdefault(agent, Tail(path))
+            (tails.get(agent) or tails.setdefault(agent, Tail(path))).path = path
         return tails.copy()
 
     def find(self, session: str) -> str | None:

@@ -13,6 +13,7 @@ from harnesslog.harnesses.claude.files import ClaudeFiles, persists, projects_fo
 from harnesslog.harnesses.link import Connect, Link
 from harnesslog.harnesses.seams import Seam
 from harnesslog.harnesses.variables import secrets_in
+from harnesslog.normalize.claude.toolcalls import new_arguments
 
 Json = dict[str, Any]
 
@@ -281,7 +282,10 @@ class TransportTap:
         if message.get("type") == "user":
             self.link.emit_prompt(message)
         elif message.get("type") == "control_response":
+            # Of an answer, only new arguments for a tool are of use. An in-process tool's may be large.
             answered = {"request_id": message["response"].get("request_id")}
+            if '"updatedInput"' in data:
+                answered["response"] = {"updatedInput": new_arguments(message["response"].get("response"))}
             self.link.emit("sent", {"type": "control_response", "response": answered})
 
     def _release(self) -> None:
@@ -357,7 +361,9 @@ def _settings(options: Any, startup: Startup | None) -> Json:
 def _files(options: Any, settings: Json) -> ClaudeFiles | None:
     """Also tells the settings where they are."""
     env = {**os.environ, **_env(options)}
-    if "no-session-persistence" in options.extra_args or not persists(env):
+    if "no-session-persistence" in options.extra_args or not persists(
+        env, settings["cwd"], options.setting_sources, options.settings
+    ):
         return None
     settings["folder"] = projects_folder(env, settings["cwd"])
     return ClaudeFiles(settings["folder"], settings["cwd"])

@@ -1,4 +1,12 @@
-"""How a live connection's turns end, and when their runs settle."""
+"""How a live connection's turns end, and when their runs settle.
+
+    answering ──result──> reported ──(the transcript has the turn, or 1 s)──> accounted ──(no work is left)──> settled
+        └──(the connection ends first)──> ended as its transcript suggests ─────────────────────────────────> settled
+
+For example, a result comes while the transcript lacks the turn's last response. The next read brings that row and its
+final counts, so the result's totals are shared out. A background command keeps the run open until the turn that reports
+its end has been accounted for in the same way.
+"""
 
 import math
 from collections import deque
@@ -8,14 +16,16 @@ from msgspec import Struct
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Failure
+from harnesslog.normalize.claude import toolcalls
+from harnesslog.normalize.claude.entries import Opener
 from harnesslog.normalize.claude.faults import outcome_of, stop_reason_of
 from harnesslog.normalize.claude.follower import TranscriptFollower
 from harnesslog.normalize.claude.ledger import Share, Totals, growth, totals_of
-from harnesslog.normalize.claude.prompts import Prompt, Prompts
+from harnesslog.normalize.claude.prompts import Prompt
 from harnesslog.normalize.claude.rows import Result, Usage
 from harnesslog.normalize.claude.run import ClaudeRun
-from harnesslog.normalize.claude.session import Session, provider_name
-from harnesslog.normalize.claude.transcript import Opener, apparent_ending, structured_output
+from harnesslog.normalize.claude.session import Session
+from harnesslog.normalize.claude.transcript import apparent_ending, awaits_response, structured_output
 from harnesslog.normalize.claude.turns import Turn, Turns
 from harnesslog.record import MAIN_ACTOR
 
@@ -54,11 +64,9 @@ def _began_again(result: Result, running: Totals, before: Totals) -> bool:
 
 
 class Endings:
-    def __init__(
-        self, session: Session, prompts: Prompts, turns: Turns, follower: TranscriptFollower, timeout: float
-    ) -> None:
+    def __init__(self, session: Session, turns: Turns, follower: TranscriptFollower, timeout: float) -> None:
         self._session = session
-        self._prompts = prompts
+        self._prompts = turns.prompts
         self._turns = turns
         self._follower = follower
         self._out = session.out
@@ -90,13 +98,19 @@ class Endings:
         self.due, self._quiet_since = True, now
 
     def result(self, result: Result, at: float, now: float) -> None:
-        turn, self.due = self._turns.answer(result), True
+        turn, self.due = self._turns.answer(result, at), True
         run = turn.run
         self._idle_since[run] = self._quiet_since = now
-        self._prompts.join_by_uuid(run, result.user_message_uuids or [])
+        for spend in (result.modelUsage or {}).values():
+            self._session.route.state(spend.provider)
+        self._prompts.join(run, self._prompts.by_uuid(result.user_message_uuids or []))
+        if result.deferred_tool_use:
+            toolcalls.deferred(self._session, run, result.deferred_tool_use.id)
         for denial in result.permission_denials or ():
-            if (key := denial.tool_use_id) and key not in run.unfinished_tools and key not in run.reused_ids:
-                self._out.append(e.ToolEnded(run.number, 0, tool_call_id=key, status="denied"))
+            key = denial.tool_use_id or ""
+            owner = self._session.run_of_tool(key)
+            if owner and not owner.tools[key].is_unfinished and key not in owner.reused_ids:
+                self._out.append(e.ToolEnded(owner.number, 0, tool_call_id=key, status="denied"))
         if result.structured_output is not None:
             self._out.append(structured_output(run, at, result.structured_output))
         failure = run.actor(MAIN_ACTOR).failure
@@ -114,8 +128,7 @@ class Endings:
                 content=content,
             )
         )
-        providers = {provider_name(spend.provider) for spend in (result.modelUsage or {}).values()} - {None}
-        facts = e.RunInfo(run.number, at, provider=providers.pop() if providers else None)
+        facts = e.RunInfo(run.number, at, provider=self._session.route.stated)
         if result.ttft_ms is not None and turn.prompted is (run.prompt is not None):
             facts.time_to_first_token = result.ttft_ms / 1000
         self._out.append(facts)
@@ -127,7 +140,7 @@ class Endings:
         self._left, self._stream_ended_at = True, at
         for run in self._session.open.values():
             answering = self._turns.is_answering(run)
-            if answering or any(run.background.values()) or run not in self._idle_since:
+            if answering or run.has_agents_at_work or run not in self._idle_since:
                 self._out.append(e.WarningSignal(run.number, at, what="caller_left", key="left"))
 
     def failed(self, failure: Failure, at: float) -> None:
@@ -166,12 +179,13 @@ class Endings:
             return True
         if not turn.has_rows and turn.run.turn_id is None:
             self._follower.claim_opener(turn.run, at)
-        return turn.run.turn_id is not None and not turn.run.awaited
+        return turn.run.turn_id is not None and not turn.run.awaited and not turn.run.awaits_workflow_agents
 
     def _account(self, report: _Report) -> None:
         run, result, settings = report.turn.run, report.result, self.settings
+        self._follower.claim_rest(run, report.at)
         if run.turn_id is None or MAIN_ACTOR in run.awaited:
-            self._prompts.join_likely(run)
+            self._prompts.join(run, self._prompts.likely_in(run))
             self._check_saved(run, report.at)
         running = totals_of(result.modelUsage or {})
         if result.model_usage_since_last_result is not None:
@@ -219,7 +233,7 @@ class Endings:
     def _close(self, now: float, closing: bool) -> None:
         turns, at = self._turns, self._stream_ended_at or now
         if self._left or turns.unanswered:
-            self._follower.finish(self._unseen_turn, turns.running)
+            self._follower.finish(self._unseen_turn)
         if self._left and not self._failure:
             self._note_gaps(at)
         if closing and self.settings.prompt is not None and not turns.latest:
@@ -254,7 +268,7 @@ class Endings:
             )
 
     def _is_unaccounted(self, run: ClaudeRun) -> bool:
-        spending = self._turns.is_answering(run) or any(run.background.values())
+        spending = self._turns.is_answering(run) or run.has_agents_at_work
         return spending or self._session.ledger.has_unreported(run)
 
     def _unseen_turn(self, opener: Opener, at: float) -> ClaudeRun | None:
@@ -299,10 +313,11 @@ class Endings:
         return sum(share.cost or 0 for share in growth(closing, self._follower.baseline).values()) >= budget
 
     def _settle(self, run: ClaudeRun) -> None:
-        if MAIN_ACTOR not in run.actors:  # background work that no turn of its own reported on
+        if not run.has_turn:  # background work that no turn of its own reported on
             self._out.append(e.TurnEnded(run.number, 0, outcome="lost" if run.background else "completed"))
-        if self._left and self._follower.transcript.awaits_response(run):
+        if self._left and awaits_response(run):
             self._out.append(e.Inexact(run.number, 0, reason="response_cut"))
         self._idle_since.pop(run, None)
-        self._follower.transcript.forget(run)
+        if run.resumes_call:
+            toolcalls.name_unknown_calls(self._session, run)
         self._session.settle(run)

@@ -18,16 +18,29 @@ _CATEGORIES = {
     "overloaded": "overloaded",
     "invalid_request": "invalid_request",
 }
+# These come with a status and a category that say too little.
+_WORDS = {
+    "prompt is too long": "context_window",
+    "input is too long": "context_window",
+    "hit your limit": "plan_limit",
+    "usage limit reached": "plan_limit",
+    "api usage limits": "billing",
+}
 NO_SUCH_SESSION = ("No conversation found", "--resume requires a valid session")
 
 
-def api_fault(category: Any, status: Any, message: str | None = None) -> Fault:
+def api_fault(code: str | None, category: Any, status: Any, message: str | None = None) -> Fault:
     """The CLI files most failures under `server_error` or `unknown`, so the status says more than those do."""
     if not isinstance(status, int):  # the stream gives a subagent's in words alone
         stated = re.match(r"API Error: (\d{3}) ", message or "")
         status = int(stated[1]) if stated else None
-    if message and "prompt is too long" in message.lower():
-        return Fault("context_window", message, status)
+    if code == "usage_limit_reached":
+        return Fault("plan_limit", message, status)
+    words = (message or "").lower()
+    if cause := next((cause for sign, cause in _WORDS.items() if sign in words), None):
+        return Fault(cause, message, status)
+    if status == 403:
+        return http_fault(status, message)
     if isinstance(category, str) and category in _CATEGORIES:
         return Fault(_CATEGORIES[category], message, status)
     if status:
@@ -43,7 +56,7 @@ def logged_fault(error: Any) -> Fault:
     message, inner = error.get("formatted"), error
     while message is None and isinstance(inner, dict):
         message, inner = inner.get("message"), inner.get("error")
-    return api_fault("unknown", error.get("status"), message if isinstance(message, str) else None)
+    return api_fault(None, "unknown", error.get("status"), message if isinstance(message, str) else None)
 
 
 def stop_reason_of(result: Result, outcome: Outcome) -> str | None:
@@ -66,4 +79,4 @@ def outcome_of(result: Result, last_fault: Fault | None) -> tuple[Outcome, Fault
     message = errors or result.result or result.subtype
     if result.startup_failure_reason == "resume_target_not_found" or any(s in message for s in NO_SUCH_SESSION):
         return "failed", Fault("missing_thread", message)
-    return "failed", last_fault or api_fault(None, result.api_error_status, message)
+    return "failed", last_fault or api_fault(result.api_error, None, result.api_error_status, message)

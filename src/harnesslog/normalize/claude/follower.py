@@ -1,7 +1,14 @@
 """The transcript as a live connection's second witness.
 
-A row of the main transcript belongs to the run of the next row that the stream has shown too, and waits until there is
-one. So it does not matter which witness is ahead, and what another process adds to the same session is left out.
+A row of the main transcript belongs to the run of the next row that the stream has shown too, its anchor, and waits
+until there is one. So it does not matter which witness is ahead, and what another process adds to the same session is
+left out. A subagent's rows wait until `Session.owner_of_agent` knows their run.
+
+    added ──> waiting ──(the stream shows it, or a later row)──> read
+                 └──────(the connection ends: `finish`)────────> read by the order of the file alone
+
+For example, the file has `prompt, request, response A, result, request`, and the stream has shown A in run 3. The first
+three rows are read for run 3, and the prompt gives it its turn id. The other two wait.
 """
 
 import math
@@ -12,28 +19,25 @@ import msgspec
 
 from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.claude import MAIN, META
-from harnesslog.normalize.claude import transcript as rows
+from harnesslog.normalize.claude import entries as rows
+from harnesslog.normalize.claude.entries import Entry, Opener
 from harnesslog.normalize.claude.ledger import Totals, totals_of
-from harnesslog.normalize.claude.prompts import Prompts
 from harnesslog.normalize.claude.rows import COST_STATE, Misshapen
 from harnesslog.normalize.claude.run import ClaudeRun
 from harnesslog.normalize.claude.session import Session
-from harnesslog.normalize.claude.transcript import AgentMeta, Entry, Opener, Transcript
+from harnesslog.normalize.claude.transcript import Transcript
+from harnesslog.normalize.claude.turns import Turns
 from harnesslog.record import MAIN_ACTOR
 
-_OF_A_TURN = frozenset({"assistant", "user", "api-request", "system"})
-_USEFUL_ATTACHMENTS = ("queued_command", "max_turns_reached", "structured_output")
-
-
-def is_useful(row_type: str, attachment_type: object) -> bool:
-    return row_type in _OF_A_TURN or attachment_type in _USEFUL_ATTACHMENTS
+_MOST_WAITING = 10_000  # rows of one agent that has no run, as when another process started it
 
 
 class TranscriptFollower:
-    def __init__(self, session: Session, prompts: Prompts) -> None:
+    def __init__(self, session: Session, turns: Turns) -> None:
         self._session = session
-        self._prompts = prompts
-        self.transcript = Transcript(session)
+        self._turns = turns
+        self._prompts = turns.prompts
+        self._transcript = Transcript(session)
         self.since = 0.0  # rows from before are the history of a resumed session
         self.baseline: Totals = {}  # the running totals that this process began with
         self.closing_totals: Totals | None = None
@@ -41,44 +45,60 @@ class TranscriptFollower:
         self.stream_at = 0.0  # how far the stream has come
         self._main: deque[Entry] = deque()
         self._owner: ClaudeRun | None = None
-        self._agents: dict[str, deque[Entry]] = defaultdict(deque)
-        self._metas: dict[str, AgentMeta] = {}
+        self._agents: dict[str, deque[Entry]] = defaultdict(lambda: deque(maxlen=_MOST_WAITING))
 
     def add(self, source: str, line: bytes) -> None:
         if source.endswith(META):
-            self._metas[source.removesuffix(META)] = rows.agent_meta(line)
+            self._session.add_meta(source.removesuffix(META), line)
             return
         try:
             entry = rows.entry_of(line)
             if entry and entry.row.type == "cost-state":
                 self._totals(entry)
+            elif entry and entry.row.type == "api-request-route":
+                self._transcript.read_route(line)
         except (Unreadable, Misshapen, msgspec.ValidationError):
             return  # if it mattered, the stream's twin of it has failed too, or its absence is noticed
         if entry is None or entry.at < self.since:
             return
         row = entry.row
-        if is_useful(row.type, row.attachment and row.attachment.type):
+        if rows.is_useful(row.type, row.attachment and row.attachment.type):
             self.has_spoken = True
-            if source == MAIN and row.type != "user":  # so they were not the closing ones
+            # A process writes its totals as it exits, so if it goes on working those were some other process's.
+            if source == MAIN and row.type != "user":
                 self.closing_totals = None
             (self._main if source == MAIN else self._agents[source]).append(entry)
+        elif rows.is_unknown(row.type) and rows.may_have_spent(line):
+            run = self._session.tasks.get(source) or self._turns.latest
+            self._session.unrecognized(run, rows.describe_unknown(row.type))
 
     def catch_up(self) -> None:
         """Reads every row whose run is known by now."""
-        seen = self._session.seen
-        anchors = [index for index, entry in enumerate(self._main) if entry.row.uuid in seen]
+        anchors = [(index, run) for index, entry in enumerate(self._main) if (run := self._run_on_stream(entry))]
         done = 0
-        for index in anchors:
-            span = [self._main.popleft() for _ in range(index + 1 - done)]
-            self._read_span(span, seen[str(span[-1].row.uuid)])
+        for index, run in anchors:
+            self._read_span([self._main.popleft() for _ in range(index + 1 - done)], run)
             done = index + 1
         self._read_agents()
 
     def next_opener(self, after: float, until: float = math.inf) -> Opener | None:
         """A turn that showed no row on the stream leaves its opener unread, so the time has to pick the right one."""
-        return next(
-            filter(None, (rows.opener_of(entry.row) for entry in self._main if after < entry.at <= until)), None
-        )
+        openers = (rows.opener_of(entry.row) for entry in self._main if after < entry.at <= until)
+        return next(filter(None, openers), None)
+
+    def joined_before_next_request(self) -> list[str] | None:
+        """The prompts that the main agent's next request carries. None if the file does not show that request yet."""
+        self.catch_up()
+        if (run := self._turns.running) is None or MAIN_ACTOR in run.awaited:  # the file is still at an earlier one
+            return None
+        texts: list[str] = []
+        for entry in self._main:
+            is_response = entry.row.type == "assistant" and not entry.row.isApiErrorMessage
+            if is_response or entry.row.type == "api-request" or entry.row.subtype == "compact_boundary":
+                return texts
+            if text := rows.queued_prompt(entry.row):
+                texts.append(text)
+        return None
 
     def claim_opener(self, run: ClaudeRun, ended_at: float) -> None:
         """For a turn of which the stream showed no row, such as `/clear`."""
@@ -87,10 +107,18 @@ class TranscriptFollower:
                 pass
             self._open_turn(run, entry, opener)
 
-    def finish(self, next_turn: Callable[[Opener, float], ClaudeRun | None], running: ClaudeRun | None) -> None:
-        """Reads what was written after the stream ended. `running` is the run whose turn was under way."""
+    def claim_rest(self, run: ClaudeRun, ended_at: float) -> None:
+        """Reads the rows that a turn wrote after its last one on the stream, such as a hook's."""
+        while run is self._owner and self._main and 0 < (entry := self._main[0]).at <= ended_at:
+            if entry.row.type in ("assistant", "user"):
+                return
+            self._read_main(run, self._main.popleft())
+
+    def finish(self, next_turn: Callable[[Opener, float], ClaudeRun | None]) -> None:
+        """Reads what was written after the stream ended."""
         self.stream_at = math.inf
         self.catch_up()
+        running = self._turns.running
         run = running if running and running.turn_id else None
         while self._main:
             entry = self._main.popleft()
@@ -100,6 +128,9 @@ class TranscriptFollower:
                 if run:
                     self._open_turn(run, entry, opener)
             elif run:
+                if text := rows.queued_prompt(entry.row):
+                    self._turns.join([text], entry.at)
+                    run = self._turns.running or run
                 self._read_main(run, entry)
         self._read_agents()
 
@@ -111,8 +142,12 @@ class TranscriptFollower:
         else:
             self.baseline = totals
 
+    def _run_on_stream(self, entry: Entry) -> ClaudeRun | None:
+        seen = self._session.seen
+        return seen.get(entry.row.uuid or "") or seen.get(entry.row.uuids_on_stream()[-1])
+
     def _read_span(self, span: list[Entry], run: ClaudeRun) -> None:
-        """Reads up to and including a row that the stream has shown."""
+        """Reads up to and including an anchor."""
         openers = [(index, opener) for index, entry in enumerate(span) if (opener := rows.opener_of(entry.row))]
         # `/compact` is written after what it did, and a turn may come to its first row with another's still unread.
         if openers and not run.settled and (run is not self._owner or not openers[-1][1].prompted or not run.turn_id):
@@ -125,20 +160,35 @@ class TranscriptFollower:
                 self._read_main(run, entry)
 
     def _open_turn(self, run: ClaudeRun, entry: Entry, opener: Opener) -> None:
-        if run.prompt and run.turn_id is None and self._prompts.queue:
-            self._prompts.join_by_words(run, opener.text.split()[len(run.prompt.split()) :])
-        self.transcript.open_turn(run, entry, opener)
+        if run.prompt and run.turn_id is None:
+            self._prompts.join(run, self._prompts.by_words(opener.text.split()[len(run.prompt.split()) :]))
+        self._transcript.open_turn(run, entry, opener)
 
     def _read_main(self, run: ClaudeRun, entry: Entry) -> None:
-        if text := rows.queued_text(entry.row):
-            self._prompts.join_by_words(run, text.split())
+        if text := rows.queued_prompt(entry.row):
+            if run.turn_id is not None:
+                self._prompts.join(run, self._prompts.by_words(text.split()))
+            elif text.split() == (run.prompt or "").split():  # the turn was split here
+                self._transcript.name_turn(run, entry.row, 0)
         self._read(run, MAIN_ACTOR, entry)
 
     def _read(self, run: ClaudeRun, actor: str, entry: Entry) -> None:
-        self.transcript.read(run, actor, entry)
-        run.written.add(entry.row.uuid)
-        if entry.row.uuid and run.awaited.get(actor) == entry.row.uuid:
+        uuids = entry.row.uuids_on_stream()
+        if len(uuids) > 1:
+            self._join_twins(run, entry, uuids)
+        self._transcript.read(run, actor, entry)
+        run.written.update(uuids, [entry.row.uuid])
+        if actor in run.awaited and run.awaited[actor] in run.written:
             del run.awaited[actor]
+
+    def _join_twins(self, run: ClaudeRun, entry: Entry, uuids: list[str]) -> None:
+        """Makes the row and its frames on the stream count as told once, whichever came first."""
+        seen, own = self._session.seen, str(entry.row.uuid)
+        told = [own] if uuids[0] in seen else uuids
+        seen.update(dict.fromkeys(told, run))
+        run.uuids += told
+        if call := run.calls_by_row.get(uuids[0]):
+            run.calls_by_row[own] = call
 
     def _read_agents(self) -> None:
         # A nested agent's run is known only once its parent's file has been read.
@@ -146,7 +196,7 @@ class TranscriptFollower:
             for agent, run in ready:
                 while self._is_due(agent):
                     entry = self._agents[agent].popleft()
-                    if not (owner := self._session.seen.get(str(entry.row.uuid), run)).settled:
+                    if not (owner := self._run_on_stream(entry) or run).settled:
                         self._read(owner, agent, entry)
                 if not self._agents[agent]:
                     del self._agents[agent]
@@ -157,16 +207,5 @@ class TranscriptFollower:
         return bool(entries) and not (entries[0].row.cause == "coordinator" and entries[0].at > self.stream_at)
 
     def _run_of(self, agent: str) -> ClaudeRun | None:
-        session, first = self._session, self._agents[agent][0]
-        if run := session.tasks.get(agent):
-            if not run.settled:
-                return run
-            if agent in run.background:
-                return session.current(run, first.at)
-        meta = self._metas.get(agent, AgentMeta())
-        if run := session.run_of_tool(meta.toolUseId) or session.run_of_prompt(first.row.promptId):
-            self._metas.pop(agent, None)
-            session.start_task(
-                run, first.at, agent, True, in_background=False, tool_call_id=meta.toolUseId, name=meta.agentType
-            )
-        return run
+        first = self._agents[agent][0]
+        return self._session.owner_of_agent(agent, first.at, first.row.promptId)

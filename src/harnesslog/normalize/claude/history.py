@@ -2,31 +2,36 @@
 
 Feed the files' lines merged by `time_of`. A `line` frame's source is `MAIN`, an agent's id, or that id followed
 by `META` for the agent's `.meta.json`.
+
+    opener ──> in its turn ──next opener──> waiting ──(its work has ended, or its process's totals come)──> settled
+
+A process states its totals only as it exits. They alone hold its cost and the calls that have no rows, so the run that
+most likely made such calls is kept open until then. For example, in `prompt A, /compact, prompt B, totals`, A settles
+when B begins. The compaction waits, and gets what the totals hold beyond the responses of A and B.
 """
 
 import math
 from collections import OrderedDict
+from typing import TypeVar
 
 import msgspec
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Normalizer, Unreadable, decode
 from harnesslog.normalize.claude import MAIN, META
-from harnesslog.normalize.claude import transcript as rows
+from harnesslog.normalize.claude import entries as rows
+from harnesslog.normalize.claude.entries import Entry, Opener
 from harnesslog.normalize.claude.ledger import Totals, growth, totals_of
 from harnesslog.normalize.claude.rows import ANY, COST_STATE, Body, Misshapen
 from harnesslog.normalize.claude.run import ClaudeRun
-from harnesslog.normalize.claude.session import Session, provider_name
-from harnesslog.normalize.claude.transcript import AgentMeta, Entry, Opener, Transcript
+from harnesslog.normalize.claude.session import Session
+from harnesslog.normalize.claude.sidechains import Sidechains
+from harnesslog.normalize.claude.transcript import Transcript, apparent_ending, awaits_response
 from harnesslog.normalize.frames import Frame
 from harnesslog.record import MAIN_ACTOR
 
-_OF_A_TURN = frozenset({"assistant", "user", "api-request", "system", "attachment"})
-_CHATTER = frozenset(
-    """agent-color agent-name agent-setting ai-title api-request-blob api-request-shape atis-latch attribution-snapshot
-    call-started content-replacement custom-title file-history-snapshot last-prompt mode permission-mode pr-link
-    progress queue-operation summary tag tools-used worktree-state""".split()  # noqa: SIM905
-)
+K = TypeVar("K")
+
 _MOST_OPEN_RUNS = 20  # a background command may never be heard of again
 _REMEMBERED_ROWS = 100_000
 
@@ -36,21 +41,22 @@ class ClaudeHistory(Normalizer):
         super().__init__()
         self._session = Session(self.out)
         self._transcript = Transcript(self._session)
+        self._sidechains = Sidechains(self._session, self._read_agent, self._guess_run)
         self._turn: ClaudeRun | None = None
-        self._metas: dict[str, AgentMeta] = {}
         self._ahead: dict[str, Entry] = {}  # each file's next row, which was parsed for its time
-        self._heard: set[str] = set()  # agents of which there are rows
-        self._unanswered: set[str] = set()  # agents whose latest row is no final answer
         self._before_command: list[Entry] | None = None
-        self._read_uuids: OrderedDict[str, None] = OrderedDict()
+        self._uuids: OrderedDict[str, None] = OrderedDict()
+        self._responses: OrderedDict[tuple[str, int | None], None] = OrderedDict()  # the main agent's, with their input
         self._totals: tuple[float | None, Totals] = (None, {})  # the last `cost-state`, with its start time
+        self._has_unseen_spender = False  # a run of this process has settled that made calls without rows
 
     def take(self, frame: Frame) -> None:
         if frame.kind == "closed":
             self._replay_held()
+            self._sidechains.catch_up(math.inf)
             self._settle(list(self._session.open.values()))
         elif frame.source.endswith(META):
-            self._metas[frame.source.removesuffix(META)] = rows.agent_meta(frame.data)
+            self._session.add_meta(frame.source.removesuffix(META), frame.data)
         elif frame.kind == "line":
             try:
                 ahead = self._ahead.pop(frame.source, None)
@@ -60,16 +66,11 @@ class ClaudeHistory(Normalizer):
                         raise Misshapen(entry.row.harnesslog_odd)
             except Unreadable as error:
                 self.out.append(e.Skipped(str(error)))
-                if self._turn and b'"usage"' in frame.data:
-                    self.out.append(e.Inexact(self._turn.number, 0, reason="unrecognized_format"))
+                if (run := self._run_of_source(frame.source)) and rows.may_have_spent(frame.data):
+                    self.out.append(e.Inexact(run.number, 0, reason="unrecognized_format"))
             except (Misshapen, msgspec.ValidationError) as error:
                 self.out.append(e.Skipped(f"unexpected shape ({error})"))
-                if self._turn:
-                    number = self._turn.number
-                    self.out += [
-                        e.WarningSignal(number, 0, what="unrecognized_format", evidence=str(error)),
-                        e.Inexact(number, 0, reason="unrecognized_format"),
-                    ]
+                self._session.unrecognized(self._run_of_source(frame.source), str(error))
 
     def time_of(self, source: str, line: bytes) -> float:
         """When the line that is next in its file was written, or 0."""
@@ -81,48 +82,65 @@ class ClaudeHistory(Normalizer):
             self._ahead[source] = entry
         return entry.at if entry else 0
 
+    def _run_of_source(self, source: str) -> ClaudeRun | None:
+        return self._session.tasks.get(source) or self._turn
+
     def _entry(self, source: str, entry: Entry) -> None:
         row = entry.row
-        if row.type in _OF_A_TURN:
-            if row.uuid and row.type != "assistant" and self._is_repeat(row.uuid):
+        if row.type in rows.OF_A_TURN:
+            if row.uuid and row.type != "assistant" and _was_met(self._uuids, row.uuid):
                 return
             if source != MAIN or row.isSidechain:
-                self._agent_entry(row.agentId or ("sidechain" if source == MAIN else source), entry)
+                agent = row.agentId or ("sidechain" if source == MAIN else source)
+                self._sidechains.add(agent, entry, self._turn, self._is_copy)
             else:
                 self._main_entry(entry)
         elif row.type == "cost-state":
             self._process_ended(entry)
         elif row.type == "api-request-route":
-            self._session.facts.provider = provider_name(str(decode(ANY, entry.data).get("provider")))
-        elif row.type not in _CHATTER:
-            self.out.append(e.Skipped(f"unknown row type {row.type[:40]!r}"))
-
-    def _is_repeat(self, uuid: str) -> bool:
-        """Some versions write rows a second time after a compaction or a resume."""
-        if uuid in self._read_uuids:
-            return True
-        self._read_uuids[uuid] = None
-        if len(self._read_uuids) > _REMEMBERED_ROWS:
-            self._read_uuids.popitem(last=False)
-        return False
+            self._transcript.read_route(entry.data)
+        elif row.type == "progress":
+            if b'"agent_progress"' in entry.data or b'"skill_progress"' in entry.data:
+                self._sidechains.add_progress(entry.data)
+        elif rows.is_unknown(row.type):
+            if may_have_spent := rows.may_have_spent(entry.data):
+                self._session.unrecognized(self._run_of_source(source), rows.describe_unknown(row.type))
+            # Each version adds notes about the session as a whole, which have its id and none of their own.
+            if may_have_spent or row.uuid or not row.sessionId:
+                self.out.append(e.Skipped(rows.describe_unknown(row.type)))
 
     def _is_old_response(self, entry: Entry, run: ClaudeRun | None) -> bool:
-        # A row that comes again within its run may bring the final counts.
+        """Some versions write rows again after a compaction or a resume. Within its run, one may bring final counts."""
         uuid = entry.row.uuid
-        return bool(uuid and self._is_repeat(uuid) and self._session.seen.get(uuid) is not run)
+        return bool(uuid and _was_met(self._uuids, uuid) and (run is None or self._session.seen.get(uuid) is not run))
+
+    def _is_copy(self, entry: Entry) -> bool:
+        """An agent that inherits the conversation has the main agent's responses in its own file."""
+        return entry.row.type == "assistant" and _response_key(entry) in self._responses
 
     def _main_entry(self, entry: Entry) -> None:
         row = entry.row
+        if row.subtype == "compact_boundary":
+            # A fork's file repeats the rows that the compaction kept, with their counts set to zero.
+            for uuid in _preserved(entry.data):
+                _was_met(self._uuids, uuid)
         if row.type == "user" and (opener := rows.opener_of(row)):
             self._open_turn(entry, opener)
             self._replay_held()
+            self._sidechains.catch_up(entry.at)
         elif row.subtype == "compact_boundary" and b'"manual"' in entry.data:
             self._before_command = [entry]  # `/compact` is written after what it did
-        elif self._before_command is not None and row.type != "assistant":
-            self._before_command.append(entry)
-        else:
+        elif row.type != "assistant":
+            if self._before_command is None:
+                self._read_main(entry)
+            else:
+                self._before_command.append(entry)
+        elif not self._is_old_response(entry, None if self._before_command else self._turn):
             self._replay_held()
             self._read_main(entry)
+            if key := _response_key(entry):
+                _was_met(self._responses, key)
+            self._sidechains.catch_up(entry.at)
 
     def _replay_held(self) -> None:
         held, self._before_command = self._before_command, None
@@ -131,91 +149,90 @@ class ClaudeHistory(Normalizer):
 
     def _read_main(self, entry: Entry) -> None:
         row, run = entry.row, self._turn
-        if row.type == "assistant":
-            if self._is_old_response(entry, run):
-                return
-            if run is None and b'"<synthetic>"' not in entry.data:  # the file begins in the middle of a turn
-                run = self._turn = self._begin(entry, None, prompted=True)
-                run.turn_id = row.uuid
-                self.out.append(e.RunInfo(run.number, 0, native_turn_id=row.uuid))
+        if run is None and row.type == "assistant" and b'"<synthetic>"' not in entry.data:
+            run = self._turn = self._begin(entry, None)  # the file begins in the middle of a turn
+            self._transcript.name_turn(run, row, 0)
         if run is None:
             return
-        if row.attachment and (text := rows.queued_text(row)) and not rows.is_notification(text):
+        if self._transcript.deferred and (native_id := _resumed_call(entry)) in self._transcript.deferred:
+            self._end_turn()
+            run = self._begin_turn(self._session.begin_after(run, entry.at), entry.at)
+            self._transcript.resume_deferred(run, str(native_id), entry.at)
+        if row.attachment and (text := rows.queued_prompt(row)):
             self.out.append(e.MessageAdded(run.number, entry.at, message_id=str(row.uuid), role="user", content=text))
         self._transcript.read(run, MAIN_ACTOR, entry)
 
     def _open_turn(self, entry: Entry, opener: Opener) -> None:
-        self._end_turn()
-        owner = next(filter(None, map(self._session.tasks.get, opener.tasks)), None)
-        run = owner and self._session.current(owner, entry.at)
+        run, before = None, self._turn
+        if before and before.resumes_call and before.turn_id is None and not opener.prompted:
+            run = before  # the CLI asks the model to go on from the call that it has resumed
+        else:
+            self._end_turn()
+        self._state_facts(entry)
+        if run is None and not opener.prompted:
+            run = self._session.owner_of_turn(opener, entry.at)
+            run = run or (before and self._session.begin_after(before, entry.at))
         self._settle_finished(keep=run)
-        self._turn = run or self._begin(entry, None if opener.tasks else opener.text, opener.prompted)
-        self._turn.actor(MAIN_ACTOR).asked_at = entry.at
-        self._turn.actor(MAIN_ACTOR).failure, self._turn.answer = None, []
-        self._transcript.open_turn(self._turn, entry, opener)
+        run = run or self._session.begin(entry.at, opener.text if opener.prompted else None, prompted=opener.prompted)
+        self._transcript.open_turn(self._begin_turn(run, entry.at), entry, opener)
 
-    def _begin(self, entry: Entry, prompt: str | None, prompted: bool) -> ClaudeRun:
+    def _begin_turn(self, run: ClaudeRun, at: float) -> ClaudeRun:
+        self._turn = run
+        run.begin_turn(at)
+        return run
+
+    def _state_facts(self, entry: Entry) -> None:
         facts, row = self._session.facts, entry.row
         facts.native_session_id, facts.cwd = row.sessionId, row.cwd
         facts.versions = {"cli": row.version} if row.version else None
-        return self._session.begin(entry.at, prompt, prompted=prompted)
+
+    def _begin(self, entry: Entry, prompt: str | None, *, prompted: bool = True) -> ClaudeRun:
+        self._state_facts(entry)
+        run = self._session.begin(entry.at, prompt, prompted=prompted)
+        run.has_turn = prompted
+        return run
 
     def _end_turn(self) -> None:
         if run := self._turn:
-            self.out.append(rows.apparent_ending(run) or e.TurnEnded(run.number, 0, outcome="lost"))
+            self.out.append(apparent_ending(run) or e.TurnEnded(run.number, 0, outcome="lost"))
         self._turn = None
 
-    def _agent_entry(self, agent: str, entry: Entry) -> None:
-        run = self._session.tasks.get(agent)
-        if run is None or run.settled or self._is_asked_again(agent, run, entry):
-            if entry.row.type not in ("user", "assistant"):
-                return
-            run = self._adopt(agent, entry)
-        self._heard.add(agent)
+    def _read_agent(self, run: ClaudeRun, agent: str, entry: Entry) -> None:
         if not (entry.row.type == "assistant" and self._is_old_response(entry, run)):
             self._transcript.read(run, agent, entry)
-        if isinstance(body := entry.row.message, Body):
-            answered = entry.row.type == "assistant" and body.stop_reason != "tool_use" and _ends_in_text(body)
-            (self._unanswered.discard if answered else self._unanswered.add)(agent)
 
-    def _is_asked_again(self, agent: str, run: ClaudeRun, entry: Entry) -> bool:
-        """A later turn may give new work to an agent that has finished. In early versions all agents look like one."""
-        if self._turn in (None, run) or agent in run.background or agent in self._unanswered:
-            return False
-        return agent in self._heard and rows.opener_of(entry.row) is not None
-
-    def _adopt(self, agent: str, entry: Entry) -> ClaudeRun:
-        meta, prompt_id = self._metas.pop(agent, AgentMeta()), entry.row.promptId
-        run = self._session.run_of_tool(meta.toolUseId) or self._session.run_of_prompt(prompt_id)
-        if run is None and self._turn and not 0 < entry.at < self._turn.began_at:
-            run = self._turn
-        if run is None:  # its session's own transcript is gone, or the files were joined end to end
-            run = self._begin(entry, None, prompted=False)
-            run.turn_id = entry.row.uuid
-            self.out.append(e.RunInfo(run.number, 0, native_turn_id=run.turn_id))
-        self._session.start_task(
-            run, entry.at, agent, True, in_background=False, tool_call_id=meta.toolUseId, name=meta.agentType
-        )
+    def _guess_run(self, first: Entry) -> ClaudeRun:
+        """The run whose turn it was when the agent began."""
+        turns = (run for run in reversed(self._session.open.values()) if run.has_turn)
+        if self._turn and (run := next((run for run in turns if not 0 < first.at < run.began_at), None)):
+            return run
+        run = self._begin(first, None, prompted=False)  # the session's transcript is gone, or the files were joined
+        self._transcript.name_turn(run, first.row, 0)
         return run
 
     def _settle_finished(self, keep: ClaudeRun | None) -> None:
         """Settles what the file has moved past, but for the run that unseen spending would most likely belong to."""
         runs = [run for run in self._session.open.values() if run is not keep]
-        spenders = [run for run in runs if run.calls or run.used_helpers]
-        remainder_owner = self._remainder_owner(spenders)
+        owner = self._remainder_owner([run for run in runs if run.calls or run.used_helpers])
         overdue = runs[:-_MOST_OPEN_RUNS]
-        self._settle([run for run in runs if run is not remainder_owner and (not self._goes_on(run) or run in overdue)])
+        self._settle([run for run in runs if run is not owner and (not self._goes_on(run) or run in overdue)])
 
     def _goes_on(self, run: ClaudeRun) -> bool:
         """An agent's last rows can be stamped later than its parent's next turn."""
-        return bool(run.background) or not self._unanswered.isdisjoint(run.actors)
+        heard = self._sidechains.heard
+        return bool(run.background) or any(not state.apparent_ending for a, state in run.actors.items() if a in heard)
 
     def _remainder_owner(self, runs: list[ClaudeRun]) -> ClaudeRun | None:
-        """A run that lacks an agent's file comes first, since a telling with that file will replace it."""
+        """The latest run that spent unseen.
+
+        One that lacks an agent's file comes first. If that file is imported later, the run is replaced as a whole, and
+        the agent's spending does not stay behind in some other run.
+        """
         return max(reversed(runs), key=lambda run: (self._lacks_an_agent(run), run.used_helpers), default=None)
 
     def _lacks_an_agent(self, run: ClaudeRun) -> bool:
-        return any(agent != MAIN_ACTOR and agent not in self._heard for agent in run.actors)
+        has_no_agents = bool(run.launches) and not run.workflow_agents
+        return has_no_agents or any(agent != MAIN_ACTOR and agent not in self._sidechains.heard for agent in run.actors)
 
     def _spent_unseen(self, run: ClaudeRun) -> bool:
         return run.used_helpers or self._lacks_an_agent(run)
@@ -224,15 +241,17 @@ class ClaudeHistory(Normalizer):
         for run in runs:
             if run is self._turn:
                 self._end_turn()
-            elif MAIN_ACTOR not in run.actors and run.calls:  # an orphan, whose file has no ending but its last row
+            elif not run.has_turn and run.calls:  # only agents worked in it, so it ends with their last row
                 self.out.append(e.TurnEnded(run.number, 0, outcome="completed"))
             if self._spent_unseen(run) and not self._session.ledger.knows(run):
                 self.out.append(e.Inexact(run.number, 0, reason="unseen_calls"))
-            self._transcript.forget(run)
+                self._has_unseen_spender = True
+            if awaits_response(run):
+                self.out.append(e.Inexact(run.number, 0, reason="response_cut"))
             self._session.settle(run)
 
     def _process_ended(self, entry: Entry) -> None:
-        """A process writes its running totals as it exits. They alone hold its helper calls and its cost."""
+        self._sidechains.catch_up(math.inf)
         state = decode(COST_STATE, entry.data)
         totals, (lineage, before) = totals_of(state.modelUsage, state.hasUnknownModelCost), self._totals
         self._totals = state.startTime, totals
@@ -244,22 +263,43 @@ class ClaudeHistory(Normalizer):
         inherited = any(call.copied and call.at >= began for call in ledger.unreported)
         ledger.unreported = [call for call in ledger.unreported if call.at >= began]
         runs = [run for run in self._session.open.values() if run.began_at >= began]
-        remainder_owner = self._remainder_owner([run for run in runs if run.calls or run.used_helpers] or runs)
-        if remainder_owner and not inherited:
-            remainder_owner.used_helpers = self._spent_unseen(remainder_owner)
-            doubtful = not remainder_owner.used_helpers and any(
-                call.run is not remainder_owner for call in ledger.unreported
-            )
-            if (
-                ledger.report(remainder_owner, totals, math.inf)
-                and doubtful
-                and ledger.has_helper_calls(remainder_owner)
-            ):
-                self.out.append(e.Inexact(remainder_owner.number, 0, reason="shared_totals"))
+        owner = self._remainder_owner([run for run in runs if run.calls or run.used_helpers] or runs)
+        if owner and not inherited:
+            owner.used_helpers = self._spent_unseen(owner)
+            has_rivals = self._has_unseen_spender or any(run is not owner and self._spent_unseen(run) for run in runs)
+            is_guess = not owner.used_helpers and any(call.run is not owner for call in ledger.unreported)
+            if ledger.report(owner, totals, math.inf) and (has_rivals or is_guess) and ledger.has_helper_calls(owner):
+                self.out.append(e.Inexact(owner.number, 0, reason="shared_totals"))
+                rivals = (run for run in runs if run is not owner and self._spent_unseen(run))
+                self.out += [e.Inexact(run.number, 0, reason="unseen_calls") for run in rivals]
         ledger.unreported = []
         # The last rows of a turn can follow the totals.
         self._settle([run for run in self._session.open.values() if run is not self._turn])
+        self._has_unseen_spender = False
 
 
-def _ends_in_text(body: Body) -> bool:
-    return any(block.text for block in body.blocks()[-1:])
+def _was_met(met: OrderedDict[K, None], key: K) -> bool:
+    """Also notes that it has been now."""
+    if key in met:
+        return True
+    met[key] = None
+    if len(met) > _REMEMBERED_ROWS:
+        met.popitem(last=False)
+    return False
+
+
+def _response_key(entry: Entry) -> tuple[str, int | None] | None:
+    body = entry.row.message
+    return (body.id, body.usage.tokens().input_tokens) if isinstance(body, Body) and body.id and body.usage else None
+
+
+def _preserved(boundary: bytes) -> list[str]:
+    match decode(ANY, boundary):
+        case {"compactMetadata": {"preservedMessages": {"uuids": list(uuids)}}}:
+            return list(map(str, uuids))
+    return []
+
+
+def _resumed_call(entry: Entry) -> str | None:
+    body = entry.row.message
+    return entry.row.toolUseId or (body.blocks()[0].tool_use_id if isinstance(body, Body) and body.content else None)

@@ -3,12 +3,18 @@
 Totals win and responses itemise them. Totals are per session, so where runs overlap, each run's responses are taken
 out first. The rest goes to a run that is known to have spent unseen, or else to the one whose turn it was. A price is
 never divided: a model's cost goes to a run only if all of that model's tokens do.
+
+    response seen ──> unreported ──(totals that cover it)──> found in an account ──(its run settles)──> closed
+
+For example, a result reports 900 tokens. Run 0's background agent showed 500 of them and run 1 showed 300, and run 1
+also searched the web. Run 0 gets 500, run 1 gets 400 with 100 unattributed, and neither gets the cost.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from harnesslog.normalize.claude.providers import Route
 from harnesslog.normalize.claude.rows import Spend
 from harnesslog.normalize.claude.run import Call, ClaudeRun
 from harnesslog.normalize.events import Event, Inexact, Priced, Responded, Tokens
@@ -68,7 +74,7 @@ class Ledger:
         self.unreported = [
             call
             for call in self.unreported
-            if call.at > at or (call.account is None and call.actor in call.run.background)
+            if call.at > at or (call.account is None and call.run.is_at_work(call.actor))
         ]
         return useful
 
@@ -82,7 +88,7 @@ class Ledger:
         reported = total(part.tokens for parts in self._shares.get(run, {}).values() for part in parts)
         return bool(less(reported, total(call.tokens for call in run.calls.values())).input_tokens)
 
-    def close(self, run: ClaudeRun) -> Iterator[Event]:
+    def close(self, run: ClaudeRun, route: Route) -> Iterator[Event]:
         """The remainders, the price, and whether the counts are exact."""
         shares, calls = self._shares.pop(run, None), list(run.calls.values())
         costs: dict[str | None, list[float | None]] = defaultdict(list)
@@ -91,7 +97,8 @@ class Ledger:
             names = {call.model for call in calls if call.account == account} or {account}
             name = next(iter(names)) if len(names) == 1 else account
             own = [call for call in calls if call.account == account or (call.account is None and call.model in names)]
-            yield from _remainder(run, account, name, total(part.tokens for part in parts), own)
+            provider = own[0].provider if own else route.provider(name)
+            yield from _remainder(run, account, name, provider, total(part.tokens for part in parts), own)
             whole += [part.cost for part in parts]
             for each in {name, *names}:
                 costs[each] += [part.cost if len(names) == 1 else None for part in parts]
@@ -150,7 +157,9 @@ def _accounts_for(call: Call, room: Mapping[str, int]) -> list[str]:
     return named or sorted(room, key=room.__getitem__)
 
 
-def _remainder(run: ClaudeRun, account: str, model: str | None, reported: Tokens, calls: list[Call]) -> Iterator[Event]:
+def _remainder(
+    run: ClaudeRun, account: str, model: str | None, provider: str | None, reported: Tokens, calls: list[Call]
+) -> Iterator[Event]:
     rest = less(reported, total(call.tokens for call in calls))
     if not any(rest):
         return
@@ -166,6 +175,7 @@ def _remainder(run: ClaudeRun, account: str, model: str | None, reported: Tokens
             model_call_id=f"unattributed:{account}",
             tokens=rest,
             model=model or None,
+            provider=provider,
             actor_id=None,
             purpose="unattributed",
         )

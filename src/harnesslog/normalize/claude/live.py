@@ -1,4 +1,13 @@
-"""One Claude process: its stream, followed live, with its transcript read before each run settles."""
+"""One Claude process: its stream, followed live, with its transcript read before each run settles.
+
+    sent ─────> Prompts ──> Turns <── Router <── inbox <── received
+                              │          │
+    line ──> TranscriptFollower ──> Session ──> events          Endings decides when a run settles.
+
+Frames wait in the inbox only while the stream alone cannot say whose they are, and for a second at most. For example,
+a task has ended and a prompt is queued when `init` comes. The frame waits, the transcript is read, and its newest
+prompt row shows which of the two the turn is for.
+"""
 
 from collections import deque
 from collections.abc import Iterable
@@ -10,7 +19,7 @@ from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Failure, Normalizer, Unreadable, decode, seconds
 from harnesslog.normalize.claude.endings import Endings, Settings
 from harnesslog.normalize.claude.follower import TranscriptFollower
-from harnesslog.normalize.claude.prompts import Prompt, Prompts
+from harnesslog.normalize.claude.prompts import Prompt
 from harnesslog.normalize.claude.router import Router
 from harnesslog.normalize.claude.rows import ANY, RESULT, Body, Misshapen, Result, Row, parse, text_of
 from harnesslog.normalize.claude.session import Session
@@ -35,17 +44,18 @@ class ClaudeLive(Normalizer):
     def __init__(self, settle_timeout: float = float("inf")) -> None:
         super().__init__()
         self._session = Session(self.out)
-        self._prompts = Prompts(self._session)
-        self._turns = Turns(self._session, self._prompts)
-        self._follower = TranscriptFollower(self._session, self._prompts)
-        self._router = Router(self._session, self._prompts, self._turns)
-        self._endings = Endings(self._session, self._prompts, self._turns, self._follower, settle_timeout)
+        self._turns = Turns(self._session)
+        self._prompts = self._turns.prompts
+        self._follower = TranscriptFollower(self._session, self._turns)
+        self._router = Router(self._session, self._turns)
+        self._endings = Endings(self._session, self._turns, self._follower, settle_timeout)
         self._inbox: deque[_Held] = deque()  # empty unless a turn is waiting to be told apart
         self._now = 0.0
         self._read_at = 0.0
         self._reads_due: set[str] = set()
         self._earlier_session: str | None = None
         self._closing = False
+        self._origin: object = None  # of whoever connected
 
     def take(self, frame: Frame) -> None:
         if frame.kind == "line":
@@ -96,6 +106,7 @@ class ClaudeLive(Normalizer):
 
     def _opened(self, frame: Frame) -> None:
         settings = self._endings.settings = decode(_SETTINGS, frame.data)
+        self._origin = frame.origin
         self._endings.first_prompt = Prompt(settings.prompt or "", frame.at, frame.origin)
         self._session.facts.versions = {"sdk": settings.version} if settings.version else None
         self._session.facts.cwd = settings.cwd
@@ -122,11 +133,9 @@ class ClaudeLive(Normalizer):
                 if frame.kind == "received" and self._router.is_resume_cleanup(row):
                     self._inbox.popleft()
                     continue
-                if frame.kind == "received" and self._router.begins_turn(row, frame.data):
-                    if not force and self._must_hold(frame):
-                        self._endings.due = True
-                        return
-                    self._begin_turn(at)
+                if frame.kind == "received" and not self._find_turn(frame, row, at, force):
+                    self._endings.due = True
+                    return
                 self._inbox.popleft()
                 if frame.kind == "sent":
                     self._sent(frame, row)
@@ -137,8 +146,24 @@ class ClaudeLive(Normalizer):
                     self._inbox.popleft()
                 self._misshapen(error)
 
-    def _must_hold(self, frame: Frame) -> bool:
-        if not self._turns.ambiguous or self._now - frame.at > LONGEST_HOLD:
+    def _find_turn(self, frame: Frame, row: Row, at: float, force: bool) -> bool:
+        """Begins or splits a turn, if the frame calls for that. False if it has to wait for the transcript."""
+        may_wait = not force and self._now - frame.at <= LONGEST_HOLD
+        if self._router.resumes_call(row) and self._endings.settings.resumes:
+            self._router.turn_began(self._turns.begin_with_call(at, self._origin), at)
+        elif self._router.begins_turn(row, frame.data):
+            if may_wait and self._must_hold():
+                return False
+            self._begin_turn(at)
+        elif self._turns.may_be_split and self._router.follows_request(row, frame.data):
+            texts = self._follower.joined_before_next_request()
+            if texts is None and may_wait and self._endings.has_transcript:
+                return False
+            self._turns.join(texts, at)
+        return True
+
+    def _must_hold(self) -> bool:
+        if not self._turns.ambiguous:
             return False
         if self._endings.has_transcript:
             self._follower.catch_up()
@@ -198,11 +223,7 @@ class ClaudeLive(Normalizer):
 
     def _misshapen(self, error: Exception | str) -> None:
         self.out.append(e.Skipped(f"unexpected shape ({error})"))
-        if run := self._turns.latest:
-            self.out += [
-                e.WarningSignal(run.number, self._now, what="unrecognized_format", evidence=str(error)),
-                e.Inexact(run.number, 0, reason="unrecognized_format"),
-            ]
+        self._session.unrecognized(self._turns.latest, str(error))
 
     def _read(self) -> None:
         self._read_at = self._now

@@ -1,14 +1,20 @@
 """Prompts that have been written and have not begun a turn.
 
-The CLI gives a prompt a turn of its own, or adds it to the running turn, or makes one turn of all that are queued.
-Unless a prompt has a uuid, the stream does not say which, and the transcript has to.
+Unless a prompt has a uuid, the stream does not say what became of it, and the transcript has to.
+
+    queued ──> begins a turn, alone or merged with the others that are queued
+       ├─────> joins the running turn, after a tool's result
+       └─────> is dropped
+
+One run never holds two users' prompts. For example, Ann and Bob both write while a turn runs, and the CLI makes one
+turn of the two. Ann's run ends at once as `joined`, and Bob's gets the turn.
 """
 
 from dataclasses import dataclass
 
 from harnesslog.normalize.claude.run import ClaudeRun
 from harnesslog.normalize.claude.session import Session
-from harnesslog.normalize.events import MessageAdded, TurnEnded
+from harnesslog.normalize.events import Inexact, MessageAdded, TurnEnded
 
 _RANKS: dict[str | None, int] = {"now": -1, "later": 1}
 
@@ -29,10 +35,19 @@ class Prompt:
     def rank(self) -> int:
         return _RANKS.get(self.priority, 0)
 
+    @property
+    def is_command(self) -> bool:
+        return self.text.startswith("/")
+
     def rest_of(self, words: list[str]) -> list[str] | None:
         """What follows this prompt, if the words begin with it. The CLI adds white space where it merges prompts."""
         own = self.text.split()
         return words[len(own) :] if own and words[: len(own)] == own else None
+
+    def needs_own_run(self, origin: object) -> bool:
+        """Whether it cannot be a message of a run with that origin."""
+        user = getattr(self.origin, "user", None)
+        return self.run is not None or user not in (None, getattr(origin, "user", None))
 
 
 class Prompts:
@@ -51,19 +66,34 @@ class Prompts:
         prompt.run = prompt.run or self._session.begin(prompt.at, prompt.text or None, prompt.origin)
         return prompt.run
 
-    def start(self, uuid: str | None, text: str) -> ClaudeRun:
-        """A prompt gets its turn: the one with that uuid or text, or else the oldest of the most urgent."""
-        words = text.split()
-        named = [prompt for prompt in self.queue if uuid and prompt.uuid == uuid]
-        named = named or [prompt for prompt in self.queue if prompt.rest_of(words) is not None]
-        prompt = min(named or self.queue, key=lambda prompt: (prompt.run is None, prompt.rank))
-        self.queue.remove(prompt)
-        run = self.run_of(prompt)
-        for other in self.queue:
-            is_command = prompt.text.startswith("/") or other.text.startswith("/")
-            if prompt.waited and other.rank == prompt.rank and not is_command:
+    def start(self, uuids: list[str], text: str | None, at: float, taken_at: float) -> ClaudeRun:
+        """Gives the turn to the prompts with those uuids or that text, or else to the oldest of the most urgent.
+
+        `taken_at` is when the turn before it ended. The CLI then takes all the prompts that have waited.
+        """
+        named = self.by_uuid(uuids[:1])
+        named = named or [prompt for prompt in self.queue if prompt.rest_of((text or "").split()) is not None]
+        first = min(named or self.queue, key=lambda prompt: (prompt.run is None, prompt.rank))
+        self.queue.remove(first)
+        run = self.run_of(first)
+        merged = self.by_uuid(uuids) or self.by_words(first.rest_of((text or "").split()) or [])
+        if text is None and not uuids and first.waited and not first.is_command:
+            likely = [p for p in self.queue if p.rank == first.rank and not p.is_command and p.at <= taken_at]
+            if any(other.needs_own_run(run.origin) for other in likely):
+                merged = likely
+            for other in likely:
                 other.likely_in = run
+        for prompt in merged:
+            if prompt.needs_own_run(run.origin):
+                self._end_as_joined(run, at)
+                run = self.take(prompt)
+            else:
+                self.join(run, [prompt])
         return run
+
+    def take(self, prompt: Prompt) -> ClaudeRun:
+        self.queue.remove(prompt)
+        return self.run_of(prompt)
 
     def turn_began(self) -> None:
         for prompt in self.queue:
@@ -71,7 +101,7 @@ class Prompts:
 
     def tool_ended(self) -> None:
         for prompt in self.queue:
-            prompt.passed_a_tool = prompt.rank == 0 and not prompt.text.startswith("/")
+            prompt.passed_a_tool = prompt.rank == 0 and not prompt.is_command
 
     def model_answered(self, run: ClaudeRun) -> None:
         """The request that follows a tool's result carries the prompts that were queued by then."""
@@ -79,38 +109,42 @@ class Prompts:
             if prompt.passed_a_tool:
                 prompt.likely_in = prompt.likely_in or run
 
-    def join_by_uuid(self, run: ClaudeRun, uuids: list[str]) -> None:
-        self._join(run, [prompt for prompt in self.queue if prompt.uuid in uuids])
+    def by_uuid(self, uuids: list[str]) -> list[Prompt]:
+        return [prompt for prompt in self.queue if prompt.uuid in uuids]
 
-    def join_by_words(self, run: ClaudeRun, words: list[str]) -> None:
+    def by_words(self, words: list[str]) -> list[Prompt]:
         """Those in the queue that, one after the other, make up the words."""
-        joined = []
+        found = []
         for prompt in self.queue:
             if (rest := prompt.rest_of(words)) is not None:
-                joined.append(prompt)
+                found.append(prompt)
                 words = rest
-        self._join(run, joined)
+        return found
 
-    def join_likely(self, run: ClaudeRun) -> None:
-        self._join(run, [prompt for prompt in self.queue if prompt.likely_in is run])
+    def likely_in(self, run: ClaudeRun) -> list[Prompt]:
+        return [prompt for prompt in self.queue if prompt.likely_in is run]
+
+    def join(self, run: ClaudeRun, prompts: list[Prompt]) -> None:
+        """The prompts were part of the run's turn."""
+        out = self._session.out
+        for prompt in prompts:
+            if prompt.needs_own_run(run.origin):  # it is too late to split the run, which has spent for both
+                own = self.take(prompt)
+                out += [Inexact(each.number, 0, reason="shared_totals") for each in (run, own)]
+                self._end_as_joined(own, prompt.at)
+                continue
+            self.queue.remove(prompt)
+            self._joined += 1
+            key = f"prompt:{self._joined}"
+            out.append(MessageAdded(run.number, prompt.at, message_id=key, role="user", content=prompt.text))
 
     def drop(self, prompt: Prompt, ending: TurnEnded) -> None:
         """Records a prompt that will never run."""
-        self.queue.remove(prompt)
-        run = self.run_of(prompt)
+        run = self.take(prompt)
         ending.run, ending.at = run.number, max(ending.at, prompt.at)
         self._session.out.append(ending)
         self._session.settle(run)
 
-    def _join(self, run: ClaudeRun, prompts: list[Prompt]) -> None:
-        for prompt in prompts:
-            self._joined += 1
-            self._session.out.append(
-                MessageAdded(
-                    run.number, prompt.at, message_id=f"prompt:{self._joined}", role="user", content=prompt.text
-                )
-            )
-            if prompt.run:  # the harness began a turn of its own at the same moment
-                self.drop(prompt, TurnEnded(0, prompt.at, outcome="completed", stop_reason="joined"))
-            else:
-                self.queue.remove(prompt)
+    def _end_as_joined(self, run: ClaudeRun, at: float) -> None:
+        self._session.out.append(TurnEnded(run.number, at, outcome="completed", stop_reason="joined"))
+        self._session.settle(run)

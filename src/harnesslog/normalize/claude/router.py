@@ -4,11 +4,11 @@ from typing import Any
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import decode
-from harnesslog.normalize.claude import messages
-from harnesslog.normalize.claude.prompts import Prompts
-from harnesslog.normalize.claude.rows import ANY, Body, Row
+from harnesslog.normalize.claude import messages, toolcalls
+from harnesslog.normalize.claude.entries import describe_unknown, may_have_spent
+from harnesslog.normalize.claude.rows import ANY, SYNTHETIC, Body, Row
 from harnesslog.normalize.claude.run import ClaudeRun
-from harnesslog.normalize.claude.session import Session, provider_name
+from harnesslog.normalize.claude.session import Rewrite, Session
 from harnesslog.normalize.claude.stream import RETRY, TASK, Retry, Stream
 from harnesslog.normalize.claude.turns import Notice, Turn, Turns
 from harnesslog.record import MAIN_ACTOR
@@ -16,21 +16,33 @@ from harnesslog.record import MAIN_ACTOR
 _TASK_FRAMES = ("task_started", "task_updated", "task_notification")
 _CHATTER = frozenset(
     {"auth_status", "keep_alive", "prompt_suggestion", "tool_use_summary", "transcript_mirror", "conversation_reset"}
+    | {
+        "rate_limit_event"
+    }  # `rejected` also comes with a request that extra usage paid for. A real limit is an error too.
+)
+# These may speak of usage or of a tool, and tell nothing that other frames do not.
+_KNOWN_SUBTYPES = (
+    "init",
+    "hook_",
+    "permission_denied",
+    "compact_boundary",
+    "task_progress",
+    "background_tasks_changed",
 )
 
 
 class Router:
-    def __init__(self, session: Session, prompts: Prompts, turns: Turns) -> None:
+    def __init__(self, session: Session, turns: Turns) -> None:
         self._session = session
-        self._prompts = prompts
+        self._prompts = turns.prompts
         self._turns = turns
         self._out = session.out
         self.stream = Stream(session)
         self._planning = False
-        self._in_resume_cleanup = (
-            False  # a resumed process is about to note, in an empty turn, what the last one left running
-        )
+        # A resumed process is about to note, in an empty turn, what the last one left running.
+        self._in_resume_cleanup = False
         self._approvals: dict[str, ClaudeRun] = {}  # by request id
+        self._questions: dict[str, tuple[str, Any, bool]] = {}  # likewise: the tool call, its input, and if an approval
         self.calling: ClaudeRun | None = None  # the run whose tool last called into the program
 
     def is_resume_cleanup(self, row: Row) -> bool:
@@ -39,6 +51,12 @@ class Router:
             return False
         self._in_resume_cleanup = row.type != "result"
         return row.subtype == "init" or (row.type == "result" and row.cause is not None)
+
+    def resumes_call(self, row: Row) -> bool:
+        """Whether the process begins with the result of a call that an earlier one deferred."""
+        if self._turns.latest or row.type != "user" or row.parent_tool_use_id or row.isReplay:
+            return False
+        return isinstance(row.message, Body) and any(block.tool_use_id for block in row.message.blocks())
 
     def begins_turn(self, row: Row, data: bytes) -> bool:
         turn = self._turns.current
@@ -55,6 +73,19 @@ class Router:
             return _dig(decode(ANY, data), "status") == "compacting"
         return row.type in ("assistant", "conversation_reset") or row.subtype == "api_retry"
 
+    def follows_request(self, row: Row, data: bytes) -> bool:
+        """Whether the frame shows that the main agent has gone on to its next request."""
+        run = self._turns.running
+        if run is None or row.parent_tool_use_id:
+            return False
+        if row.type == "assistant" and isinstance(row.message, Body):
+            is_new = (MAIN_ACTOR, row.message.id or "") not in run.latest_calls
+            has_all_results = run.actor(MAIN_ACTOR).has_new_input and not run.has_open_tools  # for a gateway's one id
+            return row.message.model != SYNTHETIC and (is_new or has_all_results)
+        if row.type == "stream_event":
+            return b'"message_start"' in data
+        return row.subtype == "api_retry" or (row.subtype == "status" and b'"compacting"' in data)
+
     def turn_began(self, turn: Turn, at: float) -> None:
         self.calling = None
         self._session.state_facts(turn.run)
@@ -68,45 +99,55 @@ class Router:
         elif row.type == "stream_event":
             if turn and not row.parent_tool_use_id:
                 self.stream.partial(turn.run, data, at)
-        elif row.subtype in _TASK_FRAMES:
+        elif row.subtype in _TASK_FRAMES or (row.subtype == "task_progress" and b'"workflow_progress"' in data):
             self._task(data, at)
             return row.subtype == "task_notification"
         elif row.subtype == "api_retry" and turn:
             self.stream.retry(turn.run, MAIN_ACTOR, decode(RETRY, data), at)
         elif row.type == "system":
+            if not (row.subtype or "").startswith(_KNOWN_SUBTYPES) and may_have_spent(data):
+                self._session.unrecognized(self._turns.latest, describe_unknown(f"system/{row.subtype}"))
             return self._system(row, decode(ANY, data), at)
         elif row.type not in _CHATTER:
-            self._other(row, decode(ANY, data), at)
+            self._other(row, data, at)
         return False
 
     def answered(self, data: bytes, at: float) -> None:
-        self._approved(_dig(decode(ANY, data), "response", "request_id"), at)
+        """The program has answered a hook's callback or a request for permission."""
+        match decode(ANY, data):
+            case {"response": {"request_id": str(request_id)} as response}:
+                question, arguments = self._questions.get(request_id), toolcalls.new_arguments(response.get("response"))
+                # A permission callback that changes nothing gives back the input that it was shown.
+                if question and arguments not in (None, question[1]):
+                    toolcalls.rewritten(self._session, question[0], Rewrite(arguments, is_final=question[2]))
+                self._closed(request_id, at)
 
     def _message(self, row: Row, at: float) -> None:
         assert isinstance(row.message, Body)
         run, actor = self._speaker(row, at)
         if run is None:
             return
-        main = actor == MAIN_ACTOR
-        if main and self._turns.current:
-            self._turns.current.has_rows = True
+        turn = self._turns.current if actor == MAIN_ACTOR else None
+        if turn:
+            turn.has_rows = True
         if row.type == "user":
             if row.isReplay:  # an echo of a prompt, or a command's output
                 messages.is_news(self._session, run, row)
             else:
                 messages.user(self._session, run, actor, row, at)
-            if main and any(block.tool_use_id for block in row.message.blocks()):
+            if turn and any(block.tool_use_id for block in row.message.blocks()):
                 self._prompts.tool_ended()
             return
-        known = row.message.id in run.calls
-        call = messages.assistant(self._session, run, actor, row, at, final=bool(row.message.stop_reason))
+        known = len(run.calls)
+        if call := messages.assistant(self._session, run, actor, row, at, final=bool(row.message.stop_reason)):
+            self._out.append(call.event())
         if (call or row.error) and row.uuid:
             run.expect(actor, row.uuid)
-        if main and call:
+        if turn and call:
             state = run.actor(actor)
             state.after, state.retries = call.id, 0
             self.stream.block_arrived()
-            if not known or call.stop_reason is None:
+            if len(run.calls) > known or call.stop_reason is None:
                 self._prompts.model_answered(run)
 
     def _speaker(self, row: Row, at: float) -> tuple[ClaudeRun | None, str]:
@@ -117,97 +158,102 @@ class Router:
         # Older versions name only the call that started the agent.
         spawned = (agent for agent, state in (run.actors if run else {}).items() if state.spawn == spawn)
         agent = row.agent_id or next(spawned, str(spawn))
-        if owner := session.tasks.get(agent):
-            return session.current(owner, at) if agent in owner.background else owner.if_open(), agent
+        if agent in session.tasks:
+            return session.owner_of_agent(agent, at), agent
         if run := run or self._turns.running:
-            session.start_task(run, at, agent, True, in_background=False, tool_call_id=spawn)
+            session.start_task(run, at, agent, "agent", tool_call_id=spawn)
         return run, agent
 
     def _task(self, data: bytes, at: float) -> None:
         task, session = decode(TASK, data), self._session
         if task.subtype == "task_started":
             owner = session.run_of_tool(task.tool_use_id) or session.tasks.get(str(task.parent_task_id))
-            if owner := owner or self._turns.running:
+            if owner := owner or self._turns.running or self._turns.latest:
                 self.stream.task_started(session.current(owner, at), task, at)
         elif task.reason == "unfinished_at_resume":
             self._in_resume_cleanup = True
         elif owner := session.tasks.get(task.task_id):
             was_running = task.task_id in owner.background
             self.stream.task_changed(owner, task, at)
-            if was_running and task.task_id not in owner.background:
+            if was_running and task.task_id not in owner.background and not owner.successor:
                 self._turns.notices.append(Notice(owner, task.task_id, task.run_id))
 
     def _system(self, row: Row, frame: dict[str, Any], at: float) -> bool:
-        turn, facts = self._turns.current, self._session.facts
+        session, turn = self._session, self._turns.current
         if "permissionMode" in frame:
             self._planning = frame["permissionMode"] == "plan"
         if row.subtype == "session_state_changed" and frame.get("state") == "idle":
             self._turns.notices.clear()
-            return bool(self._session.open)
-        if row.subtype == "mirror_error" and (run := next(reversed(self._session.open.values()), None)):
+            return bool(session.open)
+        if row.subtype == "mirror_error" and (run := next(reversed(session.open.values()), None)):
             run = (self._turns.latest and self._turns.latest.if_open()) or run
-            self._out.append(
-                e.WarningSignal(run.number, at, what="transcript_persistence_failed", evidence=str(row.error))
-            )
+            evidence = str(row.error)
+            self._out.append(e.WarningSignal(run.number, at, what="transcript_persistence_failed", evidence=evidence))
         if turn is None:
             return False
         if row.subtype == "init":
             turn.announced = True
-            facts.cwd, version = row.cwd or facts.cwd, frame.get("claude_code_version")
-            facts.versions = {**(facts.versions or {}), **({"cli": str(version)} if version else {})}
-            self._session.memory_folder = _dig(frame, "memory_paths", "auto")
-            self._session.state_facts(turn.run)
-        elif row.subtype == "model_fallback":
-            self._out.append(
-                e.WarningSignal(
-                    turn.run.number, at, what="model_changed", evidence=_dig(frame, "content"), key=row.uuid
-                )
-            )
+            self._init(row, frame)
+            session.state_facts(turn.run)
+        elif row.announces_fallback:
+            messages.model_changed(session, turn.run, row, frame.get("content"), at)
+            if frame.get("retracted_message_uuids"):
+                messages.abandon_answer(session, turn.run)
         self._phase(turn.run, at)
         return False
 
-    def _other(self, row: Row, frame: dict[str, Any], at: float) -> None:
-        session, turn = self._session, self._turns.current
+    def _init(self, row: Row, frame: dict[str, Any]) -> None:
+        session, facts, version = self._session, self._session.facts, frame.get("claude_code_version")
+        facts.cwd = row.cwd or facts.cwd
+        facts.versions = {**(facts.versions or {}), **({"cli": str(version)} if version else {})}
+        session.memory_folder = _dig(frame, "memory_paths", "auto")
+        session.route.model = _dig(frame, "model")
+        session.route.renews_credentials |= frame.get("apiKeySource") == "apiKeyHelper"
+
+    def _other(self, row: Row, data: bytes, at: float) -> None:
+        session, frame = self._session, decode(ANY, data)
         if row.type == "control_request":
             self._request(frame, at)
         elif row.type == "control_cancel_request":
-            self._approved(_dig(frame, "request_id"), at)
+            self._closed(str(frame.get("request_id")), at)
         elif row.type == "control_response":
-            provider = provider_name(_dig(frame, "response", "response", "account", "apiProvider"))
-            session.facts.provider = provider or session.facts.provider
+            session.route.state(_dig(frame, "response", "response", "account", "apiProvider"))
         elif row.type == "tool_progress":
             retry, agent = frame.get("subagent_retry"), _dig(frame, "subagent_retry", "agent_id")
             if agent and isinstance(retry, dict) and (run := session.tasks.get(agent)) and not run.settled:
                 self.stream.retry(
                     run, agent, Retry(agent, retry.get("error_category"), None, retry.get("error_status")), at
                 )
-        elif row.type == "rate_limit_event":
-            if turn and _dig(frame, "rate_limit_info", "status") == "rejected":
-                self._out.append(
-                    e.WarningSignal(
-                        turn.run.number,
-                        at,
-                        what="rate_limited",
-                        evidence=_dig(frame, "rate_limit_info", "rateLimitType"),
-                    )
-                )
         elif row.type == "command_lifecycle":
-            if frame.get("state") in ("cancelled", "discarded"):
-                for prompt in [prompt for prompt in self._prompts.queue if prompt.uuid == frame.get("command_uuid")]:
-                    self._prompts.drop(prompt, e.TurnEnded(0, at, outcome="cancelled", stop_reason=frame["state"]))
+            self._command(frame, at)
         else:
-            self._out.append(e.Skipped(f"unknown row type {row.type[:40]!r}"))
+            self._out.append(e.Skipped(describe_unknown(row.type)))
+            if may_have_spent(data):
+                session.unrecognized(self._turns.latest, describe_unknown(row.type))
+
+    def _command(self, frame: dict[str, Any], at: float) -> None:
+        if frame.get("state") in ("cancelled", "discarded"):
+            for prompt in self._prompts.by_uuid([str(frame.get("command_uuid"))]):
+                self._prompts.drop(prompt, e.TurnEnded(0, at, outcome="cancelled", stop_reason=frame["state"]))
+        elif frame.get("state") == "started" and frame.get("wakeup_source") and not self._turns.current:
+            self._turns.is_waking = True
 
     def _request(self, frame: dict[str, Any], at: float) -> None:
-        request = frame.get("request")
+        request, request_id = frame.get("request"), str(frame.get("request_id"))
         tool = _dig(request, "tool_use_id") or _dig(request, "message", "params", "_meta", "claudecode/toolUseId")
         run = self.calling = self._session.run_of_tool(tool) or self._turns.running
-        if run and _dig(request, "subtype") == "can_use_tool":
-            self._approvals[str(frame.get("request_id"))] = run
-            self._phase(run, at)
+        match request:
+            case {"subtype": "can_use_tool", **asked}:
+                self._questions[request_id] = str(tool), asked.get("input"), True
+                if run:
+                    self._approvals[request_id] = run
+                    self._phase(run, at)
+            case {"input": {"hook_event_name": "PreToolUse" | "PermissionRequest", "tool_input": arguments}} if tool:
+                self._questions[request_id] = tool, arguments, False
 
-    def _approved(self, request_id: str | None, at: float) -> None:
-        if run := self._approvals.pop(str(request_id), None):
+    def _closed(self, request_id: str, at: float) -> None:
+        self._questions.pop(request_id, None)
+        if run := self._approvals.pop(request_id, None):
             self._phase(run, at)
 
     def _phase(self, run: ClaudeRun, at: float) -> None:

@@ -31,6 +31,9 @@ class Usage(Struct, gc=False):
     cache_read_input_tokens: Count = None
     cache_creation_input_tokens: Count = None
     output_tokens_details: OutputDetails | None = None
+    iterations: "list[Usage] | None" = None  # the model calls that the API made for one response
+    type: str | None = None  # of an iteration, as is `model`
+    model: str | None = None
 
     def tokens(self) -> Tokens:
         read, write, details = (
@@ -53,6 +56,7 @@ class Block(Struct, gc=False):
     tool_use_id: str | None = None
     content: Any = None
     is_error: bool | None = None
+    to: Any = None  # of a `fallback`
 
 
 class Body(Struct, gc=False):
@@ -70,19 +74,27 @@ class Cause(Struct, gc=False):
     kind: str | None = None
     runId: str | None = None
     producer: str | None = None
+    senderTaskId: str | None = None
 
 
 class ResultMeta(Struct, gc=False):
     id: str | None = None
     non_execution_kind: str | None = None
     call_ended: str | None = None
+    input_changed: bool | None = None
 
 
 class Attachment(Struct, gc=False):
     type: str = ""
     prompt: Raw = _ABSENT
     data: Raw = _ABSENT
-    source_uuid: str | None = None
+    toolUseID: str | None = None
+    stdout: Any = None  # of a hook
+
+
+class Params(Struct, gc=False):
+    model: str | None = None
+    max_tokens: int | None = None
 
 
 class Forked(Struct, gc=False):
@@ -107,6 +119,7 @@ class Row(Struct, gc=False):
     agent_id: str | None = None
     tool_use_result: Raw = _ABSENT
     tool_result_meta: list[ResultMeta] | None = None
+    request_id: str | None = None
     api_error: str | None = None
     api_error_status: int | None = None
     aborted: bool | None = None
@@ -127,10 +140,18 @@ class Row(Struct, gc=False):
     apiError: str | None = None
     apiErrorStatus: int | None = None
     refusalRetry: bool | None = None
+    requestId: str | None = None
+    promptSource: str | None = None
+    noCommandRan: bool | None = None
+    executedInput: Any = None  # there if a hook or a callback changed the input
     requestedModel: str | None = None
     requestSessionId: str | None = None
     id: str | None = None  # of an `api-request`
     base: str | None = None  # the request that it builds on
+    params: Params | None = None
+    toolUseId: str | None = None  # of a `call-started`, as are the next two
+    name: str | None = None
+    input: Raw = _ABSENT
     forkedFrom: Forked | None = None
     turnPosition: Raw = _ABSENT
     queueTranscriptOnly: bool | None = None
@@ -143,6 +164,18 @@ class Row(Struct, gc=False):
     @property
     def starts_turn(self) -> bool:
         return self.turnPosition is not _ABSENT
+
+    @property
+    def announces_fallback(self) -> bool:
+        subtype = self.subtype or ""
+        return subtype.startswith("model_") and subtype.endswith("_fallback") and not subtype.endswith("_no_fallback")
+
+    def uuids_on_stream(self) -> list[str]:
+        """The stream has a frame for each block of a transcript's row, with its number at the end of the row's uuid."""
+        blocks = self.message.content if isinstance(self.message, Body) else ""
+        if isinstance(blocks, str) or len(blocks) < 2 or not self.uuid:
+            return [self.uuid or ""]
+        return [f"{self.uuid[:24]}{number:012x}" for number in range(len(blocks))]
 
     @property
     def tool_detail(self) -> Raw:
@@ -184,6 +217,10 @@ class Denial(Struct):
     tool_use_id: str | None = None
 
 
+class Deferred(Struct):
+    id: str
+
+
 class Result(Struct):
     subtype: str = "success"
     is_error: bool = False
@@ -193,10 +230,12 @@ class Result(Struct):
     terminal_reason: str | None = None
     prompt_ending: Cause | None = None  # why the prompt never reached the model
     startup_failure_reason: str | None = None
+    api_error: str | None = None
     api_error_status: int | None = None
     origin: Cause | None = None
     structured_output: Any = None
     permission_denials: list[Denial] | None = None
+    deferred_tool_use: Deferred | None = None
     user_message_uuids: list[str] | None = None
     ttft_ms: float | None = None
     usage: Usage | None = None  # of the main agent in this turn alone

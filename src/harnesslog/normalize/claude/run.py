@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Literal, NamedTuple
 
-from harnesslog.normalize.claude.rows import Block
+from harnesslog.normalize.claude.rows import Block, Row
 from harnesslog.normalize.events import Fault, MessageAdded, Responded, Tokens, TurnEnded
 from harnesslog.normalize.runbook import OpenRun
+from harnesslog.record import MAIN_ACTOR
+
+TaskKind = Literal["agent", "workflow", "command", "other"]
+TaskEnding = Literal["completed", "failed", "cancelled"]
 
 
 @dataclass(slots=True, eq=False)
@@ -19,6 +25,10 @@ class Call:
     model: str | None
     at: float
     started_at: float | None
+    response_id: str | None = None  # a gateway may leave it out, or give every response the same
+    request_id: str | None = None
+    purpose: Literal["turn", "compaction", "review"] = "turn"
+    provider: str | None = None
     tokens: Tokens = field(default_factory=Tokens)
     stop_reason: str | None = None
     requested: str | None = None
@@ -34,12 +44,26 @@ class Call:
             model_call_id=self.id,
             tokens=self.tokens,
             model=self.model,
-            response_id=self.id,
+            requested_model=self.requested if self.requested != self.model else None,
+            provider=self.provider,
+            response_id=self.response_id,
             actor_id=self.actor,
+            purpose=self.purpose,
             stop_reason=None if self.broken else self.stop_reason,
             complete=self.final and not self.broken,
             started_at=self.started_at,
         )
+
+
+@dataclass(slots=True, eq=False)
+class Requests:
+    """What the transcript shows of one actor's requests since its last response."""
+
+    after: str = ""  # the id of that response, for the main agent
+    failures: int = 0
+    silent: list[str] = field(default_factory=list)  # the failed attempts that only a repeated request shows
+    open_at: float = 0  # when the request went out that has no response yet
+    open_row: Row | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -49,9 +73,21 @@ class ActorState:
     asked_at: float = 0  # when it last got input, which is when its next request goes out
     spawn: str | None = None  # the tool call that started it
     last_call: Call | None = None
+    has_new_input: bool = False  # since the last row of that response
     after: str = ""  # the main agent's latest response on the stream
     retries: int = 0  # those that the stream has shown since
     failure: tuple[str, Fault] | None = None  # its latest failed attempt, until it is seen to go on
+    requests: Requests = field(default_factory=Requests)
+    apparent_ending: tuple[TaskEnding, float] | None = None  # how a subagent ended, were its file to stop here
+
+
+class EarlyResult(NamedTuple):
+    """A tool's result whose call has not been read yet."""
+
+    actor: str
+    row: Row
+    block: Block
+    at: float
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -61,16 +97,21 @@ class ClaudeRun(OpenRun):
     agent_killed_at: float = 0
     turn_id: str | None = None
     leaf_id: str | None = None
+    has_turn: bool = False  # the main agent has worked in it, and not only background work
+    resumes_call: bool = False  # it begins with a tool call that an earlier run deferred
     prompt_ids: set[str] = field(default_factory=set)
     uuids: list[str] = field(default_factory=list)
     calls: dict[str, Call] = field(default_factory=dict)
-    tools: dict[str, Block] = field(default_factory=dict)
+    calls_by_row: dict[str, Call] = field(default_factory=dict)
+    latest_calls: dict[tuple[str, str], Call] = field(default_factory=dict)  # by actor and response id
+    tools: dict[str, ToolUse] = field(default_factory=dict)
     reused_ids: dict[str, int] = field(default_factory=dict)  # how often a gateway gave a tool call's id again
-    answered_tools: set[str] = field(default_factory=set)
-    unfinished_tools: set[str] = field(default_factory=set)
+    early_results: dict[str, EarlyResult] = field(default_factory=dict)
     actors: dict[str, ActorState] = field(default_factory=dict)
-    background: dict[str, bool] = field(default_factory=dict)  # running tasks, and whether each is an agent
-    ended_tasks: set[str] = field(default_factory=set)
+    background: dict[str, TaskKind] = field(default_factory=dict)  # the tasks that are running
+    launches: dict[str, str] = field(default_factory=dict)  # the call that started each workflow
+    workflow_agents: dict[str, str] = field(default_factory=dict)  # the workflow that each works for
+    ended_tasks: dict[str, TaskEnding] = field(default_factory=dict)
     answer: list[MessageAdded] = field(default_factory=list)  # the main agent's text since it last called a tool
     continuing: bool = False  # the next response goes on where the answer broke off
     apparent_ending: TurnEnded | None = None  # how the turn would have ended, were the transcript to stop here
@@ -80,8 +121,36 @@ class ClaudeRun(OpenRun):
     output_guessed: bool = False  # the totals did not say whose some output was
     used_helpers: bool = False  # it did something that spends tokens in calls which no witness shows
 
+    @property
+    def has_agents_at_work(self) -> bool:
+        return any(kind != "command" for kind in self.background.values())
+
+    @property
+    def has_open_tools(self) -> bool:
+        call = self.actor(MAIN_ACTOR).last_call
+        of_last_response = takewhile(
+            lambda use: use.actor != MAIN_ACTOR or use.model_call_id == (call and call.id),
+            reversed(self.tools.values()),
+        )
+        return any(use.actor == MAIN_ACTOR and not use.is_answered for use in of_last_response)
+
+    @property
+    def awaits_workflow_agents(self) -> bool:
+        """Whether the stream has shown the end of one, and its file has not."""
+        done = (agent for agent in self.workflow_agents if self.ended_tasks.get(agent) == "completed")
+        return any(self.actor(agent).apparent_ending is None for agent in done)
+
+    def begin_turn(self, at: float) -> None:
+        state = self.actor(MAIN_ACTOR)
+        state.asked_at, state.failure, state.after, state.retries, state.has_new_input = at, None, "", 0, True
+        self.has_turn, self.answer = True, []
+
     def actor(self, actor: str) -> ActorState:
         return self.actors.get(actor) or self.actors.setdefault(actor, ActorState())
+
+    def is_at_work(self, agent: str) -> bool:
+        """Whether the agent goes on in the background, by itself or for a workflow."""
+        return agent not in self.ended_tasks and self.workflow_agents.get(agent, agent) in self.background
 
     def tool_key(self, native_id: str) -> str:
         """The record's id for the latest call that had this one."""
@@ -96,3 +165,19 @@ class ClaudeRun(OpenRun):
 
     def answer_text(self) -> str | None:
         return "".join(said.content or "" for said in self.answer) or None
+
+    def release(self) -> None:
+        """Keeps only what its successor and the slower witness need."""
+        self.calls, self.calls_by_row, self.latest_calls, self.tools, self.early_results = {}, {}, {}, {}, {}
+        self.actors, self.answer, self.apparent_ending = {}, [], None
+
+
+@dataclass(slots=True, eq=False)
+class ToolUse:
+    block: Block  # as the model wrote it
+    actor: str
+    model_call_id: str | None
+    arguments: object  # what it runs with
+    is_rewritten: bool = False
+    is_answered: bool = False
+    is_unfinished: bool = False

@@ -1,33 +1,43 @@
-"""The runs of one Claude process or transcript: opening them, their background work, and settling them."""
+"""The runs of one Claude process or transcript, their background work, and which run owns a row.
 
-from typing import Literal
+Live capture and import both ask here whose a row is:
+
+    a row of a subagent             `owner_of_agent`    its task, its call, its workflow or its prompt, in that order
+    a turn that nobody prompted     `owner_of_turn`     the task that it reports on, or the run that scheduled it
+    any other row of the main agent                     the turn that it is part of
+
+For example, run 0 calls `Workflow`, and run 1 answers a later prompt while the workflow goes on. An agent that the
+workflow starts now bears run 1's prompt id, but its file lies in the workflow's folder, so it belongs to run 0.
+"""
+
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Output
+from harnesslog.normalize.claude.entries import AgentMeta, Opener, agent_meta
 from harnesslog.normalize.claude.ledger import Ledger
+from harnesslog.normalize.claude.providers import Route
 from harnesslog.normalize.claude.rows import SDK
-from harnesslog.normalize.claude.run import ClaudeRun
+from harnesslog.normalize.claude.run import ClaudeRun, TaskEnding, TaskKind
 from harnesslog.normalize.runbook import RunBook
 
-_PROVIDERS: dict[object, str] = {
-    "firstParty": "anthropic",
-    "bedrock": "aws.bedrock",
-    "vertex": "gcp.vertex_ai",
-    "foundry": "azure.ai.inference",
-}
-_TASK_ENDINGS: dict[str | None, Literal["completed", "failed", "cancelled"]] = {
+_TASK_ENDINGS: dict[str | None, TaskEnding] = {
     "completed": "completed",
+    "done": "completed",
     "failed": "failed",
+    "error": "failed",
     "killed": "cancelled",
     "stopped": "cancelled",
 }
 _REMEMBERED_RUNS = 4  # settled ones, whose rows the slower witness may yet bring
+_MOST_NOTES = 1000  # of schedules, and of rewrites whose call has not been read yet
 
 
-def provider_name(native: str | None) -> str | None:
-    return _PROVIDERS.get(native)
+class Rewrite(NamedTuple):
+    arguments: object
+    is_final: bool  # the answer to a request for permission comes after every hook
 
 
 class Session(RunBook[ClaudeRun]):
@@ -35,9 +45,14 @@ class Session(RunBook[ClaudeRun]):
         super().__init__(out, SDK, _REMEMBERED_RUNS)
         self.ledger = Ledger()
         self.facts = e.RunInfo(0, 0)  # what holds for every run from now on
+        self.route = Route()
         self.memory_folder: str | None = None  # shows where the CLI itself keeps its files
         self.seen: dict[str, ClaudeRun] = {}  # by the uuid of each row that has been told
         self.tasks: dict[str, ClaudeRun] = {}  # by task id, which for an agent is its agent id
+        self.metas: dict[str, AgentMeta] = {}  # of the agents that have no run yet
+        self.workflows: dict[str, str] = {}  # the task of each workflow, by the name of its folder
+        self.schedules: dict[str, ClaudeRun] = {}  # who scheduled each prompt
+        self.rewrites: dict[str, Rewrite] = {}  # by tool call, until its result
 
     @property
     def in_background(self) -> list[ClaudeRun]:
@@ -49,78 +64,146 @@ class Session(RunBook[ClaudeRun]):
         self.out.append(opened)
         self.state_facts(run)
         if opened.input is not None:
-            role: Literal["user", "system"] = "user" if opened.trigger == "prompt" else "system"
-            self.out.append(e.MessageAdded(run.number, opened.at, message_id="prompt", role=role, content=opened.input))
+            self.out.append(
+                e.MessageAdded(run.number, opened.at, message_id="prompt", role="user", content=opened.input)
+            )
         return run
 
     def carry_on(self, settled: ClaudeRun, successor: ClaudeRun, at: float) -> None:
         self.out.append(e.PhaseChanged(successor.number, at, phase="running"))
-        for task, is_agent in list(settled.background.items()):
-            self.start_task(successor, at, task, is_agent, in_background=True)
+        for task, kind in list(settled.background.items()):
+            self.start_task(successor, at, task, kind, in_background=True)
+        for agent, owner in list(self.tasks.items()):
+            if owner is settled and settled.is_at_work(agent) and agent in settled.workflow_agents:
+                self.start_task(successor, at, agent, "agent", workflow=settled.workflow_agents[agent])
         settled.background.clear()
 
     def run_of_tool(self, tool_call_id: str | None) -> ClaudeRun | None:
         return next((run for run in reversed(self.open.values()) if tool_call_id in run.tools), None)
 
-    def run_of_prompt(self, prompt_id: str | None) -> ClaudeRun | None:
-        return next((run for run in self.open.values() if prompt_id in run.prompt_ids), None)
+    def owner_of_agent(self, agent: str, at: float, prompt_id: str | None = None) -> ClaudeRun | None:
+        """The open run that the agent works for, which admits it if it is new. None while nothing tells."""
+        if (run := self.tasks.get(agent)) and (not run.settled or run.is_at_work(agent)):
+            return self.current(run, at)
+        meta = self.metas.get(agent, AgentMeta())
+        if meta.workflow:
+            task = self.workflows.get(meta.workflow, "")
+            run = self.tasks.get(task)
+            run = run and (self.current(run, at) if task in run.background else run.if_open())
+        elif meta.toolUseId:
+            run = self.run_of_tool(meta.toolUseId)
+        else:
+            run = next((run for run in self.open.values() if prompt_id in run.prompt_ids), None)
+        if run:
+            self.admit(run, agent, at)
+        return run
+
+    def add_meta(self, agent: str, data: bytes) -> None:
+        if agent not in self.tasks:
+            self.metas[agent] = agent_meta(data, self.metas.get(agent))
+
+    def admit(self, run: ClaudeRun, agent: str, at: float) -> None:
+        meta = self.metas.pop(agent, AgentMeta())
+        workflow = self.workflows.get(meta.workflow or "")
+        self.start_task(run, at, agent, "agent", tool_call_id=meta.toolUseId, name=meta.agentType, workflow=workflow)
+
+    def owner_of_turn(self, opener: Opener, at: float) -> ClaudeRun | None:
+        """The run for a turn that the harness began by itself, if the turn's first row shows its cause."""
+        if owner := next(filter(None, map(self.tasks.get, opener.tasks)), None):
+            return self.current(owner, at)
+        scheduler = self.schedules.get(opener.text)
+        return scheduler and self.begin_after(scheduler, at)
+
+    def schedule(self, run: ClaudeRun, prompt: str) -> None:
+        self.schedules[prompt] = run
+        _drop_oldest(self.schedules)
+
+    def note_rewrite(self, tool_call_id: str, rewrite: Rewrite) -> bool:
+        """False if a later word on that call is known already."""
+        earlier = self.rewrites.get(tool_call_id)
+        if earlier and earlier.is_final and not rewrite.is_final:
+            return False
+        self.rewrites[tool_call_id] = rewrite
+        _drop_oldest(self.rewrites)
+        return True
 
     def state_facts(self, run: ClaudeRun) -> None:
         self.out.append(replace(self.facts, run=run.number))
+
+    def unrecognized(self, run: ClaudeRun | None, what: str) -> None:
+        if run:
+            self.out.append(e.WarningSignal(run.number, 0, what="unrecognized_format", evidence=what, key=what))
+            self.out.append(e.Inexact(run.number, 0, reason="unrecognized_format"))
 
     def start_task(
         self,
         run: ClaudeRun,
         at: float,
         task: str,
-        is_agent: bool,
+        kind: TaskKind,
         *,
-        in_background: bool,
+        in_background: bool = False,
         tool_call_id: str | None = None,
         name: str | None = None,
         description: str | None = None,
+        workflow: str | None = None,
     ) -> None:
         self.tasks[task] = run
-        run.ended_tasks.discard(task)
-        if is_agent:
+        run.ended_tasks.pop(task, None)
+        if kind == "agent":
             state = run.actor(task)
-            state.spawn = tool_call_id or state.spawn
+            if workflow:
+                run.workflow_agents[task] = workflow
+            state.spawn = tool_call_id or state.spawn or run.launches.get(workflow or "")
             self.out.append(
-                e.ActorChanged(run.number, at, actor_id=task, status="running", name=name, tool_call_id=tool_call_id)
+                e.ActorChanged(run.number, at, actor_id=task, status="running", name=name, tool_call_id=state.spawn)
             )
+        elif kind == "workflow" and tool_call_id:
+            run.launches[task] = tool_call_id
         if in_background:
-            run.background[task] = is_agent
-            kind: Literal["agent", "command"] = "agent" if is_agent else "command"
+            run.background[task] = kind
+            shown: Literal["agent", "command", "other"] = "agent" if kind == "workflow" else kind
             self.out.append(
                 e.TaskChanged(
                     run.number,
                     at,
                     task_id=task,
                     state="running",
-                    kind=kind,
+                    kind=shown,
                     description=description,
                     tool_call_id=tool_call_id,
                 )
             )
 
     def end_task(self, run: ClaudeRun, at: float, task: str, status: str | None, error: str | None = None) -> None:
-        if (state := _TASK_ENDINGS.get(status)) is None or task in run.ended_tasks:
+        if (ending := _TASK_ENDINGS.get(status)) is None or task in run.ended_tasks:
             return
-        run.ended_tasks.add(task)
-        if task in run.background:
-            self.out.append(e.TaskChanged(run.number, at, task_id=task, state=state))
-        run.background.pop(task, None)
+        run.ended_tasks[task] = ending
+        kind = run.background.pop(task, None)
+        if kind:
+            self.out.append(e.TaskChanged(run.number, at, task_id=task, state=ending))
+        if ending == "cancelled" and (task in run.actors or kind == "workflow"):
+            run.agent_killed_at = at
         if task in run.actors:
-            if state == "cancelled":
-                run.agent_killed_at = at
-            self.out.append(
-                e.ActorChanged(run.number, at, actor_id=task, status=state, error=error if state == "failed" else None)
-            )
+            error = error if ending == "failed" else None
+            self.out.append(e.ActorChanged(run.number, at, actor_id=task, status=ending, error=error))
+        if kind == "workflow" and ending != "completed":
+            for agent, state in run.actors.items():
+                if run.workflow_agents.get(agent) == task and not state.apparent_ending:
+                    self.end_task(run, at, agent, "stopped")
 
     def settle(self, run: ClaudeRun, at: float = 0) -> None:
-        self.out += [*self.ledger.close(run), e.RunInfo(run.number, 0, native_leaf_id=run.leaf_id)]
-        run.calls, run.tools, run.actors, run.answer, run.apparent_ending = {}, {}, {}, [], None
-        run.answered_tools.clear()
+        # Nothing reports on the agent of a workflow or of a skill in a transcript, so its own last row has to tell.
+        for agent, state in run.actors.items():
+            if state.apparent_ending:
+                ending, ended_at = state.apparent_ending
+                self.end_task(run, ended_at, agent, ending, state.failure and state.failure[1].message)
+        provider = None if run.calls else self.route.provider(self.route.model)
+        self.out += [
+            *self.ledger.close(run, self.route),
+            e.RunInfo(run.number, 0, native_leaf_id=run.leaf_id, provider=provider),
+        ]
+        run.release()
         super().settle(run, at)
 
     def forget(self, run: ClaudeRun) -> None:
@@ -131,3 +214,9 @@ class Session(RunBook[ClaudeRun]):
             self.tasks = {
                 task: owner for task, owner in self.tasks.items() if owner is not run or task in run.background
             }
+            self.workflows = {folder: task for folder, task in self.workflows.items() if task in self.tasks}
+
+
+def _drop_oldest(notes: dict[str, ClaudeRun] | dict[str, Rewrite]) -> None:
+    if len(notes) > _MOST_NOTES:
+        del notes[next(iter(notes))]

@@ -7,12 +7,12 @@ from msgspec.json import Decoder
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import decode
-from harnesslog.normalize.claude import messages
+from harnesslog.normalize.claude import responses
+from harnesslog.normalize.claude.attempts import attempt_id, retried
 from harnesslog.normalize.claude.faults import api_fault
 from harnesslog.normalize.claude.rows import Body, Usage
-from harnesslog.normalize.claude.run import Call, ClaudeRun
+from harnesslog.normalize.claude.run import Call, ClaudeRun, TaskKind
 from harnesslog.normalize.claude.session import Session
-from harnesslog.normalize.claude.transcript import attempt_id, retried
 from harnesslog.record import MAIN_ACTOR
 
 
@@ -20,6 +20,13 @@ class Patch(Struct):
     status: str | None = None
     error: str | None = None
     is_backgrounded: bool | None = None
+
+
+class WorkflowAgent(Struct):
+    agentId: str | None = None
+    state: str | None = None
+    error: str | None = None
+    cached: bool | None = None  # an earlier run of the workflow did its work
 
 
 class TaskFrame(Struct):
@@ -38,6 +45,7 @@ class TaskFrame(Struct):
     summary: str | None = None
     patch: Patch | None = None
     report_message_uuids: list[str] | None = None
+    workflow_progress: list[WorkflowAgent] | None = None
 
 
 class Retry(Struct):
@@ -67,6 +75,14 @@ class Partial(Struct):
 TASK, RETRY, PARTIAL = Decoder(TaskFrame), Decoder(Retry), Decoder(Partial)
 
 
+def _kind_of(task: TaskFrame) -> TaskKind:
+    if task.task_type in ("local_agent", "in_process_teammate") or task.subagent_type is not None:
+        return "agent"
+    if task.task_type == "local_workflow":
+        return "workflow"
+    return "command" if (task.task_type or "local_bash").startswith(("local_bash", "monitor")) else "other"
+
+
 class Stream:
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -76,31 +92,51 @@ class Stream:
         self._abandoned: tuple[Call, float] | None = None  # and when the frame that said so was read
 
     def task_started(self, run: ClaudeRun, task: TaskFrame, at: float) -> None:
-        is_agent = task.task_type == "local_agent" or task.subagent_type is not None
+        kind = _kind_of(task)
+        if task.task_type == "remote_agent":  # it spends elsewhere, and the totals of this process leave that out
+            self._session.out.append(e.Inexact(run.number, 0, reason="unseen_calls"))
+        elif kind == "other":
+            self._session.unrecognized(run, f"a task of the unknown type {str(task.task_type)[:40]!r}")
+        run.used_helpers |= kind in ("workflow", "other")
+        # Only agents and commands can be waited for, so the other kinds do not say whether they are.
+        in_background = kind in ("workflow", "other") if task.is_backgrounded is None else task.is_backgrounded
         self._session.start_task(
             run,
             at,
             task.task_id,
-            is_agent,
-            in_background=bool(task.is_backgrounded and not task.ambient),
+            kind,
+            in_background=in_background and not task.ambient,
             tool_call_id=task.tool_use_id,
             name=task.subagent_type,
             description=task.description,
         )
 
     def task_changed(self, run: ClaudeRun, task: TaskFrame, at: float) -> None:
-        patch = task.patch or Patch()
+        patch, session = task.patch or Patch(), self._session
+        if task.workflow_progress and task.task_id in run.background:
+            self._workflow_changed(session.current(run, at), task.task_id, task.workflow_progress, at)
         if patch.is_backgrounded and task.task_id not in run.ended_tasks:
-            self._session.start_task(run, at, task.task_id, task.task_id in run.actors, in_background=True)
-        self._session.end_task(run, at, task.task_id, task.status or patch.status, patch.error or task.summary)
+            kind: TaskKind = "agent" if task.task_id in run.actors else "command"
+            session.start_task(run, at, task.task_id, kind, in_background=True)
+        session.end_task(run, at, task.task_id, task.status or patch.status, patch.error or task.summary)
         if task.report_message_uuids:  # a foreground agent's last response is in its file alone
             run.expect(task.task_id, task.report_message_uuids[-1])
 
     def retry(self, run: ClaudeRun, actor: str, retry: Retry, at: float) -> None:
         state = run.actor(actor)
         state.retries += 1
-        fault = api_fault(retry.error or retry.error_category, retry.error_status)
-        self._session.out.append(retried(run, actor, attempt_id(actor, state.after, state.retries), fault, at))
+        fault = api_fault(None, retry.error or retry.error_category, retry.error_status)
+        retried(self._session, run, actor, attempt_id(actor, state.after, state.retries), fault, at)
+
+    def _workflow_changed(self, run: ClaudeRun, workflow: str, agents: list[WorkflowAgent], at: float) -> None:
+        """The stream shows no more of a workflow's agents than this. Their work is in their files."""
+        for each in agents:
+            if agent := each.agentId:
+                if agent not in self._session.tasks and not each.cached:
+                    self._session.start_task(run, at, agent, "agent", name="workflow-subagent", workflow=workflow)
+                if self._session.tasks.get(agent) is run:
+                    state = "stopped" if (each.error or "").startswith("Stopped because") else each.state
+                    self._session.end_task(run, at, agent, state, each.error)
 
     def stamped(self, at: float) -> None:
         """A frame has come that bears the CLI's own time, so whatever came before it was no later."""
@@ -117,7 +153,8 @@ class Stream:
         frame = decode(PARTIAL, data)
         event, call, out = frame.event, self._streaming, self._session.out
         if event.message:
-            call = self._streaming = messages.response(self._session, run, MAIN_ACTOR, event.message, at, final=False)
+            call = self._streaming = responses.begin(self._session, run, MAIN_ACTOR, event.message, at)
+            responses.count(self._session, call, event.message, at, final=False)
             self._fragments = []
             out.append(call.event())
         elif call is None or call.run is not run:
@@ -142,11 +179,12 @@ class Stream:
         if usage.cache_read_input_tokens is None:
             merged = merged._replace(input_tokens=max(merged.input_tokens or 0, call.tokens.input_tokens or 0))
         call.tokens, call.final = merged, True
+        responses.count_iterations(self._session, call, usage.iterations or [])
         call.stop_reason = (event.delta and event.delta.stop_reason) or call.stop_reason
 
     def _abandon(self, call: Call, at: float) -> None:
         run, state = call.run, call.run.actor(MAIN_ACTOR)
-        messages.mark_broken(self._session, run, MAIN_ACTOR)
+        responses.mark_broken(self._session, run, MAIN_ACTOR)
         if text := "".join(self._fragments):
             key = f"{call.id}:abandoned"
             self._session.out.append(

@@ -31,6 +31,8 @@ _PLAN_STATES: dict[object, TaskState] = {
 # How the CLI worded a refusal before it began to mark one.
 _REFUSALS = ("The user doesn't want to", "Claude requested permissions to", "Permission to use ")
 PLAN_TOOLS = frozenset({"TodoWrite", "TaskCreate", "TaskUpdate"})
+CALL_HELPERS = ("WebFetch", "WebSearch")  # their model calls have no rows
+SCHEDULERS = ("CronCreate", "ScheduleWakeup")
 # These stay inside the conversation, and an agent repeats them as a matter of course.
 BOOKKEEPING = PLAN_TOOLS | {
     "AskUserQuestion",
@@ -41,6 +43,9 @@ BOOKKEEPING = PLAN_TOOLS | {
     "TaskGet",
     "TaskList",
     "TaskOutput",
+    "CronList",
+    "ListAgents",
+    "ReportFindings",
 }
 
 
@@ -64,6 +69,9 @@ class Detail(Struct, gc=False):
     agentId: str | None = None
     agentType: str | None = None
     backgroundTaskId: str | None = None
+    taskId: str | None = None
+    runId: str | None = None  # of a workflow, whose agents have their files in a folder of that name
+    workflowName: str | None = None
     filePath: str | None = None
     structuredPatch: list[Hunk] | None = None
     task: PlanItem | None = None
@@ -74,6 +82,10 @@ _DETAIL = msgspec.json.Decoder(Detail)
 
 def kind_of(name: str) -> ToolKind:
     return _KINDS.get(name) or ("mcp" if name.startswith("mcp__") else "other")
+
+
+def describe(call: Block) -> str:
+    return f"{call.name} {msgspec.json.encode(call.input).decode()}"
 
 
 def detail_of(raw: Raw) -> Detail:

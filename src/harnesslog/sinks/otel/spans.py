@@ -137,12 +137,27 @@ class _Tree:
         span.error_message = actor.error if self._content else None
         return span
 
+    def _broke_off(self, call: ModelCall) -> bool:
+        """A call is also incomplete where only its final counts are missing, but then no attempt has failed."""
+        if call.complete or call.stop_reason or not call.started_at:
+            return False
+        causes = ("stream_broken", "network")
+        return any(
+            attempt.actor_id == call.actor_id
+            and attempt.cause in causes
+            and attempt.at
+            and attempt.at >= call.started_at
+            for attempt in self._run.attempts
+        )
+
     def chat(self, call: ModelCall) -> Span:
+        requested = call.requested_model or call.model
         attributes = {
             names.OPERATION: "chat",
             names.PROVIDER: call.provider or self._run.model_provider,
             names.CONVERSATION: self._run.session_id,
-            names.REQUEST_MODEL: call.model,
+            names.REQUEST_MODEL: requested,
+            names.ERROR_TYPE: "stream_broken" if self._broke_off(call) else None,
             names.RESPONSE_MODEL: call.model,
             names.RESPONSE_ID: call.response_id,
             names.FINISH_REASONS: [call.stop_reason] if call.stop_reason else None,
@@ -152,7 +167,7 @@ class _Tree:
             **self._chat_content.get(call.model_call_id, {}),
         }
         key, parent = f"chat:{call.model_call_id}", self._agent_key(call.actor_id)
-        return Span(key, parent, _name("chat", call.model), *self._times(call), attributes, is_client=True)
+        return Span(key, parent, _name("chat", requested), *self._times(call), attributes, is_client=True)
 
     def tool(self, tool: ToolCall) -> Span:
         subagent = self._subagents.get(tool.actor_id)

@@ -17,9 +17,8 @@ from harnesslog.harnesses.claude import sdk, tap
 from harnesslog.harnesses.claude.files import projects_folder
 from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.claude import META
-from harnesslog.normalize.claude.follower import is_useful
+from harnesslog.normalize.claude.entries import AgentMeta, is_useful
 from harnesslog.normalize.claude.rows import ANY, CostState, Row
-from harnesslog.normalize.claude.transcript import AgentMeta
 from harnesslog.testing.cassette.deck import Deck, RecordingDeck, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
@@ -104,7 +103,10 @@ class Claude(Dialect):
 def _mirrored(row: Json) -> Json:
     """An attachment holds the harness's prompts, but later rows name it as their parent."""
     if attachment := row.get("attachment"):
-        row = {**row, "attachment": attachment if is_useful("", attachment["type"]) else {"type": attachment["type"]}}
+        row = {
+            **row,
+            "attachment": attachment if is_useful("attachment", attachment["type"]) else {"type": attachment["type"]},
+        }
     return {key: value for key, value in row.items() if key != "rendered"}
 
 

@@ -1,0 +1,174 @@
+"""The life of one tool call.
+
+    asked ──(a hook or a callback changes its arguments)──> rewritten ──result──> answered
+      │
+      └──(a hook defers it)──> withdrawn, and asked again by the run that resumes the session
+
+The rows come in any order: a result can be written before its call, and a rewrite can be told before either. For
+example, the model asks for `rm a`, and the result says only that the input was changed, so `arguments` is unknown. The
+transcript then shows the hook's output, and `arguments` becomes `trash a`.
+"""
+
+from msgspec.structs import replace
+
+from harnesslog.normalize import events as e
+from harnesslog.normalize.claude import tools
+from harnesslog.normalize.claude.rows import Block, ResultMeta, Row
+from harnesslog.normalize.claude.run import ClaudeRun, EarlyResult, TaskKind, ToolUse
+from harnesslog.normalize.claude.session import Rewrite, Session
+from harnesslog.record import MAIN_ACTOR
+
+_NO_META = ResultMeta()
+
+
+def asked(session: Session, run: ClaudeRun, actor: str, block: Block, at: float, model_call_id: str | None) -> None:
+    native_id, name = str(block.id), str(block.name)
+    if (earlier := run.tools.get(native_id)) and earlier.is_answered:
+        run.reused_ids[native_id] = run.reused_ids.get(native_id, 0) + 1
+        session.rewrites.pop(native_id, None)
+    use = run.tools[native_id] = ToolUse(block, actor, model_call_id, block.input)
+    run.used_helpers = run.used_helpers or name in tools.CALL_HELPERS
+    if name in tools.SCHEDULERS and isinstance(block.input, dict):
+        session.schedule(run, str(block.input.get("prompt")))
+    if actor == MAIN_ACTOR:
+        run.answer = []
+    _announce(session, run, use, at)
+    if rewrite := session.rewrites.get(native_id):
+        _rewrite(session, run, use, rewrite.arguments)
+    if run.early_results and (early := run.early_results.pop(native_id, None)):
+        answered(session, run, early.actor, early.row, early.block, max(early.at, at))
+
+
+def rewritten(session: Session, native_id: str, rewrite: Rewrite) -> None:
+    if session.note_rewrite(native_id, rewrite) and (run := session.run_of_tool(native_id)):
+        _rewrite(session, run, run.tools[native_id], rewrite.arguments)
+
+
+def deferred(session: Session, run: ClaudeRun, native_id: str) -> Block | None:
+    """The call has not run. It stays in this run as a pending task, and is a call of the run that resumes it."""
+    if (use := run.tools.pop(native_id, None)) is None:
+        return None
+    key = run.tool_key(native_id)
+    session.out += [
+        e.ToolWithdrawn(run.number, 0, tool_call_id=key),
+        e.TaskChanged(run.number, 0, task_id=key, state="pending", kind="other", description=tools.describe(use.block)),
+    ]
+    return use.block
+
+
+def answered(
+    session: Session, run: ClaudeRun, actor: str, row: Row, block: Block, at: float, *, is_news: bool = True
+) -> None:
+    native_id = str(block.tool_use_id)
+    if (use := run.tools.get(native_id)) is None:
+        if is_news:
+            run.early_results[native_id] = EarlyResult(actor, row, block, at)
+        return
+    if use.actor != actor:  # an agent's file may begin with a copy of the conversation
+        return
+    call = replace(use.block, id=run.tool_key(native_id))
+    kind = tools.kind_of(str(call.name))
+    if is_news:
+        _end(session, run, use, row, block, at)
+    call.input = use.arguments
+    if block.is_error:
+        return
+    if kind == "edit":
+        session.out.append(tools.file_change(run.number, at, call, tools.detail_of(row.tool_detail)))
+    elif call.name in tools.PLAN_TOOLS:
+        detail = tools.detail_of(row.tool_detail)
+        if detail.task or (is_news and call.name != "TaskCreate"):
+            session.out += tools.plan_changes(run.number, at, actor, call, detail)
+    elif is_news and kind in ("agent", "shell", "other"):
+        _task_receipt(session, run, call, tools.detail_of(row.tool_detail), at)
+
+
+def name_unknown_calls(session: Session, run: ClaudeRun) -> None:
+    """For a resumed call that no transcript shows. Its result proves that it ran."""
+    for native_id, early in list(run.early_results.items()):
+        answer = run.answer
+        asked(session, run, early.actor, Block(id=native_id, name="unknown"), early.at, None)
+        run.answer = answer
+
+
+def _announce(session: Session, run: ClaudeRun, use: ToolUse, at: float) -> None:
+    name = str(use.block.name)
+    session.out.append(
+        e.ToolStarted(
+            run.number,
+            at,
+            tool_call_id=run.tool_key(str(use.block.id)),
+            name=name,
+            kind=tools.kind_of(name),
+            arguments=use.arguments,
+            requested_arguments=use.block.input if use.is_rewritten else None,
+            mutates=False if name in tools.BOOKKEEPING else None,
+            actor_id=use.actor,
+            model_call_id=use.model_call_id,
+        )
+    )
+
+
+def _rewrite(session: Session, run: ClaudeRun, use: ToolUse, arguments: object) -> None:
+    if arguments != use.arguments:
+        use.arguments, use.is_rewritten = arguments, True
+        _announce(session, run, use, 0)
+
+
+def _end(session: Session, run: ClaudeRun, use: ToolUse, row: Row, block: Block, at: float) -> None:
+    native_id, kind = str(block.tool_use_id), tools.kind_of(str(use.block.name))
+    meta = next((meta for meta in row.tool_result_meta or () if meta.id == native_id), _NO_META)
+    if (meta.input_changed or row.executedInput is not None) and not use.is_rewritten:
+        _rewrite(session, run, use, None)  # neither witness gives the new arguments in this row
+    result = tools.result_of(block.content)
+    denial, ended = meta.non_execution_kind or row.toolDenialKind, meta.call_ended or row.toolCallEnded
+    if row.parent_tool_use_id and block.is_error and run.ended_tasks.get(use.actor) == "cancelled":
+        ended = "stopped_during_run"  # with its agent; only the transcript says so
+    status = tools.status_of(block, result, denial, ended)
+    use.is_answered, use.is_unfinished = True, status == "unfinished"
+    exit_code = tools.exit_code_of(result) if block.is_error and kind == "shell" else None
+    key = run.tool_key(native_id)
+    session.out.append(e.ToolEnded(run.number, at, tool_call_id=key, status=status, result=result, exit_code=exit_code))
+    if kind == "agent" and status == "error":
+        for agent in [agent for agent, state in run.actors.items() if state.spawn == native_id]:
+            session.end_task(run, at, agent, "failed", str(result))
+
+
+def _task_receipt(session: Session, run: ClaudeRun, call: Block, detail: tools.Detail, at: float) -> None:
+    """The stream has frames of its own for tasks. A transcript has only these results."""
+    is_launch = (detail.status or "").endswith(("_launched", "_spawned"))
+    task = detail.agentId or detail.backgroundTaskId or (detail.taskId if is_launch or call.name == "Monitor" else None)
+    if is_launch and detail.status != "async_launched":  # it works elsewhere, and leaves no file here
+        session.out.append(e.Inexact(run.number, 0, reason="unseen_calls"))
+        return
+    kind: TaskKind = "agent" if detail.agentId else "workflow" if detail.runId else "other" if is_launch else "command"
+    if task and detail.runId:
+        session.workflows[detail.runId] = task
+    if task is None or task in run.ended_tasks:
+        return
+    if kind == "other":
+        session.unrecognized(run, "a tool started background work of an unknown kind")
+    arguments = call.input if isinstance(call.input, dict) else {}
+    name = detail.agentType or arguments.get("subagent_type")
+    description = detail.workflowName or arguments.get("description") or arguments.get("command")
+    session.start_task(
+        run,
+        at,
+        task,
+        kind,
+        in_background=is_launch or kind != "agent",
+        tool_call_id=call.id,
+        name=name and str(name),
+        description=description and str(description),
+    )
+    session.end_task(run, at, task, detail.status)
+
+
+def new_arguments(answer: object) -> object:
+    """The arguments that the answer of a hook or of a permission callback puts in place of the model's."""
+    match answer:
+        case {"updatedInput": dict(arguments)} | {
+            "hookSpecificOutput": {"updatedInput": dict(arguments)} | {"decision": {"updatedInput": dict(arguments)}}
+        }:
+            return arguments
+    return None
