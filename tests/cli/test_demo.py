@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -6,7 +5,6 @@ import sys
 from harnesslog import Store
 from harnesslog.testing import ScriptedClaude, ScriptedCodex
 from tests.scenarios.checker import invariants
-from tests.support.collector import Receiver
 
 
 def harnesslog(*arguments, **variables):
@@ -34,21 +32,3 @@ def test_the_demo_shows_both_harnesses_and_uses_nothing_of_the_users(tmp_path):
     }
     assert all(run.agent_id for run in runs)
     assert [fault for run in runs for fault in invariants(run)] == []
-
-
-def test_the_doctor_passes_a_sound_set_up_without_making_a_store(tmp_path):
-    with Receiver() as collector:
-        done = harnesslog("doctor", "--json", "--db", tmp_path / "new.db", **collector.environment())
-    assert done.returncode == 0
-    statuses = {check["name"]: check["status"] for check in json.loads(done.stdout)}
-    assert statuses.items() >= dict.fromkeys(("claude", "codex", "store", "collector"), "ok").items()
-    assert not (tmp_path / "new.db").exists()
-
-
-def test_the_doctor_names_what_does_not_answer(tmp_path):
-    (tmp_path / "notes.txt").write_text("not a store\n" * 100)
-    with Receiver() as collector:
-        collector.answer = lambda request: (404, b"")
-        done = harnesslog("doctor", "--db", tmp_path / "notes.txt", **collector.environment())
-    assert done.returncode == 1
-    assert [line.split()[1] for line in done.stdout.splitlines() if line.startswith("failed")] == ["store", "collector"]

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import subprocess
 import sys
 import tempfile
 from importlib.util import find_spec
@@ -14,13 +13,13 @@ import typer
 from harnesslog.cli.errors import CommandError
 from harnesslog.cli.output import make_console
 from harnesslog.cli.runs import print_runs
+from harnesslog.cli.sealed import run_sealed
 from harnesslog.cli.show import print_run
 from harnesslog.harnesses.registry import BUILT_IN
 from harnesslog.record import Run
 from harnesslog.store import Store
 from harnesslog.store.location import Location
 from harnesslog.store.writer import StoreWriter
-from harnesslog.testing.environment import clean_environment
 
 _TIMEOUT = 180
 
@@ -49,19 +48,10 @@ def command(
 
 
 def _record(scratch: Path) -> list[Run]:
-    """In a process that has none of the user's variables, and so can find none of their logins or folders."""
     path = scratch / "runs.jsonl"
-    env = {**clean_environment(scratch), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    arguments = [sys.executable, "-m", "harnesslog.testing.demo", str(path)]
-    try:
-        child = subprocess.run(
-            arguments, env=env, cwd=scratch, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT
-        )
-    except subprocess.TimeoutExpired:
-        raise CommandError(f"the demo's agents did not finish in {_TIMEOUT} s") from None
-    if child.returncode or not path.exists():
-        last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise CommandError(f"the demo's agents failed: {last_words or 'nothing was recorded'}")
+    problem = run_sealed("harnesslog.testing.demo", path, scratch=scratch, timeout=_TIMEOUT)
+    if problem or not path.exists():
+        raise CommandError(f"the demo's agents failed: {problem or 'nothing was recorded'}")
     return sorted(map(Run.model_validate_json, path.read_bytes().splitlines()), key=lambda run: run.started_at)
 
 

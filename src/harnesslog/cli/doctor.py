@@ -1,22 +1,27 @@
 """`harnesslog doctor`"""
 
+import json
 import os
 import platform
+import tempfile
 from collections.abc import Iterator
-from importlib import import_module
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import chain
-from typing import Annotated, Literal, NamedTuple, NoReturn
+from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import typer
 from rich.text import Text
 
+from harnesslog.cli import sdk_checks
 from harnesslog.cli.options import Db, Json
 from harnesslog.cli.output import make_console, write_json
+from harnesslog.cli.sdk_checks import Check
+from harnesslog.cli.sealed import run_sealed
 from harnesslog.harnesses.registry import HARNESSES, Harness
-from harnesslog.harnesses.seams import moved, sdk_version, seams_of
 from harnesslog.inspector import text
 from harnesslog.sinks import OtelSink
 from harnesslog.sinks.protocol import SinkError
@@ -24,13 +29,8 @@ from harnesslog.store import Store
 from harnesslog.store.errors import NoStore, StoreError
 from harnesslog.store.location import Location
 
-_STYLES = {"ok": "green", "skipped": "dim", "failed": "red"}
-
-
-class Check(NamedTuple):
-    name: str
-    status: Literal["ok", "skipped", "failed"]
-    detail: str
+_STYLES = {"ok": "green", "limited": "yellow", "skipped": "dim", "failed": "red"}
+_SECONDS_FOR_AN_SDK = 180
 
 
 def command(
@@ -38,14 +38,14 @@ def command(
     live: Annotated[bool, typer.Option("--live", help="Also make one tiny real call through each harness.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Check that the SDKs can be recorded, and that the store and the collector answer. Exits 1 if one fails."""
+    """Try each SDK on a scripted model, and check that the store and the collector answer. Exits 1 if one fails."""
     checks = []
     console = make_console()
     for check in chain(_checks(db), _live_checks() if live else ()):
         checks.append(check)
         if not as_json:
             status = (f"{check.status:<8}", _STYLES[check.status])
-            console.print(Text.assemble(status, f"{check.name:<12}", text.one_line(check.detail)), soft_wrap=True)
+            console.print(Text.assemble(status, f"{check.name:<17} ", text.one_line(check.detail)), soft_wrap=True)
     if as_json:
         write_json(msgspec.json.encode([check._asdict() for check in checks]))
     if any(check.status == "failed" for check in checks):
@@ -54,7 +54,8 @@ def command(
 
 def _checks(db: str | None) -> Iterator[Check]:
     yield Check("harnesslog", "ok", f"{version('harnesslog')} on Python {platform.python_version()}")
-    yield from map(_harness, HARNESSES.values())
+    with ThreadPoolExecutor() as pool:
+        yield from chain.from_iterable(pool.map(_harness, HARNESSES.values()))
     yield _store(db)
     yield _collector()
 
@@ -72,22 +73,15 @@ def _live_checks() -> Iterator[Check]:
         yield Check("live", "failed", "no harness has credentials to try")
 
 
-def _harness(harness: Harness) -> Check:
+def _harness(harness: Harness) -> list[Check]:
     if not find_spec(harness.sdk_module):
-        return Check(harness.name, "skipped", f"{harness.distribution} is not installed")
-    try:
-        import_module(harness.sdk_module)
-        seams = seams_of(harness, _never_connects)
-    except Exception as error:
-        return Check(harness.name, "failed", f"{harness.distribution} does not import: {error!r}")
-    installed = f"{harness.distribution} {sdk_version(harness.sdk_module)}"
-    if gone := moved(seams):
-        return Check(harness.name, "failed", f"{installed} is not recorded, since these have moved: {', '.join(gone)}")
-    return Check(harness.name, "ok", f"{installed}: all {len(seams)} seams hold")
-
-
-def _never_connects(*args: object, **kwargs: object) -> NoReturn:
-    raise AssertionError("the seams are only looked at")
+        return [Check(harness.name, "skipped", f"{harness.distribution} is not installed")]
+    with tempfile.TemporaryDirectory(prefix="harnesslog-doctor-", ignore_cleanup_errors=True) as scratch:
+        path = Path(scratch, "checks.jsonl")
+        path.touch()
+        problem = run_sealed(sdk_checks.__name__, harness.name, path, scratch=path.parent, timeout=_SECONDS_FOR_AN_SDK)
+        checks = [Check(*json.loads(line)) for line in path.read_text().splitlines()]
+    return [*checks, Check(harness.name, "failed", f"its checks did not finish: {problem}")] if problem else checks
 
 
 def _store(db: str | None) -> Check:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from harnesslog.testing.apis import Api, messages
 from harnesslog.testing.environment import DUMMY_KEY, blanks
-from harnesslog.testing.script import HttpError, Json, Request
+from harnesslog.testing.ledger import Ledger
+from harnesslog.testing.script import HttpError, Json, Request, Script
 from harnesslog.testing.server import ScriptedModel
 
 if TYPE_CHECKING:
@@ -71,3 +72,17 @@ class ScriptedClaude(ScriptedModel):
         if "helper" in self._lanes and not any("input_schema" in tool for tool in request.body.get("tools", [])):
             return "helper"
         return "main"
+
+
+def scripted_turn(script: Script, prompt: str) -> Ledger:
+    """For `harnesslog doctor`."""
+    import anyio
+    from claude_agent_sdk import query
+
+    async def ask() -> None:
+        async for _ in query(prompt=prompt, options=model.options()):
+            pass
+
+    with ScriptedClaude(script) as model:
+        anyio.run(ask)
+    return model.ledger

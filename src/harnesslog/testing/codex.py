@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from harnesslog.testing.apis import Api, chat, responses
 from harnesslog.testing.environment import DUMMY_KEY, blanks
-from harnesslog.testing.script import HttpError, Json, Request
+from harnesslog.testing.ledger import Ledger
+from harnesslog.testing.script import HttpError, Json, Request, Script
 from harnesslog.testing.server import ScriptedModel
 
 if TYPE_CHECKING:
@@ -100,3 +101,12 @@ class ScriptedCodex(ScriptedModel):
             return "compact"
         kind = request.headers.get("x-openai-subagent", "main")
         return _LANES.get(kind, kind)
+
+
+def scripted_turn(script: Script, prompt: str) -> Ledger:
+    """For `harnesslog doctor`."""
+    from openai_codex import Codex
+
+    with ScriptedCodex(script) as model, Codex(model.config()) as codex:
+        codex.thread_start().run(prompt)
+    return model.ledger

@@ -6,6 +6,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from contextvars import Context
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,8 @@ from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, query
 from harnesslog.harnesses.claude import sdk
 from harnesslog.harnesses.claude.files import ClaudeFiles, projects_folder
 from harnesslog.harnesses.steering import ControlError
+
+_SECONDS_WITHOUT_BUDGET = 45
 
 
 async def fork(
@@ -94,6 +97,13 @@ def probe(prompt: str) -> bool:
             async for _ in client.receive_response():
                 pass
 
+    async def ask_in_time(folder: str) -> None:
+        with anyio.move_on_after(_SECONDS_WITHOUT_BUDGET):
+            await ask(folder)
+
     with tempfile.TemporaryDirectory() as folder:
-        anyio.run(ask, folder)
+        if sdk.RELEASE.is_at_least(sdk.OLDEST_STEERED):
+            anyio.run(ask, folder)
+        else:  # outside the caller's scope, whose time budget this SDK would refuse
+            Context().run(anyio.run, ask_in_time, folder)
     return True

@@ -43,7 +43,7 @@ _STOPPED = "Stopped by harnesslog."
 
 def check_sdk(plan: Plan) -> None:
     if plan.steers or plan.recovers:
-        purpose = "the budget of a run or a scope, and for operator=" if plan.steers else "recover="
+        purpose = "a budget for a run or a scope, or for operator=" if plan.steers else "recover="
         sdk.RELEASE.require(sdk.OLDEST_STEERED, purpose)
 
 

@@ -17,6 +17,8 @@ from harnesslog.normalize.claude.toolcalls import new_arguments
 
 Json = dict[str, Any]
 
+SCRIPTED_TURN = "harnesslog.testing.claude:scripted_turn"  # for `harnesslog doctor`
+
 _TAP = "_harnesslog_tap"
 _OF_NO_USE = frozenset({"transcript_mirror", "keep_alive"})
 _EMPTY_EVENTS = frozenset({"content_block_start", "content_block_stop", "ping"})

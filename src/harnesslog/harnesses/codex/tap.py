@@ -20,6 +20,8 @@ from harnesslog.redaction import secret_values
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
+SCRIPTED_TURN = "harnesslog.testing.codex:scripted_turn"  # for `harnesslog doctor`
+
 _RELAY = "_harnesslog_relay"  # kept on the router, which the client and its subscriptions can both reach
 
 

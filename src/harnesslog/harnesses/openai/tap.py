@@ -20,6 +20,7 @@ from harnesslog.harnesses.openai.history import Batches
 from harnesslog.harnesses.seams import Seam
 from harnesslog.redaction import secret_values
 
+SCRIPTED_TURN = "harnesslog.testing.openai:scripted_turn"  # for `harnesslog doctor`
 MODEL_CALLS = {"/responses": "responses", "/responses/compact": "compact", "/chat/completions": "chat"}
 _OF_A_RESPONSE = re.compile(r"/responses/([^/]+)(/cancel)?")
 

@@ -1,0 +1,81 @@
+import json
+import os
+
+import pytest
+
+from harnesslog.testing import ScriptedClaude, ScriptedCodex
+from tests.cli.test_demo import harnesslog
+from tests.support.changed_sdks import copy_of, released_as, renamed
+from tests.support.collector import Receiver
+
+OF_SDKS = [f"{name}{part}" for name in ("claude", "codex", "openai") for part in ("", " control", " cassettes")]
+
+
+def troubles(*changed):
+    """The exit code, and the checks of the SDKs that are not ok. Each of `changed` is the variables of one copy."""
+    path = os.pathsep.join(variables["PYTHONPATH"] for variables in changed)
+    done = harnesslog("doctor", "--json", PYTHONPATH=path)
+    checks = {check["name"]: check for check in json.loads(done.stdout)}
+    unsound = [name for name in OF_SDKS if checks[name]["status"] != "ok"]
+    return done.returncode, {name: "{status}: {detail}".format(**checks[name]) for name in unsound}
+
+
+def test_the_doctor_passes_a_sound_set_up_and_uses_nothing_of_the_users(tmp_path):
+    with Receiver() as collector, ScriptedClaude([]) as claude, ScriptedCodex([]) as codex:
+        users = {**claude.environ(), **codex.environ(), **collector.environment()}
+        before = sorted([*claude.root.rglob("*"), *codex.codex_home.rglob("*")])
+        done = harnesslog("doctor", "--json", "--db", tmp_path / "new.db", **users)
+        assert not claude.ledger and not codex.ledger
+        assert sorted([*claude.root.rglob("*"), *codex.codex_home.rglob("*")]) == before
+    assert done.returncode == 0
+    statuses = {check["name"]: check["status"] for check in json.loads(done.stdout)}
+    assert statuses.items() >= dict.fromkeys((*OF_SDKS, "store", "collector"), "ok").items()
+    assert not (tmp_path / "new.db").exists()
+
+
+def test_the_doctor_names_what_does_not_answer(tmp_path):
+    (tmp_path / "notes.txt").write_text("not a store\n" * 100)
+    with Receiver() as collector:
+        collector.answer = lambda request: (404, b"")
+        done = harnesslog("doctor", "--db", tmp_path / "notes.txt", **collector.environment())
+    assert done.returncode == 1
+    assert [line.split()[1] for line in done.stdout.splitlines() if line.startswith("failed")] == ["store", "collector"]
+
+
+@pytest.mark.parametrize(
+    ("part", "claude", "codex"),
+    [
+        ("", "_options", "_router"),
+        (" control", "_session_state", "_request_raw"),
+        (" cassettes", "_ready", "_read_message"),
+    ],
+)
+def test_the_doctor_names_what_has_been_renamed_and_what_that_breaks(tmp_path, part, claude, codex):
+    code, found = troubles(renamed("claude_agent_sdk", tmp_path, claude), renamed("openai_codex", tmp_path, codex))
+    assert code == 1
+    for check, name in ((f"claude{part}", claude), (f"codex{part}", codex)):
+        assert found[check].startswith("failed") and f".{name}" in found[check]
+    assert not [check for check in found if check.startswith("openai") or (part and " " not in check)]
+
+
+def test_the_doctor_fails_an_sdk_whose_names_are_all_in_place_but_whose_turn_is_not_recorded(tmp_path):
+    reads_past = {"self.transport.read_messages": "self.transport._read_messages_impl"}
+    writes_past = {"self._write_message(message)": "self._proc.stdin.write(json.dumps(message) + chr(10))"}
+    code, found = troubles(
+        copy_of("claude_agent_sdk", tmp_path, reads_past),
+        copy_of("openai_codex", tmp_path, writes_past),
+    )
+    assert code == 1
+    assert all("a scripted turn is not recorded as it was served" in found[name] for name in ("claude", "codex"))
+
+
+def test_the_doctor_passes_an_sdk_that_lacks_a_detail_and_says_which(tmp_path):
+    code, found = troubles(renamed("openai_codex", tmp_path, "subscribers"))
+    assert code == 0
+    assert found["codex"].startswith("limited") and "caller_left" in found["codex"]
+
+
+def test_the_doctor_tells_an_sdk_that_is_too_old_the_version_that_is_needed(tmp_path):
+    code, found = troubles(released_as("openai_codex", tmp_path, "0.144.4"))
+    assert code == 1
+    assert found["codex"] == "failed: openai-codex 0.144.4 is too old for harnesslog: install 0.147.0 or later"
