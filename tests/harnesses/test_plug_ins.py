@@ -231,6 +231,18 @@ def test_a_broken_plug_in_is_logged_and_costs_only_itself(site, fault):
     assert logged in done.stderr
 
 
+@pytest.mark.parametrize("adapter", ["absent:Command", "other:Faulty"])
+def test_a_broken_command_part_costs_only_itself(site, adapter):
+    site.install_other(f"""
+        from harnesslog_parrot.command import ParrotCommand
+        class Faulty(ParrotCommand):
+            def is_headless(self, line): raise KeyError
+        HARNESS = HARNESS._replace(command=Command(("other",), {adapter!r}))
+    """)
+    done = site.harnesslog("exec", "--", sys.executable, "-X", "other", "-Bm", "parrot", "--json", "One.")
+    assert (site.outline(), "harnesslog met" in done.stderr) == ([("live", None, "One.", "One. One.", 2)], True)
+
+
 def test_instrument_loads_only_the_descriptors(tmp_path):
     site = Site(tmp_path)
     site.install_parrot()

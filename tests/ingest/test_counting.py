@@ -75,6 +75,13 @@ def test_streams_appended_to_one_log_are_told_apart(claude, tmp_path):
     assert (len(runs), spent(runs)) == (3, claude.served)
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_result_that_was_taken_out_of_its_stream_counts_once(claude, tmp_path, step):
+    for path in [claude.streams[0], write_rows(tmp_path / "result", rows_of(claude.streams[0])[-1:])][::step]:
+        import_runs(path)
+    assert outline(stored()) == outline(read(claude.streams[0]))
+
+
 def test_a_killed_process_and_its_resumption_in_one_log_count_once(claude, tmp_path):
     rows = rows_of(claude.streams[0])
     asked = next(number for number, row in enumerate(rows) if row["type"] == "assistant")
@@ -170,7 +177,7 @@ def test_an_unchanged_file_is_not_read_and_a_pruned_run_stays_away(claude, tmp_p
     assert [run.input for run in stored(db)] == ["Third."]
 
 
-def test_content_that_was_left_out_is_not_restored_by_a_fuller_telling(claude):
+def test_content_that_was_left_out_is_not_restored_by_a_fuller_version(claude):
     import_runs(claude.fork, content=False, project="shop")
     import_runs(claude.main)
     runs = stored()

@@ -4,7 +4,7 @@ import os
 import pkgutil
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -85,11 +85,13 @@ def find_invocation(words: Sequence[str], env: Mapping[str, str], only: Harness 
             # A later name ends this one's arguments, unless only that one looks like the value of a flag.
             later = (end for end, _ in named if end > at and _follows_flag(words, end) <= _follows_flag(words, at))
             end = next(later, None)
-            if at == 0 or any(each.adapter.is_headless(each.line) for each in invoked(at, harness, end)):
+            if at == 0 or any(_asked(each.adapter.is_headless, each.line) for each in invoked(at, harness, end)):
                 yield from invoked(at, harness)
         first = next((at for at, word in enumerate(words) if not _sets_variables(word)), 0)
         for harness in harnesses:
-            yield from (each for each in invoked(first, harness) if only or each.adapter.is_unmistakable(each.line))
+            for each in invoked(first, harness):
+                if only or _asked(each.adapter.is_unmistakable, each.line):
+                    yield each
         for at, harness in named:
             yield from invoked(at, harness)
 
@@ -118,6 +120,14 @@ def _assigned(before: Sequence[str]) -> dict[str, str]:
     """The variables that the words before the program set for it."""
     start = next((at for at, word in enumerate(before) if _program(word) in _SET_VARIABLES), len(before))
     return dict(word.split("=", 1) for word in before[start:] if _ASSIGNMENT.match(word))
+
+
+def _asked(question: Callable[[CommandLine], bool], line: CommandLine) -> bool:
+    try:
+        return question(line)
+    except Exception as error:
+        report_once("asking a harness about a command line", error, is_loss=False)
+        return False
 
 
 def _adapter(harness: Harness) -> CommandAdapter | None:

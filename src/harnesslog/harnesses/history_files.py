@@ -133,7 +133,7 @@ def _lines(
                     raise _bomb()
                 line = file.readline(1 << 20)
         # Files that were joined have a mark in the middle, and a crash can leave zeros before a row.
-        elif line[0] == _OPEN_BRACE or (line := line.removeprefix(_BOM).lstrip(b"\0 \t\r\n")):
+        elif line[0] == _OPEN_BRACE or (line := line.removeprefix(_BOM).lstrip(b"\0")).strip():
             yield number, line
         elif (blank := blank + 1) > MAX_BLANK_LINES:
             raise Refused(f"more than {MAX_BLANK_LINES:,} blank lines")

@@ -135,7 +135,7 @@ def _targets(
             others.append(sink)
     for store in stores:
         yield stack.enter_context(closing(_Target(replace(settings, store=store.target), [])))
-    # Which telling of a run is the best is known only once every file has been read, so these wait for a store.
+    # Which version of a run is the best is known only once every file has been read, so these wait for a store.
     if others or not stores:
         yield stack.enter_context(closing(_Target(replace(settings, store=os.path.join(scratch, "runs.db")), others)))
 
@@ -203,7 +203,7 @@ def _stored(store: Store, run_ids: Iterable[str]) -> Iterator[Run]:
     for run_id in dict.fromkeys(run_ids):
         try:
             yield store.get(run_id)
-        except NotFound:  # a better telling came later in the pass
+        except NotFound:  # a better version came later in the pass
             continue
 
 

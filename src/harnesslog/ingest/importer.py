@@ -59,8 +59,8 @@ class Importer:
         size = 0
         for number, session in enumerate(sessions):
             reader = Reader(session, settings.labels, outcome.summary.skipped, watching=settings.watching)
-            for run, telling in reader.runs():
-                batch.append(Candidate.of(run, self._redactor, telling, number))
+            for run, version in reader.runs():
+                batch.append(Candidate.of(run, self._redactor, version, number))
                 size += len(batch[-1].rows.body)
                 if size > _BATCH_BYTES or len(batch) >= _BATCH_RUNS:
                     commit()

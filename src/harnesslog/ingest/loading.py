@@ -1,17 +1,19 @@
-"""Puts tellings into a store, each batch in one transaction with the note that its files have been read."""
+"""Puts versions into a store, each batch in one transaction with the note that its files have been read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
 from harnesslog.ingest import matching, merging
+from harnesslog.ingest.pruned import without_pruned
 from harnesslog.ingest.reading import ImportedVersion
 from harnesslog.ingest.summary import ImportSummary
 from harnesslog.record import FINAL_STATUSES, Run
+from harnesslog.record.content import without_content
 from harnesslog.record.merging import merge
 from harnesslog.redaction import Redactor
-from harnesslog.store import imports, keys
+from harnesslog.store import imports, keys, marks
 from harnesslog.store.codec import decompress, from_json
 from harnesslog.store.imports import BestVersion, FileState
 from harnesslog.store.rows import RunRows, to_rows
@@ -23,34 +25,43 @@ _ENCODER = msgspec.json.Encoder(enc_hook=vars)
 
 @dataclass(slots=True)
 class Candidate:
-    """A telling as it waits for its batch: compressed, with what is needed to look for others of the same run."""
+    """A version as it waits for its batch: compressed, with what is needed to look for others of the same run."""
 
     rows: RunRows
-    told: BestVersion
+    standing: BestVersion
     turn: tuple[str, str] | None
     sought: set[str]
-    telling: ImportedVersion  # without its run
+    version: ImportedVersion  # without its run
     session: int
 
     @classmethod
-    def of(cls, told: Run, redactor: Redactor, telling: ImportedVersion, session: int) -> "Candidate":
+    def of(cls, read: Run, redactor: Redactor, version: ImportedVersion, session: int) -> "Candidate":
         # Most runs pass unchanged, and Python keeps the UTF-8 of each text that is encoded, which the gate needs too.
-        body = _plain_json(told) if redactor.content else None
-        run = redactor.run(told)
-        rows = to_rows(run, body if run is told else _plain_json(run))
-        sought = set(rows.response_ids)
+        body = _plain_json(read) if redactor.content else None
+        run = redactor.run(read)
+        rows = to_rows(run, body if run is read else _plain_json(run))
+        sought = {*rows.response_ids, *([key(version.agent)] if version.agent else [])}
         if name := run.native_session_id:
             named = key(keys.session_key(name, nameless=False))
             sought.add(key(keys.session_key(name, nameless=True)))
             sought = sought | {named} if keys.is_nameless(run) else sought - {named}
         turn = (str(run.metadata.get("sdk")), run.native_turn_id) if run.native_turn_id else None
         return cls(
-            rows, BestVersion(matching.rank(run, telling.copied).text(), telling.copied), turn, sought, telling, session
+            rows, BestVersion(matching.rank(run, version.copied).text(), version.copied), turn, sought, version, session
         )
 
     @property
+    def run(self) -> Run:
+        return from_json(Run, decompress(self.rows.body))
+
+    @property
+    def turn_id(self) -> str:
+        """The id that an import gives its turn, which differs from its own in an export of a live run."""
+        return keys.derived_id(*self.turn) if self.turn and self.version.exported else self.rows.run_id
+
+    @property
     def run_ids(self) -> list[str]:
-        return [self.rows.run_id, *self.telling.earlier_ids]
+        return [self.rows.run_id, *self.version.earlier_ids]
 
 
 def _plain_json(run: Run) -> bytes | None:
@@ -84,11 +95,13 @@ class _Loader:
         self.loaded = Loaded()
         self._work = work
         self._summary = self.loaded.summary
-        self._told = imports.told(work.connection, (candidate.rows.run_id for candidate in batch))
+        names = {name for candidate in batch for name in (candidate.rows.run_id, candidate.turn_id)}
+        self._best = imports.best_versions(work.connection, [*names, marks.ANY_RUN])
         self._news: dict[str, BestVersion] = {}
         self._fresh: list[RunRows] = []
         self._last_read: dict[str, Run] = {}  # the runs of one session keep meeting the same others
-        self._threads: set[str] = set()  # those with new runs that were saved from `codex exec`
+        self._ambiguous: dict[str, Run] = {}
+        self._threads: set[str] = set()  # those with new runs that may know only a running total
         # Nearly every run is a stranger to the store, and a few queries for the whole batch show which are not.
         self._taken: set[object] = {
             *imports.stored_ids(work.connection, (run_id for candidate in batch for run_id in candidate.run_ids)),
@@ -99,14 +112,14 @@ class _Loader:
             self._taken.update((sdk, turn) for turn in work.runs_of_turns(sdk, (turn for _, turn in turns)))
 
     def take(self, candidate: Candidate) -> None:
-        rows, telling = candidate.rows, candidate.telling
-        earlier = self._told.get(rows.run_id)
-        if telling.running_until:
+        version, earlier = candidate.version, self._best.get(candidate.rows.run_id)
+        if version.running_until:
             self.loaded.unfinished.add(candidate.session)
-        if earlier and self._is_no_news(candidate, earlier):
+        if (earlier and self._is_no_news(candidate, earlier)) or not (left := self._unpruned(candidate)):
             self._summary.known += 1
             return
-        if self._taken.isdisjoint([*candidate.run_ids, candidate.turn, *candidate.sought]):
+        candidate, rows = left, left.rows
+        if self._is_stranger(candidate):
             self._fresh.append(rows)
             self._summary.added += 1
             self.loaded.written.append(rows.run_id)
@@ -115,16 +128,34 @@ class _Loader:
             self.loaded.unfinished.add(candidate.session)
             return
         self._taken.update([rows.run_id, *filter(None, [candidate.turn]), *rows.response_ids])
-        if not earlier or earlier.rank < candidate.told.rank:
-            self._told[rows.run_id] = self._news[rows.run_id] = candidate.told
-        if telling.running_until:
+        if not earlier or earlier.rank < candidate.standing.rank:
+            self._best[rows.run_id] = self._news[rows.run_id] = candidate.standing
+        if version.running_until:
             self.flush()
-            imports.extend_lease(self._work.connection, rows.run_id, telling.running_until)
+            imports.extend_lease(self._work.connection, rows.run_id, version.running_until)
+
+    def _is_stranger(self, candidate: Candidate) -> bool:
+        return self._taken.isdisjoint([*candidate.run_ids, candidate.turn, *candidate.sought])
+
+    def _unpruned(self, candidate: Candidate) -> Candidate | None:
+        """What is left of it besides the runs that were pruned."""
+        is_stored = not self._taken.isdisjoint([candidate.rows.run_id, candidate.turn])
+        best = self._best.get(candidate.turn_id)
+        # A run that was imported and has left no trace was pruned, though a store may have no marks from then.
+        if best and not is_stored and (best.is_pruned or self._is_stranger(candidate)):
+            return None
+        if marks.ANY_RUN not in self._best:
+            return candidate
+        run = candidate.run
+        left = without_pruned(self._work.connection, run, candidate.run_ids, candidate.version.agent, is_stored)
+        if left is None:
+            return None
+        return candidate if left is run else replace(candidate, rows=to_rows(left))
 
     def _is_no_news(self, candidate: Candidate, earlier: BestVersion) -> bool:
-        if earlier.rank < candidate.told.rank or candidate.telling.exported or candidate.telling.running_until:
+        if earlier.rank < candidate.standing.rank or candidate.version.exported or candidate.version.running_until:
             return False
-        # A poorer telling of a stored turn may still show a response that the store lacks.
+        # A poorer version of a stored turn may still show a response that the store lacks.
         names = candidate.rows.response_ids
         is_stored_turn = candidate.turn and candidate.rows.run_id in self._taken
         return not is_stored_turn or all(name in self._taken or not keys.is_unique(name) for name in names)
@@ -138,17 +169,19 @@ class _Loader:
     def flush(self) -> None:
         if self._fresh:
             self._work.insert(self._fresh)
-        imports.save_told(self._work.connection, self._news)
+        imports.save_best_versions(self._work.connection, self._news)
         self._fresh, self._news = [], {}
 
     def _reconcile(self, candidate: Candidate) -> bool:
         """False if it has to wait for a recorder."""
         self.flush()
-        run = from_json(Run, decompress(candidate.rows.body))
+        run = candidate.run
         if not keys.is_nameless(run):
             self.correct_threads()
         nearby = self._nearby(candidate)
         related = [other for other in nearby if other.run_id in candidate.run_ids or matching.overlap(run, other)]
+        if self._was_left_out(run, candidate.version.agent, nearby, related):
+            run = without_content(run)
         live = [other for other in related if other.source == "live"]
         if run.source == "live":
             self._restore(run, related)
@@ -156,11 +189,23 @@ class _Loader:
             self._merge(run, candidate, related)
             if keys.is_nameless(run) and run.native_session_id:
                 self._threads.add(run.native_session_id)
-        elif any(other.status not in FINAL_STATUSES for other in live) or candidate.telling.running_until:
+        elif any(other.status not in FINAL_STATUSES for other in live) or candidate.version.running_until:
             return False
         else:
             self._defer_to_live(run, live)
         return True
+
+    def _was_left_out(self, run: Run, agent: str | None, nearby: list[Run], related: list[Run]) -> bool:
+        """Whether any of the run's content may be what a stored run was recorded without."""
+        bare = [other for other in nearby if not other.content_recorded]
+        # Output that has neither names nor content may be any turn of its session, and not only the first that fits.
+        self._ambiguous |= {other.run_id: other for other in bare if keys.is_nameless(other)}
+        return (
+            not all(other.content_recorded for other in related)
+            or any(matching.may_hold_content_of(run, other) for other in bare)
+            or any(agent in keys.native_keys(other) for other in bare if agent)
+            or any(matching.same_run(run, other) for other in self._ambiguous.values())
+        )
 
     def _nearby(self, candidate: Candidate) -> list[Run]:
         """The stored runs that share a key with it."""
@@ -196,23 +241,23 @@ class _Loader:
             self._summary.known += 1
 
     def _merge(self, run: Run, candidate: Candidate, related: list[Run]) -> None:
-        told = imports.told(self._work.connection, (other.run_id for other in related))
+        best = imports.best_versions(self._work.connection, (other.run_id for other in related))
         stored = {other.run_id: other for other in related}
-        twin = None if candidate.telling.exported else stored.get(run.run_id)
+        twin = None if candidate.version.exported else stored.get(run.run_id)
         if twin and (whole := merging.with_missing(run, twin)) is not run:
             related = [merging.with_missing(twin, run) if other is twin else other for other in related]
             run = whole
-        copied, rank = candidate.told.copied, matching.rank(run, candidate.told.copied)
+        copied, rank = candidate.standing.copied, matching.rank(run, candidate.standing.copied)
         gone: list[Run] = []
         trimmed: list[Run] = []
         enriched: list[Run] = []
         known = False
         for other in related:
-            is_copy = other.run_id in told and told[other.run_id].copied
+            is_copy = other.run_id in best and best[other.run_id].copied
             if other.run_id in candidate.run_ids or matching.same_run(run, other):
                 theirs = matching.rank(other, is_copy)
                 # An import without `watch` may have come by in the middle of the turn, and called it lost.
-                revives = candidate.telling.running_until and other.status == "lost" and rank[:-2] == theirs[:-2]
+                revives = candidate.version.running_until and other.status == "lost" and rank[:-2] == theirs[:-2]
                 if revives or (rank, other.run_id) > (theirs, run.run_id):
                     gone.append(other)
                     run = merging.combine(run, other)
@@ -250,9 +295,9 @@ class _Loader:
             self.loaded.written.append(run.run_id)
 
 
-def _adds_to(told: Run, lost: Run) -> bool:
+def _adds_to(saved: Run, lost: Run) -> bool:
     """Whether the files hold all that the recorder saw, and more."""
-    theirs, ours = matching.rank(told, False), matching.rank(lost, False)
+    theirs, ours = matching.rank(saved, False), matching.rank(lost, False)
     if theirs.responses != ours.responses or not theirs.has_main:
         return theirs.has_main and theirs.responses > ours.responses
     return (theirs.ended, theirs.priced, theirs.tokens, theirs.parts) > (False, ours.priced, ours.tokens, ours.parts)

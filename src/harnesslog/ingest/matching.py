@@ -1,4 +1,4 @@
-"""Whether two tellings are of the same work, and which of them is the better. No I/O."""
+"""Whether two versions are of the same work, and which of them is the better. No I/O."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -6,12 +6,11 @@ from typing import NamedTuple
 from harnesslog.record import FINAL_STATUSES, MAIN_ACTOR, PART_KEYS, ModelCall, Run
 from harnesslog.record.totals import counts_of
 from harnesslog.store.keys import is_nameless, is_unique
-
-_CLOCK_SLACK = 5.0  # seconds between two witnesses' times for one moment
+from harnesslog.store.marks import CLOCK_SLACK
 
 
 class Rank(NamedTuple):
-    """Of two tellings the greater is kept, whichever came first."""
+    """Of two versions the greater is kept, whichever came first."""
 
     has_main: bool  # a subagent's file alone has none
     responses: int
@@ -96,7 +95,7 @@ def _same_call(call: ModelCall, other: ModelCall, unplaced: bool) -> bool:
     if not (call.ended_at and other.ended_at):
         return same_counts and unplaced
     apart = abs((call.ended_at - other.ended_at).total_seconds())
-    return same_counts and apart < (_CLOCK_SLACK if unplaced else 0.0005)
+    return same_counts and apart < (CLOCK_SLACK if unplaced else 0.0005)
 
 
 def overlap(run: Run, other: Run) -> bool:
@@ -125,10 +124,12 @@ def _look_alike(run: Run, other: Run) -> bool:
     if shared_calls(run, other):
         return True
     if not (run.native_turn_id or other.native_turn_id or "live" in (run.source, other.source)):
-        return False  # two streams, which would have one `run_id` if they told the same
+        # Two outputs would have one `run_id` if they were the same, unless one is a stream and the other its result.
+        same_counts = bool(run.metrics.input_tokens) and counts_of(run.metrics) == counts_of(other.metrics)
+        return same_counts and is_nameless(run) != is_nameless(other)
     if any(each.source == "live" and is_nameless(each) and not has_ending(each) for each in (run, other)):
         prompts_agree = run.input is None or other.input is None or run.input == other.input
-        return prompts_agree and abs((run.started_at - other.started_at).total_seconds()) < _CLOCK_SLACK
+        return prompts_agree and abs((run.started_at - other.started_at).total_seconds()) < CLOCK_SLACK
     if run.metrics.input_tokens and counts_of(run.metrics) == counts_of(other.metrics):
         return True
     if any(is_blank(each) for each in (run, other)):
@@ -137,6 +138,18 @@ def _look_alike(run: Run, other: Run) -> bool:
         return _begin_alike(run, other)
     answers_agree = run.content == other.content or not (run.content_recorded and other.content_recorded)
     return run.status == other.status and answers_agree
+
+
+def may_hold_content_of(run: Run, other: Run) -> bool:
+    """Looser than `overlap`, for where a wrong yes costs only content."""
+    if run.native_session_id != other.native_session_id:
+        return False
+    # The parent has its subagent's prompt and answer, in the call that started it.
+    if not has_main(other) and not {a.actor_id for a in run.actors}.isdisjoint(c.actor_id for c in other.model_calls):
+        return True
+    # Output that breaks off may be the start of any other that names no turn.
+    unplaced = not (run.native_turn_id or other.native_turn_id) and (is_nameless(run) or is_nameless(other))
+    return unplaced and not (has_ending(run) and has_ending(other))
 
 
 def is_blank(run: Run) -> bool:

@@ -1,4 +1,4 @@
-"""Joins two tellings of the same work, and takes out of a run what another has counted. No I/O."""
+"""Joins two versions of the same work, and takes out of a run what another has counted. No I/O."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,7 +12,7 @@ from harnesslog.store.keys import input_so_far, is_nameless
 
 
 def combine(best: Run, other: Run) -> Run:
-    """Merges two imported tellings. If the poorer one is a saved stream, it may know the ending and the cost better."""
+    """Merges two imported versions. If the poorer one is a saved stream, it may know the ending and the cost better."""
     update: dict[str, Any] = {}
     if has_ending(other) and not other.native_turn_id and (best.native_turn_id or not has_ending(best)):
         update |= _ending_from_stream(other, best)
@@ -75,9 +75,9 @@ def without_shared(run: Run, keeper: Run) -> Run | None:
     """What is left of a run once the responses that it shares have gone to another, if anything is."""
     if not (model_call_ids := shared_calls(run, keeper)):
         return run
-    calls = [call for call in run.model_calls if call.model_call_id not in model_call_ids]
-    if not any(call.response_id for call in calls):
+    if (left := without_calls(run, model_call_ids)) is None:
         return None
+    calls = left.model_calls
     # A stream's remainder holds the output of its responses, and those responses of subagents that it did not show.
     shown = {call.response_id: call for call in run.model_calls if call.response_id}
     agents = {call.actor_id for call in run.model_calls if call.model_call_id in model_call_ids} - {MAIN_ACTOR, None}
@@ -91,6 +91,14 @@ def without_shared(run: Run, keeper: Run) -> Run | None:
                 else call
                 for call in calls
             ]
+    return with_calls(left, calls)
+
+
+def without_calls(run: Run, model_call_ids: set[str]) -> Run | None:
+    """None if no response is left."""
+    calls = [call for call in run.model_calls if call.model_call_id not in model_call_ids]
+    if not any(call.response_id for call in calls):
+        return None
     tools = [tool for tool in run.tools if tool.model_call_id not in model_call_ids]
     messages = [said for said in run.messages if said.model_call_id not in model_call_ids]
     return with_calls(run, calls).model_copy(update={"tools": tools, "messages": messages})

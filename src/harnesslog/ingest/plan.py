@@ -23,6 +23,7 @@ from harnesslog.store.imports import FileState
 STDIN = "-"
 
 _ALONE = " alone"
+_SNIFFING = 2  # raise it when files that were foreign become readable, so that stores look at them again
 _HEAD = msgspec.json.Decoder(Head)
 
 
@@ -147,7 +148,7 @@ def _remembered(found: Found, state: FileState) -> Head | None:
 
 
 def _stamp(found: Found, head: Head) -> str:
-    return f"{found.stamp} not {' '.join(histories.by_format())}" if head.format == FOREIGN else found.stamp
+    return f"{found.stamp} {_SNIFFING} {' '.join(histories.by_format())}" if head.format == FOREIGN else found.stamp
 
 
 def sessions(files: Mapping[str, File]) -> list[Session]:

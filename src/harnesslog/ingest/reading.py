@@ -14,7 +14,8 @@ from harnesslog._log import report_once
 from harnesslog.harnesses.history import History, Output, Timed
 from harnesslog.harnesses.history_files import MAX_EXPORTED_LINE, MAX_LINE, Refused, read_lines
 from harnesslog.ingest import histories
-from harnesslog.ingest.formats import EXPORT
+from harnesslog.ingest.formats import EXPORT, head_of
+from harnesslog.ingest.json_rows import json_rows
 from harnesslog.ingest.plan import File, Session
 from harnesslog.ingest.summary import Skip
 from harnesslog.normalize.base import Normalizer, seconds
@@ -26,7 +27,7 @@ from harnesslog.normalize.snapshot import snapshot
 from harnesslog.record import SCHEMA_VERSION, Run, RunWarning
 from harnesslog.runtime.pipeline import Pipeline
 from harnesslog.store.codec import from_json
-from harnesslog.store.keys import derived_id
+from harnesslog.store.keys import agent_key, derived_id
 
 QUIET_SECONDS = 600.0  # a watched turn that has written nothing for this long is taken to be lost
 MAX_SKIPPED_LINES = 100_000  # in one file
@@ -34,12 +35,13 @@ TORN = "the last line is incomplete"
 
 
 class ImportedVersion(NamedTuple):
-    """How a file told of a run."""
+    """How one file has a run, which other files may have too."""
 
     copied: bool = False  # only as history that a fork inherited
     exported: bool = False  # as a whole record
     earlier_ids: tuple[str, ...] = ()  # what it may have been called while its file was shorter
     running_until: float = 0  # for a run in progress, when to stop believing that
+    agent: str | None = None  # the key of the subagent whose file was read without its parent's
 
 
 _Line = tuple[File, int, bytes]
@@ -60,6 +62,8 @@ class Reader:
         self._nameless: Counter[str | None] = Counter()
         self._run_ids: dict[int, str] = {}
         self._parents: dict[int, int] = {}
+        head = session[0].head
+        self._agent = agent_key(head.name, head.parent) if head.name and head.parent else None
         self._opened = 0
         self._at_end = False
         self.failed = False  # a file was not read to its end, so it does not count as imported
@@ -141,8 +145,12 @@ class Reader:
         def too_long(number: int) -> None:
             self._skipped.append(Skip(file.label, number, f"longer than {longest >> 20} MB"))
 
+        def broken(number: int, fault: str) -> None:
+            self._skips[file.label] += 1
+            self._skipped.append(Skip(file.label, number, fault))
+
         try:
-            for number, line in read_lines(file.found.path, too_long, longest):
+            for number, line in json_rows(read_lines(file.found.path, too_long, longest), head_of, broken):
                 yield file, number, line
                 if self._skips and self._skips[file.label] >= MAX_SKIPPED_LINES:
                     raise Refused(f"more than {MAX_SKIPPED_LINES:,} of its lines are of no use")
@@ -197,8 +205,8 @@ class Reader:
             "parent_run_id": self._run_ids.get(self._parents.pop(fold.number, -1)),
             "warnings": [warning.model_copy(update={"run_id": run_id}) for warning in run.warnings],
         }
-        telling = ImportedVersion(bool(fold.facts.copied), False, tuple(earlier_ids), until * running)
-        self._ready.append((run.model_copy(update=named), telling))
+        version = ImportedVersion(bool(fold.facts.copied), False, tuple(earlier_ids), until * running, self._agent)
+        self._ready.append((run.model_copy(update=named), version))
 
     def skipped(self, reason: str) -> None:
         file, number, line = self._line

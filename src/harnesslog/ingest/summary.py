@@ -16,12 +16,12 @@ class Skip(NamedTuple):
 
 @dataclass
 class ImportSummary:
-    """Each run that the files told of is counted once, as added, updated, known or live."""
+    """Each run in the files is counted once, as added, updated, known or live."""
 
     files_read: int = 0
     files_unchanged: int = 0
     added: int = 0
-    updated: int = 0  # the files told more than the store had
+    updated: int = 0  # the files held more than the store had
     known: int = 0  # the store has it already, or had it and it was pruned
     live: int = 0  # a recorder is still at work on it
     skipped: list[Skip] = field(default_factory=list)

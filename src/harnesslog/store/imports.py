@@ -1,14 +1,16 @@
-"""What a store remembers of imports: the files that it has read, and the runs that they told of."""
+"""What a store remembers of imports: the files that it has read, and the runs that they held."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from sqlalchemy import Connection, RowMapping, Table, bindparam, select
 
-from harnesslog.store import changes, times
+from harnesslog.store import changes, marks, records, times
 from harnesslog.store.engines import upsert
+from harnesslog.store.errors import StoreError
 from harnesslog.store.keys import derived_id
-from harnesslog.store.schema import files, key, runs, tellings
+from harnesslog.store.schema import best_ranks, files, key, runs
 
 
 class FileState(NamedTuple):
@@ -17,13 +19,19 @@ class FileState(NamedTuple):
 
 
 class BestVersion(NamedTuple):
-    """The fullest telling of a run so far. It outlives the run, so that a pruned one stays away."""
+    """How good the fullest version of a run was so far. It outlives the run."""
 
     rank: str
     copied: bool
 
+    @property
+    def is_pruned(self) -> bool:
+        return self.rank.startswith(_PRUNED)
 
-_UNBEATEN = BestVersion("z", False)  # a rank is written in hexadecimal digits
+
+# The table of best versions also holds the marks of pruned runs, with this rank and then the second of their ending.
+# A real rank is written in hexadecimal digits, so none beats it.
+_PRUNED = "z"
 
 
 def file_states(connection: Connection, paths: Iterable[str]) -> dict[str, FileState]:
@@ -35,23 +43,39 @@ def save_file_states(connection: Connection, states: Mapping[str, FileState]) ->
         connection.execute(upsert(connection.dialect.name, files), rows)
 
 
-def told(connection: Connection, run_ids: Iterable[str]) -> dict[str, BestVersion]:
-    found = _look_up(connection, tellings, run_ids)
+def best_versions(connection: Connection, run_ids: Iterable[str]) -> dict[str, BestVersion]:
+    found = _look_up(connection, best_ranks, run_ids)
     return {run_id: BestVersion(rank, copied == "yes") for run_id, (rank, copied) in found.items()}
 
 
-def save_told(connection: Connection, news: Mapping[str, BestVersion]) -> None:
+def save_best_versions(connection: Connection, news: Mapping[str, BestVersion]) -> None:
     rows = [
         {"run_id": key(run_id), "rank": t.rank, "copied": "yes" if t.copied else "no"} for run_id, t in news.items()
     ]
     if rows:
-        connection.execute(upsert(connection.dialect.name, tellings), rows)
+        connection.execute(upsert(connection.dialect.name, best_ranks), rows)
 
 
 def keep_away(connection: Connection, headers: Iterable[RowMapping]) -> None:
-    """Notes live runs that are being pruned, so that no import brings them back from the harness's files."""
-    turns = ((row["sdk"], row["native_turn_id"]) for row in headers if row["source"] == "live")
-    save_told(connection, {derived_id(sdk, turn): _UNBEATEN for sdk, turn in turns if turn})
+    """Leaves the marks of runs that are about to be pruned, so that no import brings them back."""
+    ends: dict[str, int] = {}
+    for header in headers:
+        left = [marks.ANY_RUN, marks.of_id(header["run_id"])]
+        if header["native_turn_id"]:
+            left.append(derived_id(header["sdk"], header["native_turn_id"]))
+        with suppress(StoreError, ValueError):  # a run that cannot be read must still be prunable
+            left += marks.left_by(records.load(connection, header["id"]))
+        ended = (header["ended_at"] or times.now()) // times.SECOND
+        ends |= {mark: max(ended, ends.get(mark, 0)) for mark in left}
+    earlier = pruned(connection, ends)
+    ranks = {mark: f"{_PRUNED}{max(ended, earlier.get(mark, 0))}" for mark, ended in ends.items()}
+    save_best_versions(connection, {mark: BestVersion(rank, False) for mark, rank in ranks.items()})
+
+
+def pruned(connection: Connection, sought: Iterable[str]) -> dict[str, int]:
+    """Those of the marks that a pruned run has left, each with the second at which the last such run ended."""
+    found = best_versions(connection, sought)
+    return {mark: int(best.rank.removeprefix(_PRUNED) or 0) for mark, best in found.items() if best.is_pruned}
 
 
 def stored_ids(connection: Connection, run_ids: Iterable[str]) -> set[str]:

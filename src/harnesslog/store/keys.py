@@ -1,4 +1,4 @@
-"""The native keys under which a run is indexed, so that an import finds the other tellings of it.
+"""The native keys under which a run is indexed, so that an import finds the other versions of it.
 
 A key only proposes a candidate. Whether two runs really share a response is decided by comparing them.
 """
@@ -57,9 +57,13 @@ def session_key(session: str, *, nameless: bool) -> str:
     return f"{'nameless' if nameless else 'named'} in {session}"
 
 
+def agent_key(actor_id: str, session: str) -> str:
+    return f"{actor_id} in {session}"
+
+
 def native_keys(run: Run) -> set[str]:
     keys = response_keys(run)
     if run.native_session_id:
         keys.add(session_key(run.native_session_id, nameless=is_nameless(run)))
-        keys.update(f"{a.actor_id} in {run.native_session_id}" for a in run.actors if a.kind == "subagent")
+        keys.update(agent_key(a.actor_id, run.native_session_id) for a in run.actors if a.kind == "subagent")
     return keys

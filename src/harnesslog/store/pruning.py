@@ -11,7 +11,7 @@ from harnesslog.store.database import Database
 from harnesslog.store.errors import InvalidQuery, StoreError
 from harnesslog.store.filters import Condition, conditions, settled_at
 
-_AT_A_TIME = 2000  # So that recording goes on meanwhile.
+_AT_A_TIME = 500  # So that recording goes on meanwhile.
 
 
 def chosen(before: times.Moment | None, session: str | None, user: str | None, zone: times.Zone) -> list[Condition]:
@@ -44,8 +44,8 @@ def delete(database: Database, where: list[Condition]) -> int:
 
 def _delete_some(connection: Connection, where: list[Condition]) -> int:
     headers = connection.execute(select(schema.runs).where(*where).limit(_AT_A_TIME)).mappings().all()
-    remove(connection, headers)
     imports.keep_away(connection, headers)
+    remove(connection, headers)
     run_ids = [header["run_id"] for header in headers]
     for table in (schema.actions, schema.checkpoints):
         connection.execute(table.delete().where(table.c.run_id.in_(run_ids)))

@@ -126,7 +126,7 @@ files = Table(
     sqlite_with_rowid=False,
 )
 
-tellings = Table(
+best_ranks = Table(
     "harnesslog_tellings",
     metadata,
     Column("run_id", _Key, primary_key=True),

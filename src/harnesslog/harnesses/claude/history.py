@@ -34,7 +34,7 @@ class _Probe(msgspec.Struct):
     uuid: Any = None
 
 
-_PROBE = msgspec.json.Decoder(_Probe | list[_Probe])
+_PROBE = msgspec.json.Decoder(_Probe)
 
 
 class ClaudeCodeHistory(History):
@@ -47,9 +47,7 @@ class ClaudeCodeHistory(History):
             probe = decode(_PROBE, row)
         except (Unreadable, msgspec.ValidationError):
             return None
-        if isinstance(probe, list):  # `--output-format json --verbose` prints the whole stream as one array
-            return Head(_OUTPUT) if any(map(_is_printed, probe)) else None
-        if _is_printed(probe) and not probe.sessionId:
+        if probe.type in _PRINTED and probe.session_id and not probe.sessionId:
             return Head(_OUTPUT)
         is_entry = probe.type and (probe.sessionId or (probe.type in _PRINTED and probe.uuid))
         return _transcript_head(probe) if is_entry or probe.type in _TRANSCRIPT_ONLY else None
@@ -68,10 +66,6 @@ class ClaudeCodeHistory(History):
 
     def preamble(self, path: str, head: Head) -> Iterable[Frame]:
         return () if head.parent is None else meta_frames(self.source(path, head), path)
-
-
-def _is_printed(probe: _Probe) -> bool:
-    return probe.type in _PRINTED and bool(probe.session_id)
 
 
 def _transcript_head(probe: _Probe) -> Head:

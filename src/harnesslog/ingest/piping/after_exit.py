@@ -19,7 +19,7 @@ from harnesslog.redaction import Redactor, secret_values
 from harnesslog.sinks.protocol import Sink, direct_address
 from harnesslog.store.writer import StoreWriter
 
-Told = tuple[Run, ImportedVersion]
+Imported = tuple[Run, ImportedVersion]
 
 _COARSEST_FILE_CLOCK = 2.0  # seconds
 
@@ -60,32 +60,32 @@ class LaterRecording:
                     deliver_stored(store, [sink])
         return None if certain or not self._labels else "several sessions fit the command, so none has its labels"
 
-    def _printed(self, path: str) -> list[Told]:
+    def _printed(self, path: str) -> list[Imported]:
         with open(path, "wb") as file:
             file.write(b"\n".join(self._output))
         return _read([describe(path, os.stat(path))])
 
-    def _written(self) -> list[Told]:
+    def _written(self) -> list[Imported]:
         """The turns that began while the command ran."""
         folders = histories.default_folders(self._line.env)
         files = (file for folder in folders for file in walk(folder, histories.passed_over(), lambda *_: None))
-        told = _read([file for file in files if file.modified >= self._began - _COARSEST_FILE_CLOCK])
-        return [(run, how) for run, how in told if run.started_at.timestamp() >= self._began and not how.copied]
+        found = _read([file for file in files if file.modified >= self._began - _COARSEST_FILE_CLOCK])
+        return [(run, how) for run, how in found if run.started_at.timestamp() >= self._began and not how.copied]
 
-    def _own(self, told: list[Told], printed: list[Told]) -> tuple[list[Told], bool]:
+    def _own(self, found: list[Imported], printed: list[Imported]) -> tuple[list[Imported], bool]:
         """Other sessions may have been at work meanwhile. Also says whether the choice is certain."""
         sessions = {run.native_session_id for run, _ in printed}
         if not sessions:
             # Text on stdin is added to the prompt on the command line.
             prompts = tuple(f"{word}\n" for word in self._line.words)
-            asked = [run for run, _ in told if f"{run.input}\n".startswith(prompts)]
-            here = [run for run, _ in told if run.cwd and os.path.realpath(run.cwd) == os.path.realpath(".")]
+            asked = [run for run, _ in found if f"{run.input}\n".startswith(prompts)]
+            here = [run for run, _ in found if run.cwd and os.path.realpath(run.cwd) == os.path.realpath(".")]
             sessions = {run.native_session_id for run in [run for run in asked if run in here] or asked or here}
             if len(sessions) > 1 and not asked:
                 return [], False
-        return [(run, how) for run, how in told if run.native_session_id in sessions], len(sessions) == 1
+        return [(run, how) for run, how in found if run.native_session_id in sessions], len(sessions) == 1
 
 
-def _read(found: list[Found]) -> list[Told]:
+def _read(found: list[Found]) -> list[Imported]:
     sessions = plan.sessions(plan.identify(found, {}, {}, ImportSummary()))
-    return [told for session in sessions for told in Reader(session, {}, [], watching=False).runs()]
+    return [each for session in sessions for each in Reader(session, {}, [], watching=False).runs()]
