@@ -140,7 +140,7 @@ class Fold:
             _update(tool, event, ("status", "result", "exit_code"))
             tool.has_ended = True
             if event.at and event.status != "unfinished":
-                tool.ended_at = event.at
+                tool.ended_at = max(event.at, tool.started_at or 0)  # the two may be by different clocks
 
     def _tool_withdrawn(self, event: e.ToolWithdrawn) -> None:
         self.tools.pop(event.tool_call_id, None)

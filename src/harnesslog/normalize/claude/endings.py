@@ -114,7 +114,13 @@ class Endings:
         if result.structured_output is not None:
             self._out.append(structured_output(run, at, result.structured_output))
         failure = run.actor(MAIN_ACTOR).failure
+        if result.subtype == "error_during_execution":  # an old CLI gives no reason
+            result.terminal_reason = result.terminal_reason or run.interruption
         outcome, fault = outcome_of(result, failure and failure[1])
+        if outcome == "cancelled":
+            toolcalls.interrupted(
+                self._session, run, [denial.tool_use_id for denial in result.permission_denials or ()]
+            )
         # An interrupted turn's result repeats the text that was abandoned.
         stated = result.result if outcome != "cancelled" else None
         content = None if outcome == "failed" else run.answer_text() or stated or None

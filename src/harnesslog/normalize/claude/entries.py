@@ -79,6 +79,13 @@ def agent_meta(data: bytes, earlier: AgentMeta | None) -> AgentMeta:
     return meta
 
 
+def interruption_in(text: str) -> str | None:
+    """The stop reason, if the text is the CLI's note that the user has interrupted the turn."""
+    if not text.startswith(INTERRUPTED):
+        return None
+    return "aborted_tools" if "tool use" in text else "aborted_streaming"
+
+
 def opener_of(row: Row) -> Opener | None:
     body = row.message
     if row.type != "user" or not isinstance(body, Body) or row.isCompactSummary or row.is_made_up_by_resume:

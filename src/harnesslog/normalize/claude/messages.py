@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.claude import responses, toolcalls
-from harnesslog.normalize.claude.entries import INTERRUPTED, NOTIFICATION, STOPPED_BY_HOOK
+from harnesslog.normalize.claude.entries import INTERRUPTED, NOTIFICATION, STOPPED_BY_HOOK, interruption_in
 from harnesslog.normalize.claude.faults import api_fault
 from harnesslog.normalize.claude.rows import SYNTHETIC, Block, Body, Row, text_of
 from harnesslog.normalize.claude.run import Call, ClaudeRun
@@ -91,6 +91,8 @@ def user(session: Session, run: ClaudeRun, actor: str, row: Row, at: float) -> N
         session.out.append(
             e.MessageAdded(run.number, at, message_id=str(row.uuid), role=role, content=text, actor_id=actor)
         )
+        if actor == MAIN_ACTOR:
+            run.interruption = interruption_in(text) or run.interruption
         if row.isMeta or row.isSynthetic:
             _note(session, run, actor, row, text, at)
 

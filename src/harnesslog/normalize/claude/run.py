@@ -113,6 +113,7 @@ class ClaudeRun(OpenRun):
     workflow_agents: dict[str, str] = field(default_factory=dict)  # the workflow that each works for
     ended_tasks: dict[str, TaskEnding] = field(default_factory=dict)
     answer: list[MessageAdded] = field(default_factory=list)  # the main agent's text since it last called a tool
+    interruption: str | None = None  # the stop reason that a note of this turn gives
     continuing: bool = False  # the next response goes on where the answer broke off
     apparent_ending: TurnEnded | None = None  # how the turn would have ended, were the transcript to stop here
     awaited: dict[str, str] = field(default_factory=dict)  # each actor's last row, until the transcript has it
@@ -143,7 +144,7 @@ class ClaudeRun(OpenRun):
     def begin_turn(self, at: float) -> None:
         state = self.actor(MAIN_ACTOR)
         state.asked_at, state.failure, state.after, state.retries, state.has_new_input = at, None, "", 0, True
-        self.has_turn, self.answer = True, []
+        self.has_turn, self.answer, self.interruption = True, [], None
 
     def actor(self, actor: str) -> ActorState:
         return self.actors.get(actor) or self.actors.setdefault(actor, ActorState())
@@ -180,4 +181,5 @@ class ToolUse:
     arguments: object  # what it runs with
     is_rewritten: bool = False
     is_answered: bool = False
+    is_denied_in_words: bool = False  # and by no mark, as an old CLI also says of a call that it interrupts
     is_unfinished: bool = False

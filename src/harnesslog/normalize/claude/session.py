@@ -197,6 +197,8 @@ class Session(RunBook[ClaudeRun]):
         for agent, state in run.actors.items():
             if state.apparent_ending:
                 ending, ended_at = state.apparent_ending
+                if ending == "failed" and run.ended_tasks.get(agent) == "completed":
+                    del run.ended_tasks[agent]  # an old CLI hands on the API's error as the agent's answer
                 self.end_task(run, ended_at, agent, ending, state.failure and state.failure[1].message)
         provider = None if run.calls else self.route.provider(self.route.model)
         self.out += [

@@ -9,6 +9,8 @@ example, the model asks for `rm a`, and the result says only that the input was 
 transcript then shows the hook's output, and `arguments` becomes `trash a`.
 """
 
+from collections.abc import Container
+
 from msgspec.structs import replace
 
 from harnesslog.normalize import events as e
@@ -83,6 +85,14 @@ def answered(
         _task_receipt(session, run, call, tools.detail_of(row.tool_detail), at)
 
 
+def interrupted(session: Session, run: ClaudeRun, denied: Container[str | None]) -> None:
+    """The turn was interrupted. A call that its result does not list as `denied` may have been running."""
+    for native_id, use in run.tools.items():
+        if use.is_denied_in_words and native_id not in denied:
+            use.is_denied_in_words, use.is_unfinished = False, True
+            session.out.append(e.ToolEnded(run.number, 0, tool_call_id=run.tool_key(native_id), status="unfinished"))
+
+
 def name_unknown_calls(session: Session, run: ClaudeRun) -> None:
     """For a resumed call that no transcript shows. Its result proves that it ran."""
     for native_id, early in list(run.early_results.items()):
@@ -126,6 +136,7 @@ def _end(session: Session, run: ClaudeRun, use: ToolUse, row: Row, block: Block,
         ended = "stopped_during_run"  # with its agent; only the transcript says so
     status = tools.status_of(block, result, denial, ended)
     use.is_answered, use.is_unfinished = True, status == "unfinished"
+    use.is_denied_in_words = status == "denied" and not denial and str(result).startswith(tools.REJECTED)
     exit_code = tools.exit_code_of(result) if block.is_error and kind == "shell" else None
     key = run.tool_key(native_id)
     session.out.append(e.ToolEnded(run.number, at, tool_call_id=key, status=status, result=result, exit_code=exit_code))

@@ -28,8 +28,9 @@ _PLAN_STATES: dict[object, TaskState] = {
     "completed": "completed",
     "deleted": "cancelled",
 }
+REJECTED = "The user doesn't want to"
 # How the CLI worded a refusal before it began to mark one.
-_REFUSALS = ("The user doesn't want to", "Claude requested permissions to", "Permission to use ")
+_REFUSALS = (REJECTED, "Claude requested permissions to", "Permission to use ")
 PLAN_TOOLS = frozenset({"TodoWrite", "TaskCreate", "TaskUpdate"})
 CALL_HELPERS = ("WebFetch", "WebSearch")  # their model calls have no rows
 SCHEDULERS = ("CronCreate", "ScheduleWakeup")

@@ -138,8 +138,7 @@ class Transcript:
                 self._out.append(e.Inexact(run.number, at, reason="response_cut"))
         if actor != MAIN_ACTOR:
             state.apparent_ending = ("completed", at) if row.toolEndsTurn else None
-        elif text.startswith(rows.INTERRUPTED):
-            reason = "aborted_tools" if "tool use" in text else "aborted_streaming"
+        elif reason := rows.interruption_in(text):
             self._ends(run, row, e.TurnEnded(run.number, at, outcome="cancelled", stop_reason=reason))
         elif text.startswith(rows.STOPPED_BY_HOOK):
             self._ends(run, row, e.TurnEnded(run.number, at, outcome="completed", stop_reason="stopped_by_hook"))

@@ -11,6 +11,7 @@ For example, Ann's background command ends and begins a turn, which is her run's
 The next request carries his prompt, so Ann's run ends there as `joined`, and the rest of the turn is Bob's run.
 """
 
+import re
 from dataclasses import dataclass
 
 from harnesslog.normalize.claude.entries import Opener
@@ -20,6 +21,8 @@ from harnesslog.normalize.claude.run import ClaudeRun
 from harnesslog.normalize.claude.session import Session
 from harnesslog.normalize.events import PhaseChanged, TurnEnded
 from harnesslog.record import MAIN_ACTOR
+
+_HOLDS_EACH_RESULT = (2, 1, 176)  # the first CLI that was seen to; 2.1.150 does not
 
 
 @dataclass(slots=True, eq=False)
@@ -109,10 +112,18 @@ class Turns:
         self._answered_at = at
         fitting = (turn for turn in self.unanswered if turn.prompted != result.is_unprompted)
         turn = next(fitting, self.unanswered[0])
+        if len(self.unanswered) > 1 and self._holds_one_result():
+            *earlier, turn = (each for each in self.unanswered if each.run is turn.run)
+            self.unanswered = [each for each in self.unanswered if each not in earlier]
         self.unanswered.remove(turn)
         if turn is self.current:
             self.current = None
         return turn
+
+    def _holds_one_result(self) -> bool:
+        """While background work goes on, an old CLI keeps back only the latest turn's, which has all the totals."""
+        version = (self._session.facts.versions or {}).get("cli", "")
+        return () < tuple(map(int, re.findall(r"\d+", version))) < _HOLDS_EACH_RESULT
 
     def _begin(self, turn: Turn, at: float) -> Turn:
         turn.run.begin_turn(at)
