@@ -24,7 +24,8 @@ KINDS = {
         cli_not_found store_resume transcript_unwritable unknown_model bedrock""",
     "codex": """plain shell shell_failing apply_patch web_search code_mode_no_items output_schema usage_missing
         model_rerouted resume fork resume_missing ephemeral steer compaction_manual subagent stream_cut auth_401
-        retries_exhausted interrupt_streaming sigkill rollout_deleted approval_declined approval_auto_allowed""",
+        retries_exhausted interrupt_streaming sigkill rollout_deleted approval_declined approval_auto_allowed
+        joined joined_legacy queued revert review hook_rewrites hook_sends_back hook_refuses_prompt reused_call_id""",
 }
 NAMES = [f"{harness}-{name}" for harness, names in KINDS.items() for name in names.split()]
 

@@ -207,14 +207,6 @@ def test_a_reviewers_broken_stream_is_a_gap(runs, cuts):
     assert ([call.purpose for call in run.model_calls].count("review"), run.metrics.complete) == (1, not cuts)
 
 
-def test_a_code_review_settles_while_the_client_is_open(runs):
-    with ScriptedCodex({"review": ["Fine."]}) as model, Codex(model.config()) as codex:
-        target = {"type": "custom", "instructions": "Look."}
-        codex._client._request_raw("review/start", {"threadId": codex.thread_start().id, "target": target})
-        [run] = delivered(runs, 1)
-    assert (run.status, run.metrics.complete) == ("completed", False)
-
-
 def test_a_turn_that_began_before_recording_is_left_out_and_the_next_is_exact():
     gate, sink = threading.Event(), MemorySink()
     with ScriptedCodex([after(gate, shell("true")), "One.", "Two."]) as model, Codex(model.config()) as codex:

@@ -14,20 +14,25 @@ from tests.support.codex_programs import (
     PROVIDER,
     CodexStage,
     ask,
+    ask_and_revert,
     built_in_provider,
     compact,
     configure,
     decline_approvals,
     disturb,
     fork,
+    hook,
     interrupt,
     kill,
+    queue_as_bob,
+    request,
     restart,
     resume,
     sandbox_missing,
     start,
     start_raw,
     steer,
+    steer_as_bob,
     until_saved,
 )
 
@@ -127,6 +132,19 @@ add(
     tools=[Call("sum"), Call("boom", "error"), Call("goal")],
     extra_tools=1,
 )
+REUSED = [
+    shell("echo one", id="call_0"),
+    call("no_such_tool", id="call_0"),
+    shell("echo two; exit 2", id="call_0"),
+    shell("echo one", id="call_0"),
+]
+add(
+    "reused_call_id",
+    [*REUSED, DONE],
+    [ok(5)],
+    *DIRECT,
+    extra_tools=3,
+)
 add(
     "raw_events",
     [ECHO, *ANSWERS[:2]],
@@ -210,6 +228,79 @@ add(
     tools=ECHOED,
 )
 
+BUSY = shell("sleep 0.5; echo one; sleep 0.5")
+add("joined", [BUSY, ECHO, DONE], turns(1, 2), DIRECT[0], disturb(steer_as_bob), saw="ok")
+add(
+    "joined_legacy",
+    [BUSY, ECHO, DONE],
+    turns(1, 2),
+    start_raw(model=DIRECT_MODEL, historyMode="legacy"),
+    disturb(steer_as_bob),
+    saw="ok",
+)
+add(
+    "queued",
+    [BUSY, *ANSWERS[:2]],
+    turns(2, 1),
+    DIRECT[0],
+    disturb(queue_as_bob),
+    until_saved('"task_complete"', 2),
+    saw="ok",
+)
+add("revert", [*ANSWERS[:2], ECHO, DONE], turns(1, 1, 2), *ONE_TURN, ask_and_revert, ASK, tools=ECHOED)
+REVIEW = request("review/start", target={"type": "custom", "instructions": "Look."})
+add(
+    "review",
+    {"main": ["One."], "review": [ECHO, "Fine."]},
+    [ok(1), ok(review=2)],
+    *ONE_TURN,
+    REVIEW,
+    until_saved('"task_complete"', 3),
+    tools=ECHOED,
+    saw="ok",
+)
+add(
+    "user_shell",
+    ["One."],
+    turns(1, 0),
+    *ONE_TURN,
+    request("thread/shellCommand", command="echo one"),
+    until_saved('"task_complete"', 2),
+    tools=ECHOED,
+    saw="ok",
+)
+
+# Hooks
+
+HOOKED = start(model=DIRECT_MODEL, config={"bypass_hook_trust": True})
+GUARD = """{"hookSpecificOutput": {"hookEventName": "PreToolUse", **(
+    {"permissionDecision": "deny", "permissionDecisionReason": "No."} if "forbidden" in str(told["tool_input"])
+    else {"permissionDecision": "allow",
+          "updatedInput": json.loads(json.dumps(told["tool_input"]).replace("hello", "bye"))}
+)}}"""
+GUARDED = [
+    shell("echo hello"),
+    shell("echo as asked"),
+    shell("echo forbidden", id="forbidden"),
+    call("apply_patch", PATCH),
+    call("lookup", {"order": "hello"}, namespace="mcp__orders"),
+]
+add(
+    "hook_rewrites",
+    [*GUARDED, DONE],
+    [ok(6)],
+    MCP,
+    hook("PreToolUse", GUARD),
+    HOOKED,
+    ASK,
+    tools=[Call("forbidden", "denied")],
+)
+GO_ON = '{} if told["stop_hook_active"] else {"decision": "block", "reason": "Go on."}'
+add("hook_sends_back", ANSWERS[:2], [ok(2)], hook("Stop", GO_ON), HOOKED, ASK)
+add("hook_refuses_prompt", [], [ok()], hook("UserPromptSubmit", '{"decision": "block", "reason": "No."}'), HOOKED, ASK)
+
+# Compaction
+
 FULL = shell("echo one", usage=Tokens(90_001, 101))
 SMALL_WINDOW = "model_auto_compact_token_limit=50000"
 COMPACTED = Reply([{"type": "compaction", "encrypted_content": "b3BhcXVl"}])
@@ -255,8 +346,8 @@ def delegation(**arguments):
     return {"main": ["Noted.", spawn(**arguments), wait(), DONE], "subagent": COUNTING}
 
 
-def wait_for_v1_child(request):
-    child = re.search(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", json.dumps(request.body["input"][-1]["output"]))[0]
+def wait_for_v1_child(asked):
+    child = re.search(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", json.dumps(asked.body["input"][-1]["output"]))[0]
     return cell(f'text(await tools.multi_agent_v1__wait_agent({{targets: ["{child}"]}}));')
 
 
@@ -521,3 +612,6 @@ add(
     tools=[command("touch marker")],
     provider="openai",
 )
+
+LEGACY_HISTORY = [scenario for name, scenario in SCENARIOS.items() if name.endswith("_legacy")]
+EPHEMERAL = [SCENARIOS[name] for name in ("ephemeral", "subagent_ephemeral")]

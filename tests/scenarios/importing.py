@@ -5,6 +5,7 @@ import shutil
 from harnesslog import Store, import_runs
 from harnesslog.record import TOKEN_FIELDS
 from harnesslog.store import StoreWriter
+from tests.scenarios import codex_witnesses
 from tests.scenarios.checker import invariants
 from tests.scenarios.rig import UNSAVED
 
@@ -25,6 +26,9 @@ def check_import(scenario, folders, live_runs, scratch):
     import_runs(folders, db=scratch / "alone.db", strict=False)
     imported = _stored(scratch / "alone.db")
     assert [fault for run in imported for fault in invariants(run)] == []
+    if scenario.stage.sdk == "codex":
+        codex_witnesses.compare(scenario, live_runs, imported)
+        return
     spenders = [run for run in live_runs if run.metrics.input_tokens]
     all_saved = {run.native_turn_id for run in spenders} <= {run.native_turn_id for run in imported}
     if all_saved and UNSAVED not in scenario.warns and all(run.metrics.complete for run in spenders):

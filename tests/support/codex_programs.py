@@ -3,6 +3,7 @@
 import functools
 import json
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from codex_cli_bin import bundled_codex_path
 from openai_codex import Codex, Thread
 
+import harnesslog
 from harnesslog.testing import DUMMY_KEY, ScriptedCodex
 from tests.scenarios.rig import Stage
 
@@ -122,6 +124,43 @@ def interrupt(stage, turn):
 
 def steer(stage, turn):
     turn.steer("Also say goodbye.")
+
+
+def steer_as_bob(stage, turn):
+    with harnesslog.scope(user_id="bob"):
+        turn.steer("Bob: a private question.")
+
+
+def request(method, **params):
+    """Sends what only the low-level client can."""
+
+    def step(stage):
+        return stage.codex._client._request_raw(method, {"threadId": stage.thread.id, **params})
+
+    return step
+
+
+def queue_as_bob(stage, turn):
+    with harnesslog.scope(user_id="bob"):
+        request("thread/queue/add", input=[{"type": "text", "text": "Bob: next."}], clientUserMessageId="m1")(stage)
+
+
+def ask_and_revert(stage):
+    result = stage.thread.run("Take this back.")
+    stage.note("ok", result.final_response)
+    request("thread/revert", beforeTurnId=result.id)(stage)
+
+
+def hook(event, answer):
+    """`answer` is a Python expression of the hook's input, `told`."""
+
+    def step(stage):
+        script = stage.model.cwd / "hook.py"
+        script.write_text(f"import json, sys\ntold = json.load(sys.stdin)\nprint(json.dumps({answer}))")
+        command = {"type": "command", "command": f"{sys.executable} hook.py"}
+        (stage.model.codex_home / "hooks.json").write_text(json.dumps({"hooks": {event: [{"hooks": [command]}]}}))
+
+    return step
 
 
 def kill(stage, turn):

@@ -8,7 +8,8 @@ from openai_codex import Codex
 
 from harnesslog.harnesses.codex import tap
 from harnesslog.harnesses.seams import patch
-from harnesslog.normalize.codex.live import REMEMBERED_THREADS, CodexLive
+from harnesslog.normalize.codex.live import CodexLive
+from harnesslog.normalize.codex.live_threads import REMEMBERED_THREADS
 from harnesslog.normalize.frames import Frame
 from harnesslog.testing import ScriptedCodex, shell
 from tests.codex.helpers import Offline, rollouts, served, spent, warned

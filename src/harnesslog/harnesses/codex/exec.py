@@ -3,7 +3,14 @@
 import time
 from collections.abc import Iterator, Mapping
 
-from harnesslog.harnesses.codex.files import codex_home, find_rollout, header_of, made_at, rollouts_around
+from harnesslog.harnesses.codex.files import (
+    codex_home,
+    header_of,
+    latest_rollout,
+    made_at,
+    memory_work,
+    rollouts_around,
+)
 from harnesslog.harnesses.tail import Tail
 from harnesslog.normalize.codex.history import in_time_order, timed
 from harnesslog.normalize.frames import Frame
@@ -23,11 +30,13 @@ class ExecRollouts:
         self._tails: dict[str, Tail] = {}
 
     def read(self, source: str) -> Iterator[Frame]:
-        if source not in self._tails and (path := find_rollout(self._home, source)):
+        if source not in self._tails and (path := latest_rollout(self._home, source)):
             self._tails[source] = Tail(path)
         if self._tails:
             self._find_descendants(source)
-        return in_time_order([self._news(thread_id, tail) for thread_id, tail in self._tails.items()])
+        yield from in_time_order([self._news(thread_id, tail) for thread_id, tail in self._tails.items()])
+        for row in memory_work(self._home, source, self._launched_at) if self._tails else ():
+            yield Frame("line", 0, row, source)
 
     def close(self) -> None:
         for tail in self._tails.values():

@@ -1,14 +1,16 @@
 """Where Codex keeps rollouts: `sessions/YYYY/MM/DD/rollout-<local time>-<thread id>.jsonl` under its home.
 
-A thread's id begins with the time it was made, so finding its file never takes more than a look at three days.
+A thread's id begins with the time it was made, so finding its file never takes more than a look at three days. A thread
+that was reverted goes on in `rollout-<local time>-<thread id>_<rollout id>.jsonl`, in the folder of that day.
 """
 
 import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache
+from pathlib import Path
 
 from harnesslog.harnesses.opening import shared
 from harnesslog.normalize.codex.rows import RolloutHeader, rollout_header
@@ -16,6 +18,8 @@ from harnesslog.normalize.codex.rows import RolloutHeader, rollout_header
 _SUFFIX = ".jsonl"
 _BLOCK_BYTES = 1 << 18
 _MODEL = re.compile(rb'"model":"[^"\\]*"')
+_NAME = re.compile(r"([0-9a-f-]{36})(?:_[0-9a-f-]{36})?\.jsonl\Z")
+_DAY_SECONDS = 24 * 3600
 _ZONE_SECONDS = 14 * 3600  # the process may keep a time zone other than ours
 
 
@@ -49,6 +53,14 @@ def find_rollout(home: str, thread_id: str) -> str | None:
     return next((path for other_id, path in around if other_id == thread_id), None)
 
 
+def latest_rollout(home: str, thread_id: str) -> str | None:
+    """The file that a thread of some age goes on in. This looks at every day since the thread was made."""
+    now = int(time.time())
+    days = [*range(int(made_at(thread_id) or now), now, _DAY_SECONDS), now]
+    own = [path for other_id, path in rollouts_around(home, days) if other_id == thread_id]
+    return max(own, key=lambda path: path.removesuffix(_SUFFIX)[-36:], default=None)  # ids sort by time
+
+
 def rollouts_around(home: str, moments: Iterable[float]) -> Iterator[tuple[str, str]]:
     """The thread id and the path of each rollout that was begun on the day of one of the moments."""
     shifted = (moment + shift for moment in moments for shift in (-_ZONE_SECONDS, 0, _ZONE_SECONDS))
@@ -56,8 +68,8 @@ def rollouts_around(home: str, moments: Iterable[float]) -> Iterator[tuple[str, 
         folder = os.path.join(home, "sessions", day)
         with suppress(OSError):
             for name in os.listdir(folder):
-                if name.endswith(_SUFFIX):
-                    yield name.removesuffix(_SUFFIX)[-36:], f"{folder}/{name}"
+                if found := _NAME.search(name):
+                    yield found[1], f"{folder}/{name}"
 
 
 def last_context(path: str, end: int) -> bytes | None:
@@ -70,6 +82,22 @@ def last_context(path: str, end: int) -> bytes | None:
             if found and (model := _MODEL.search(rest.partition(b"\n")[0])):
                 return b'{"type":"turn_context","payload":{%b}}\n' % model[0]
     return None
+
+
+def memory_work(home: str, thread_id: str, since: float) -> Iterator[bytes]:
+    """A row of our own making, if the thread has set Codex to write memories.
+
+    Their model calls are on no wire and in no rollout. Only Codex's table of jobs shows that there were any.
+    """
+    if not any(os.path.isdir(os.path.join(home, name)) for name in ("memories", "memories_v2")):
+        return
+    import sqlite3  # few programs get this far
+
+    query = "SELECT 1 FROM jobs WHERE worker_id = ? AND started_at >= ?"
+    for path in Path(home).glob("memories*.sqlite"):
+        with suppress(sqlite3.Error), closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", 0.1, uri=True)) as jobs:
+            if jobs.execute(query, (thread_id, int(since))).fetchone():
+                yield b'{"type":"memory_job","payload":{}}\n'
 
 
 def header_of(path: str) -> RolloutHeader | None:

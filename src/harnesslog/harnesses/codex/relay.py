@@ -6,18 +6,23 @@ from typing import Any
 
 from harnesslog.harnesses.codex.rollouts import Rollouts
 from harnesslog.harnesses.link import Link
+from harnesslog.normalize.codex import requests
+from harnesslog.normalize.codex.kinds import QUIET_NOTIFICATIONS
 
 Json = dict[str, Any]
 
 # Requests that may start a run, if only by failing.
-STARTERS = frozenset(
-    {"initialize", "thread/start", "thread/resume", "thread/fork"}
-    | {"turn/start", "thread/compact/start", "thread/goal/set"}
-)
+STARTERS = requests.OPEN_A_THREAD | requests.START_A_TURN | requests.SPEND_OUTSIDE_TURNS
+_ALSO_FOLLOWED = frozenset({requests.REVERT, requests.QUEUE_UPDATE, requests.QUEUE_DELETE})
+_HAVE_HELPERS = (requests.REVIEW, requests.GUARDIAN)
 _PLAIN = frozenset({"item/started", "item/completed", "thread/tokenUsage/updated", "turn/plan/updated"})
-_URGENT = frozenset({"error", "warning", "model/rerouted"})
+_URGENT = frozenset(
+    {"error", "warning", "model/rerouted"} | {f"thread/realtime/{news}" for news in ("started", "closed", "error")}
+)
 # Only these are kept. The rest is `config`, instructions, history and the like.
-_REQUEST_KEYS = ("threadId", "turnId", "input", "objective", "toolOutput", "outputSchema")
+_REQUEST_KEYS = ("threadId", "turnId", "input", "objective", "toolOutput", "outputSchema", "target")
+_QUEUE_KEYS = ("clientUserMessageId", "queuedSubmissionId")
+_RESULT_KEYS = ("userAgent", "reviewThreadId", "responseId", "text", "inputTokens", "outputTokens", "cachedInputTokens")
 _SETTING_KEYS = ("model", "modelProvider", "cwd")
 _THREAD_KEYS = ("id", "ephemeral", "model", "cliVersion")
 _TURN_KEYS = ("id", "rootTurnId", "status", "error")
@@ -30,20 +35,23 @@ class Relay:
         self.closing = False
         self.closed = False
         self._awaited: set[str] = set()  # the ids of requests whose responses matter
+        self._direct_reviews: dict[str, str] = {}  # the thread of each request for one
         self._subagents: dict[str, str] = {}  # the root turn of each one that is in a turn
 
     def sending(self, message: Json) -> None:
-        method = message.get("method")
-        if method in ("turn/interrupt", "turn/steer"):
-            if method == "turn/steer":
-                self._awaited.add(message["id"])
+        method, params = message.get("method"), message.get("params") or {}
+        is_prompt = requests.is_prompt(method, params)
+        if method == "turn/interrupt":
             self.link.emit("sent", _request(message))
-        elif method in STARTERS and (method != "thread/goal/set" or _activates_goal(message["params"])):
-            request = _request(message)
-            if method not in ("thread/resume", "thread/fork") and "threadId" in request["params"]:
-                self.rollouts.expect_turn(request["params"]["threadId"])
+        elif is_prompt or method in requests.OPEN_A_THREAD or method in _ALSO_FOLLOWED:
+            if is_prompt and method != requests.STEER and (thread_id := params.get("threadId")):
+                self.rollouts.expect_turn(thread_id)
+                if method in _HAVE_HELPERS:
+                    self.rollouts.expect_helper(thread_id)
+                if method == requests.GUARDIAN:
+                    self._direct_reviews[message["id"]] = thread_id
             self._awaited.add(message["id"])
-            self.link.emit_prompt(request)
+            self.link.emit_prompt(_request(message))
 
     def not_sent(self, message: Json, error: BaseException) -> None:
         if message.get("id") in self._awaited:
@@ -56,11 +64,13 @@ class Relay:
         if request_id not in self._awaited:
             return
         self._awaited.discard(request_id)
+        if thread_id := self._direct_reviews.pop(request_id, None):
+            self.rollouts.pin(thread_id)
         if "error" in message:
             self.link.emit("received", {"id": request_id, "error": message["error"]}, urgent=True)
             return
         result = message.get("result") or {}
-        kept = _only(result, (*_SETTING_KEYS, "userAgent")) | _mode(result)
+        kept = _only(result, (*_SETTING_KEYS, *_RESULT_KEYS)) | _mode(result)
         if home := result.get("codexHome"):
             self.rollouts.home = home
             self.rollouts.is_local &= os.path.isdir(home)
@@ -69,7 +79,9 @@ class Relay:
             kept["thread"] = _only(thread, _THREAD_KEYS)
         if turn := result.get("turn"):
             kept["turn"] = _only(turn, _TURN_KEYS)
-        self.link.emit("received", {"id": request_id, "result": kept}, urgent="turn" in kept)
+        if queued := result.get("queuedSubmission"):
+            kept["queuedSubmission"] = _only(queued, ("id",))
+        self.link.emit("received", {"id": request_id, "result": kept}, urgent="thread" not in kept)
 
     def notified(self, method: str, params: Any) -> None:
         if method == "item/agentMessage/delta":
@@ -93,6 +105,12 @@ class Relay:
         elif method == "thread/settings/updated":
             settings = _only(params["threadSettings"], _SETTING_KEYS) | _mode(params["threadSettings"])
             params = {"threadId": params["threadId"], "threadSettings": settings}
+            self.link.emit("received", {"method": method, "params": params})
+        elif method == "hook/completed":
+            if params.get("turnId") and params["run"].get("status") in ("blocked", "stopped"):
+                kept = _only(params, ("threadId", "turnId")) | {"run": _only(params["run"], ("eventName", "status"))}
+                self.link.emit("received", {"method": method, "params": kept})
+        elif method not in QUIET_NOTIFICATIONS and isinstance(params, dict):  # the normalizer looks into it
             self.link.emit("received", {"method": method, "params": params})
 
     def called_back(self, message: Json) -> None:
@@ -137,17 +155,10 @@ def _only(fields: Mapping[str, Any], keys: tuple[str, ...]) -> Json:
 
 
 def _request(message: Json) -> Json:
-    return {
-        "id": message["id"],
-        "method": message["method"],
-        "params": _only(message.get("params") or {}, _REQUEST_KEYS),
-    }
+    keys = ("threadId", "prompt", "model") if message["method"] == requests.SAMPLE else (*_REQUEST_KEYS, *_QUEUE_KEYS)
+    return {"id": message["id"], "method": message["method"], "params": _only(message.get("params") or {}, keys)}
 
 
 def _mode(settings: Json) -> Json:
     mode = settings.get("collaborationMode")
     return {"collaborationMode": _only(mode, ("mode",))} if mode else {}
-
-
-def _activates_goal(params: Json) -> bool:
-    return bool(params.get("status", "active" if "objective" in params else None) == "active")

@@ -11,13 +11,16 @@ from harnesslog.harnesses.codex.files import (
     guess_rollout,
     header_of,
     last_context,
+    latest_rollout,
     made_at,
+    memory_work,
     rollouts_around,
 )
 from harnesslog.harnesses.tail import Tail
 from harnesslog.normalize.frames import Frame
 
 REMEMBERED_THREADS = 400  # at least, and at most twice as many, which the normalizer still remembers
+_START_SLACK = 1.0  # seconds by which a helper can be older than the news of its turn's start
 
 
 @dataclass(slots=True)
@@ -26,14 +29,18 @@ class _Files:
     ephemeral: bool = False
     promised: bool = False  # the wire gave its path, or it has been there before
     loaded_at: float = field(default_factory=time.time)
+    began_at: float = 0  # its latest turn
     has_new_review: bool = False
+    seeks_helper: bool = False  # a helper has been announced, and each read looks for its file
+    has_just_ended: bool = False  # the turn may have had a helper that nothing announced
     needs_header: bool = False  # the wire has not told us the thread's provider, so the file's first line has to
     # Files and their lengths. A turn that changes the model first compacts on the one that only they name.
     histories: list[tuple[str, int]] = field(default_factory=list)
-    reviewers: dict[str, Tail] = field(default_factory=dict)
+    helpers: dict[str, Tail] = field(default_factory=dict)  # threads that work for it, and that the wire hides
+    replaced: list[Tail] = field(default_factory=list)  # by a revert. They may have lines that are still unread.
 
     def tails(self) -> list[Tail]:
-        return [tail for tail in (self.tail, *self.reviewers.values()) if tail]
+        return [tail for tail in (self.tail, *self.replaced, *self.helpers.values()) if tail]
 
 
 class Rollouts:
@@ -46,32 +53,40 @@ class Rollouts:
         self._active: dict[str, _Files] = {}  # those in a turn, which are never forgotten
 
     def follow(self, thread_id: str, path: str | None, forked_from: str | None = None) -> None:
-        """For a thread that has just been started, resumed or forked. What its file holds by now is history."""
+        """For a thread that has just been started, resumed, forked or reverted. Its file so far is history."""
         files = self._files(thread_id)
         files.ephemeral, files.promised = path is None, self.is_local
         if path and not (files.tail and files.tail.path == path):
+            files.replaced += filter(None, [files.tail])
             files.tail = _from_end(path)
             histories = [files.tail]
-            if forked_from and (source := find_rollout(self.home, forked_from)):
+            if forked_from and (source := latest_rollout(self.home, forked_from)):
                 histories.append(_from_end(source))
             files.histories = [(tail.path, tail.offset) for tail in histories if tail.offset]
 
     def expect_turn(self, thread_id: str) -> None:
         """Before a prompt, for a thread whose start we may not have seen."""
-        if thread_id not in self._threads and (path := find_rollout(self.home, thread_id)):
+        if thread_id not in self._threads and (path := latest_rollout(self.home, thread_id)):
             files = self._files(thread_id)
             files.tail, files.needs_header = _from_end(path), True
 
     def turn_started(self, thread_id: str) -> None:
-        self._active[thread_id] = self._files(thread_id)
+        files = self._active[thread_id] = self._files(thread_id)
+        files.began_at = time.time()
 
     def reviewed(self, thread_id: str) -> None:
         self._files(thread_id).has_new_review = True
 
+    def expect_helper(self, thread_id: str) -> None:
+        """For a helper that gets a new file, which a budget has to see while it grows."""
+        files = self._files(thread_id)
+        files.has_new_review = files.seeks_helper = True
+
     def turn_ended(self, thread_id: str) -> bool:
         """Pins the thread's files. False if its rollout should be there and is not."""
         held = self.pin(thread_id)
-        self._active.pop(thread_id, None)
+        files = self._active.pop(thread_id, None) or self._files(thread_id)
+        files.seeks_helper, files.has_just_ended = False, bool(files.began_at)
         return held
 
     def pin(self, thread_id: str) -> bool:
@@ -82,8 +97,8 @@ class Rollouts:
             files.tail = Tail(path)
         if files.has_new_review:
             files.has_new_review = False
-            self._find_reviewers(thread_id, files)
-        for tail in list(files.reviewers.values()):
+            self._find_helpers(thread_id, files, made_at(thread_id) or 0)
+        for tail in list(files.helpers.values()):
             tail.pin()
         is_there = bool(files.tail and files.tail.pin())
         files.promised |= is_there
@@ -99,8 +114,13 @@ class Rollouts:
             return
         if files.tail is None and (path := guess_rollout(self.home, source)):
             files.tail = Tail(path)
-        if files.has_new_review and not files.reviewers:
-            self._find_reviewers(source, files)
+        has_ended, files.has_just_ended = files.has_just_ended, False
+        if files.seeks_helper or (files.has_new_review and not files.helpers):
+            self._find_helpers(source, files, made_at(source) or 0)
+        elif has_ended:
+            self._find_helpers(source, files, files.began_at - _START_SLACK)
+        while files.replaced:
+            yield from files.replaced.pop(0).read(source)
         if files.tail and files.needs_header:
             files.needs_header = False
             yield from islice(Tail(files.tail.path).read(source), 1)
@@ -109,8 +129,10 @@ class Rollouts:
             yield Frame("line", 0, context, source)
         if files.tail:
             yield from files.tail.read(source)
-        for reviewer_id, tail in list(files.reviewers.items()):
-            yield from tail.read(f"{source}/{reviewer_id}")
+        for helper_id, tail in list(files.helpers.items()):
+            yield from tail.read(f"{source}/{helper_id}")
+        for row in memory_work(self.home, source, files.began_at - _START_SLACK) if has_ended else ():
+            yield Frame("line", 0, row, source)
 
     def close(self) -> None:
         for files in [*self._threads.values(), *self._active.values()]:
@@ -132,14 +154,19 @@ class Rollouts:
                 for tail in files.tails():
                     tail.close()
 
-    def _find_reviewers(self, thread_id: str, files: _Files) -> None:
-        """The wire never names a reviewer's thread. Only the first line of its file says whom it works for."""
-        moments = (made_at(thread_id) or files.loaded_at, files.loaded_at, time.time())
+    def _find_helpers(self, thread_id: str, files: _Files, since: float) -> None:
+        """The wire never names a helper's thread. Only the first line of its file says whom it works for."""
+        moments = (since or files.loaded_at, max(since, files.loaded_at), time.time())
         for other_id, path in rollouts_around(self.home, moments):
-            if other_id[:13] >= thread_id[:13] and other_id not in self._threads and other_id not in files.reviewers:
+            if (
+                (made_at(other_id) or since) >= since
+                and other_id not in self._threads
+                and other_id not in files.helpers
+            ):
                 header = header_of(path)
-                if header and header.is_reviewer and header.parent_thread_id == thread_id:
-                    files.reviewers.setdefault(other_id, Tail(path))
+                if header and header.is_hidden and header.parent_thread_id == thread_id:
+                    files.helpers.setdefault(other_id, Tail(path))
+                    files.seeks_helper = False
 
 
 def _from_end(path: str) -> Tail:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from harnesslog.normalize.codex.shapes import Item, text_of
+from harnesslog.normalize.media import described, text_without_media, without_media
 from harnesslog.record import ToolKind, ToolStatus
 
 Change = Literal["add", "update", "delete"]
@@ -22,18 +23,24 @@ _NAMES: dict[ToolKind, str] = {
     "list_agents",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
-BOOKKEEPING = ("update_plan", "get_goal")  # these stay inside the conversation
+BOOKKEEPING = ("update_plan", "get_goal", "sleep", "curr_time")  # these stay inside the conversation
+IMAGE_GENERATION = "image_generation"
+# With a ChatGPT login, Codex has tools of its own in place of two hosted ones.
+_STAND_INS = {("web", "run"): "web_search", ("image_gen", "imagegen"): IMAGE_GENERATION}
 
-# The wire, the rollouts and the exec stream each spell an item's type in their own way.
+# The wire, the rollouts and the exec stream each spell an item's type in their own way. Those with a dot are the kinds
+# of a rollout's `Extension`.
 _SPELLINGS = {
     "command": "commandExecution CommandExecution command_execution exec_command_end",
     "patch": "fileChange FileChange file_change patch_apply_end",
-    "mcp": "mcpToolCall McpToolCall mcp_tool_call",
+    "mcp": "mcpToolCall McpToolCall mcp_tool_call mcp_tool_call_end",
     "dynamic": "dynamicToolCall DynamicToolCall",
     "collab": "collabAgentToolCall CollabAgentToolCall collab_tool_call",
     "activity": "subAgentActivity SubAgentActivity",
-    "web": "webSearch WebSearch web_search",
-    "image": "imageView ImageView",
+    "web": "webSearch WebSearch web_search web_search_end web.search",
+    "image": "imageView ImageView view_image_tool_call",
+    "picture": "imageGeneration ImageGeneration image_generation_end image_gen.generation",
+    "sleep": "sleep Sleep clock.sleep",
 }
 TOOL_ITEMS = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 # An activity does not say whether it was `send_message` or `followup_task`. The rollout does.
@@ -52,7 +59,10 @@ _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$
 _OLD_EXIT_CODE = re.compile(r'"metadata": ?\{"exit_code": ?(-?\d{1,10})')
 _STILL_RUNNING = re.compile(r"^(?:Process running with session|Script running with cell) ID (\S+)", re.MULTILINE)
 _ABORTED = re.compile(r"(?:Wall time: .*\n)?aborted(?: by user|\Z)")
-_DENIED = re.compile(r"approval policy is |(?:exec command|patch) rejected|\w+ failed.*Rejected\(|user rejected ")
+_DENIED = re.compile(
+    r"approval policy is |(?:exec command|patch) rejected|\w+ failed.*Rejected\(|user rejected "
+    r"|[\w ]{1,30} blocked by PreToolUse hook"
+)
 _FAILED = re.compile(
     r"Script (?:failed|terminated)|unsupported (?:custom tool )?call|failed (?:to|in) |unable to |invalid |err(?:or)?: "
     r"|execution error|[\w ]{1,30} failed\b|Full-history forked agents|[\w `/-]{1,80} (?:not found|is unavailable)"
@@ -74,20 +84,22 @@ class Verdict(NamedTuple):
 def asked_call(name: str, namespace: str | None, arguments: Any) -> Call:
     if namespace and namespace.startswith("mcp__"):
         name = f"{namespace.removesuffix('__')}__{name}"
+    elif namespace:
+        name = _STAND_INS.get((namespace, name), name)
     return Call(name, _KINDS.get(name) or ("mcp" if name.startswith("mcp__") else "other"), arguments)
 
 
 def item_call(item: Item) -> Call | None:
     """Under the name that the model calls it by. None for an item that is no call."""
-    match TOOL_ITEMS.get(item.type):
+    match _sort_of(item):
         case "command":
-            return Call("exec_command", "shell", {"cmd": _script(item.command or "")})
+            return Call("exec_command", "shell", {"cmd": text_without_media(_script(item.command or ""))})
         case "patch":
             return Call("apply_patch", "edit", {"paths": [path for path, _, _ in changes_of(item)]})
         case "mcp":
-            return Call(f"mcp__{item.server}__{item.tool}", "mcp", item.arguments)
+            return Call(f"mcp__{item.server}__{item.tool}", "mcp", without_media(item.arguments))
         case "dynamic":
-            return Call(item.tool or "unknown", "other", item.arguments)
+            return Call(item.tool or "unknown", "other", without_media(item.arguments))
         case "collab":
             name = _CAPITAL.sub(lambda capital: f"_{capital[0].lower()}", item.tool or "unknown")
             arguments = {"message": item.prompt} if item.prompt else {"targets": item.receiver_thread_ids}
@@ -98,7 +110,16 @@ def item_call(item: Item) -> Call | None:
             return Call("web_search", "web", {"query": item.query})
         case "image":
             return Call("view_image", "read", {"path": item.path})
+        case "picture":
+            return Call(IMAGE_GENERATION, "other", {"prompt": item.revised_prompt})
+        case "sleep":
+            return Call("sleep", "other", {"duration_ms": item.duration_ms})
     return None
+
+
+def command_of(call: Call) -> str | None:
+    command = call.arguments.get("cmd") if isinstance(call.arguments, dict) else None
+    return command if isinstance(command, str) else None
 
 
 def item_status(item: Item) -> ToolStatus:
@@ -107,19 +128,30 @@ def item_status(item: Item) -> ToolStatus:
 
 def item_result(item: Item) -> Any:
     if item.command is not None:
-        return item.aggregated_output or (None if item.status == "declined" else "")
+        return text_without_media(item.aggregated_output or "") or (None if item.status == "declined" else "")
+    if _sort_of(item) == "picture":
+        return picture(item.result, item.saved_path)
     if isinstance(item.error, dict):
         return item.error.get("message")
     if isinstance(item.result, dict):
-        return as_result(item.result.get("content")) or item.result
+        return as_result(item.result.get("content")) or without_media(item.result)
     return as_result(item.content_items)
 
 
 def as_result(content: Any) -> Any:
-    """Text where the blocks hold only text."""
+    """Text where the blocks hold only text. Images, audio and files are described."""
     if isinstance(content, list) and all(isinstance(block, dict) and "text" in block for block in content):
         return text_of(content)
-    return content
+    return without_media(content)
+
+
+def picture(encoded: Any, path: str | None = None) -> dict[str, Any] | None:
+    """A generated image comes as bare base64."""
+    if not (encoded and isinstance(encoded, str)):
+        return None
+    return described("image", "image/png" if encoded.startswith("iVBOR") else None, encoded) | (
+        {"path": path} if path else {}
+    )
 
 
 def judge_output(result: Any) -> Verdict:
@@ -154,6 +186,10 @@ def changes_in_patch(patch: Any) -> Iterator[tuple[str, Change | None, str | Non
     """For old rollouts, which hold only the patch that the model wrote."""
     for kind, path in _PATCHED_FILE.findall(patch) if isinstance(patch, str) else ():
         yield path, _CHANGES[kind.lower()], None
+
+
+def _sort_of(item: Item) -> str | None:
+    return TOOL_ITEMS.get(item.kind or "" if item.type == "Extension" else item.type)
 
 
 def _as_diff(kind: Change | None, text: str) -> str:

@@ -5,25 +5,35 @@ if it exits with an error, and is answered from `harnesses.codex.exec.ExecRollou
 
 The stream numbers its items afresh, so they cannot be matched with the rollout's. Where the rollout shows the turn it
 tells of the tools, messages and usage, and the stream adds only retries, warnings and the ending.
+
+    turn.started ──> running, with its items kept aside ──turn.completed or turn.failed──> ended ──closed──> settled
+                        └──the rollout shows the turn──> the rollout tells of it, and the items are dropped
+
+For example, a saved stream has `turn.started`, a command, a message and `turn.completed`. No rollout comes, so at the
+close the two items are played, and the growth of the thread's total becomes one unattributed model call.
 """
 
 import msgspec
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Failure, Unreadable, decode
+from harnesslog.normalize.codex.calls import TOOL_ITEMS
+from harnesslog.normalize.codex.endings import POLL_SECONDS
 from harnesslog.normalize.codex.faults import UNSAVED, failure_fault, fault_of
 from harnesslog.normalize.codex.history import CodexHistory
-from harnesslog.normalize.codex.live import POLL_SECONDS
+from harnesslog.normalize.codex.kinds import SPOKEN_ITEMS
 from harnesslog.normalize.codex.runs import Ending, Thread
 from harnesslog.normalize.codex.shapes import Error, Item, Step, Usage
 from harnesslog.normalize.codex.turn import Turn
 from harnesslog.normalize.frames import Frame, ReadTranscript
 from harnesslog.normalize.oddities import decode_leniently
+from harnesslog.normalize.unknown import may_matter
 from harnesslog.record.totals import NOTHING, less
 
 PROMPT_SECONDS = 1.0  # how long a live run stays unpublished while the rollout may yet tell of its prompt
 
 _VITAL = ("turn.completed", "turn.failed", "item.started", "item.completed")
+_EVENTS = (*_VITAL, "thread.started", "turn.started", "item.updated", "error")
 
 
 class Launch(msgspec.Struct):
@@ -60,6 +70,7 @@ class _Line(_Typed):
 _launch = msgspec.json.Decoder(Launch)
 _failure = msgspec.json.Decoder(Failure)
 _typed = msgspec.json.Decoder(_Typed)
+_json = msgspec.json.Decoder()
 _line = msgspec.json.Decoder(_Line)
 
 
@@ -110,7 +121,8 @@ class CodexExec(CodexHistory):
         turn = self._turn
         if turn is None or turn.in_rollout or copied_from or thread.id != self._thread.id:
             return None
-        turn.id, turn.thread, thread.last_root_id = turn_id, thread, turn_id
+        turn.id = turn.native_id = thread.last_root_id = turn_id
+        turn.thread = thread
         thread.turns[turn_id] = turn
         self.runs.name(turn.run, turn_id)
         turn.run.out.append(e.RunInfo(turn.run.number, at, native_turn_id=turn_id))
@@ -142,10 +154,17 @@ class CodexExec(CodexHistory):
             if odd and self._turn and kind in _VITAL:
                 self._turn.unreadable(f"a {kind} event has a field of another type", at)
             self._handle(line, at)
+            self._look_into_unknown(line, data, at)
         except msgspec.ValidationError:
             self.out.append(e.Skipped("an event of an unknown shape"))
             if self._turn and kind in _VITAL:
                 self._turn.unreadable(f"a {kind} event did not parse", at)
+
+    def _look_into_unknown(self, line: _Line, data: bytes, at: float) -> None:
+        what, kind = ("item", line.item.type) if line.item else ("event", line.type)
+        is_known = kind in TOOL_ITEMS or kind in SPOKEN_ITEMS or kind in _EVENTS
+        if not is_known and self._turn and may_matter(kind, decode(_json, data)):
+            self._turn.unknown(what, kind, at)
 
     def _handle(self, line: _Line, at: float) -> None:
         match line.type:
@@ -211,7 +230,7 @@ class CodexExec(CodexHistory):
         if not turn.in_rollout:
             self._play_items(turn)
             self._bill(turn, at)
-        elif turn.rollout_ending is None:
+        elif turn.rollout_ending is None and self._ending:  # the rollout stops short of what the process did
             turn.inexact("unseen_calls")
         turn.end(self._ending or turn.rollout_ending or Ending("lost", at, fault=self._fault))
         turn.finish()
@@ -223,12 +242,12 @@ class CodexExec(CodexHistory):
             if item.items is not None:
                 turn.planned([Step(todo.text, "completed" if todo.completed else "pending") for todo in item.items], at)
             elif not completed:
-                turn.tools.started(item, at)
+                turn.tools.started(item, 0, at)
             elif item.type in ("agent_message", "reasoning"):
                 turn.said(item.id, item.text, at, "reasoning" if item.type == "reasoning" else "text")
                 turn.answered(item.text if item.type == "agent_message" else None, None)
             else:
-                turn.tools.completed(item, at, at)
+                turn.tools.completed(item, "completed", 0, at, at)
 
     def _bill(self, turn: Turn, at: float) -> None:
         """The stream gives the thread's lifetime total, without subagents or reviewers, and zeros for unknown."""
@@ -237,16 +256,21 @@ class CodexExec(CodexHistory):
         before, exact = self._baselines.get(thread_id, (NOTHING, launch is not None))
         self._baselines[thread_id] = (total or before, total is not None)
         spent = total and less(total, before)
-        if total is None or spent is None or not any(spent) or (launch and launch.resumed):
+        if total is None or spent is None or not any(spent):
             turn.inexact("usage_missing")
+            return
+        if launch and launch.resumed:
+            turn.inexact("shared_totals")
             return
         key = f"{thread_id}:{total.input_tokens}+{total.output_tokens}"
         response = e.Responded(
             turn.run.number, at, model_call_id=key, tokens=spent, response_id=key, actor_id=None, purpose="unattributed"
         )
         turn.run.out.append(response)
-        if not exact or any(tool.call.kind == "agent" for tool in turn.tools.known.values()):
-            turn.inexact("unseen_calls" if exact else "shared_totals")
+        if not exact:
+            turn.inexact("shared_totals")
+        if any(tool.call.kind == "agent" for tool in turn.tools.all):
+            turn.inexact("unseen_calls")
 
 
 class _StreamTurn(Turn):

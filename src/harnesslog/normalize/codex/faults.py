@@ -19,20 +19,27 @@ _CODES = {
     "ratelimitexceeded": "rate_limit",
     "flexunavailable": "overloaded",
     "serveroverloaded": "overloaded",
+    "policycapacityunavailable": "overloaded",
     "modelnotfound": "model_not_found",
     "cyberpolicy": "refusal",
     "biopolicy": "refusal",
     "misalignmentpolicyviolation": "refusal",
+    "inferencehookdenied": "refusal",
+    "toomanydenials": "refusal",
     "internalservererror": "server_error",
     "unauthorized": "authentication",
     "badrequest": "invalid_request",
+    "activeturnnotsteerable": "invalid_request",
+    "threadrollbackfailed": "invalid_request",
 }
 _PHRASES = {
     "missing environment variable": "authentication",
     "access token could not be refreshed": "authentication",
     "rate limit": "rate_limit",
     "quota exceeded": "billing",
-    "usage limit": "billing",
+    "out of credits": "billing",
+    "spend cap": "billing",
+    "usage limit": "plan_limit",
     "context window": "context_window",
     "max_output_tokens": "max_output_tokens",
     "content_filter": "refusal",
@@ -63,11 +70,13 @@ def fault_of(error: Error) -> Fault:
             status = details.get("httpStatusCode") or details.get("http_status_code")
     if not isinstance(status, int):
         status = int(match[1]) if (match := _HTTP_STATUS.search(message)) else None
-    if cause := _CODES.get(code.replace("_", "").lower()):
+    code, lowered = code.replace("_", "").lower(), message.lower()
+    if code == "usagelimitexceeded" and "usage limit" in lowered:  # the code also stands for a lack of money
+        return Fault("plan_limit", message, status)
+    if cause := _CODES.get(code):
         return Fault(cause, message, status)
     if status and status >= 400:
         return http_fault(status, message)
-    lowered = message.lower()
     return Fault(next((cause for phrase, cause in _PHRASES.items() if phrase in lowered), "unknown"), message)
 
 

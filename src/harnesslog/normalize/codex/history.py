@@ -4,6 +4,12 @@ Feed `CodexHistory` the lines of a thread's rollout and of all its descendants' 
 `in_time_order`, each as a `line` frame whose source names its file, and then `closed`. A subagent or a reviewer whose
 parent is not among the files gets runs of its own. A fork is a session of its own, and the turns that it copied are
 marked `RunInfo(copied=True)`.
+
+    a turn starts ──> held, until its prompt is read ──> open ──a later turn starts, or `closed`──> settled
+                                                          └──a subagent or a command still runs──> stays open meanwhile
+
+For example, turn 1 spawns a subagent and completes. Turn 2 starts, and run 1 stays open since the subagent has not
+ended. The subagent's rows name turn 1 as their root, so they go to run 1, which settles as turn 3 starts.
 """
 
 import heapq
@@ -63,6 +69,7 @@ class CodexHistory(Normalizer):
         self._threads: dict[str, Thread[Turn]] = {}
         self._unnamed_turns: Counter[str] = Counter()  # by thread
         self._with_turns: set[str] = set()  # threads
+        self._with_own_turns: set[str] = set()  # those that are past any history that they copied
         self._ancestors: set[tuple[str, str]] = set()  # each thread with those whose headers it has copied
 
     def take(self, frame: Frame) -> None:
@@ -111,7 +118,13 @@ class CodexHistory(Normalizer):
         probe = Rollout(Thread(""), self._begin)
         probe.take(kind, line)
         own, other = rollout.meta, probe.meta
-        if own is None or other is None or other.id == own.id or (own.id, other.id) in self._ancestors:
+        if own is None or other is None or other.id == own.id:
+            return False
+        # Copies come before a thread's own turns, are given the time of copying, and are not made if it has a base.
+        is_earlier = own.forked_from_id and own.id in self._with_turns and 0 < probe.at < seconds(own.timestamp)
+        if own.id in self._with_own_turns or own.history_base or (is_earlier and rollout.at > probe.at):
+            return True
+        if (own.id, other.id) in self._ancestors:
             return False
         may_have_ancestors = own.forked_from_id or own.id not in self._with_turns
         if may_have_ancestors and (other.timestamp or "") <= (own.timestamp or ""):
@@ -131,23 +144,30 @@ class CodexHistory(Normalizer):
         turn_id = started.turn_id
         self._with_turns.add(thread.id)
         parent = self._threads.get(thread.parent_id or "")
-        copied = bool(forked_from and turn_id and (_is_older(turn_id, thread.id) or self.runs.find(turn_id)))
-        if copied and thread.parent_id:
+        if rollout.meta and rollout.meta.is_delegate and started.root_turn_id:
+            if parent and (review := parent.turns.get(started.root_turn_id)):
+                return review
+            return self.begin_run(thread, started.root_turn_id, None, at)
+        may_be_copy = turn_id and (forked_from or thread.parent_id)
+        copied = bool(may_be_copy and turn_id and (_is_older(turn_id, thread.id) or self.runs.find(turn_id)))
+        if thread.parent_id and (copied or rollout.is_in_copied_rows):
             return None  # a subagent inherits its parent's words, and not what they cost
+        if turn_id and turn_id[14:15] == "7" and not copied:
+            self._with_own_turns.add(thread.id)
         if not turn_id:
             self._unnamed_turns[thread.id] += 1
             turn_id = f"{thread.id}:{self._unnamed_turns[thread.id]}"
         run = self.runs.find(started.root_turn_id) if started.root_turn_id != turn_id else None
-        if run is None and parent and started.root_turn_id != turn_id:
+        if run is None and parent and not started.is_root:
             run = self.runs.find(parent.last_root_id)
         if run:
             return Turn(self.runs, run, thread, turn_id, at)
         return self.begin_run(thread, turn_id, forked_from if copied else None, at)
 
     def _settle(self, run: CodexRun[Turn]) -> None:
-        if run.awaited:  # a subagent's file is absent
+        if run.awaited or any(turn.unseen_helpers > 0 for turn in run.turns):  # a subagent's file is absent
             run.out.append(e.Inexact(run.number, 0, reason="unseen_calls"))
-        unprompted = run.out is not self.out and not any(turn.compacted for turn in run.turns)
+        unprompted = self.runs.is_held(run) and not any(turn.compacted for turn in run.turns)
         if unprompted and run.follows is not None and run.turns[0].rollout_responses:
             run.opened.trigger, run.opened.parent = "background", run.follows
         self.runs.settle(run, 0)

@@ -1,60 +1,19 @@
-"""A thread on a live connection: its running total on the wire, and its rollouts."""
+"""A thread on a live connection: its running total on the wire, its rollout, and those of its hidden helpers.
 
-from collections import deque
-from collections.abc import Callable
+A helper works for a turn and never shows on the wire. It is an approval reviewer, or a code review's delegate.
+"""
 
-import msgspec
-
-from harnesslog.normalize.base import Unreadable, decode
+from harnesslog.normalize import events as e
 from harnesslog.normalize.codex import rows, wire
+from harnesslog.normalize.codex.follower import Follower
 from harnesslog.normalize.codex.live_turn import LiveTurn
-from harnesslog.normalize.codex.rollout import STARTS, Rollout
+from harnesslog.normalize.codex.rollout import Rollout
 from harnesslog.normalize.codex.runs import CodexRuns, Thread
 from harnesslog.normalize.codex.turn import Turn
-from harnesslog.normalize.events import Tokens
+from harnesslog.record import MAIN_ACTOR
 from harnesslog.record.totals import less
 
-_started = msgspec.json.Decoder(rows.Row[rows.Started])
-
-
-class Follower:
-    """Feeds a rollout no further than the wire has come.
-
-    The rows of a turn that the wire has not announced are held. Either it will, or it announces a later turn, and then
-    they were history: copied from a parent, or written by another process.
-    """
-
-    def __init__(self, rollout: Rollout, is_due: Callable[[rows.Started], bool]) -> None:
-        self.rollout = rollout
-        self._is_due = is_due
-        self._held: deque[tuple[rows.Started, list[tuple[bytes, bytes]]]] = deque()
-
-    def take(self, line: bytes) -> None:
-        try:
-            row = rows.classify(line)
-            if row[0] in STARTS:
-                self._held.append((decode(_started, row[1]).payload, []))
-        except (Unreadable, msgspec.ValidationError):
-            return  # if it held usage, the wire's count of responses will show that
-        if not self._held:
-            self.rollout.take(*row)
-            return
-        started, held = self._held[-1]
-        held.append(row)
-        if len(held) == 1 and self._is_due(started):
-            self._release(len(self._held))
-
-    def catch_up(self) -> None:
-        """Called when the wire has announced a turn."""
-        for count, (started, _) in enumerate(self._held, 1):
-            if self._is_due(started):
-                self._release(count)
-                return
-
-    def _release(self, turns: int) -> None:
-        for _ in range(turns):
-            for row in self._held.popleft()[1]:
-                self.rollout.take(*row)
+_CLOCK_SLACK = 1.0  # seconds between the time of a request and that of a row which it caused
 
 
 class LiveThread:
@@ -65,13 +24,15 @@ class LiveThread:
         self.planning = False
         self.has_rows = False
         self.turn: LiveTurn | None = None  # the latest, until it is finished
-        self.latest_turn_id = ""
-        self.total: Tokens | None = None
-        self.likely_total: Tokens | None = None  # trusted once an update bears it out
-        self._follower: Follower | None = None
-        self._reviewers: dict[str, Follower] = {}
+        self.direct_reviews: list[LiveTurn] = []  # requests for an approval review whose reviewer has not shown yet
+        self.total: e.Tokens | None = None
+        self.likely_total: e.Tokens | None = None  # trusted once an update bears it out
+        self._latest_turn_id = ""
+        self._holds_prompts = True
+        self._followers: dict[str, Follower] = {}  # its own under "", and each helper's under its id
 
     def find(self, turn_id: str | None) -> LiveTurn | None:
+        """The latest part of the turn."""
         turn = self.thread.turns.get(turn_id or "")
         return turn if isinstance(turn, LiveTurn) else None
 
@@ -83,9 +44,24 @@ class LiveThread:
             self.planning = settings.collaboration_mode.mode == "plan"
 
     def began(self, turn: LiveTurn) -> None:
-        self.turn, self.latest_turn_id = turn, turn.id
-        for follower in filter(None, (self._follower, *self._reviewers.values())):
+        self.turn, self._latest_turn_id = turn, turn.native_id
+        self.show_mode(turn.began_at)
+        self.catch_up()
+
+    def show_mode(self, at: float) -> None:
+        phase: e.Phase = "planning" if self.planning else "running"
+        if self.turn and self.turn.actor == MAIN_ACTOR and phase != self.turn.phase:
+            self.turn.phase = phase
+            self.turn.enter_phase(phase, at)
+
+    def catch_up(self) -> None:
+        for follower in self._followers.values():
             follower.catch_up()
+
+    def stop_holding_prompts(self) -> None:
+        """The wire has ended, and will show no more of them."""
+        self._holds_prompts = False
+        self.catch_up()
 
     def usage_updated(self, updated: wire.UsageUpdated, at: float) -> None:
         total, last = updated.token_usage.total.tokens, updated.token_usage.last.tokens
@@ -96,42 +72,60 @@ class LiveThread:
         if before is None and self.likely_total and self.likely_total[:2] in (total[:2], less(total, last)[:2]):
             before = self.likely_total
         if before is None:
-            turn.spent(last if turn.has_output and any(last) else None, True, at)
+            turn.spent(last if turn.has_output and any(last) else None, at, guessed=True)
         else:
             grown = less(total, before)  # nothing, where a context overflow has reset the total
-            turn.spent(grown if any(grown) else None, False, at)
+            turn.spent(grown if any(grown) else None, at, guessed=False)
         if self.ephemeral:
             turn.bill_unwitnessed()
 
-    def take_line(self, reviewer_id: str, line: bytes) -> None:
-        if not reviewer_id:
-            self.has_rows = True
-            if self._follower is None:
-                self._follower = Follower(Rollout(self.thread, self._own_turn), self._is_announced)
-            self._follower.take(line)
-            return
-        if reviewer_id not in self._reviewers:
-            reviewer: Thread[Turn] = Thread(reviewer_id, self.thread.id, is_reviewer=True)
-            self._reviewers[reviewer_id] = Follower(Rollout(reviewer, self._review), self._review_is_due)
-        self._reviewers[reviewer_id].take(line)
+    def take_line(self, helper_id: str, line: bytes) -> None:
+        self.has_rows |= not helper_id
+        if helper_id not in self._followers:
+            self._followers[helper_id] = self._follow_helper(helper_id) if helper_id else self._follow_own()
+        self._followers[helper_id].take(line)
+
+    def _follow_own(self) -> Follower:
+        return Follower(Rollout(self.thread, self._own_turn), self._is_announced, self._has_shown_prompt)
+
+    def _follow_helper(self, helper_id: str) -> Follower:
+        helper: Thread[Turn] = Thread(helper_id, self.thread.id, is_reviewer=True, is_hidden=True)
+        return Follower(Rollout(helper, self._helpers_turn), self._helper_is_due, lambda _: True)
 
     def _is_announced(self, started: rows.Started) -> bool:
-        return started.turn_id in self.thread.turns
+        served = self.find(started.served_turn_id)
+        return started.turn_id in self.thread.turns or bool(served and served.is_review)
 
     def _own_turn(self, rollout: Rollout, started: rows.Started, at: float) -> Turn | None:
-        return self.find(started.turn_id)
+        turn = self.find(started.turn_id)
+        return turn and turn.parts[0]
 
-    def _review_is_due(self, started: rows.Started) -> bool:
+    def _has_shown_prompt(self, rollout: Rollout) -> bool:
+        turn = rollout.open and rollout.open.turn.parts[-1]
+        if not (self._holds_prompts and isinstance(turn, LiveTurn) and turn.actor == MAIN_ACTOR) or turn.is_review:
+            return True
+        return turn.ending is not None or rollout.prompts < turn.prompts_shown
+
+    def _helper_is_due(self, started: rows.Started) -> bool:
         # Turn ids sort by time. A reviewer that only served earlier turns is passed over, and not held for good.
-        return (_reviewed_turn(started) or "") <= self.latest_turn_id or bool(self.find(_reviewed_turn(started)))
+        served_id = started.served_turn_id or ""
+        return started.is_root or served_id <= self._latest_turn_id or bool(self.find(served_id))
 
-    def _review(self, rollout: Rollout, started: rows.Started, at: float) -> Turn | None:
-        reviewed = self.find(_reviewed_turn(started))
-        if reviewed is None or started.turn_id is None or (reviewed.run.settled and reviewed.finished):
+    def _helpers_turn(self, rollout: Rollout, started: rows.Started, at: float) -> Turn | None:
+        served = self._served_by(started, at)
+        if served is None or started.turn_id is None or (served.run.settled and served.finished):
             return None
-        reviewed.reviews -= 1
-        return Turn(self._runs, reviewed.active(at), rollout.thread, started.turn_id, at)
+        if rollout.meta and rollout.meta.is_delegate:
+            return served
+        served.unseen_helpers -= rollout.thread.is_reviewer
+        return Turn(self._runs, served.active(at), rollout.thread, started.turn_id, at)
 
-
-def _reviewed_turn(started: rows.Started) -> str | None:
-    return (started.turn_attribution and started.turn_attribution.parent_turn_id) or started.root_turn_id
+    def _served_by(self, started: rows.Started, at: float) -> Turn | None:
+        if latest := self.find(started.served_turn_id):
+            return next((part for part in latest.parts if part.unseen_helpers > 0 and not part.finished), latest)
+        self.direct_reviews = [review for review in self.direct_reviews if not review.finished]
+        if not (started.is_root and self.direct_reviews) or at < self.direct_reviews[0].began_at - _CLOCK_SLACK:
+            return None
+        review = self.direct_reviews.pop(0)
+        review.run.out.append(e.RunInfo(review.run.number, at, native_turn_id=started.turn_id))  # as import names it
+        return review

@@ -1,37 +1,44 @@
-"""Reads one thread's rollout, for live capture and for import alike.
+"""Reads one thread's rollout, for live capture and for import alike, and gives each row to its turn.
 
-Usage comes from `token_usage_record` rows. Only a turn that has none falls back on `token_count`, which repeats itself,
-carries over from a parent and leaves out remote compaction.
+- Usage comes from `token_usage_record` rows. Only a turn that has none falls back on `token_count`.
+- A row belongs to the turn that is open, except an item, which names its turn and can complete after it.
+- What a subagent copied from its parent belongs to no turn.
+- A row that cannot be read, and may carry spending or effects, makes the nearest turn inexact.
+
+    between turns ──task_started, or a code review's first item──> in a turn ──task_complete, turn_aborted──> between
+                                                                     └──the next start, or the file's end──> lost
+
+An old file marks no turns. There a prompt opens one, and the next prompt ends it.
+
+For example, `task_started` asks `begin` for a turn. The rows up to `task_complete` go to that turn's `TurnRows`. A
+`CommandExecution` that follows names the turn that is over, and ends its background command.
 """
 
-import re
-from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, get_args
 
 import msgspec
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Unreadable, decode, seconds
-from harnesslog.normalize.codex import rows
-from harnesslog.normalize.codex.calls import TOOL_ITEMS, as_result, asked_call, judge_output
+from harnesslog.normalize.codex import legacy, rows
+from harnesslog.normalize.codex.calls import TOOL_ITEMS
+from harnesslog.normalize.codex.cells import NESTED_PREFIX
 from harnesslog.normalize.codex.faults import fault_of
-from harnesslog.normalize.codex.runs import Caller, Ending, Thread
-from harnesslog.normalize.codex.shapes import Error, Step, text_of
-from harnesslog.normalize.codex.tools import NESTED_PREFIX
+from harnesslog.normalize.codex.kinds import QUIET_ROWS
+from harnesslog.normalize.codex.runs import Ending, Thread
+from harnesslog.normalize.codex.shapes import Error, from_milliseconds, text_of
 from harnesslog.normalize.codex.turn import Turn
+from harnesslog.normalize.codex.turn_rows import TurnRows
 from harnesslog.normalize.oddities import decode_leniently
-from harnesslog.record import MAIN_ACTOR
-from harnesslog.record.totals import NOTHING, less
+from harnesslog.normalize.unknown import may_matter
 
-STARTS = (b"task_started", b"turn_started")
+REVIEW_STARTS = (b"EnteredReviewMode", b"entered_review_mode")
+STARTS = (b"task_started", b"turn_started", *REVIEW_STARTS)
+PROMPTS = (b"UserMessage", b"user_message", b"FunctionCallOutput")
 
-# A steer makes Codex drop the request in flight, whose usage then shows nowhere. With no request in flight the steer is
-# taken up at once, so a longer wait than this tells that there was one.
-_PREEMPTED_SECONDS = 0.25
-_INJECTED = ("<user_instructions>", "<environment_context>", "# AGENTS.md instructions")
-_WENT_ON = re.compile(rb'"Chunk ID: \w+\\nWall time: [\d.]+ seconds\\nProcess running ')
+_FRAME_OF_A_REVIEW = (*STARTS, b"message", b"error", b"task_complete", b"turn_complete", b"turn_aborted")
 _json = msgspec.json.Decoder()
 
 
@@ -41,113 +48,119 @@ class Rollout:
     def __init__(self, thread: Thread[Turn], begin: Callable[["Rollout", rows.Started, float], Turn | None]) -> None:
         self.thread = thread
         self.meta: rows.Meta | None = None
-        self.turn: Turn | None = None
+        self.open: TurnRows | None = None
         self.at = 0.0
+        self.prompts = 0  # in the open turn
         self._begin = begin
+        self._turn_id: str | None = None  # as this file names the open turn
+        self._latest: Turn | None = None
+        self._doubts: list[Callable[[Turn], None]] = []  # for the next turn, since there was none to take them
+        self._made_at = 0.0
         self._lineage = thread.id  # the thread at the top of its chain of forks
         self._marks_turns = False
         self._unwrapped = False
+        self._is_recent = False
+        self._has_records = False
         self._model: str | None = None
-        self._totals: deque[e.Tokens] = deque(maxlen=8)  # several, because counters can interleave
-        self._last: e.Tokens | None = None
-        self._reset(rows.Started())
+        self._totals = legacy.RunningTotals()
+        self._early_counts: list[tuple[e.Tokens, e.Tokens, float]] = []
+
+    @property
+    def is_in_copied_rows(self) -> bool:
+        """Some versions give a subagent its parent's rows with their own times, which are before it was made."""
+        return bool(self.thread.parent_id) and 0 < self.at < self._made_at
 
     def take(self, kind: bytes, line: bytes) -> str | None:
         """Takes a row as `rows.classify` gives it. Returns the reason if it is of no use."""
         reader = _READERS.get(kind)
         if reader is None:
-            return None if kind in _CHATTER or (kind[:1].isupper() and kind != b"None") else "unknown row type"
+            return None if kind in QUIET_ROWS else self._unknown(kind, line)
+        turn_rows = self.open
+        if turn_rows and turn_rows.turn.is_review and not (turn_rows.is_delegate or kind in _FRAME_OF_A_REVIEW):
+            return None
         if kind == b"token_count":
-            self._check_reviewer()
+            if turn_rows:
+                turn_rows.round_ended(has_total=line.find(b'"info":null', 0, 200) < 0)
             if self._has_records:
                 return None
         try:
             row, odd = decode_leniently(reader.decoder, line)
         except (Unreadable, msgspec.ValidationError) as error:
             reason = f"a {kind.decode()} row did not parse"
-            if self.turn and reader.vital:
-                self.turn.unreadable(reason, self.at)
+            if turn_rows and reader.vital:
+                turn_rows.turn.unreadable(reason, self.at)
             return f"{reason}: {error}" if isinstance(error, Unreadable) else reason
         self.at = seconds(row.timestamp) or self.at
-        if odd and self.turn and reader.vital:
-            self.turn.unreadable(f"a {kind.decode()} row has a field of another type", self.at)
+        if odd and turn_rows and reader.vital:
+            turn_rows.turn.unreadable(f"a {kind.decode()} row has a field of another type", self.at)
         reader.read(self, row.payload)
         return None
 
     def leave_turn(self) -> None:
         """The file has moved on, or ended, without saying how the turn did."""
-        if turn := self.turn:
-            self._close_response(turn)
-            if turn.ends_by_rollout:
-                answered = not self._marks_turns and self._answered_last
-                outcome: e.Outcome = "failed" if self._fault else "completed" if answered else "lost"
-                turn.end(Ending(outcome, self._busy_at, fault=self._fault))
+        if self._early_counts:
+            self._current()
+        if turn_rows := self.open:
+            turn, fault = turn_rows.turn, turn_rows.fault
+            turn_rows.close_response(self.at)
+            if turn.ends_by_rollout and not turn_rows.is_delegate:
+                answered = not self._marks_turns and turn_rows.answered_last
+                outcome: e.Outcome = "failed" if fault else "completed" if answered else "lost"
+                turn.end(Ending(outcome, turn_rows.busy_at, fault=fault))
                 turn.finish()
-        self.turn = None
-
-    def _reset(self, started: rows.Started) -> None:
-        self._is_recent = started.root_turn_id is not None  # such versions write a record before any tool's output
-        self._has_records = False
-        self._has_prompt = False
-        self._answered_last = False
-        self._fault: e.Fault | None = None
-        self._unnamed = 0
-        self._counted = 0  # responses, as of the last `token_count`
-        self._summary_id: str | None = None
-        self._answered_since_prompt = False
-        self._outputs: dict[str, msgspec.Raw | None] = {}  # for each call of the latest response
-        self._busy_at = self._asked_at = self.at  # when anything last happened, and when the model was last called
-        self._spoke_at: float | None = None  # set from a response's first row until its usage
+        self.open = None
 
     def _enter(self, started: rows.Started) -> None:
         self.leave_turn()
-        self._reset(started)
-        self.turn = self._begin(self, started, self.at)
-        if self.turn:
-            self.turn.in_rollout = True
-            self.turn.describe(self.at)
+        self._turn_id, self._is_recent = started.turn_id, started.root_turn_id is not None
+        self._has_records, self.prompts = False, 0
+        turn = self._latest = self._begin(self, started, self.at)
+        doubts, self._doubts = self._doubts, []
+        if turn:
+            self._read_into(turn)
+            for doubt in doubts:
+                doubt(turn)
 
-    def _current(self) -> Turn | None:
-        if self.turn is None and not self._marks_turns:
+    def _read_into(self, turn: Turn) -> TurnRows:
+        is_recent, is_delegate = self._is_recent or self._unwrapped, turn.thread.id != self.thread.id
+        self.open = TurnRows(turn, self._model, self.at, is_recent=is_recent, is_delegate=is_delegate)
+        self._latest, turn.in_rollout = turn, True
+        turn.describe(self.at)
+        return self.open
+
+    def _current(self) -> TurnRows | None:
+        """In a file that marks no turns, anything that is said opens one."""
+        if self.open is None and not (self._marks_turns or self.is_in_copied_rows):
+            counts, self._early_counts = self._early_counts, []
             self._enter(rows.Started())
-        self._busy_at = self.at
-        return self.turn
+            for count in counts:
+                self._bill_count(*count)
+        if self.open:
+            self.open.busy_at = self.at
+        return self.open
 
-    def _new_id(self, turn: Turn) -> str:
-        self._unnamed += 1
-        return f"{turn.id}:row:{self._unnamed}"
+    def _doubt(self, mark: Callable[[Turn], None]) -> None:
+        """Marks the open turn, or between turns the nearest one whose run has not settled."""
+        if self._latest and not self._latest.run.settled:
+            mark(self._latest)
+        elif not (self._doubts or self.is_in_copied_rows):
+            self._doubts.append(mark)
 
-    def _spoke(self, turn: Turn) -> str:
-        """Notes a row of the response under way, and gives the id that the response will have."""
-        if self._spoke_at is None:
-            self._outputs.clear()
-        self._spoke_at, self._answered_last = self.at, False
-        return turn.model_call_id(turn.rollout_responses + 1)
-
-    def _bill(self, turn: Turn, tokens: e.Tokens, at: float, response_id: str | None) -> None:
-        turn.rollout_responses += 1
-        self._answered_since_prompt = True
-        model = self._model or self.thread.previous_model or self.thread.model
-        turn.responded(turn.rollout_responses, tokens, model, self._asked_at, at, response_id)
-        self._spoke_at, self._asked_at = None, self.at
-
-    def _close_response(self, turn: Turn) -> None:
-        """A response that left rows but no usage was cut off, or its provider sent none."""
-        if self._spoke_at is not None:
-            self._bill(turn, e.Tokens(), self._spoke_at, None)
-
-    def _check_reviewer(self) -> None:
-        """The wire hides a reviewer's retries. A broken stream leaves only a count with no response before it."""
-        if self.thread.is_reviewer and self._is_recent and (turn := self.turn):
-            if self._counted == turn.rollout_responses:
-                turn.inexact("response_cut")
-            self._counted = turn.rollout_responses
+    def _unknown(self, kind: bytes, line: bytes) -> str:
+        try:
+            row = decode(_json, line)
+        except Unreadable as error:
+            return str(error)
+        if may_matter(kind.decode(), row):
+            self._doubt(partial(Turn.unknown, what="row", kind=kind.decode(), at=self.at))
+        return "unknown row type"
 
     def _on_meta(self, meta: rows.Meta) -> None:
         self._lineage = meta.forked_from_id or meta.id
         if self.meta is None:  # any further one is a copy of an ancestor's
             self.meta, thread = meta, self.thread
-            self.at = self.at or seconds(meta.timestamp)
+            self._made_at = seconds(meta.timestamp)
+            self.at = self.at or self._made_at
             thread.parent_id, thread.is_reviewer = meta.parent_id, meta.is_reviewer
             thread.name = meta.agent_path or meta.agent_nickname
             thread.provider, thread.cwd = thread.provider or meta.model_provider, thread.cwd or meta.cwd
@@ -155,235 +168,170 @@ class Rollout:
             # A subagent's copy of its parent's history can begin in the middle of a turn.
             self._marks_turns = bool(meta.history_mode or (meta.parent_id and meta.forked_from_id))
             if meta.history_base is None:
-                self._totals.append(NOTHING)
+                self._totals.begin_at_zero()
 
     def _on_unwrapped_meta(self, meta: rows.Meta) -> None:
         self._unwrapped = True
         self._on_meta(meta)
 
     def _on_started(self, started: rows.Started) -> None:
+        if self.open and self.open.only_frames_review and started.root_turn_id in (None, self._turn_id):
+            return  # the start of the delegate's turn
+        self._early_counts.clear()
         self.leave_turn()
         self._marks_turns = True
         self._enter(started)
 
-    def _on_ended(self, ended: rows.Ended) -> None:
-        turn = self.turn
-        if turn is None or (ended.turn_id and ended.turn_id != turn.id and turn.id and self._marks_turns):
+    def _on_review(self, started: rows.Started) -> None:
+        if started.turn_id is None:  # older versions do not link the delegate's file, so its usage is a run of its own
+            self._doubt(partial(Turn.inexact, reason="unseen_calls"))
             return
-        self._close_response(turn)
-        if ended.type == "turn_aborted":
-            ending = Ending("cancelled", self.at, ended.reason)
-            if not any(map(_was_cut_short, self._outputs.values())):
-                turn.inexact("response_cut")  # it was waiting for a response, which may be billed though it never came
-        elif fault := fault_of(ended.error) if ended.error else None if ended.last_agent_message else self._fault:
-            ending = Ending("failed", self.at, "failed", fault)
-        else:
-            ending = Ending("completed", self.at, "completed")
-        if turn.actor == MAIN_ACTOR and ended.time_to_first_token_ms is not None:
-            waited = ended.time_to_first_token_ms / 1000
-            turn.run.out.append(e.RunInfo(turn.run.number, self.at, time_to_first_token=waited))
-        turn.answer = turn.answer or ended.last_agent_message
-        turn.rollout_ending, self.turn = ending, None
-        self._outputs.clear()
+        if not (self.open and self._turn_id == started.turn_id):
+            self._on_started(rows.Started(started.turn_id, started.turn_id))
+        if self.open:
+            self.open.turn.begin_review()
+
+    def _on_ended(self, ended: rows.Ended) -> None:
+        turn_rows = self.open
+        if turn_rows is None or (ended.turn_id and self._turn_id and ended.turn_id != self._turn_id):
+            return
+        turn, ending, self.open = turn_rows.turn, turn_rows.ended(ended, self.at), None
+        if turn_rows.is_delegate:
+            turn.unseen_helpers -= 1
+            return
+        turn.answer, turn.rollout_ending = turn.answer or ended.last_agent_message, ending
         if turn.ends_by_rollout:
             turn.end(ending)
             turn.finish()
 
     def _on_error(self, error: Error) -> None:
-        self._fault = fault_of(error)
+        if self.open:
+            self.open.fault = fault_of(error)
 
     def _on_context(self, context: rows.Context) -> None:
         self._model = context.model or self._model
-        if self._spoke_at is None:
-            self._asked_at = self.at
-        if context.cwd and context.cwd != self.thread.cwd and not (self.turn and self.turn.wired):
+        turn = self.open and self.open.turn
+        if context.cwd and context.cwd != self.thread.cwd and not (turn and turn.wired):
             self.thread.cwd = context.cwd
-            if self.turn:
-                self.turn.describe(self.at)
+            if turn:
+                turn.describe(self.at)
+        if self.open:
+            self.open.context(self._model, self.at)
+            self.open.turn.model = self._model
 
     def _on_settings(self, applied: rows.SettingsApplied) -> None:
         provider = applied.thread_settings.model_provider_id
         if provider and provider != self.thread.provider:
             self.thread.provider = provider
-            if self.turn:
-                self.turn.describe(self.at)
+            if self.open:
+                self.open.turn.describe(self.at)
+
+    def _on_realtime(self, _: rows.Nothing) -> None:
+        """The realtime model's usage is in no row. Live, the conversation is a run of its own."""
+        self._doubt(lambda turn: None if turn.wired else turn.inexact("unseen_calls"))
+
+    def _on_memory_job(self, _: rows.Nothing) -> None:
+        """No rollout has this row. The reader of the files adds it, from another of Codex's."""
+        if self._latest:
+            self._latest.inexact("unseen_calls")
 
     def _on_record(self, record: rows.Record) -> None:
-        if turn := self._current():
-            if self._spoke_at is None:
-                self._summary_id = None
-            self._bill(turn, record.usage.tokens, self.at, record.response_id or None)
+        if turn_rows := self._current():
+            turn_rows.on_record(record, self.at)
         self._has_records = True
-        self._totals.clear()
+        self._totals.forget()
 
-    def _on_count(self, count: rows.Count) -> None:
-        if count.info is None or (total := count.info.total_token_usage.tokens) in self._totals:
+    def _on_count(self, count: legacy.Count) -> None:
+        if count.info is None:
             return
-        before = self._totals[-1] if self._totals else None
-        if before is NOTHING and self.turn and not self.turn.ends_by_rollout:
-            before = None  # live capture passes over the rows between the first and its own
-        last = count.info.last_token_usage.tokens if count.info.last_token_usage else None
-        # `last` is stale after a response that was incomplete, and only then is the total's growth the better guide.
-        spent = less(total, before or NOTHING) if last is None or (before and last == self._last) else last
-        self._totals.append(total)
-        self._last = last
-        inherited = before is None and (self._is_recent or (self._spoke_at is None and self._marks_turns))
-        if not inherited and any(spent) and any(total) and (turn := self._current()):
-            # These rows name no response. A fork's copy of one has the same turn and the same running total.
-            key = f"{turn.id if self._marks_turns else self._lineage}:{total.input_tokens}+{total.output_tokens}"
-            self._bill(turn, spent, self._spoke_at or self.at, key)
+        turn_rows, total = self.open, count.info.total_token_usage.tokens
+        if turn_rows and not turn_rows.turn.ends_by_rollout:
+            self._totals.forget_zero()
+        follows_no_response = self._marks_turns and not (turn_rows and turn_rows.spoke_at is not None)
+        is_inherited = not self._totals.is_known and (self._is_recent or follows_no_response)
+        if (spent := self._totals.take(count.info)) is None or is_inherited or self.is_in_copied_rows:
+            return
+        if self.thread.parent_id and not (turn_rows or self._marks_turns):
+            self._early_counts.append((spent, total, self.at))  # the parent's, if the first turn is yet to begin
+        elif self._current():
+            self._bill_count(spent, total, self.at)
+
+    def _bill_count(self, spent: e.Tokens, total: e.Tokens, at: float) -> None:
+        """These rows name no response. A fork's copy of one has the same turn and the same running total."""
+        if turn_rows := self.open:
+            owner = turn_rows.turn.native_id if self._marks_turns else self._lineage
+            turn_rows.bill(spent, f"{owner}:{total.input_tokens}+{total.output_tokens}", turn_rows.spoke_at or at, at)
 
     def _on_compacted(self, _: rows.Nothing) -> None:
-        if (turn := self.turn) is None:
-            return
-        turn.compacted = True
-        self._close_response(turn)
-        if not self._has_records:
-            turn.inexact("unseen_calls")
-            return
-        turn.amend(turn.rollout_responses, purpose="compaction")
-        if self._summary_id:
-            turn.run.out.append(
-                e.MessageAdded(
-                    turn.run.number,
-                    self.at,
-                    content=None,
-                    message_id=self._summary_id,
-                    role="system",
-                    kind="text",
-                    actor_id=turn.actor,
-                )
-            )
-            if not turn.wired:
-                turn.answer = None
+        if self.open:
+            self.open.on_compacted(self._has_records, self.at)
 
-    def _on_prompt(self, prompt: rows.Prompt) -> None:
-        if not self._marks_turns and (self._has_prompt or (self.turn and self.turn.rollout_responses)):
+    def _prompted_turn(self, message_id: str | None) -> TurnRows | None:
+        """Moves on to the turn's next part, if live capture has split it at this prompt."""
+        self._early_counts.clear()
+        if (turn_rows := self._current()) is None:
+            return None
+        self.prompts += 1
+        if (later := turn_rows.turn.part_begun_by(message_id, self.prompts)) is None:
+            return turn_rows
+        turn_rows.close_response(self.at)
+        turn_rows.turn.rollout_ending = turn_rows.turn.ending
+        later.model = turn_rows.turn.model
+        return self._read_into(later)
+
+    def _on_prompt(self, prompt: legacy.Prompt) -> None:
+        if not self._marks_turns and self.open and (self.open.has_prompt or self.open.turn.rollout_responses):
             self.leave_turn()
-        if turn := self._current():
-            self._prompted(turn)
-            if not turn.wired:
-                turn.prompted(self._new_id(turn), prompt.message, self.at)
+        if turn_rows := self._prompted_turn(None):
+            turn_rows.prompted(None, text_of(prompt.message), self.at)
 
     def _on_user_item(self, completed: rows.Completed) -> None:
-        if turn := self._current():
-            self._prompted(turn)
-            turn.prompted(completed.item.id or self._new_id(turn), text_of(completed.item.content), self.at)
-
-    def _prompted(self, turn: Turn) -> None:
-        if not self._has_prompt:
-            self._answered_since_prompt = False
-        elif self._is_recent:
-            waited = self.at - self._asked_at > _PREEMPTED_SECONDS
-            # The wire shows when the program steers, which is better evidence than a wait.
-            if not (turn.wired and turn.actor == MAIN_ACTOR) and (waited or not self._answered_since_prompt):
-                turn.inexact("response_cut")
-            self._close_response(turn)
-        self._has_prompt, self._asked_at = True, self.at
-
-    def _on_external_item(self, completed: rows.Completed) -> None:
-        if turn := self._current():
-            turn.prompted(completed.item.id or self._new_id(turn), text_of(completed.item.output), self.at)
+        item = completed.item
+        if turn_rows := self._prompted_turn(item.id):
+            turn_rows.prompted(item.id, text_of(item.content or item.output), self.at)
 
     def _on_message(self, message: rows.Message) -> None:
         if message.role == "assistant":
-            if turn := self._current():
-                text, model_call_id = text_of(message.content), self._spoke(turn)
-                self._answered_last = True
-                if message.id or not turn.wired:  # with no id it would stand beside the wire's
-                    self._summary_id = message.id or self._new_id(turn)
-                    turn.said(self._summary_id, text, self.at, "text", model_call_id)
-                if not turn.wired:
-                    turn.answered(text, message.phase)
+            if turn_rows := self._current():
+                turn_rows.on_answer(message, self.at)
         elif self._unwrapped and message.role == "user":
             text = text_of(message.content) or ""
-            if not text.startswith(_INJECTED):
-                self._on_prompt(rows.Prompt(text))
-
-    def _on_reasoning(self, reasoning: rows.Reasoning) -> None:
-        if turn := self._current():
-            model_call_id = self._spoke(turn)
-            if reasoning.id or not turn.wired:
-                text = text_of(reasoning.summary) or text_of(reasoning.content)
-                turn.said(reasoning.id or self._new_id(turn), text, self.at, "reasoning", model_call_id)
-
-    def _on_request(self, request: rows.Request) -> None:
-        if (turn := self._current()) is None:
-            return
-        model_call_id = self._spoke(turn)
-        call_id = request.call_id or request.id
-        hosted = request.type in ("web_search_call", "image_generation_call")  # these get no output row
-        if call_id is None:
-            if turn.wired:
-                return
-            call_id = self._new_id(turn)
-        arguments = request.input or request.action if request.arguments is None else _parsed(request.arguments)
-        call = asked_call(request.name or request.type.removesuffix("_call"), request.namespace, arguments)
-        turn.tools.asked(call_id, call, model_call_id, self.at)
-        if hosted:
-            turn.tools.answered(turn.tools.known[call_id], None, self.at)
-            return
-        self._outputs[call_id] = None
-        if call.name == "update_plan" and not turn.wired and isinstance(arguments, dict):
-            with suppress(msgspec.ValidationError):  # the model's mistake, which its output will tell of
-                turn.planned(msgspec.convert(arguments.get("plan"), list[Step]), self.at)
+            if not text.startswith(legacy.INJECTED):
+                self._on_prompt(legacy.Prompt(text))
 
     def _on_output(self, output: rows.Output) -> None:
-        if (turn := self.turn) is None:
-            return
-        if self._is_recent or self._unwrapped:
-            self._close_response(turn)
-        self._busy_at = self.at
-        if self._spoke_at is None:
-            self._asked_at = self.at
-        if output.call_id in self._outputs:
-            self._outputs[output.call_id] = output.output
-        tool = turn.tools.known.get(output.call_id or "")
-        if tool and _WENT_ON.match(memoryview(output.output)):
-            turn.tools.outlived_call(tool)
-        if tool is None or (tool.item_verdict and tool.has_result):
-            return
-        result = as_result(decode(_json, output.output))
-        turn.tools.answered(tool, result, self.at)
-        if tool.call.name == "spawn_agent" and not tool.item_verdict:
-            match _parsed(result):
-                case {"agent_id": str(thread_id)}:
-                    tool.run.spawned(thread_id, Caller(tool.id, turn.actor), tool.began)
-                case {"task_name": str(path)}:
-                    tool.run.called(path, Caller(tool.id, turn.actor), self.at)
+        if turn_rows := self.open:
+            turn_rows.busy_at = self.at
+            turn_rows.on_output(output, self.at)
 
     def _on_item(self, completed: rows.Completed) -> None:
-        # A command can end during a later turn, or between turns.
-        turn = self.turn
-        if completed.turn_id and self._marks_turns and not (turn and turn.id == completed.turn_id):
+        turn_rows, item = self.open, completed.item
+        turn = turn_rows.turn if turn_rows else None
+        if completed.turn_id and self._marks_turns and not (turn and self._turn_id == completed.turn_id):
             turn = self.thread.turns.get(completed.turn_id)
-        if turn:
-            at = _from_ms(completed.completed_at_ms) or self.at
-            if tool := turn.tools.completed(completed.item, _from_ms(completed.started_at_ms) or at, at):
-                turn.tools.adopt(tool)
-                if turn.rollout_ending:
-                    turn.tools.outlived_call(tool)
+        if turn is None:
+            return
+        turn = turn.part_with(item.id)
+        at = from_milliseconds(completed.completed_at_ms) or self.at
+        began = from_milliseconds(completed.started_at_ms) or at
+        if tool := turn.tools.completed(item, "saved", turn_rows.round if turn_rows else -1, began, at):
+            turn.tools.adopt(tool)
+            if turn.rollout_ending:
+                turn.tools.outlived_call(tool)
+        elif item.type == "Extension":  # each kind of these is a tool
+            turn.unknown("item", str(item.kind), at)
 
-    def _on_old_item(self, item: rows.OldItem) -> None:
-        item.id = item.call_id
-        if self.turn and (item.id in self.turn.tools.known or item.id.startswith(NESTED_PREFIX)):
-            self._on_item(rows.Completed(item))
-
-
-def _was_cut_short(output: msgspec.Raw | None) -> bool:
-    return output is None or judge_output(decode(_json, output)).status == "unfinished"
-
-
-def _from_ms(milliseconds: float | None) -> float:
-    return milliseconds / 1000 if milliseconds and 0 < milliseconds < 1e14 else 0
+    def _on_end_event(self, event: legacy.EndEvent) -> None:
+        if self.open and (event.call_id in self.open.turn.tools.ids or event.call_id.startswith(NESTED_PREFIX)):
+            self._on_item(rows.Completed(event.as_item()))
 
 
-def _parsed(arguments: Any) -> Any:
-    """Models write their arguments as JSON text, and not always validly."""
-    try:
-        return _json.decode(arguments) if isinstance(arguments, str) else arguments
-    except (msgspec.DecodeError, RecursionError):
-        return arguments
+def _in_turn(read: Callable[[TurnRows, Any, float], None]) -> Callable[[Rollout, Any], None]:
+    def pass_on(rollout: Rollout, payload: Any) -> None:
+        if turn_rows := rollout._current():
+            read(turn_rows, payload, rollout.at)
+
+    return pass_on
 
 
 class _Reader(NamedTuple):
@@ -392,48 +340,38 @@ class _Reader(NamedTuple):
     vital: bool  # it carries usage, a tool or an ending
 
 
+_CALLS = "function_call custom_tool_call local_shell_call tool_search_call web_search_call image_generation_call"
+_OUTPUTS = "function_call_output custom_tool_call_output tool_search_output"
+_ITEMS = " ".join(["Extension", *(kind for kind in TOOL_ITEMS if kind[0].isupper())])
 _TABLE: list[tuple[str, Any, Callable[[Rollout, Any], None], bool]] = [
     ("session_meta", rows.Row[rows.Meta], Rollout._on_meta, False),
     ("unwrapped_meta", rows.Row[rows.Meta], Rollout._on_unwrapped_meta, False),
     ("task_started turn_started", rows.Row[rows.Started], Rollout._on_started, False),
+    ("EnteredReviewMode entered_review_mode", rows.Row[rows.Started], Rollout._on_review, False),
     ("task_complete turn_complete turn_aborted", rows.Row[rows.Ended], Rollout._on_ended, True),
     ("error", rows.Row[Error], Rollout._on_error, False),
     ("turn_context", rows.Row[rows.Context], Rollout._on_context, False),
     ("thread_settings_applied", rows.Row[rows.SettingsApplied], Rollout._on_settings, False),
+    ("realtime_item", rows.Row[rows.Nothing], Rollout._on_realtime, False),
+    ("memory_job", rows.Row[rows.Nothing], Rollout._on_memory_job, False),
     ("token_usage_record", rows.Row[rows.Record], Rollout._on_record, True),
-    ("token_count", rows.Row[rows.Count], Rollout._on_count, True),
+    ("token_count", rows.Row[legacy.Count], Rollout._on_count, True),
     ("compacted", rows.Row[rows.Nothing], Rollout._on_compacted, False),
-    ("user_message", rows.Row[rows.Prompt], Rollout._on_prompt, False),
-    ("UserMessage", rows.Row[rows.Completed], Rollout._on_user_item, False),
-    ("FunctionCallOutput", rows.Row[rows.Completed], Rollout._on_external_item, False),
+    ("user_message", rows.Row[legacy.Prompt], Rollout._on_prompt, False),
+    ("UserMessage FunctionCallOutput", rows.Row[rows.Completed], Rollout._on_user_item, False),
+    ("HookPrompt", rows.Row[rows.Completed], _in_turn(TurnRows.on_hook_prompt), False),
     ("message", rows.Row[rows.Message], Rollout._on_message, False),
-    ("reasoning", rows.Row[rows.Reasoning], Rollout._on_reasoning, False),
-    ("function_call custom_tool_call local_shell_call", rows.Row[rows.Request], Rollout._on_request, True),
-    ("tool_search_call web_search_call image_generation_call", rows.Row[rows.Request], Rollout._on_request, True),
-    (
-        "function_call_output custom_tool_call_output tool_search_output",
-        rows.Row[rows.Output],
-        Rollout._on_output,
-        True,
-    ),
-    (" ".join(kind for kind in TOOL_ITEMS if kind[0].isupper()), rows.Row[rows.Completed], Rollout._on_item, True),
-    ("exec_command_end patch_apply_end", rows.Row[rows.OldItem], Rollout._on_old_item, False),
+    ("reasoning", rows.Row[rows.Reasoning], _in_turn(TurnRows.on_reasoning), False),
+    (_CALLS, rows.Row[rows.Request], _in_turn(TurnRows.on_request), True),
+    (_OUTPUTS, rows.Row[rows.Output], Rollout._on_output, True),
+    (_ITEMS, rows.Row[rows.Completed], Rollout._on_item, True),
+    (legacy.END_EVENTS, rows.Row[legacy.EndEvent], Rollout._on_end_event, False),
 ]
 _READERS = {
     kind.encode(): _Reader(msgspec.json.Decoder(shape), read, vital)
     for kinds, shape, read, vital in _TABLE
     for kind in kinds.split()
 }
-# Rows that repeat what others say, or say nothing of a run. Items of other types, which are capitalized, do too.
-_CHATTER = frozenset(
-    b"""state world_state inter_agent_communication inter_agent_communication_metadata ghost_snapshot compaction
-    compaction_summary context_compaction context_compacted agent_message agent_reasoning agent_reasoning_raw_content
-    entered_review_mode exited_review_mode thread_rolled_back thread_name_updated thread_goal_updated undo_completed
-    item_started mcp_tool_call_end web_search_end view_image_tool_call image_generation_end guardian_assessment
-    dynamic_tool_call_request dynamic_tool_call_response collab_agent_spawn_end collab_agent_interaction_end
-    collab_waiting_end collab_close_end collab_resume_end sub_agent_activity additional_tools
-    configuration_update""".split()
-) | {b""}
 
 
 def fields_read(kind: bytes) -> tuple[str, ...] | None:

@@ -53,6 +53,17 @@ class Meta(Struct):
     def is_reviewer(self) -> bool:
         return bool(self.thread_source == "guardian_review" or self.source == {"subagent": {"other": "guardian"}})
 
+    @property
+    def is_delegate(self) -> bool:
+        """Whether it is the hidden thread that does a code review's work."""
+        return bool(self.source == {"subagent": "review"})
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether it works for another thread and was not spawned by a tool. The wire tells only of spawned ones."""
+        kind = self.source.get("subagent") if isinstance(self.source, dict) else None
+        return bool(self.parent_thread_id and (self.is_reviewer or (kind and "thread_spawn" not in str(kind))))
+
 
 class Attribution(Struct):
     parent_turn_id: str | None = None
@@ -62,6 +73,15 @@ class Started(Struct):
     turn_id: str | None = None
     root_turn_id: str | None = None
     turn_attribution: Attribution | None = None
+
+    @property
+    def is_root(self) -> bool:
+        return self.turn_id is not None and self.turn_id == self.root_turn_id
+
+    @property
+    def served_turn_id(self) -> str | None:
+        """For a helper's turn, the turn that it works for."""
+        return (self.turn_attribution and self.turn_attribution.parent_turn_id) or self.root_turn_id
 
 
 class Ended(Struct):
@@ -92,15 +112,6 @@ class Record(Struct, gc=False):
     turn_id: str | None = None
 
 
-class Counts(Struct, gc=False):
-    total_token_usage: Usage
-    last_token_usage: Usage | None = None
-
-
-class Count(Struct, gc=False):
-    info: Counts | None = None
-
-
 class Message(Struct, gc=False):
     role: str
     content: Any = None
@@ -114,10 +125,6 @@ class Reasoning(Struct, gc=False):
     content: Any = None
 
 
-class Prompt(Struct):
-    message: str
-
-
 class Request(Struct, gc=False):
     type: str
     call_id: str | None = None
@@ -128,6 +135,8 @@ class Request(Struct, gc=False):
     input: Any = None
     action: Any = None
     status: str | None = None
+    revised_prompt: str | None = None
+    result: Any = None
 
 
 class Output(Struct, gc=False):
@@ -140,12 +149,6 @@ class Completed(Struct, gc=False):
     turn_id: str | None = None
     started_at_ms: float | None = None
     completed_at_ms: float | None = None
-
-
-class OldItem(Item, gc=False):
-    """The `*_end` events, which older rollouts have in place of items."""
-
-    call_id: str = ""
 
 
 class Nothing(Struct):
@@ -171,7 +174,7 @@ class _Outline(_Typed):
 class RolloutHeader(NamedTuple):
     thread_id: str
     parent_thread_id: str | None  # of a subagent or a reviewer. A fork has none: it is a session of its own.
-    is_reviewer: bool
+    is_hidden: bool  # from the wire, as a reviewer is
 
 
 _outline = msgspec.json.Decoder(_Outline)
@@ -209,4 +212,4 @@ def rollout_header(first_line: bytes) -> RolloutHeader | None:
         meta = decode(_meta, line).payload
     except (Unreadable, msgspec.ValidationError):
         return None
-    return RolloutHeader(meta.id, meta.parent_id, meta.is_reviewer)
+    return RolloutHeader(meta.id, meta.parent_id, meta.is_hidden)

@@ -47,6 +47,7 @@ class Thread(Generic[T]):
     parent_id: str | None = None
     name: str | None = None
     is_reviewer: bool = False
+    is_hidden: bool = False  # the wire says nothing of it
     model: str | None = None
     previous_model: str | None = None  # a turn that changes the model first compacts on this one
     provider: str | None = None  # its key in Codex's configuration

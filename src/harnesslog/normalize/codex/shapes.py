@@ -4,7 +4,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from harnesslog.normalize.events import Tokens
+from harnesslog.normalize.events import LATEST_TIME, Tokens
+from harnesslog.normalize.media import text_without_media
 
 SDK = "codex"
 
@@ -15,12 +16,16 @@ class Usage(Struct, gc=False):
     cached_input_tokens: int | None = None
     cache_write_input_tokens: int | None = None
     reasoning_output_tokens: int | None = None
+    total_tokens: int | None = None
 
     @property
     def tokens(self) -> Tokens:
+        """Codex passes on a provider's numbers as they are, and some count reasoning beside the output."""
+        reasoning = self.reasoning_output_tokens or 0
+        is_beside = self.total_tokens == self.input_tokens + self.output_tokens + reasoning
         return Tokens(
             self.input_tokens,
-            self.output_tokens,
+            self.output_tokens + reasoning if is_beside else self.output_tokens,
             self.cached_input_tokens,
             self.cache_write_input_tokens,
             self.reasoning_output_tokens,
@@ -33,6 +38,7 @@ class WireUsage(Usage, gc=False):
     cached_input_tokens: int | None = field(default=None, name="cachedInputTokens")
     cache_write_input_tokens: int | None = field(default=None, name="cacheWriteInputTokens")
     reasoning_output_tokens: int | None = field(default=None, name="reasoningOutputTokens")
+    total_tokens: int | None = field(default=None, name="totalTokens")
 
 
 class Error(Struct):
@@ -76,6 +82,11 @@ class Item(Struct, gc=False):
     agent_path: str | None = None
     agent_thread_id: str | None = None
     receiver_thread_ids: list[str] | None = None
+    fragments: Any = None
+    # These are spelled so in a rollout too.
+    revised_prompt: str | None = field(default=None, name="revisedPrompt")
+    saved_path: str | None = field(default=None, name="savedPath")
+    duration_ms: Any = field(default=None, name="durationMs")
 
 
 class WireItem(Item, gc=False):
@@ -86,6 +97,7 @@ class WireItem(Item, gc=False):
     agent_path: str | None = field(default=None, name="agentPath")
     agent_thread_id: str | None = field(default=None, name="agentThreadId")
     receiver_thread_ids: list[str] | None = field(default=None, name="receiverThreadIds")
+    client_id: str | None = field(default=None, name="clientId")
 
 
 class Step(Struct):
@@ -96,8 +108,13 @@ class Step(Struct):
 def text_of(content: Any) -> str | None:
     """The text of a string, or of a list of strings or blocks. An attachment is named by its type alone."""
     if not isinstance(content, list):
-        return content if isinstance(content, str) else None
-    return "\n".join([_block_text(block) for block in content]) or None
+        return text_without_media(content) if isinstance(content, str) else None
+    return text_without_media("\n".join([_block_text(block) for block in content])) or None
+
+
+def from_milliseconds(time: float | None) -> float:
+    """In seconds since the epoch, or 0 if it is no time."""
+    return time / 1000 if time and 0 < time < LATEST_TIME * 1000 else 0
 
 
 def _block_text(block: Any) -> str:

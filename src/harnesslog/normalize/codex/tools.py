@@ -1,36 +1,27 @@
 """One turn's tool calls.
 
-A call is told of in up to three ways: what the model asked for, an item for what ran, and the output that the model
-got back. They come in any order. The request has the best arguments and the item the best result.
+A call is told of in up to three ways, which come in any order: the model's request, an item for what ran, and the
+output that the model got back. The request has the fullest arguments, unless a hook rewrote them. The item has the best
+result. A call that never ran has no item, and a call from inside a code cell has only an item.
+
+    request or item ──> running ──item completes, or output──> ended
+                           │                                     ^
+                           └──> background task ─────────────────┘   a command that outlives its call or its turn
+
+For example, the model asks for `make` and the call starts. Its output says that the process goes on running, so it
+becomes a task, and the run waits for it after the turn. Its item then completes with exit code 0, which ends both.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.codex import calls
+from harnesslog.normalize.codex.cells import NESTED_PREFIX, Cells
+from harnesslog.normalize.codex.ids import CallIds, Report, Tool
+from harnesslog.normalize.codex.rewrites import ran_instead
 from harnesslog.normalize.codex.runs import Caller, CodexRun
 from harnesslog.normalize.codex.shapes import Item
-
-NESTED_PREFIX = "exec-"  # of the ids that Codex makes up for the calls inside a code-mode cell
-_RIVAL_CELLS = 8  # how many cells are considered as the parent of one call
-
-
-@dataclass(slots=True, eq=False)
-class Tool:
-    id: str
-    run: CodexRun[Any]
-    call: calls.Call
-    began: float
-    model_call_id: str | None = None
-    parent_id: str | None = None
-    has_process: bool = False
-    item_verdict: calls.Verdict | None = None
-    ended: float = 0
-    has_result: bool = False
-    is_task: bool = False
 
 
 class Owner(Protocol):
@@ -44,39 +35,37 @@ class Owner(Protocol):
 class Tools:
     def __init__(self, turn: Owner) -> None:
         self._turn = turn
-        self.known: dict[str, Tool] = {}
+        self.ids = CallIds()
+        self.cells = Cells()
+        self.all: list[Tool] = []
         self.running: dict[str, Tool] = {}
         self.background: set[str] = set()  # commands that the run waits for after its turn
         self.has_loose_ends = False  # a command that began in a cell may be told of after the turn
         self._handles: dict[str, Tool] = {}
-        self._open_cells: dict[str, Tool] = {}
-        self._closed_cells: list[tuple[float, Tool]] = []
 
-    @property
-    def has_yielded_cell(self) -> bool:
-        return any(cell.has_result for cell in self._open_cells.values())
-
-    def asked(self, call_id: str, call: calls.Call, model_call_id: str, at: float) -> None:
-        tool = self.known.get(call_id) or self._add(call_id, call, at)
-        tool.call, tool.model_call_id = call, model_call_id
+    def asked(self, call_id: str, call: calls.Call, model_call_id: str, round: int, at: float) -> Tool:
+        tool = self.ids.for_request(call_id, call, round) or self._add(call_id, call, round, at)
+        tool.call, tool.asked, tool.model_call_id = call, call, model_call_id
         self._announce(tool)
+        if "saved" in tool.reports:
+            self._compare(tool)
         if call.kind == "code":
-            self._open_cells[call_id] = tool
-
-    def started(self, item: Item, at: float) -> Tool | None:
-        tool = self.known.get(item.id)
-        if tool is None:
-            if (call := calls.item_call(item)) is None:
-                return None
-            tool = self._add(item.id, call, at)
-            self._announce(tool)
-        if item.process_id is not None:
-            tool.has_process = True
+            self.cells.open(tool)
         return tool
 
-    def completed(self, item: Item, began: float, at: float) -> Tool | None:
-        tool = self.started(item, began)
-        if tool is None or tool.item_verdict:
+    def started(self, item: Item, round: int, at: float) -> Tool | None:
+        """None for an item that is no call."""
+        return self._told(item, "started", round, at)
+
+    def completed(self, item: Item, report: Report, round: int, began: float, at: float) -> Tool | None:
+        if (tool := self._told(item, report, round, began)) is None:
+            return None
+        if tool.ran and tool.asked is None and tool.call != tool.ran and not tool.item_verdict:
+            tool.call = tool.ran  # a search's query and a picture's prompt are known only at the end
+            self._announce(tool)
+        if report == "saved":
+            self._compare(tool)
+        if tool.item_verdict:
             return tool
         status = calls.item_status(item)
         tool.item_verdict = calls.Verdict(status, item.exit_code)
@@ -85,9 +74,6 @@ class Tools:
             self._changed(tool, calls.changes_of(item), at)
         elif tool.call.kind == "agent":
             self._delegated(tool, item, at)
-        elif tool.call.kind == "web" and tool.model_call_id is None:  # the query is known only at the end
-            tool.call = calls.item_call(item) or tool.call
-            self._announce(tool)
         return tool
 
     def answered(self, tool: Tool, result: Any, at: float) -> None:
@@ -103,7 +89,7 @@ class Tools:
                 return
             self.has_loose_ends = True
         elif call.kind == "code":
-            self._close_cell(tool, at)
+            self.cells.close(tool, at)
             self.has_loose_ends |= verdict.status == "unfinished" or "session_id" in str(result)
         if verdict.status == "unfinished":
             return
@@ -121,45 +107,73 @@ class Tools:
             self._end(tool, tool.item_verdict, None, tool.ended)
 
     def adopt(self, tool: Tool) -> None:
-        """Puts a call under its cell. Nothing links the two but that the cell was running when the call began."""
-        if tool.parent_id or tool.model_call_id or not tool.id.startswith(NESTED_PREFIX):
-            return
-        first = bisect_left(self._closed_cells, tool.began, key=lambda closed: closed[0])
-        cells = [cell for _, cell in self._closed_cells[first : first + _RIVAL_CELLS]]
-        cells += list(self._open_cells.values())[-_RIVAL_CELLS:]
-        if cells:
-            cell = cells[0] if len(cells) == 1 else min(cells, key=lambda cell: self._unlikeliness(cell, tool))
+        """Puts a call from inside a cell under that cell."""
+        is_orphan = not (tool.parent_id or tool.model_call_id) and tool.id.startswith(NESTED_PREFIX)
+        if is_orphan and (cell := self.cells.parent_of(tool)):
             tool.parent_id, tool.model_call_id = cell.id, cell.model_call_id
             self._announce(tool)
 
     def turn_ended(self, completed: bool) -> None:
         """A command outlives its turn, unless the turn broke off while it was still waiting for approval."""
         for tool in self.running.values():
-            if tool.call.name == "exec_command" and (tool.has_process or (completed and not tool.model_call_id)):
+            if tool.call.name == "exec_command" and (tool.process_id or (completed and not tool.model_call_id)):
                 self._move_to_background(tool)
 
-    def adopt_all(self) -> None:
+    def finish(self) -> None:
         """For the calls that the rollout has no item for: declined ones, and those that still run."""
-        if self._open_cells or self._closed_cells:
-            for tool in self.known.values():
+        for tool in self.all:
+            if tool.item:
+                self._compare(tool)
                 self.adopt(tool)
 
-    def _add(self, call_id: str, call: calls.Call, at: float) -> Tool:
-        tool = self.known[call_id] = self.running[call_id] = Tool(call_id, self._turn.active(at), call, at)
+    def _told(self, item: Item, report: Report, round: int, at: float) -> Tool | None:
+        if (ran := calls.item_call(item)) is None:
+            return None
+        if (tool := self.ids.for_item(item, ran, report, round)) is None:
+            tool = self._add(item.id, ran, round, at)
+            self._announce(tool)
+        if "saved" not in tool.reports:  # the wire may have masked or cut what the rollout has whole
+            tool.ran, tool.item = ran, item
+        tool.reports.add(report)
+        if item.process_id is not None:
+            tool.process_id = str(item.process_id)
         return tool
 
-    def _announce(self, tool: Tool) -> None:
+    def _add(self, call_id: str, call: calls.Call, round: int, at: float) -> Tool:
+        tool = self.ids.add(call_id, self._turn.active(at), call, round, at)
+        self.running[tool.id] = tool
+        self.all.append(tool)
+        return tool
+
+    def _compare(self, tool: Tool) -> None:
+        if not (tool.asked and tool.ran and tool.item):
+            return
+        arguments = ran_instead(tool.asked, tool.ran, tool.item)
+        if arguments is not None and (other := self.ids.untangle(tool)):
+            arguments = None
+            for each in (tool, other):
+                each.call = each.asked or each.call
+                self._announce(each)
+        tool.item = None
+        if arguments is not None:
+            tool.call = tool.asked._replace(arguments=arguments)
+            self._announce(tool, requested=tool.asked.arguments)
+            if tool.is_task:
+                command = calls.command_of(tool.call)
+                tool.run.out.append(e.TaskChanged(tool.run.number, 0, task_id=tool.id, description=command))
+
+    def _announce(self, tool: Tool, requested: Any = None) -> None:
         name, kind, arguments = tool.call
-        run, actor = tool.run, self._turn.actor
-        run.out.append(
+        tool.run.out.append(
             e.ToolStarted(
-                run.number,
+                tool.run.number,
                 tool.began,
                 tool_call_id=tool.id,
                 name=name,
                 kind=kind,
                 arguments=arguments,
-                actor_id=actor,
+                requested_arguments=requested,
+                actor_id=self._turn.actor,
                 parent_tool_call_id=tool.parent_id,
                 model_call_id=tool.model_call_id,
                 mutates=False if name in calls.BOOKKEEPING else None,
@@ -175,27 +189,25 @@ class Tools:
                 run.number, at, tool_call_id=tool.id, status=verdict.status, result=result, exit_code=verdict.exit_code
             )
         )
+        if tool.call.name == calls.IMAGE_GENERATION and verdict.status == "ok":
+            run.out.append(e.Inexact(run.number, at, reason="unseen_calls"))  # Codex drops the image model's usage
         if tool.is_task:
             self.background.discard(tool.id)
-            run.out.append(
-                e.TaskChanged(
-                    run.number, at, task_id=tool.id, state="completed" if verdict.status == "ok" else "failed"
-                )
-            )
+            state: e.TaskState = "completed" if verdict.status == "ok" else "failed"
+            run.out.append(e.TaskChanged(run.number, at, task_id=tool.id, state=state))
 
     def _move_to_background(self, tool: Tool) -> None:
         if not tool.is_task and not tool.run.settled:
             tool.is_task = True
             self.background.add(tool.id)
-            command, run = _command(tool), tool.run
-            run.out.append(
+            tool.run.out.append(
                 e.TaskChanged(
-                    run.number,
+                    tool.run.number,
                     tool.began,
                     task_id=tool.id,
                     state="running",
                     kind="command",
-                    description=command,
+                    description=calls.command_of(tool.call),
                     tool_call_id=tool.id,
                     actor_id=self._turn.actor,
                 )
@@ -204,19 +216,10 @@ class Tools:
     def _polled(self, tool: Tool, verdict: calls.Verdict, at: float) -> None:
         """A later call saw the end of a process or a cell. Old rollouts tell of it in no other way."""
         if tool.call.kind == "code":
-            self._close_cell(tool, at)
+            self.cells.close(tool, at)
             self._end(tool, verdict, None, at)
         elif verdict.exit_code is not None and not tool.item_verdict:
             self._end(tool, verdict, None, at)
-
-    def _close_cell(self, cell: Tool, at: float) -> None:
-        if self._open_cells.pop(cell.id, None):
-            self._closed_cells.append((at, cell))
-
-    def _unlikeliness(self, cell: Tool, tool: Tool) -> tuple[bool, bool, bool]:
-        clue = _command(tool) or tool.call.name
-        yielded = cell.id in self._open_cells and cell.has_result
-        return cell.began > tool.began, clue not in str(cell.call.arguments), yielded
 
     def _changed(self, tool: Tool, changes: Iterable[tuple[str, calls.Change | None, str | None]], at: float) -> None:
         for index, (path, change, diff) in enumerate(changes):
@@ -225,11 +228,9 @@ class Tools:
                     tool.run.number,
                     at,
                     artifact_id=f"{tool.id}:{index}",
-                    kind="file",
                     path=path,
                     change=change,
                     diff=diff,
-                    value=None,
                     tool_call_id=tool.id,
                 )
             )
@@ -241,9 +242,3 @@ class Tools:
                 tool.run.spawned(thread_id, caller, tool.began)
             elif tool.call.name not in ("wait_agent", "close_agent", "interrupt_agent"):
                 tool.run.called(thread_id, caller, at)
-
-
-def _command(tool: Tool) -> str | None:
-    arguments = tool.call.arguments
-    command = arguments.get("cmd") if isinstance(arguments, dict) else None
-    return command if isinstance(command, str) else None

@@ -1,4 +1,14 @@
-"""One turn of one thread. Both witnesses report to it, and it speaks for them in neutral events."""
+"""One turn of one thread. Both witnesses report to it, and it speaks for them in neutral events.
+
+- Both witnesses number a turn's responses from 1, so a later report of a response replaces an earlier one.
+- A subagent's turn can outlive its run. Its further work then goes to that run's successor.
+- A turn that another user's prompt joins is split into parts, each a `Turn` of its own run. Import cannot tell.
+
+    running ──`end`──> ended ──`finish`──> finished ──its run settles──> forgotten by its thread
+
+For example, a subagent's turn is still running as the main turn ends, so it becomes a background task. The run settles
+at its timeout. The subagent then answers: `active` opens a background run, and the response is billed there.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +18,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from harnesslog.normalize import events as e
+from harnesslog.normalize.codex.providers import provider_name
 from harnesslog.normalize.codex.runs import CodexRun, CodexRuns, Ending, Thread
 from harnesslog.normalize.codex.shapes import Step
 from harnesslog.normalize.codex.tools import Tools
@@ -26,10 +37,15 @@ class Turn:
     ) -> None:
         self._runs = runs
         self.thread = thread
-        self.id = turn_id
+        self.id = turn_id  # with `#2` for a turn's second part
+        self.native_id = turn_id
+        self.parts: list[Turn] = [self]  # shared by them all
+        self.first_prompt: tuple[str, int] | None = None  # of a later part: its id, and its number in the turn
         self.actor = MAIN_ACTOR if thread.id == run.thread_id else thread.id
         self.tools = Tools(self)
-        self.model: str | None = None
+        self.model: str | None = None  # as the rollout names it
+        self.is_review = False  # a code review, whose work a hidden thread does
+        self.unseen_helpers = 0  # reviews that were announced, and that no helper's rollout has shown yet
         self.rerouted: tuple[int, str] | None = None  # from which response on, and to which model
         self.responses: dict[int, e.Responded] = {}
         self.answer: str | None = None
@@ -53,8 +69,26 @@ class Turn:
         return not self.finished or bool(self.tools.background)
 
     def run_settled(self) -> None:
-        if self.finished:
-            self.thread.turns.pop(self.id, None)
+        if all(part.finished and part.run.settled for part in self.parts):
+            self.thread.turns.pop(self.native_id, None)
+
+    def part_with(self, call_id: str) -> Turn:
+        """The part that made the call, or the latest for a call that is new."""
+        if len(self.parts) == 1:
+            return self
+        waiting = (part for part in self.parts if part.tools.ids.awaits_item(call_id))
+        return next(waiting, None) or next((p for p in reversed(self.parts) if call_id in p.tools.ids), self.parts[-1])
+
+    def part_begun_by(self, message_id: str | None, number: int) -> Turn | None:
+        """Older rollouts give a prompt no id, so there it is known by its number in the turn."""
+        for part in self.parts:
+            if part.first_prompt and part.first_prompt[0 if message_id else 1] == (message_id or number):
+                return part
+        return None
+
+    def begin_review(self) -> None:
+        if not self.is_review:
+            self.is_review, self.unseen_helpers = True, self.unseen_helpers + 1
 
     def active(self, at: float) -> CodexRun[Turn]:
         """The run for new work. A subagent can outlive the run that it began in."""
@@ -68,7 +102,8 @@ class Turn:
         thread, run = self.thread, self.run
         if self.actor == MAIN_ACTOR or run.opened.trigger == "background":
             versions = {"cli": thread.version} if thread.version else None
-            run.out.append(e.RunInfo(run.number, at, cwd=thread.cwd, provider=thread.provider, versions=versions))
+            provider = provider_name(thread.provider, self.model or (thread.model if self.wired else None))
+            run.out.append(e.RunInfo(run.number, at, cwd=thread.cwd, provider=provider, versions=versions))
         if self.actor != MAIN_ACTOR and thread.name:  # it may have begun before its rollout was read
             run.out.append(e.ActorChanged(run.number, at, actor_id=self.actor, name=thread.name))
             if self._is_task:
@@ -79,13 +114,22 @@ class Turn:
             return  # its prompt is the harness's own
         run = self.active(at)
         run.out.append(
-            e.MessageAdded(
-                run.number, at, message_id=message_id, role="user", content=text, kind="text", actor_id=self.actor
-            )
+            e.MessageAdded(run.number, at, message_id=message_id, role="user", content=text, actor_id=self.actor)
         )
-        if run.out is not self._runs.out and self.actor == MAIN_ACTOR:
+        if self._runs.is_held(run) and self.actor == MAIN_ACTOR:
             run.opened.input = text
             self._runs.publish(run)
+
+    def system_said(self, message_id: str, text: str | None, at: float) -> None:
+        run = self.active(at)
+        run.out.append(
+            e.MessageAdded(run.number, at, message_id=message_id, role="system", content=text, actor_id=self.actor)
+        )
+
+    def retell_as_summary(self, message_id: str, at: float) -> None:
+        self.system_said(message_id, None, at)
+        if not self.wired:
+            self.answer = None
 
     def said(
         self,
@@ -130,7 +174,6 @@ class Turn:
         response_id: str | None = None,
         compaction: bool = False,
     ) -> None:
-        """Both witnesses number a turn's responses from 1, so a later report replaces an earlier one."""
         earlier = self.responses.get(number)
         run_number = earlier.run if earlier else self.active(at).number
         if self.rerouted and number >= self.rerouted[0]:
@@ -141,18 +184,20 @@ class Turn:
             model_call_id=f"{self.id}:{number}",
             tokens=tokens,
             model=model,
-            provider=self.thread.provider,
+            provider=provider_name(self.thread.provider, model),
             response_id=response_id,
             actor_id=self.actor,
             purpose="review" if self.thread.is_reviewer else "compaction" if compaction else "turn",
             complete=tokens[0] is not None,
-            # A turn that nobody asked for starts its run as the wire tells of it, and its rollout can be sooner.
+            # A run that nobody asked for starts when the wire tells of it, which can be after the rollout's time.
             started_at=max(began, self.run.opened.at if self.run.number == run_number else 0) if began else None,
         )
         self.run.out.append(response)
+        if number == 1 and self.actor == MAIN_ACTOR:  # which provider a key stands for can depend on the model
+            self.run.out.append(e.RunInfo(run_number, at, provider=response.provider))
 
     def reroute(self, first: int, model: str) -> None:
-        """The rollout keeps the model that was requested, and may have been read ahead."""
+        """The rollout names the model that was requested, so responses that were read ahead are corrected."""
         self.rerouted = (first, model)
         for number in range(first, len(self.responses) + 1):
             self.amend(number, model=model)
@@ -189,6 +234,9 @@ class Turn:
         self.run.out.append(e.WarningSignal(self.run.number, at, what="unrecognized_format", evidence=what))
         self.inexact("unrecognized_format")
 
+    def unknown(self, what: str, kind: str, at: float) -> None:
+        self.unreadable(f"{what} of an unknown kind, which may carry spending or effects: {kind[:60]}", at)
+
     def end(self, ending: Ending) -> None:
         self.ending, run = ending, self.run
         if ending.outcome == "failed" and ending.fault and not run.settled:
@@ -211,7 +259,7 @@ class Turn:
             )
         )
         for turn in run.turns:
-            if turn.ending is None and not turn.thread.is_reviewer:
+            if turn.ending is None and not (turn.thread.is_reviewer or turn.thread.is_hidden):
                 turn.move_to_background(ending.at)
 
     def move_to_background(self, at: float) -> None:
@@ -229,7 +277,9 @@ class Turn:
         )
 
     def finish(self) -> None:
-        self.tools.adopt_all()
+        self.tools.finish()
+        if not self.responses:
+            self.describe(0)
         self.finished = True
         if self.run.settled:
             self.run_settled()

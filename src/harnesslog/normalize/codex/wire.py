@@ -1,7 +1,5 @@
 """The messages of the app-server's JSON-RPC stream, as far as the tap passes them on."""
 
-from typing import Any
-
 from msgspec import Raw, Struct
 
 from harnesslog.normalize.codex.shapes import Step, WireError, WireItem, WireUsage
@@ -33,13 +31,11 @@ class Mode(Wire):
     mode: str | None = None
 
 
-class Request(Wire):
+class Place(Wire):
+    """What a request or a notification is about, if it says."""
+
     thread_id: str = ""
     turn_id: str = ""
-    input: Any = None
-    objective: str | None = None
-    tool_output: dict[str, Any] | None = None
-    output_schema: Any = None
 
 
 class ThreadInfo(Wire):
@@ -63,10 +59,22 @@ class TurnInfo(Wire):
     error: WireError | None = None
 
 
+class Queued(Wire):
+    id: str
+
+
 class Result(Settings):
     user_agent: str | None = None
     thread: ThreadInfo | None = None
     turn: TurnInfo | None = None
+    review_thread_id: str | None = None
+    queued_submission: Queued | None = None
+    # Of a sample.
+    response_id: str | None = None
+    text: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_input_tokens: int | None = None
 
 
 class SettingsUpdated(Wire):
@@ -117,6 +125,15 @@ class Failed(InTurn):
 class Rerouted(InTurn):
     to_model: str
     from_model: str | None = None
+
+
+class HookRun(Wire):
+    event_name: str = ""
+    status: str = ""
+
+
+class HookCompleted(InTurn):
+    run: HookRun
 
 
 class PlanUpdated(InTurn):
