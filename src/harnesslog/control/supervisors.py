@@ -79,6 +79,8 @@ class Supervisor:
                 self.orders.limits.set_cost(event.run, cost)
             case e.WarningSignal(what="unrecognized_format") if self.eager:  # its responses are all that it can go by
                 self.orders.limits.lose_count("a message of the harness could not be read", for_good=True)
+            case e.Inexact(reason="unseen_calls") if self.eager and not self.fold.model_calls:
+                self.orders.limits.lose_count("the harness shows none of the run's model calls", for_good=True)
             case e.RunInfo():
                 self.orders.first_turn = self.orders.first_turn or event.native_turn_id
             case e.MessageAdded(role="assistant", kind="text") if event.actor_id == MAIN_ACTOR:

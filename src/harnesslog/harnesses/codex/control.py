@@ -1,6 +1,7 @@
 """Control's seams in the Codex SDK, and the handle on one app-server's turns."""
 
 import uuid
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -10,9 +11,9 @@ from openai_codex.errors import CodexError
 
 from harnesslog.harnesses.codex import sdk
 from harnesslog.harnesses.seams import Seam
-from harnesslog.harnesses.steering import Control, Plan, Recovery, Work
+from harnesslog.harnesses.steering import Control, ControlError, Plan, Recovery, Work
 from harnesslog.normalize.codex.faults import refusal_fault
-from harnesslog.normalize.codex.shapes import text_of
+from harnesslog.normalize.codex.requests import JOIN_A_TURN, REALTIME, is_prompt, prompt_text
 
 Json = dict[str, Any]
 Request = Callable[[str, Json], Any]
@@ -20,7 +21,6 @@ Request = Callable[[str, Json], Any]
 REMEMBERED_RECOVERIES = 1000
 
 _STEERING = "_harnesslog_steering"
-_STARTS_A_TURN = frozenset({"turn/start", "thread/compact/start", "review/start"})
 _ONLY_FOR_RESUME = frozenset({"threadId", "excludeTurns"})
 
 
@@ -32,6 +32,7 @@ class Steering:
     def __init__(self, write: Callable[[Json], None]) -> None:
         self._write = write
         self._turns: dict[str, tuple[str, str]] = {}  # by thread: the turn that is under way, and its root
+        self._ended: deque[str] = deque(maxlen=100)
         self.recoveries: dict[str, Recovery] = {}  # by the id of the new thread
         self.unprompted: set[str] = set()  # recovered threads that have had no turn yet
 
@@ -40,21 +41,27 @@ class Steering:
             turn = params["turn"]
             self._turns[params["threadId"]] = turn["id"], turn.get("rootTurnId") or turn["id"]
         elif method == "turn/completed":
+            self._ended.append(params["turn"]["id"])
             self._turns.pop(params["threadId"], None)
+
+    def joined(self, thread: str, turn: str) -> None:
+        """A prompt under control may join a turn that started before anything on its client was."""
+        if turn not in self._ended:  # the reader may have been quicker than the caller
+            self._turns.setdefault(thread, (turn, turn))
 
     def stop(self, work: Work) -> None:
         turns = self._turns.copy()
         for thread, (turn, root) in turns.items():
-            if _is_of(work, root):
+            if _is_of(work, thread, root):
                 self._request("turn/interrupt", {"threadId": thread, "turnId": turn})
         # An interrupt leaves commands running. This ends all of a thread's, so one in another run's turn is spared.
         for thread in filter(None, (work.session, *work.agents)):
-            if thread not in turns or _is_of(work, turns[thread][1]):
+            if thread not in turns or _is_of(work, thread, turns[thread][1]):
                 self._request("thread/backgroundTerminals/clean", {"threadId": thread})
 
     def send(self, work: Work, text: str) -> bool:
         turn, _ = self._turns.get(work.session or "", (None, None))
-        if turn is None or turn != work.turn:
+        if turn is None or turn != _native(work.turn):
             return False
         message = [{"type": "text", "text": text}]
         self._request("turn/steer", {"threadId": work.session, "expectedTurnId": turn, "input": message})
@@ -73,9 +80,17 @@ class Steering:
             self._write({"id": str(uuid.uuid4()), "method": method, "params": params})
 
 
-def _is_of(work: Work, root: str) -> bool:
-    """Each step towards a goal is a run of its own, but Codex gives it the root of the turn that set the goal."""
-    return root in (work.turn, work.first_turn)
+def _is_of(work: Work, thread: str, root: str) -> bool:
+    """Each step towards a goal is a run of its own, but Codex gives it the root of the turn that set the goal.
+
+    A turn that another user has joined goes on under the same root, and then only the run's subagents are its own.
+    """
+    return root in (_native(work.turn), _native(work.first_turn)) and (not work.yields or thread in work.agents)
+
+
+def _native(turn: str | None) -> str | None:
+    """Without the number that the record gives to a later part of a turn."""
+    return turn and turn.partition("#")[0]
 
 
 def seams(control: Control) -> list[Seam]:
@@ -84,7 +99,7 @@ def seams(control: Control) -> list[Seam]:
         method, params = given["method"], given.get("params") or {}
         if method == "thread/resume" and control.applies() and (plan := control.plan()) and plan.recovers:
             return _resume(plan, _steering(client), wrapped, params)
-        if method in _STARTS_A_TURN or (method == "thread/goal/set" and params.get("status") == "active"):
+        if is_prompt(method, params):
             plan = control.plan() if control.applies() else None
             if plan or params.get("threadId") in getattr(getattr(client, _STEERING, None), "recoveries", ()):
                 return _start_turn(plan or control.bare_plan(), _steering(client), wrapped, method, params)
@@ -107,10 +122,15 @@ def _steering(client: Any) -> Steering:
 def _start_turn(plan: Plan, steering: Steering, request: Request, method: str, params: Json) -> Any:
     thread = params["threadId"]
     recovery = steering.recoveries.get(thread)
-    plan.admit(text_of(params.get("input")) or params.get("objective"), thread)
+    if method == REALTIME and plan.steers:
+        raise ControlError("Codex reports no usage for a realtime conversation, so it cannot be controlled")
+    plan.admit(prompt_text(params), thread)
     with plan.prompting(steering, recovery, first=thread in steering.unprompted):
         steering.unprompted.discard(thread)
-        return request(method, params)
+        result = request(method, params)
+    if method in JOIN_A_TURN:
+        steering.joined(thread, params.get("expectedTurnId") or result["turn"]["id"])
+    return result
 
 
 def _resume(plan: Plan, steering: Steering, request: Request, params: Json) -> Any:

@@ -17,7 +17,7 @@ from openai_codex.errors import TransportClosedError
 from harnesslog.harnesses.codex import sdk, tap
 from harnesslog.harnesses.codex.files import codex_home
 from harnesslog.normalize.base import Unreadable, decode
-from harnesslog.normalize.codex import rows
+from harnesslog.normalize.codex import requests, rows
 from harnesslog.normalize.codex.rollout import fields_read
 from harnesslog.testing.cassette.deck import Aftermath, RecordingDeck, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
@@ -29,7 +29,6 @@ from harnesslog.testing.cassette.tape import Event, Json, from_exception
 _ATTACHED = "_harnesslog_cassette"  # kept on the router, which the client and its subscriptions can both reach
 _POLL_SECONDS = 0.1
 _LONGEST_DRAIN = 10.0
-_PROMPTS = frozenset({"turn/start", "thread/compact/start", "thread/goal/set", "review/start"})
 # They tell of the machine and the account, and belong to no turn.
 _PRIVATE = frozenset({"remoteControl/status/changed", "account/rateLimits/updated", "configWarning"})
 _STAND_INS = {"email": "user@example.com", "accountId": "account", "gitInfo": None, "developer_instructions": None}
@@ -50,7 +49,7 @@ class Codex(Dialect):
         return str(message.get("method", "response"))
 
     def is_prompt(self, message: Json) -> bool:
-        return message.get("method") in _PROMPTS
+        return message.get("method") in requests.START_A_TURN | requests.SPEND_OUTSIDE_TURNS
 
     def thread(self, message: Json) -> str | None:
         match message.get("params") or message.get("result"):
