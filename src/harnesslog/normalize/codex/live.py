@@ -29,6 +29,7 @@ from harnesslog.normalize.codex.kinds import SPOKEN_ITEMS
 from harnesslog.normalize.codex.live_threads import LiveThreads
 from harnesslog.normalize.codex.live_turn import LiveTurn
 from harnesslog.normalize.codex.prompts import Prompt, Prompts
+from harnesslog.normalize.codex.roots import Roots
 from harnesslog.normalize.codex.runs import CodexRuns, Ending
 from harnesslog.normalize.codex.turn import Turn
 from harnesslog.normalize.frames import Frame
@@ -52,6 +53,7 @@ _json = msgspec.json.Decoder()
 class CodexLive(Normalizer):
     def __init__(self, settle_timeout: float) -> None:
         super().__init__()
+        self._roots = Roots()
         self._runs: CodexRuns[Turn] = CodexRuns(self.out)
         self._prompts = Prompts()
         self._endings = Endings(self._runs, settle_timeout)
@@ -65,6 +67,10 @@ class CodexLive(Normalizer):
         self._fault: e.Fault | None = None
 
     def take(self, frame: Frame) -> None:
+        for each in self._roots.in_order(frame):
+            self._take(each)
+
+    def _take(self, frame: Frame) -> None:
         match frame.kind:
             case "line":
                 thread_id, _, helper_id = frame.source.partition("/")
