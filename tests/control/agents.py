@@ -28,7 +28,7 @@ def step(command="true"):
 
 
 class ClaudeAgent(ScriptedClaude):
-    name, missing = "claude", sdk.ResultError
+    name, missing = "claude", getattr(sdk, "ResultError", Exception)
 
     def run(self, prompt="Go.", resume=None):
         asyncio.run(ask(self, prompt, resume=resume))

@@ -10,6 +10,8 @@ from tests.scenarios.rig import Call, replies_by_run
 POLICED = {"transcript_persistence_failed", "retry", "auth_failure", "missing_thread", "unrecognized_format"}
 # USD per million tokens, as the bundled Claude Code prices them: uncached input, output, cache read, cache write.
 PRICES = {
+    "claude-sonnet-4-5": (3, 15, 0.3, 3.75),
+    "claude-haiku-4-5": (1, 5, 0.1, 1.25),
     "claude-sonnet-5-6": (2, 10, 0.1, 2.5),
     "claude-opus-5-6": (4, 20, 0.2, 5),
     "claude-haiku-5-5": (0.1, 0.5, 0.01, 0.125),

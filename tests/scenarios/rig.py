@@ -122,7 +122,8 @@ def check_played(scenario, stage):
     default = ["ok" if expected.status == "completed" else "error" for expected in scenario.runs]
     wanted = scenario.saw.split() if scenario.saw else default
     answers = [str(answer)[:300] for answer in stage.answers]
-    assert stage.saw == wanted, f"the caller saw {stage.saw}, not {wanted}: {answers} {_summary(ledger)}"
+    fits = len(stage.saw) == len(wanted) and all(a in b.split("|") for a, b in zip(stage.saw, wanted, strict=True))
+    assert fits, f"the caller saw {stage.saw}, not {wanted}: {answers} {_summary(ledger)}"
     if stage.live:
         assert all(served.outcome != "unscripted" for served in ledger), _summary(ledger)
         assert not stage.model.unused, f"steps left in {list(stage.model.unused)}: {_summary(ledger)}"

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions, ClaudeSDKClient, ClaudeSDKError, query
+from claude_agent_sdk import AgentDefinition, ClaudeAgentOptions, ClaudeSDKClient, query
 from openai_codex import Codex, CodexError
 
 from harnesslog.runtime.recorder import instrument
@@ -41,7 +41,7 @@ def lay_out(folder: Path) -> None:
 
 
 async def ask(prompt: str, options: ClaudeAgentOptions) -> None:
-    with suppress(ClaudeSDKError):  # the record is what is on show
+    with suppress(Exception):  # the record is what is on show, and an old SDK raises no class of its own
         async for _ in query(prompt=prompt, options=options):
             pass
 

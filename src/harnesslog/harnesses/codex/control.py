@@ -51,12 +51,12 @@ class Steering:
 
     def stop(self, work: Work) -> None:
         turns = self._turns.copy()
-        for thread, (turn, root) in turns.items():
-            if _is_of(work, thread, root):
-                self._request("turn/interrupt", {"threadId": thread, "turnId": turn})
+        own = {thread: turn for thread, (turn, root) in turns.items() if _is_of(work, thread, turn, root)}
+        for thread, turn in own.items():
+            self._request("turn/interrupt", {"threadId": thread, "turnId": turn})
         # An interrupt leaves commands running. This ends all of a thread's, so one in another run's turn is spared.
         for thread in filter(None, (work.session, *work.agents)):
-            if thread not in turns or _is_of(work, thread, turns[thread][1]):
+            if thread not in turns or thread in own:
                 self._request("thread/backgroundTerminals/clean", {"threadId": thread})
 
     def send(self, work: Work, text: str) -> bool:
@@ -80,11 +80,13 @@ class Steering:
             self._write({"id": str(uuid.uuid4()), "method": method, "params": params})
 
 
-def _is_of(work: Work, thread: str, root: str) -> bool:
+def _is_of(work: Work, thread: str, turn: str, root: str) -> bool:
     """Each step towards a goal is a run of its own, but Codex gives it the root of the turn that set the goal.
 
     A turn that another user has joined goes on under the same root, and then only the run's subagents are its own.
     """
+    if root == turn and thread in work.agents:  # an old Codex names no root for a subagent's turn
+        return True
     return root in (_native(work.turn), _native(work.first_turn)) and (not work.yields or thread in work.agents)
 
 

@@ -147,12 +147,23 @@ def replay_seams(*, close: Wrapper, listens: Wrapper) -> list[Seam]:
         *(
             [Seam(_ROUTER, "_TurnSubscription.next", listens), Seam(_ROUTER, "_TurnSubscription._router")]
             if _HAS_SUBSCRIPTIONS
-            else [Seam(_CLIENT, "CodexClient.next_turn_notification", listens)]
+            else [
+                Seam(_CLIENT, "CodexClient.next_turn_notification", listens),
+                Seam(_CLIENT, "CodexClient._coerce_notification", _keep_ending, ["method", "params"]),
+            ]
         ),
         # A replay needs no binary.
         Seam(_CLIENT, "_resolve_codex_bin", lambda *_: Path("codex")),
         Seam(_CLIENT, "_installed_codex_path_dirs", lambda *_: ()),
     ]
+
+
+def _keep_ending(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+    """The old router drops the end of a turn that nobody listens to yet, and a replayed turn takes no time."""
+    method, params = args
+    if method == "turn/started":
+        client.register_turn_notifications(params["turn"]["id"])
+    return wrapped(*args, **kwargs)
 
 
 @contextmanager
