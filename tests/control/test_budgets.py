@@ -13,7 +13,7 @@ from openai_codex import AsyncCodex, Codex
 import harnesslog
 from harnesslog import Budget, BudgetExceeded, ControlError
 from harnesslog.harnesses.codex.control import Steering
-from harnesslog.harnesses.steering import Work
+from harnesslog.harnesses.steering import RunActivity
 from harnesslog.sinks import MemorySink
 from harnesslog.testing import DUMMY_KEY, Forever, Reply, Tokens, Tool, call, say
 from tests.codex.helpers import collab
@@ -351,7 +351,7 @@ def test_a_stop_that_meets_the_closing_of_codex_is_no_error():
             codex.close()
 
         codex._client._proc = SimpleNamespace(stdin=SimpleNamespace(write=write_then_close))
-        Steering(codex._client._write_message).stop(Work("thread", "turn", "turn", [], [], False))
+        Steering(codex._client._write_message).stop(RunActivity("thread", "turn", "turn", [], [], False))
     assert len(written) == 1
 
 

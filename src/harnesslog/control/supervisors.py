@@ -7,7 +7,7 @@ from harnesslog._log import logger
 from harnesslog.control import inbox
 from harnesslog.control.limits import Limits
 from harnesslog.control.policies import SECONDS, USD, Tally
-from harnesslog.harnesses.steering import Handle, Reading, Recovery, Verdict, Work
+from harnesslog.harnesses.steering import Handle, Reading, Recovery, RunActivity, Verdict
 from harnesslog.normalize import events as e
 from harnesslog.normalize.fold import Fold
 from harnesslog.record import MAIN_ACTOR, OperatorAction
@@ -57,7 +57,7 @@ class Supervisor:
         self.orders = orders
         self.fold = fold
         self.runs = runs
-        self.eager = orders.limits.counts_tokens and not orders.handle.asks
+        self.eager = orders.limits.counts_tokens and not orders.handle.has_blocking_hooks
         self._tally = Tally()
         self._answer: str | None = None  # the main agent's last word, if it was no tool call: the turn is likely to end
         self._spared: str | None = None  # the answer with which the limit was reached
@@ -115,13 +115,13 @@ class Supervisor:
             self._was_cut |= self.fold.in_turn and self._answer is not None
         if orders.reason:
             self._stop(now)
-        while not orders.reason and self._unsent and orders.handle.send(self._work(), self._unsent[0].text or ""):
+        while not orders.reason and self._unsent and orders.handle.send(self._activity(), self._unsent[0].text or ""):
             self._unconfirmed.append(self._unsent.pop(0))
 
     def abandon(self) -> None:
         if self.orders.limits.any and (self.fold.in_turn or self._has_work()):
             logger.warning("harnesslog: a run is being stopped, since its budget cannot be held without a recorder.")
-            self.orders.handle.stop(self._work())
+            self.orders.handle.stop(self._activity())
 
     def consult(self, proceeds: bool, listens: bool) -> Verdict:
         orders = self.orders
@@ -163,7 +163,7 @@ class Supervisor:
         if self._was_cut and self.fold.outcome == "completed":
             self.runs.apply(e.TurnEnded(self.fold.number, now, outcome="cancelled"))
         if has_work or self.fold.in_turn or self.fold.open_tools:
-            self.orders.handle.stop(self._work())
+            self.orders.handle.stop(self._activity())
 
     def _ending(self, ending: e.TurnEnded) -> e.TurnEnded:
         if ending.stop_reason == USD and self.orders.limits.counts_usd:
@@ -212,11 +212,13 @@ class Supervisor:
         """Besides the main agent's turn."""
         return bool(self.fold.running_agents or self.fold.running_tasks)
 
-    def _work(self) -> Work:
+    def _activity(self) -> RunActivity:
         fold = self.fold
-        yields = not fold.in_turn and any(other.in_turn for other in self.runs.folds.values())
+        other_run_has_turn = not fold.in_turn and any(other.in_turn for other in self.runs.folds.values())
         turns = fold.facts.native_turn_id, self.orders.first_turn
-        return Work(fold.facts.native_session_id, *turns, list(fold.actors), fold.running_tasks, yields)
+        return RunActivity(
+            fold.facts.native_session_id, *turns, list(fold.actors), fold.running_tasks, other_run_has_turn
+        )
 
 
 def consult(

@@ -16,7 +16,7 @@ class BudgetExceeded(ControlError):
     """A budget is used up, so the run or request was not started."""
 
 
-class Work(NamedTuple):
+class RunActivity(NamedTuple):
     """What a run has under way, in the harness's own ids."""
 
     session: str | None
@@ -24,18 +24,18 @@ class Work(NamedTuple):
     first_turn: str | None  # the prompt's own, which differs in a background run that carries its work on
     agents: Sequence[str]
     tasks: Sequence[str]
-    yields: bool  # its own turn is over, and another run of the connection is in one
+    other_run_has_turn: bool  # its own turn is over, and another run of the connection is in one
 
 
 class Handle(Protocol):
     """Acts on the runs of one connection. Called on the worker, so no method waits for the harness."""
 
-    asks: bool  # it consults control before each model request, and so needs no watching
+    has_blocking_hooks: bool  # it consults control before each model request, and so needs no watching
 
-    def stop(self, work: Work) -> None:
+    def stop(self, activity: RunActivity) -> None:
         """Called again while the run goes on, since it may have started more."""
 
-    def send(self, work: Work, text: str) -> bool:
+    def send(self, activity: RunActivity, text: str) -> bool:
         """False if the message has to wait."""
 
 

@@ -24,7 +24,7 @@ from harnesslog.harnesses.claude import sdk
 from harnesslog.harnesses.claude.files import is_on
 from harnesslog.harnesses.claude.stdin import OpenStdin
 from harnesslog.harnesses.claude.tap import TransportTap
-from harnesslog.harnesses.steering import Attempt, Control, ControlError, Plan, Reading, Recovery, Verdict, Work
+from harnesslog.harnesses.steering import Attempt, Control, ControlError, Plan, Reading, Recovery, RunActivity, Verdict
 
 Json = dict[str, Any]
 Job = Callable[[], Coroutine[Any, Any, None]]
@@ -52,7 +52,7 @@ class Steering:
 
     def __init__(self, control: Control, tap: TransportTap, recovery: Recovery | None, attempt: Attempt | None) -> None:
         self._options = tap.cli_options
-        self.asks = not _is_bare(self._options)
+        self.has_blocking_hooks = not _is_bare(self._options)
         self.has_stopped = False
         self._control = control
         self._tap = tap
@@ -74,22 +74,22 @@ class Steering:
         sdk.enlarge_buffer(self._query, MAX_UNREAD_MESSAGES)
         self._stdin = OpenStdin(self._query)
 
-    def stop(self, work: Work) -> None:
+    def stop(self, activity: RunActivity) -> None:
         self.has_stopped = True
         with suppress(RuntimeError):  # the event loop has ended, and the process with it
-            self._spawn(partial(self._stop, work, self._prompts))
+            self._spawn(partial(self._stop, activity, self._prompts))
 
-    def send(self, work: Work, text: str) -> bool:
+    def send(self, activity: RunActivity, text: str) -> bool:
         """A prompt might get a turn and a result of its own, so a message waits for the next hook."""
         return False
 
-    async def _stop(self, work: Work, prompts: int) -> None:
+    async def _stop(self, activity: RunActivity, prompts: int) -> None:
         if self._stopping.locked():
             return
-        tasks = [task for task in (*work.agents, *work.tasks) if task not in self._stopped_tasks]
+        tasks = [task for task in (*activity.agents, *activity.tasks) if task not in self._stopped_tasks]
         self._stopped_tasks.update(tasks)
         # A prompt that has been written meanwhile may have the turn by now.
-        interrupts = not work.yields and prompts == self._prompts
+        interrupts = not activity.other_run_has_turn and prompts == self._prompts
         # In this order the CLI starts no turn to report the tasks' end.
         requests: list[Json] = [{"subtype": "interrupt"}] if interrupts else []
         requests += [{"subtype": "stop_task", "task_id": task} for task in dict.fromkeys(tasks)]
@@ -136,7 +136,7 @@ class Steering:
 
     async def _prepare(self, plan: Plan) -> None:
         check_sdk(plan)
-        if plan.usd and not self.asks and plan.usd < (self._options.max_budget_usd or math.inf):
+        if plan.usd and not self.has_blocking_hooks and plan.usd < (self._options.max_budget_usd or math.inf):
             raise ControlError(
                 "in bare mode Claude runs no hooks, so a usd budget can be held only for a query() with a string: "
                 "limit tokens instead, or set max_budget_usd"

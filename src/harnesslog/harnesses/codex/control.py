@@ -11,7 +11,7 @@ from openai_codex.errors import CodexError
 
 from harnesslog.harnesses.codex import sdk
 from harnesslog.harnesses.seams import Seam
-from harnesslog.harnesses.steering import Control, ControlError, Plan, Recovery, Work
+from harnesslog.harnesses.steering import Control, ControlError, Plan, Recovery, RunActivity
 from harnesslog.normalize.codex.faults import refusal_fault
 from harnesslog.normalize.codex.requests import JOIN_A_TURN, REALTIME, is_prompt, prompt_text
 
@@ -27,7 +27,7 @@ _ONLY_FOR_RESUME = frozenset({"threadId", "excludeTurns"})
 class Steering:
     """Implements `Handle`. Its requests are written and not waited for, and the SDK drops their responses."""
 
-    asks = False
+    has_blocking_hooks = False
 
     def __init__(self, write: Callable[[Json], None]) -> None:
         self._write = write
@@ -49,22 +49,22 @@ class Steering:
         if turn not in self._ended:  # the reader may have been quicker than the caller
             self._turns.setdefault(thread, (turn, turn))
 
-    def stop(self, work: Work) -> None:
+    def stop(self, activity: RunActivity) -> None:
         turns = self._turns.copy()
-        own = {thread: turn for thread, (turn, root) in turns.items() if _is_of(work, thread, turn, root)}
+        own = {thread: turn for thread, (turn, root) in turns.items() if _is_of(activity, thread, turn, root)}
         for thread, turn in own.items():
             self._request("turn/interrupt", {"threadId": thread, "turnId": turn})
         # An interrupt leaves commands running. This ends all of a thread's, so one in another run's turn is spared.
-        for thread in filter(None, (work.session, *work.agents)):
+        for thread in filter(None, (activity.session, *activity.agents)):
             if thread not in turns or thread in own:
                 self._request("thread/backgroundTerminals/clean", {"threadId": thread})
 
-    def send(self, work: Work, text: str) -> bool:
-        turn, _ = self._turns.get(work.session or "", (None, None))
-        if turn is None or turn != _native(work.turn):
+    def send(self, activity: RunActivity, text: str) -> bool:
+        turn, _ = self._turns.get(activity.session or "", (None, None))
+        if turn is None or turn != _native(activity.turn):
             return False
         message = [{"type": "text", "text": text}]
-        self._request("turn/steer", {"threadId": work.session, "expectedTurnId": turn, "input": message})
+        self._request("turn/steer", {"threadId": activity.session, "expectedTurnId": turn, "input": message})
         return True
 
     def recovered(self, thread: str, recovery: Recovery) -> None:
@@ -80,14 +80,14 @@ class Steering:
             self._write({"id": str(uuid.uuid4()), "method": method, "params": params})
 
 
-def _is_of(work: Work, thread: str, turn: str, root: str) -> bool:
+def _is_of(activity: RunActivity, thread: str, turn: str, root: str) -> bool:
     """Each step towards a goal is a run of its own, but Codex gives it the root of the turn that set the goal.
 
     A turn that another user has joined goes on under the same root, and then only the run's subagents are its own.
     """
-    if root == turn and thread in work.agents:  # an old Codex names no root for a subagent's turn
-        return True
-    return root in (_native(work.turn), _native(work.first_turn)) and (not work.yields or thread in work.agents)
+    if root in (_native(activity.turn), _native(activity.first_turn)):
+        return thread in activity.agents or not activity.other_run_has_turn
+    return root == turn and thread in activity.agents  # an old Codex names no root for a subagent's turn
 
 
 def _native(turn: str | None) -> str | None:

@@ -19,14 +19,14 @@ from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.claude import META
 from harnesslog.normalize.claude.entries import AgentMeta, is_useful
 from harnesslog.normalize.claude.rows import ANY, CostState, Row
-from harnesslog.testing.cassette.deck import Deck, RecordingDeck, in_callback
+from harnesslog.testing.cassette.connection import CassetteConnection, RecordingConnection, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.session import Cassette
 from harnesslog.testing.cassette.tape import Json, from_exception
 
-_DECK = "_harnesslog_deck"
+_STAND_IN = "_harnesslog_stand_in"
 _POLL_SECONDS = 0.1
 _IDLE_ROUNDS = 20  # of the event loop, after which a reader that has not moved is stuck behind a full buffer
 # Hooks and agents are compared in the `initialize` request.
@@ -132,23 +132,23 @@ def _launch(options: Any) -> tuple[Json, dict[str, object], dict[str, str]]:
     return kept, folders | {name: env.get(name) for name in _FOLDER_VARIABLES}, env
 
 
-def _deck(transport: object) -> Any:
-    return getattr(transport, _DECK, None)
+def _stand_in(transport: object) -> Any:
+    return getattr(transport, _STAND_IN, None)
 
 
 class _Recorded:
     """The transport's methods while recording."""
 
-    def __init__(self, deck: RecordingDeck, transport: Any) -> None:
-        self.deck = deck
+    def __init__(self, connection: RecordingConnection, transport: Any) -> None:
+        self.connection = connection
         self._transport = transport
 
     async def connect(self, wrapped: Call) -> None:
         options = sdk.cli_options(self._transport)
-        self.deck.launch(*_launch(options))
+        self.connection.launch(*_launch(options))
 
         def stderr(line: str) -> None:
-            self.deck.note("stderr", line)
+            self.connection.note("stderr", line)
             options.stderr(line)
 
         if options.stderr:
@@ -156,11 +156,11 @@ class _Recorded:
         try:
             await wrapped()
         except Exception as error:
-            self.deck.note("no_start", error=error)
+            self.connection.note("no_start", error=error)
             raise
 
     async def write(self, wrapped: Call, data: str) -> None:
-        event = self.deck.note("send", json.loads(data))
+        event = self.connection.note("send", json.loads(data))
         try:
             await wrapped(data)
         except Exception as error:
@@ -170,42 +170,42 @@ class _Recorded:
     async def read_messages(self, wrapped: Call) -> AsyncIterator[Json]:
         try:
             async for message in wrapped():
-                self.deck.note("receive", message)
+                self.connection.note("receive", message)
                 yield message
         except Exception as error:
-            self.deck.note("end", error=error)
+            self.connection.note("end", error=error)
             raise
-        self.deck.note("end")
+        self.connection.note("end")
 
     async def end_input(self, wrapped: Call) -> None:
-        self.deck.note("end_input")
+        self.connection.note("end_input")
         await wrapped()
 
     async def close(self, wrapped: Call) -> None:
-        self.deck.note("close")
+        self.connection.note("close")
         await wrapped()
 
 
 class _Replayed:
     """The transport's methods in a replay."""
 
-    def __init__(self, deck: Player, transport: Any) -> None:
-        self.deck = deck
+    def __init__(self, connection: Player, transport: Any) -> None:
+        self.connection = connection
         self._transport = transport
         self._moved = anyio.Event()
         self._compared: set[object] = set()
 
     async def connect(self, wrapped: Call) -> None:
-        self.deck.launch(*_launch(sdk.cli_options(self._transport)))
+        self.connection.launch(*_launch(sdk.cli_options(self._transport)))
         sdk.set_ready(self._transport, True)
 
     async def write(self, wrapped: Call, data: str) -> None:
         if not sdk.is_ready(self._transport):
             await wrapped(data)  # raises as the SDK does
         message = json.loads(data)
-        envelope = self.deck.dialect.envelope(message)
+        envelope = self.connection.dialect.envelope(message)
         try:
-            self.deck.send(message, compare=bool(envelope and envelope.id in self._compared))
+            self.connection.send(message, compare=bool(envelope and envelope.id in self._compared))
         except AssertionError:
             if not (envelope and envelope.role == "response"):  # nobody awaits an answer's task, so the reader raises
                 raise
@@ -213,9 +213,9 @@ class _Replayed:
             self._moved.set()
 
     async def read_messages(self, wrapped: Call) -> AsyncIterator[Json]:
-        while not self.deck.cassette.over:
+        while not self.connection.cassette.over:
             self._moved = anyio.Event()
-            if (event := self.deck.next()) is None:
+            if (event := self.connection.next()) is None:
                 with anyio.move_on_after(_POLL_SECONDS):
                     await self._moved.wait()
             elif event.kind == "receive":
@@ -224,43 +224,45 @@ class _Replayed:
                 self._stderr(event.value)
             else:
                 self._last_stderr()
-                self.deck.raise_error(event)
+                self.connection.raise_error(event)
                 return
 
     async def end_input(self, wrapped: Call) -> None:
-        self.deck.note("end_input")
+        self.connection.note("end_input")
         self._moved.set()
 
     async def close(self, wrapped: Call) -> None:
         sdk.set_ready(self._transport, False)
-        self.deck.note("close")
+        self.connection.note("close")
         self._last_stderr()
 
     async def drain(self) -> None:
         """Lets the SDK read all that had arrived by the time that the recorded program closed."""
-        assert self.deck.head
+        assert self.connection.cursor
         idle = 0
         with anyio.CancelScope(shield=True):
-            while (left := len(self.deck.head.ready)) and idle < _IDLE_ROUNDS:
+            while (left := len(self.connection.cursor.ready)) and idle < _IDLE_ROUNDS:
                 await anyio.sleep(0)
-                idle = idle + 1 if left == len(self.deck.head.ready) else 0
+                idle = idle + 1 if left == len(self.connection.cursor.ready) else 0
 
     async def called_back(self, wrapped: Call, query: Any, request: Json) -> None:
-        name, request_id = self.deck.dialect.name(request), request["request_id"]
+        name, request_id = self.connection.dialect.name(request), request["request_id"]
         hook = sdk.hook_of(query, request["request"].get("callback_id"))
         # Neither an in-process server's handshake nor a budget's hook is the program's code, and a replay needs both.
         is_ours = str(getattr(hook, "__module__", "")).startswith("harnesslog.")
         always = is_ours or name in ("initialize", "notifications/initialized")
-        if name == "tools/list" or (self.deck.cassette.rerun_callbacks and not always):
+        if name == "tools/list" or (self.connection.cassette.rerun_callbacks and not always):
             self._compared.add(request_id)
         if always or request_id in self._compared:
             await wrapped(request)
-        elif answer := self.deck.recorded_answer(request_id):
+        elif answer := self.connection.recorded_answer(request_id):
             await self._transport.write(json.dumps(answer) + "\n")
 
     def _last_stderr(self) -> None:
-        while self.deck.head and self.deck.head.ready and self.deck.head.ready[0].kind == "stderr":
-            self._stderr(self.deck.bindings.text(self.deck.head.ready.popleft().value))
+        while (
+            self.connection.cursor and self.connection.cursor.ready and self.connection.cursor.ready[0].kind == "stderr"
+        ):
+            self._stderr(self.connection.bindings.text(self.connection.cursor.ready.popleft().value))
 
     def _stderr(self, line: str) -> None:
         with suppress(Exception):  # as the SDK does
@@ -268,26 +270,28 @@ class _Replayed:
 
 
 def install(cassette: Cassette, stack: ExitStack) -> None:
-    failed_starts: dict[BaseException, Deck] = {}  # the tap sees no transport then, only the exception
+    failed_starts: dict[BaseException, CassetteConnection] = {}  # the tap sees no transport then, only the exception
 
-    def deck_of(carrier: object) -> Deck | None:
+    def connection_of(carrier: object) -> CassetteConnection | None:
         if isinstance(carrier, BaseException):
             return failed_starts.pop(carrier, None)
-        return getattr(_deck(carrier), "deck", None)
+        return getattr(_stand_in(carrier), "connection", None)
 
     async def connect(wrapped: Call, transport: Any, args: Arguments, kwargs: Keywords) -> None:
-        deck = cassette.new_deck(Claude())
-        stand_in = _Replayed(deck, transport) if isinstance(deck, Player) else _Recorded(deck, transport)
-        setattr(transport, _DECK, stand_in)
+        connection = cassette.new_connection(Claude())
+        stand_in = (
+            _Replayed(connection, transport) if isinstance(connection, Player) else _Recorded(connection, transport)
+        )
+        setattr(transport, _STAND_IN, stand_in)
         try:
             await stand_in.connect(wrapped)
         except Exception as error:
-            failed_starts[error] = deck
+            failed_starts[error] = connection
             raise
 
     def passed_on(wrapped: Call, transport: Any, args: Arguments, kwargs: Keywords) -> Any:
-        stand_in = _deck(transport)
-        is_outsider = not stand_in or stand_in.deck.cassette is not cassette
+        stand_in = _stand_in(transport)
+        is_outsider = not stand_in or stand_in.connection.cassette is not cassette
         if is_outsider and wrapped.__name__ == "write" and Claude().is_prompt(json.loads(*args, *kwargs.values())):
             cassette.refuse_outsider("claude")
         if stand_in:
@@ -296,19 +300,19 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
 
     async def called_back(wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> None:
         in_callback.set(True)
-        stand_in = _deck(sdk.transport_of(query))
+        stand_in = _stand_in(sdk.transport_of(query))
         await (
             stand_in.called_back(wrapped, query, *args) if isinstance(stand_in, _Replayed) else wrapped(*args, **kwargs)
         )
 
     async def listens(wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> Any:
-        stand_in = _deck(sdk.transport_of(query))
-        with stand_in.deck.listening() if stand_in else nullcontext():
+        stand_in = _stand_in(sdk.transport_of(query))
+        with stand_in.connection.listening() if stand_in else nullcontext():
             return await wrapped(*args, **kwargs)
 
     async def closes(wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> None:
         try:
-            if stand_in := _deck(sdk.transport_of(query)):
+            if stand_in := _stand_in(sdk.transport_of(query)):
                 await stand_in.drain()
         finally:
             await wrapped(*args, **kwargs)
@@ -317,4 +321,4 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
     if not cassette.recording:
         seams += sdk.replay_seams(listens=listens, closes=closes)
     apply(seams, tap.seams, stack)
-    cassette.deck_finders["claude"] = deck_of
+    cassette.connection_finders["claude"] = connection_of

@@ -19,7 +19,7 @@ from harnesslog.harnesses.codex.files import codex_home
 from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.codex import requests, rows
 from harnesslog.normalize.codex.rollout import fields_read
-from harnesslog.testing.cassette.deck import Aftermath, RecordingDeck, in_callback
+from harnesslog.testing.cassette.connection import DeadConnection, RecordingConnection, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
 from harnesslog.testing.cassette.player import Player
@@ -125,12 +125,12 @@ def _launch(config: Any) -> tuple[Json, dict[str, object], dict[str, str]]:
 
 
 class _RecordedInput:
-    def __init__(self, deck: RecordingDeck, stdin: Any) -> None:
-        self._deck = deck
+    def __init__(self, connection: RecordingConnection, stdin: Any) -> None:
+        self._connection = connection
         self._stdin = stdin
 
     def write(self, line: str) -> None:
-        with _keeping_error(self._deck.note("send", json.loads(line))):
+        with _keeping_error(self._connection.note("send", json.loads(line))):
             self._stdin.write(line)
             self._stdin.flush()
 
@@ -138,7 +138,7 @@ class _RecordedInput:
         """`write` has."""
 
     def close(self) -> None:
-        with _keeping_error(self._deck.note("close")):
+        with _keeping_error(self._connection.note("close")):
             self._stdin.close()
 
 
@@ -192,8 +192,8 @@ class _Process:
         """Lets the SDK read all that had arrived by the time that the recorded program closed."""
         player, deadline = self._player, time.monotonic() + _LONGEST_DRAIN
         with player.lock:
-            while player.head and not player.failure and time.monotonic() < deadline:
-                if self._idle and not player.head.ready:
+            while player.cursor and not player.failure and time.monotonic() < deadline:
+                if self._idle and not player.cursor.ready:
                     return
                 player.lock.wait(_POLL_SECONDS)
 
@@ -205,7 +205,7 @@ class _Process:
 
 @dataclass
 class _Attached:
-    deck: RecordingDeck | Player
+    connection: RecordingConnection | Player
     launched: bool = False
     process: _Process | None = None  # in a replay; the client drops its own reference as it closes
 
@@ -215,36 +215,36 @@ def _attached(holder: object) -> Any:
     return getattr(sdk.router_of(holder), _ATTACHED, None)
 
 
-def _deck(holder: object) -> Any:
-    return getattr(_attached(holder), "deck", None)
+def _connection(holder: object) -> Any:
+    return getattr(_attached(holder), "connection", None)
 
 
 class _Seams:
     def __init__(self, cassette: Cassette) -> None:
         self._cassette = cassette
 
-    def deck_of(self, client: Any) -> Any:
+    def connection_of(self, client: Any) -> Any:
         """The tap may come to a starting client before `start` does, or after."""
         if client is None:
             return None
         if sdk.process_of(client) is not None:
-            return (dead := _deck(client)) and Aftermath(dead)
-        if _deck(client) is None or _attached(client).launched:
-            setattr(sdk.router_of(client), _ATTACHED, _Attached(self._cassette.new_deck(Codex())))
-        return _deck(client)
+            return (dead := _connection(client)) and DeadConnection(dead)
+        if _connection(client) is None or _attached(client).launched:
+            setattr(sdk.router_of(client), _ATTACHED, _Attached(self._cassette.new_connection(Codex())))
+        return _connection(client)
 
     def start(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> None:
         if sdk.process_of(client) is not None:
             return
-        deck = self.deck_of(client)
+        connection = self.connection_of(client)
         token = _starting.set(client)
         try:
-            if isinstance(deck, RecordingDeck):
-                deck.launch(*_launch(client.config))
+            if isinstance(connection, RecordingConnection):
+                connection.launch(*_launch(client.config))
             wrapped(*args, **kwargs)
         except Exception as error:
-            if isinstance(deck, RecordingDeck):
-                deck.note("no_start", error=error)
+            if isinstance(connection, RecordingConnection):
+                connection.note("no_start", error=error)
             raise
         finally:
             _attached(client).launched = True
@@ -252,40 +252,40 @@ class _Seams:
 
     def popen(self, *args: Any, **kwargs: Any) -> Any:
         client = _starting.get()
-        if isinstance(deck := _deck(client), Player):
-            deck.launch(*_launch(client.config))
-            _attached(client).process = _Process(deck)
+        if isinstance(connection := _connection(client), Player):
+            connection.launch(*_launch(client.config))
+            _attached(client).process = _Process(connection)
             return _attached(client).process
         process: Any = subprocess.Popen(*args, **kwargs)
-        process.stdin = _RecordedInput(deck, process.stdin)
+        process.stdin = _RecordedInput(connection, process.stdin)
         return process
 
     def read(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
-        if (deck := _deck(client)) is None:
+        if (connection := _connection(client)) is None:
             return wrapped(*args, **kwargs)
-        if isinstance(deck, Player):
+        if isinstance(connection, Player):
             return _attached(client).process.read()
         try:
             message = wrapped(*args, **kwargs)
         except Exception as error:
-            deck.note("end", error=error)
+            connection.note("end", error=error)
             raise
-        deck.note("receive", message)
+        connection.note("receive", message)
         return message
 
     def write(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
-        deck = _deck(client)
-        is_outsider = sdk.process_of(client) is not None and not (deck and deck.cassette is self._cassette)
+        connection = _connection(client)
+        is_outsider = sdk.process_of(client) is not None and not (connection and connection.cassette is self._cassette)
         if is_outsider and Codex().is_prompt(*args, *kwargs.values()):
             self._cassette.refuse_outsider("codex")
         return wrapped(*args, **kwargs)
 
     def called_back(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
         in_callback.set(True)
-        deck = _deck(client)
-        if not isinstance(deck, Player) or self._cassette.rerun_callbacks:
+        connection = _connection(client)
+        if not isinstance(connection, Player) or self._cassette.rerun_callbacks:
             return wrapped(*args, **kwargs)
-        answer = deck.recorded_answer(args[0]["id"]) or {}
+        answer = connection.recorded_answer(args[0]["id"]) or {}
         with sdk.answering_by(client, lambda method, params: answer.get("result", {})):
             return wrapped(*args, **kwargs)
 
@@ -295,8 +295,8 @@ class _Seams:
         return wrapped(*args, **kwargs)
 
     def listens(self, wrapped: Call, listener: Any, args: Arguments, kwargs: Keywords) -> Any:
-        deck = _deck(listener)
-        with deck.listening() if deck else nullcontext():
+        connection = _connection(listener)
+        with connection.listening() if connection else nullcontext():
             return wrapped(*args, **kwargs)
 
 
@@ -307,4 +307,4 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
         seams += sdk.replay_seams(close=own.close, listens=own.listens)
     apply(seams, tap.seams, stack)
     stack.enter_context(sdk.starting_processes_by(own.popen))
-    cassette.deck_finders["codex"] = own.deck_of
+    cassette.connection_finders["codex"] = own.connection_of

@@ -1,4 +1,4 @@
-"""What the decks of one cassette share."""
+"""What the connections of one cassette share."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from harnesslog.analysis.stable import temporary_folders
 from harnesslog.redaction import Redactor, secret_values
 from harnesslog.testing.cassette import file
 from harnesslog.testing.cassette.places import checkout_of, surroundings
-from harnesslog.testing.cassette.shelf import Shelf
+from harnesslog.testing.cassette.pool import TapePool
 from harnesslog.testing.cassette.tape import CassetteError
 from harnesslog.testing.runs import Runs
 
@@ -26,7 +26,7 @@ class CassetteContext:
         self.secrets: set[str] = set()
         self.temporary = re.compile(temporary_folders())
         self.lock = threading.Condition()
-        self.shelf = Shelf([])
+        self.pool = TapePool([])
         self.failures: list[CassetteError] = []
         self.checkout = checkout_of(path)
         self.in_teardown = False

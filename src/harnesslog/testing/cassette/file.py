@@ -15,7 +15,16 @@ from pathlib import Path
 from typing import Any, get_args
 
 from harnesslog.analysis.stable import API_ID, UUID
-from harnesslog.testing.cassette.tape import CassetteError, Cue, Event, EventKind, Json, Line, Tape, to_exception
+from harnesslog.testing.cassette.tape import (
+    CassetteError,
+    Event,
+    EventKind,
+    FrameTiming,
+    Json,
+    Line,
+    Tape,
+    to_exception,
+)
 
 VERSION = 1
 MAX_BYTES = 512 << 20
@@ -24,7 +33,7 @@ RECORD_AGAIN = 'To record it again, use mode="all", or pytest --cassette-mode=al
 _HEADER = "harnesslog_cassette"
 _LETTERS = {kind: kind[0] for kind in ("opened", "sent", "received", "input_ended", "left", "failed", "closed", "tick")}
 _KINDS = {letter: kind for kind, letter in _LETTERS.items()}
-_CUE = re.compile(r"([a-z_]+)(-?\d+):?(\S*)")
+_FRAME_TIMING = re.compile(r"([a-z_]+)(-?\d+):?(\S*)")
 _EVENT_KINDS = frozenset(get_args(EventKind))
 _ID = re.compile(rf"{UUID}|\ba[0-9a-f]{{16}}\b|{API_ID}")
 _TIME = re.compile(r"(?:\d{4}/\d\d/\d\d/rollout-)?\d{4}-\d\d-\d\dT[\d:.-]{7,18}\dZ?|\d+(?=\.sock\b)")
@@ -126,7 +135,7 @@ def _timing(tape: Tape) -> Json:
         "start": start,
         "events": [event.at - start for event in tape.events],
         "lines": [line.after for line in tape.lines],
-        "cues": " ".join(f"{_LETTERS.get(kind, kind)}{at - start}{of and ':' + of}" for kind, at, of in tape.cues),
+        "cues": " ".join(f"{_LETTERS.get(kind, kind)}{at - start}{of and ':' + of}" for kind, at, of in tape.timings),
     }
 
 
@@ -152,6 +161,6 @@ def _tape(head: Json, rows: list[Json], timing: Json) -> Tape:
         tape.events.append(Event(kind, timing["start"] + at, row[kind], error, "in_teardown" in row))  # type: ignore[arg-type]
     for row, after in zip(lines, timing["lines"], strict=True):
         tape.lines.append(Line(row["of"], str(row.get("from", row["of"])), row["line"], int(after)))
-    for name, at, source in _CUE.findall(timing["cues"]):
-        tape.cues.append(Cue(_KINDS.get(name, name), timing["start"] + int(at), source))
+    for name, at, source in _FRAME_TIMING.findall(timing["cues"]):
+        tape.timings.append(FrameTiming(_KINDS.get(name, name), timing["start"] + int(at), source))
     return tape

@@ -18,11 +18,11 @@ import anyio
 
 from harnesslog.harnesses.openai import sdk, tap
 from harnesslog.redaction import Redactor
-from harnesslog.testing.cassette.deck import RecordingDeck
+from harnesslog.testing.cassette.connection import RecordingConnection
+from harnesslog.testing.cassette.cursor import ReplayCursor
 from harnesslog.testing.cassette.dialect import Delta, Dialect
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
 from harnesslog.testing.cassette.player import Player
-from harnesslog.testing.cassette.playhead import Playhead
 from harnesslog.testing.cassette.session import Cassette
 from harnesslog.testing.cassette.tape import CassetteError, Json
 
@@ -144,63 +144,63 @@ class _Transport:
     """In front of the client's own, whichever kind that is."""
 
     def __init__(self, cassette: Cassette, inner: Any, httpx: Any) -> None:
-        self._deck = cassette.new_deck(OpenAI())
+        self._connection = cassette.new_connection(OpenAI())
         self._inner = inner
         self._httpx = httpx
 
     def handle_request(self, request: Any) -> Any:
         request.read()
-        if isinstance(self._deck, Player):
-            self._send(self._deck, request)
-            return self._play(self._deck)
-        with self._recording(self._deck, request) as (stubs, recorded):
+        if isinstance(self._connection, Player):
+            self._send(self._connection, request)
+            return self._play(self._connection)
+        with self._recording(self._connection, request) as (stubs, recorded):
             send = stubs.vcr_handle_request(recorded, type(self._inner).handle_request, self._httpx)
             return send(self._inner, request)
 
     async def handle_async_request(self, request: Any) -> Any:
         await request.aread()
-        if isinstance(self._deck, Player):
-            head = self._send(self._deck, request)
-            if not head.ready:  # the recorded program cancelled the request, and this one gets as long to do so
-                await anyio.sleep(head.pause() + self._deck.cassette.patience)
-            return self._play(self._deck)
-        with self._recording(self._deck, request) as (stubs, recorded):
+        if isinstance(self._connection, Player):
+            cursor = self._send(self._connection, request)
+            if not cursor.ready:  # the recorded program cancelled the request, and this one gets as long to do so
+                await anyio.sleep(cursor.pause() + self._connection.cassette.patience)
+            return self._play(self._connection)
+        with self._recording(self._connection, request) as (stubs, recorded):
             send = stubs.vcr_handle_async_request(recorded, type(self._inner).handle_async_request, self._httpx)
             return await send(self._inner, request)
 
     @contextmanager
-    def _recording(self, deck: RecordingDeck, request: Any) -> Iterator[tuple[Any, Call]]:
+    def _recording(self, connection: RecordingConnection, request: Any) -> Iterator[tuple[Any, Call]]:
         try:
             import vcr.cassette
             import vcr.stubs.httpx_stubs
         except ImportError:
             problem = "Recording the openai client needs vcrpy: pip install 'harnesslog[testing]'"
-            raise deck.cassette.fail(problem) from None
+            raise connection.cassette.fail(problem) from None
         recorded = vcr.cassette.Cassette("", record_mode=vcr.mode.ALL)
         keys = {name: request.headers.get(name, "").removeprefix("Bearer ") for name in _KEY_HEADERS}
-        deck.launch({}, {}, {**keys, "OPENAI_BASE_URL": str(request.url)})
-        deck.note("send", _request(request))
+        connection.launch({}, {}, {**keys, "OPENAI_BASE_URL": str(request.url)})
+        connection.note("send", _request(request))
         try:
             yield vcr.stubs.httpx_stubs, lambda: recorded
         except Exception as error:
-            deck.note("end", error=error)
+            connection.note("end", error=error)
             raise
         except BaseException:
-            deck.note("close")
+            connection.note("close")
             raise
         response = _response(recorded.responses[0], self._httpx)
-        deck.cassette.redactor.add_secrets(deck.cassette.secrets)
-        _keep_logprobs(response, deck.cassette.redactor)
-        deck.note("receive", response)
+        connection.cassette.redactor.add_secrets(connection.cassette.secrets)
+        _keep_logprobs(response, connection.cassette.redactor)
+        connection.note("receive", response)
 
-    def _send(self, player: Player, request: Any) -> Playhead:
+    def _send(self, player: Player, request: Any) -> ReplayCursor:
         player.launch({}, {}, {"OPENAI_BASE_URL": str(request.url)})
         player.send(_request(request))
-        assert player.head
-        return player.head
+        assert player.cursor
+        return player.cursor
 
     def _play(self, player: Player) -> Any:
-        if not (player.head and player.head.ready and (event := player.next())):
+        if not (player.cursor and player.cursor.ready and (event := player.next())):
             raise player.cassette.fail("The program waits for a response to a request that it had cancelled before.")
         player.raise_error(event)
         stream = self._httpx.ByteStream(_body(event.value))

@@ -17,12 +17,12 @@ from harnesslog.harnesses.link import Transcripts
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame
 from harnesslog.runtime.pipeline import Listener, Pipeline
+from harnesslog.testing.cassette.connection import CassetteConnection, micros
 from harnesslog.testing.cassette.context import CassetteContext
-from harnesslog.testing.cassette.deck import Deck, micros
+from harnesslog.testing.cassette.cursor import ReplayCursor, exchanges, is_answer
 from harnesslog.testing.cassette.dialect import Dialect
 from harnesslog.testing.cassette.file import dumps
 from harnesslog.testing.cassette.places import Bindings, change_texts
-from harnesslog.testing.cassette.playhead import Playhead, exchanges, is_answer
 from harnesslog.testing.cassette.sequence import Sequenced
 from harnesslog.testing.cassette.tape import CassetteError, Event, EventKind, Json, Tape, to_exception
 from harnesslog.warnings import Detector
@@ -30,15 +30,15 @@ from harnesslog.warnings import Detector
 _DEEDS = {"end_input": "end its input", "left": "stop listening to the turn", "close": "close the connection"}
 
 
-class Player(Deck):
+class Player(CassetteConnection):
     def __init__(self, cassette: CassetteContext, dialect: Dialect, launched: list[Player]) -> None:
         super().__init__(cassette, dialect)
         self._launched = launched
         self.lock = cassette.lock  # players choose among the same tapes
-        self.head: Playhead | None = None
+        self.cursor: ReplayCursor | None = None
         self.failure: CassetteError | None = None
         self.closed = False
-        self.bindings = Bindings(cassette.temporary, cassette.shelf.ids, {})
+        self.bindings = Bindings(cassette.temporary, cassette.pool.ids, {})
         self._launch: Json = {}
         self._folders: dict[str, str] = {}
         self.committed = False
@@ -58,8 +58,8 @@ class Player(Deck):
             self._launched.append(self)
             if not self._go_over(None):
                 self._fail_to_launch()
-            assert self.head
-            if (events := self.head.tape.events) and events[0].kind == "no_start":
+            assert self.cursor
+            if (events := self.cursor.tape.events) and events[0].kind == "no_start":
                 self._commit()
                 self.raise_error(events[0])
 
@@ -72,10 +72,10 @@ class Player(Deck):
                 return self._answered(message, compare)
             if envelope and self._repeats_a_stop(message, envelope.id):
                 return None
-            taken = not self.committed and self.head and self.head.tape not in self.cassette.shelf.unclaimed
-            event = None if taken else self._find(self.head, self.bindings, message)
+            taken = not self.committed and self.cursor and self.cursor.tape not in self.cassette.pool.unclaimed
+            event = None if taken else self._find(self.cursor, self.bindings, message)
             if event is None and not self.committed and self._go_over(message):
-                event = self._find(self.head, self.bindings, message)
+                event = self._find(self.cursor, self.bindings, message)
             if event is None:
                 self._fail_to_send(message)
             self._take(event, message)
@@ -89,7 +89,7 @@ class Player(Deck):
 
     def note(self, kind: EventKind) -> Event | None:
         with self.lock:
-            event = next((event for event in self.head.awaited if event.kind == kind), None) if self.head else None
+            event = next((event for event in self.cursor.awaited if event.kind == kind), None) if self.cursor else None
             if event:
                 self._take(event, None)
             if kind == "close":
@@ -103,11 +103,11 @@ class Player(Deck):
         with self.lock:
             if self.failure:
                 raise self.failure
-            assert self.head
-            if not self.head.ready:
+            assert self.cursor
+            if not self.cursor.ready:
                 self._check_patience()
                 return None
-            event = self.head.ready.popleft()
+            event = self.cursor.ready.popleft()
             self._moved_at = time.monotonic()
             if not self.committed:
                 self._history.append((event, None))
@@ -141,7 +141,7 @@ class Player(Deck):
                 self._listeners -= 1
 
     def unsent(self) -> list[Event]:
-        awaited = self.head.awaited if self.head else []
+        awaited = self.cursor.awaited if self.cursor else []
         sends = [event for event in awaited if event.kind == "send" and not is_answer(event, self.dialect)]
         return [event for event in sends if self.dialect.name(event.value) not in self.dialect.housekeeping]
 
@@ -151,13 +151,13 @@ class Player(Deck):
             self.closed = True
             self._commit()
             self.lock.notify_all()
-        if self.connection:
-            self.connection.emit("closed")
+        if self.link:
+            self.link.emit("closed")
 
     def pipeline(
         self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Detector]
     ) -> Pipeline:
-        tape = self.head.tape if self.head else Tape(self.dialect.harness)
+        tape = self.cursor.tape if self.cursor else Tape(self.dialect.harness)
         return Sequenced(tape, self.bindings.fill, normalizer, listener, detectors)
 
     def _forward(self, frame: Frame) -> None:
@@ -166,9 +166,9 @@ class Player(Deck):
             self._commit()
 
     def _commit(self) -> None:
-        if not self.committed and self.head and not self.failure:
-            if self.head.tape in self.cassette.shelf.unclaimed or self._go_over(None):
-                self.cassette.shelf.unclaimed.remove(self.head.tape)
+        if not self.committed and self.cursor and not self.failure:
+            if self.cursor.tape in self.cassette.pool.unclaimed or self._go_over(None):
+                self.cassette.pool.unclaimed.remove(self.cursor.tape)
             else:
                 self.failure = self.cassette.fail(f"The program opened one {self.dialect.harness} connection too many.")
         self.committed = True
@@ -177,14 +177,14 @@ class Player(Deck):
             super()._forward(frame)
 
     def _take(self, event: Event, message: Json | None) -> None:
-        assert self.head
-        self.head.mark(event)
-        self.head.release()
+        assert self.cursor
+        self.cursor.mark(event)
+        self.cursor.release()
         self.cassette.collected.played(event.at / 1e6)
         if message is not None:
             self._adopt_ids(event, message)
             self._pass_sent(event)
-            self.cassette.shelf.places.update(self.bindings.places)
+            self.cassette.pool.places.update(self.bindings.places)
         if not self.committed:
             self._history.append((event, message))
         self._moved_at = time.monotonic()
@@ -192,12 +192,12 @@ class Player(Deck):
 
     def _repeats_a_stop(self, message: Json, request_id: object) -> bool:
         """If it does, it gets the same response as the first."""
-        if not (self._stops and self.head and (first := self._stops.get(dumps(self.dialect.comparable(message))))):
+        if not (self._stops and self.cursor and (first := self._stops.get(dumps(self.dialect.comparable(message))))):
             return False
-        for request, response in exchanges(self.head.tape, self.dialect):
+        for request, response in exchanges(self.cursor.tape, self.dialect):
             if request is first and (envelope := self.dialect.envelope(value := copy.deepcopy(response.value))):
                 envelope.holder[envelope.key] = request_id
-                self.head.ready.append(Event("receive", response.at, value))
+                self.cursor.ready.append(Event("receive", response.at, value))
         self.lock.notify_all()
         return True
 
@@ -209,22 +209,22 @@ class Player(Deck):
             if isinstance(event.value.get(key), str) and isinstance(message.get(key), str):
                 self.bindings.ids[event.value[key]] = message[key]
         if (thread := self.dialect.thread(event.value)) and (live_thread := self.dialect.thread(message)):
-            self.cassette.shelf.pair_threads(thread, live_thread, self.bindings.places)
+            self.cassette.pool.pair_threads(thread, live_thread, self.bindings.places)
 
-    def _find(self, head: Playhead | None, bindings: Bindings, message: Json) -> Event | None:
+    def _find(self, cursor: ReplayCursor | None, bindings: Bindings, message: Json) -> Event | None:
         name, thread = self.dialect.name(message), self.dialect.thread(message)
         forms = self._forms(self.dialect.comparable(message))
-        for event in head.awaited if head else ():
+        for event in cursor.awaited if cursor else ():
             if event.kind != "send":
                 continue
             if self.dialect.name(event.value) == name:
-                same_thread = self.cassette.shelf.may_pair(self.dialect.thread(event.value), thread)
+                same_thread = self.cassette.pool.may_pair(self.dialect.thread(event.value), thread)
                 if same_thread and self._matches(bindings, self._recorded(event, message), forms):
                     return event
             # One conversation's prompts have to come in their order, or each would get another's answer.
             if self.dialect.is_prompt(event.value) and self.dialect.is_prompt(message):
                 recorded = self.dialect.thread(event.value)
-                if not thread or (recorded and self.cassette.shelf.is_paired(recorded, thread)):
+                if not thread or (recorded and self.cassette.pool.is_paired(recorded, thread)):
                     break
         return None
 
@@ -242,45 +242,45 @@ class Player(Deck):
     def _recorded(self, event: Event, message: Json) -> Any:
         """The event as it would be on the message's thread."""
         recorded, value = self.dialect.thread(event.value), self.dialect.comparable(event.value)
-        if recorded and (live := self.dialect.thread(message)) and self.cassette.shelf.may_pair(recorded, live):
-            twin = self.cassette.shelf.recorded_id(live)
+        if recorded and (live := self.dialect.thread(message)) and self.cassette.pool.may_pair(recorded, live):
+            twin = self.cassette.pool.recorded_id(live)
             return change_texts(value, lambda text: twin if text == recorded else text)
         return value
 
     def _answer_to(self, request_id: object) -> Event | None:
-        for event in self.head.awaited if self.head else ():
+        for event in self.cursor.awaited if self.cursor else ():
             if is_answer(event, self.dialect) and (to := self.dialect.envelope(event.value)) and to.id == request_id:
                 return event
         return None
 
     def _answered(self, message: Json, compare: bool) -> Event | None:
         envelope = self.dialect.envelope(message)
-        assert envelope and self.head
+        assert envelope and self.cursor
         if (event := self._answer_to(envelope.id)) is None:
             return None  # the recorded callback was cancelled
         forms = self._forms(self.dialect.comparable(message))
         if compare and not self._matches(self.bindings, self._recorded(event, message), forms):
-            asked = next(request for request, answer in exchanges(self.head.tape, self.dialect) if answer is event)
+            asked = next(request for request, answer in exchanges(self.cursor.tape, self.dialect) if answer is event)
             self._differs(f"answer to {self.dialect.name(asked.value)}", [self._recorded(event, message)], message)
         self._take(event, message)
         return event
 
     def _bindings_for(self, tape: Tape) -> Bindings:
-        bindings = Bindings(self.cassette.temporary, self.bindings.ids, self.cassette.shelf.places)
+        bindings = Bindings(self.cassette.temporary, self.bindings.ids, self.cassette.pool.places)
         bindings.bind_folders(tape.folders, self._folders)
         return bindings
 
     def _go_over(self, message: Json | None) -> bool:
         """To the first free tape that has this player's settings, all that it has sent, and `message`."""
-        in_use = {player.head.tape for player in self._launched if player.head and player is not self}
+        in_use = {player.cursor.tape for player in self._launched if player.cursor and player is not self}
         forms = self._forms(self._settings(self._launch))
-        for tape in sorted(self.cassette.shelf.free(self.dialect.harness), key=in_use.__contains__):
+        for tape in sorted(self.cassette.pool.free(self.dialect.harness), key=in_use.__contains__):
             bindings = self._bindings_for(tape)
             if not self._matches(bindings, self._settings(tape.launch), forms):
                 continue
-            head = Playhead(tape, self.dialect)
-            twins = self._catch_up(head, bindings)
-            if twins is None or (message is not None and not self._find(head, bindings, message)):
+            cursor = ReplayCursor(tape, self.dialect)
+            twins = self._catch_up(cursor, bindings)
+            if twins is None or (message is not None and not self._find(cursor, bindings, message)):
                 continue
             times = {old.at: new.at / 1e6 for old, new in twins.items()}
             self._frames = [frame._replace(at=times.get(micros(frame.at), frame.at)) for frame in self._frames]
@@ -288,26 +288,26 @@ class Player(Deck):
             for key in self.dialect.made_up_ids:
                 if tape.launch.get(key) and self._launch.get(key):
                     bindings.ids[tape.launch[key]] = self._launch[key]
-            self.head, self.bindings = head, bindings
-            head.release()
+            self.cursor, self.bindings = cursor, bindings
+            cursor.release()
             return True
         return False
 
     def _settings(self, launch: Json) -> Json:
         return {key: key in self.dialect.made_up_ids or value for key, value in launch.items()}
 
-    def _catch_up(self, head: Playhead, bindings: Bindings) -> dict[Event, Event] | None:
+    def _catch_up(self, cursor: ReplayCursor, bindings: Bindings) -> dict[Event, Event] | None:
         """Plays this player's history on another tape, in silence."""
         twins: dict[Event, Event] = {}
         for event, live in self._history:
             if live is not None and not is_answer(event, self.dialect):
-                if (twin := self._find(head, bindings, live)) is None:
+                if (twin := self._find(cursor, bindings, live)) is None:
                     return None
             else:
-                alike = (other for other in head.tape.events if self._signature(other) == self._signature(event))
+                alike = (other for other in cursor.tape.events if self._signature(other) == self._signature(event))
                 twin = next((other for other in alike if other not in twins.values()), None)
             if twin:
-                head.mark(twin)
+                cursor.mark(twin)
                 twins[event] = twin
         return twins
 
@@ -324,13 +324,13 @@ class Player(Deck):
             raise CassetteError(f"The block of {self.cassette.path} has ended, so this connection cannot go on.")
 
     def _check_patience(self) -> None:
-        assert self.head
-        blocker, waited = self.head.blocker, time.monotonic() - self._moved_at - self.cassette.patience
+        assert self.cursor
+        blocker, waited = self.cursor.blocker, time.monotonic() - self._moved_at - self.cassette.patience
         # Behind a transport of the program's own there is no telling whether it waits.
-        is_waiting = self._listeners or self.head.owes_a_response or self.connection is None
+        is_waiting = self._listeners or self.cursor.owes_a_response or self.link is None
         if waited < 0 or self.closed or not is_waiting:
             return
-        if (blocker and is_answer(blocker, self.dialect)) or waited < self.head.pause():
+        if (blocker and is_answer(blocker, self.dialect)) or waited < self.cursor.pause():
             return
         if blocker is None:
             self._fail("The program waits for a message, but the recording has no more.")
@@ -342,7 +342,7 @@ class Player(Deck):
         return text if len(text) <= 300 else text[:300] + "…"
 
     def _fail_to_launch(self) -> NoReturn:
-        if not (tapes := self.cassette.shelf.free(self.dialect.harness)):
+        if not (tapes := self.cassette.pool.free(self.dialect.harness)):
             self._fail(f"The program opened a {self.dialect.harness} connection, but the recording has none left.")
         self.bindings = self._bindings_for(tapes[0])
         launches = [self._settings(tape.launch) for tape in tapes]
@@ -350,7 +350,7 @@ class Player(Deck):
 
     def _fail_to_send(self, message: Json) -> NoReturn:
         name = self.dialect.name(message)
-        others = [] if self.committed else self.cassette.shelf.free(self.dialect.harness)
+        others = [] if self.committed else self.cassette.pool.free(self.dialect.harness)
         events = [*self.unsent(), *(event for tape in others for event in tape.events if event.kind == "send")]
         alike = [self._recorded(event, message) for event in events if self.dialect.name(event.value) == name]
         if not alike:

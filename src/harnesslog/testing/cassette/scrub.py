@@ -10,17 +10,19 @@ from typing import Any
 from harnesslog._text import shared_start
 from harnesslog.redaction import Redactor
 from harnesslog.redaction.values import MASK
-from harnesslog.testing.cassette.deck import RecordingDeck
+from harnesslog.testing.cassette.connection import RecordingConnection
 from harnesslog.testing.cassette.dialect import Delta, Dialect
 from harnesslog.testing.cassette.places import Namer, change_texts
 from harnesslog.testing.cassette.tape import CassetteError, Event, Tape
 
 
-def scrubbed(decks: Sequence[RecordingDeck], redactor: Redactor) -> list[Tape]:
+def scrubbed(connections: Sequence[RecordingConnection], redactor: Redactor) -> list[Tape]:
     namer = Namer()
-    names = [{label: namer.add(label, path) for label, path in deck.tape.folders.items()} for deck in decks]
-    for deck in decks:
-        for path in deck.temporary:
+    names = [
+        {label: namer.add(label, path) for label, path in connection.tape.folders.items()} for connection in connections
+    ]
+    for connection in connections:
+        for path in connection.temporary:
             namer.add("tmp", path)
 
     def clean(value: Any) -> Any:
@@ -30,7 +32,7 @@ def scrubbed(decks: Sequence[RecordingDeck], redactor: Redactor) -> list[Tape]:
             raise CassetteError("The recording was not saved, because masking it failed. Check your `redact`.")
         return change_texts(masked, namer.text)
 
-    tapes = [_scrubbed(deck.tape, deck.dialect, clean) for deck in decks]
+    tapes = [_scrubbed(connection.tape, connection.dialect, clean) for connection in connections]
     for tape, named in zip(tapes, names, strict=True):
         tape.folders = {label: name for label, name in named.items() if name and name in namer.used}
     return tapes
@@ -50,7 +52,7 @@ def _scrubbed(tape: Tape, dialect: Dialect, clean: Callable[[Any], Any]) -> Tape
         launch=clean(tape.launch),
         events=[replace(event, value=clean(event.value), error=clean(event.error)) for event in events],
         lines=[line._replace(row=clean(line.row)) for line in tape.lines.copy()],
-        cues=tape.cues.copy(),
+        timings=tape.timings.copy(),
     )
 
 

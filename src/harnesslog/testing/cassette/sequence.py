@@ -9,9 +9,9 @@ from typing import Any
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame
 from harnesslog.runtime.pipeline import Listener, Pipeline
-from harnesslog.testing.cassette.deck import micros
+from harnesslog.testing.cassette.connection import micros
 from harnesslog.testing.cassette.file import dumps
-from harnesslog.testing.cassette.shelf import starts
+from harnesslog.testing.cassette.pool import starts
 from harnesslog.testing.cassette.tape import Line, Tape
 from harnesslog.warnings import Detector
 
@@ -53,13 +53,13 @@ class Sequenced(Pipeline):
         self._lines = RecordedLines(tape, fill)
         super().__init__(normalizer, listener, self._lines, detectors)
         self._fill = fill
-        self._cues = deque(tape.cues)
-        self._awaited = Counter(_key(cue.kind, cue.at) for cue in tape.cues)
-        # Threads may trade their starts, which therefore cannot wait for their cues. Their times are in no record.
+        self._timings = deque(tape.timings)
+        self._awaited = Counter(_key(timing.kind, timing.at) for timing in tape.timings)
+        # Threads may trade their starts, which therefore cannot wait for their timings. Their times are in no record.
         self._starts = {event.at for start in starts(tape).values() for event in (start.request, start.response)}
         self._held: dict[object, deque[list[Frame]]] = defaultdict(deque)
-        self._newest: list[Frame] = []  # a frame with no cue follows the one that came before it
-        self._now = tape.cues[0].at / 1e6 if tape.cues else time.time()
+        self._newest: list[Frame] = []  # a frame with no timing follows the one that came before it
+        self._now = tape.timings[0].at / 1e6 if tape.timings else time.time()
         self._moved_at = time.monotonic()
 
     def feed(self, frame: Frame) -> None:
@@ -90,27 +90,27 @@ class Sequenced(Pipeline):
     def close(self, at: float) -> None:
         self._advance(skip=True)
         self._lines.position = math.inf
-        super().close(next((cue.at / 1e6 for cue in self._cues if cue.kind == "closed"), self._now))
+        super().close(next((timing.at / 1e6 for timing in self._timings if timing.kind == "closed"), self._now))
 
     def _advance(self, skip: bool) -> None:
-        while self._cues:
-            cue = self._cues[0]
-            if cue.kind in _OF_THE_RECORDING:
-                frames = [Frame("tick" if cue.kind == "tick" else "missing", 0, source=self._fill(cue.source))]
-            elif (key := _key(cue.kind, cue.at)) in self._held:
+        while self._timings:
+            timing = self._timings[0]
+            if timing.kind in _OF_THE_RECORDING:
+                frames = [Frame("tick" if timing.kind == "tick" else "missing", 0, source=self._fill(timing.source))]
+            elif (key := _key(timing.kind, timing.at)) in self._held:
                 frames = self._held[key].popleft()
                 if not self._held[key]:
                     del self._held[key]
-            elif (skip and self._held) or (cue.kind in _OF_THE_WIRE and cue.at in self._starts):
+            elif (skip and self._held) or (timing.kind in _OF_THE_WIRE and timing.at in self._starts):
                 self._awaited[key] -= 1
                 frames = []
             else:
                 return
-            if cue.kind == "left" and cue.source and frames:
-                frames[0] = frames[0]._replace(data=dumps(self._fill(cue.source)).encode())
-            self._cues.popleft()
+            if timing.kind == "left" and timing.source and frames:
+                frames[0] = frames[0]._replace(data=dumps(self._fill(timing.source)).encode())
+            self._timings.popleft()
             self._lines.position += 1
-            self._now = cue.at / 1e6
+            self._now = timing.at / 1e6
             for frame in frames:
                 super().feed(frame._replace(at=self._now))
             frames.clear()

@@ -20,12 +20,12 @@ from harnesslog.record import Run
 from harnesslog.runtime.connection import Connection, Owner
 from harnesslog.runtime.core import runtime
 from harnesslog.testing.cassette import file
+from harnesslog.testing.cassette.connection import CassetteConnection, CassetteLink, RecordingConnection
 from harnesslog.testing.cassette.context import CassetteContext
-from harnesslog.testing.cassette.deck import Deck, DeckConnection, RecordingDeck
 from harnesslog.testing.cassette.dialect import Dialect
 from harnesslog.testing.cassette.player import Player
+from harnesslog.testing.cassette.pool import TapePool
 from harnesslog.testing.cassette.scrub import scrubbed
-from harnesslog.testing.cassette.shelf import Shelf
 from harnesslog.testing.cassette.tape import CassetteError, Event
 from harnesslog.testing.environment import DUMMY_KEY, in_ci
 
@@ -36,16 +36,16 @@ _lock = threading.RLock()
 
 
 class Cassette(CassetteContext):
-    """Made by `use_cassette`. `path`, `recording` and `runs` are for users, and the rest is for its decks."""
+    """Made by `use_cassette`. `path`, `recording` and `runs` are for users, and the rest is for its connections."""
 
     def __init__(
         self, path: Path, mode: Mode, rerun_callbacks: bool, redact: Callable[[str], str] | None, patience: float
     ) -> None:
         super().__init__(path, rerun_callbacks, redact, patience)
         self.recording = mode == "all" or (mode == "once" and not os.path.lexists(path))
-        self.recordings: list[RecordingDeck] = []
+        self.recordings: list[RecordingConnection] = []
         self.players: list[Player] = []
-        self.deck_finders: dict[str, Callable[[object], Deck | None]] = {}
+        self.connection_finders: dict[str, Callable[[object], CassetteConnection | None]] = {}
         self._patches = ExitStack()
         self._installed: set[str] = set()
 
@@ -63,7 +63,7 @@ class Cassette(CassetteContext):
                     f'{self.path} does not exist, and the mode is "none", as it is by default where CI is set. '
                     'Record it with mode="once", or pytest --cassette-mode=once, and commit it.'
                 )
-            self.shelf = Shelf(file.load(self.path))
+            self.pool = TapePool(file.load(self.path))
         with _lock:
             if _active:
                 raise CassetteError(f"{_active[0].path} is in use, and a process can use only one cassette at a time.")
@@ -113,7 +113,7 @@ class Cassette(CassetteContext):
                     unused += [player.summary(event.value) for event in player.unsent() if is_due(event)][:1]
                 else:
                     undecided[player.dialect.harness] = player.dialect
-            for tape in self.shelf.unclaimed:
+            for tape in self.pool.unclaimed:
                 sent = [event.value for event in tape.events if is_due(event)]
                 # A connection that is still open and has sent no prompt may yet claim the tape.
                 if dialect := undecided.get(tape.harness):
@@ -134,8 +134,12 @@ class Cassette(CassetteContext):
         )
         raise self.failures[-1]
 
-    def new_deck(self, dialect: Dialect) -> RecordingDeck | Player:
-        return RecordingDeck(self, dialect, self.recordings) if self.recording else Player(self, dialect, self.players)
+    def new_connection(self, dialect: Dialect) -> RecordingConnection | Player:
+        return (
+            RecordingConnection(self, dialect, self.recordings)
+            if self.recording
+            else Player(self, dialect, self.players)
+        )
 
     def install(self, module: str) -> None:
         if module not in self._installed:
@@ -146,7 +150,7 @@ class Cassette(CassetteContext):
         for harness in HARNESSES.values():
             if not (part := harness.cassette):
                 continue
-            if part.key_variable and part.key_variable not in os.environ and self.shelf.free(harness.name):
+            if part.key_variable and part.key_variable not in os.environ and self.pool.free(harness.name):
                 os.environ[part.key_variable] = DUMMY_KEY
                 self._patches.callback(os.environ.pop, part.key_variable, None)
             if sys.modules.get(harness.sdk_module):
@@ -179,9 +183,9 @@ class Cassette(CassetteContext):
             self.failures.append(
                 CassetteError(f"The program used {harness.name}, which has no cassette part, so it ran for real.")
             )
-        find = self.deck_finders.get(harness.name)
-        if deck := find and find(carrier):
-            return DeckConnection(deck, owner, harness, settings, transcripts, secrets)
+        find = self.connection_finders.get(harness.name)
+        if connection := find and find(carrier):
+            return CassetteLink(connection, owner, harness, settings, transcripts, secrets)
         return Connection(owner, harness, settings, transcripts, secrets)
 
 

@@ -24,7 +24,7 @@ class Event:
     in_teardown: bool = False  # a fixture sent it after its test
 
 
-class Cue(NamedTuple):
+class FrameTiming(NamedTuple):
     """A frame as it reached the normalizer. Replay keeps their order and times, which is why it gives the same run."""
 
     kind: str
@@ -38,7 +38,7 @@ class Line(NamedTuple):
     asked: str  # the session or thread that was being read
     source: str
     row: Any
-    after: int  # how many cues had passed when it was read
+    after: int  # how many timings had passed when it was read
 
 
 @dataclass(eq=False)
@@ -49,7 +49,7 @@ class Tape:
     in_callback: bool = False  # a hook or a tool opened it, so it is played only if they run again
     events: list[Event] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
-    cues: list[Cue] = field(default_factory=list)
+    timings: list[FrameTiming] = field(default_factory=list)
 
 
 def from_exception(error: BaseException) -> Json:

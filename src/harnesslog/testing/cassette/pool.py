@@ -38,7 +38,7 @@ def starts(tape: Tape) -> dict[str, Start]:
     return found
 
 
-class Shelf:
+class TapePool:
     """The tapes that no connection has claimed, and what this run calls the recorded places and ids.
 
     A new thread may get its id before its prompt says which of the recorded threads it is. So two threads that

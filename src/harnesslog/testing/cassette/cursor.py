@@ -8,7 +8,7 @@ from harnesslog.testing.cassette.tape import PROGRAM_KINDS, Event, Json, Tape
 LONGEST_PAUSE = 60.0  # seconds of a recorded pause of the program's that a replay allows for
 
 
-class Playhead:
+class ReplayCursor:
     """An event of the harness is held until the program has done all that came before it.
 
     Where a connection carries several threads, only what came before it on its own thread counts, since concurrent

@@ -19,7 +19,7 @@ from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.testing.cassette.context import CassetteContext
 from harnesslog.testing.cassette.dialect import Dialect
 from harnesslog.testing.cassette.places import passing_ports, texts
-from harnesslog.testing.cassette.tape import Cue, Event, EventKind, Json, Line, Tape, from_exception
+from harnesslog.testing.cassette.tape import Event, EventKind, FrameTiming, Json, Line, Tape, from_exception
 from harnesslog.warnings import Detector
 
 in_callback: ContextVar[bool] = ContextVar("harnesslog_cassette_callback", default=False)
@@ -29,7 +29,7 @@ def micros(seconds: float) -> int:
     return round(seconds * 1e6)
 
 
-class Deck:
+class CassetteConnection:
     """Records or replays a connection. A frame of the wire takes its event's time, which then identifies it."""
 
     has_files = False  # the harness really runs, and writes them
@@ -37,7 +37,7 @@ class Deck:
     def __init__(self, cassette: CassetteContext, dialect: Dialect) -> None:
         self.cassette = cassette
         self.dialect = dialect
-        self.connection: DeckConnection | None = None
+        self.link: CassetteLink | None = None
         self.lock = threading.Condition()
         self.sent_at = 0
         self._received_at = 0
@@ -68,39 +68,39 @@ class Deck:
             self._forward(frame._replace(at=event.at / 1e6) if event else frame)
 
     def _forward(self, frame: Frame) -> None:
-        assert self.connection
-        self.connection.queue(frame)
+        assert self.link
+        self.link.queue(frame)
 
 
-class DeckConnection(Connection):
-    """A connection whose frames pass through a deck."""
+class CassetteLink(Connection):
+    """The tap's link, whose frames pass through the cassette's connection on their way to the worker."""
 
-    def __init__(self, deck: Deck, *arguments: Any) -> None:
+    def __init__(self, connection: CassetteConnection, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._deck = deck
-        if not deck.has_files:
+        self._connection = connection
+        if not connection.has_files:
             self.transcripts = None
-        deck.connection = self
-        deck.cassette.secrets.update(self._secrets)
+        connection.link = self
+        connection.cassette.secrets.update(self._secrets)
 
     def mask(self, secrets: Sequence[str]) -> None:
         super().mask(secrets)
-        self._deck.cassette.secrets.update(secrets)
+        self._connection.cassette.secrets.update(secrets)
 
     def put(self, frame: Frame, urgent: bool) -> None:
-        self._deck.put(frame)
+        self._connection.put(frame)
 
     def queue(self, frame: Frame) -> None:
         super().put(frame, True)
 
     def pipeline(self, settle_timeout: float, listener: Listener, detectors: Sequence[Detector]) -> Pipeline:
-        return self._deck.pipeline(self.normalizer(settle_timeout), listener, self.transcripts, detectors)
+        return self._connection.pipeline(self.normalizer(settle_timeout), listener, self.transcripts, detectors)
 
 
-class RecordingDeck(Deck):
+class RecordingConnection(CassetteConnection):
     has_files = True
 
-    def __init__(self, cassette: CassetteContext, dialect: Dialect, launched: list[RecordingDeck]) -> None:
+    def __init__(self, cassette: CassetteContext, dialect: Dialect, launched: list[RecordingConnection]) -> None:
         super().__init__(cassette, dialect)
         self._launched = launched
         self.tape = Tape(dialect.harness, in_callback=in_callback.get())
@@ -130,8 +130,8 @@ class RecordingDeck(Deck):
         self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Detector]
     ) -> Pipeline:
         copied = transcripts and _Copied(transcripts, self.tape, self.dialect.trimmed_row)
-        pipeline = _Cued(normalizer, listener, copied, detectors)
-        pipeline.cues = self.tape.cues
+        pipeline = _Timed(normalizer, listener, copied, detectors)
+        pipeline.timings = self.tape.timings
         return pipeline
 
     def _find_temporary(self, value: Any) -> None:
@@ -140,10 +140,10 @@ class RecordingDeck(Deck):
             self.temporary += [*self.cassette.temporary_in(text), *passing_ports(text)]
 
 
-class Aftermath(Deck):
+class DeadConnection(CassetteConnection):
     """For the connection that a tap opens only to tell of a write to a dead one. It all happens at that write."""
 
-    def __init__(self, dead: Deck) -> None:
+    def __init__(self, dead: CassetteConnection) -> None:
         super().__init__(dead.cassette, dead.dialect)
         self.sent_at = dead.sent_at
 
@@ -156,15 +156,15 @@ class Aftermath(Deck):
         return Pipeline(normalizer, listener, None, detectors)
 
 
-class _Cued(Pipeline):
-    cues: list[Cue]
+class _Timed(Pipeline):
+    timings: list[FrameTiming]
 
     def feed(self, frame: Frame) -> None:
         source = frame.source if frame.kind == "missing" else ""
         if frame.kind == "left" and frame.data:
             source = json.loads(frame.data)
-        self.cues.append(Cue(frame.kind, micros(frame.at), source))
-        super().feed(frame._replace(at=self.cues[-1].at / 1e6))
+        self.timings.append(FrameTiming(frame.kind, micros(frame.at), source))
+        super().feed(frame._replace(at=self.timings[-1].at / 1e6))
 
 
 class _Copied:
@@ -176,7 +176,7 @@ class _Copied:
     def read(self, source: str) -> Iterator[Frame]:
         for frame in self._transcripts.read(source):
             if (row := self._trim(frame.source, frame.data)) is not None:
-                self._tape.lines.append(Line(source, frame.source, row, len(self._tape.cues)))
+                self._tape.lines.append(Line(source, frame.source, row, len(self._tape.timings)))
             yield frame
 
     def close(self) -> None:
