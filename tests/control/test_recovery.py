@@ -13,7 +13,7 @@ from tests.control.agents import ClaudeAgent, heard, run_once, settled, step
 from tests.support.recording import client_of, turn, warnings_of
 
 SCRIPT = [step("echo made >> log.txt"), "Built it.", Forever("Done.")]
-MISSING = "No conversation found|no rollout found|failed to locate"
+MISSING = "No conversation found|no rollout found|failed to locate|failed to resolve rollout"
 
 
 @pytest.mark.parametrize("labels", [{}, {"session_id": "ticket", "user_id": "u7"}], ids=["native", "labelled"])

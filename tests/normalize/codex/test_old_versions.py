@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from harnesslog.normalize.codex.faults import refusal_fault
 from harnesslog.normalize.codex.live import CodexLive
 from harnesslog.normalize.frames import Frame
 from tests.codex.helpers import Offline
@@ -37,3 +38,8 @@ def test_a_turn_that_no_item_names_is_still_recorded():
     runs = runs_of([frame for frame in whole if b"subAgentActivity" not in frame.data])
     assert [run.trigger for run in runs] == ["background", "prompt", "prompt"]
     assert sum(len(run.model_calls) for run in runs) == sum(len(run.model_calls) for run in runs_of(whole))
+
+
+def test_a_thread_whose_file_is_gone_is_missing():
+    of_0_147 = "failed to resolve rollout path `/scripted/codex/sessions/rollout.jsonl`: file does not exist"
+    assert refusal_fault(of_0_147, -32600).type == "missing_thread"

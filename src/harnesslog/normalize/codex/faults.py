@@ -54,7 +54,10 @@ _PHRASES = {
 }
 _INTERNAL_ERROR = -32603  # of JSON-RPC
 _HTTP_STATUS = re.compile(r"(?:unexpected status|last status:) ([45]\d\d)\b")
-_NO_THREAD = re.compile("no rollout found|invalid (?:session|thread) id|failed to locate thread|thread not found")
+_NO_THREAD = re.compile(
+    "no rollout found|rollout path .*: file does not exist"
+    "|invalid (?:session|thread) id|failed to locate thread|thread not found"
+)
 
 
 def fault_of(error: Error) -> Fault:
