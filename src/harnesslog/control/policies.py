@@ -44,8 +44,8 @@ class Spending:
         if (budget.tokens or budget.usd) and not self.is_known:
             return Objection(
                 UNREADABLE,
-                "the scope's budget cannot be held, because a response came without its token counts. "
-                'A stream has them only at its very end, and a chat stream only with "include_usage"',
+                "the scope's budget cannot be held, because some of its spending could not be counted. "
+                'A stream has its token counts only at its very end, and a chat stream only with "include_usage"',
             )
         return None
 

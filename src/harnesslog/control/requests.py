@@ -28,11 +28,15 @@ class _Counter:
     eager: bool = False
 
     def see(self, event: e.Event) -> e.Event:
-        if isinstance(event, e.Responded):
+        spendings = (each for policy in self.policies for each in (policy.of_scope, policy.of_requests))
+        if isinstance(event, e.ToolStarted) and event.kind == "agent":  # it spends in a process that we do not see
+            for spending in spendings:
+                spending.is_known = False
+        elif isinstance(event, e.Responded):
             more = self.tally.add(event)
             has_counts = event.tokens.input_tokens is not None
             broke_off = event.stop_reason in (None, "failed", "cancelled")
-            for spending in (each for policy in self.policies for each in (policy.of_scope, policy.of_requests)):
+            for spending in spendings:
                 spending.tokens += more
                 # One response that broke off is let pass, as on the other harnesses. Two in a row are a habit.
                 spending.is_known &= has_counts or (broke_off and spending.last_had_counts)
