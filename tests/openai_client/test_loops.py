@@ -28,6 +28,15 @@ def results(run):
     return [(tool.name, tool.status, tool.result) for tool in run.tools]
 
 
+def test_a_budget_lets_no_more_through_once_a_tool_has_run_codex(rig):
+    client = rig.start([call("codex", {"inputs": [{"type": "text", "text": "Fix it."}]})])
+    with harnesslog.scope(budget=harnesslog.Budget(tokens=10**6)):
+        first = client.responses.create(model="m", input="Go.")
+        with pytest.raises(harnesslog.BudgetExceeded, match="cannot be held"):
+            client.responses.create(model="m", previous_response_id=first.id, input=[output(first.output[0], "Done.")])
+    assert (rig.run().status, rig.run().metrics.incomplete_reasons) == ("stopped", ["unseen_calls"])
+
+
 def loop(rig, style, prompt, stream=False):
     """Answers each call with its name and the prompt, on a new client each time. Yields after each response."""
     history, previous = [user(prompt)], openai.omit

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from harnesslog.harnesses.openai.history import Batches, answered_id, news
+from harnesslog.normalize.media import described, text_without_media, without_media
 
 Json = dict[str, Any]
 
@@ -12,6 +13,8 @@ _ENDINGS = frozenset({"response.completed", "response.incomplete", "response.fai
 _BEGINNINGS = frozenset({"response.created", "response.queued", "response.in_progress"})
 _ITEM_EVENTS = frozenset({"response.output_item.added", "response.output_item.done"})
 _OPAQUE = frozenset({"encrypted_content", "logprobs", "annotations", "fingerprint"})
+_MAY_HOLD_FILES = ("output", "outputs", "results", "text")
+_LIST_OUTPUTS = ("shell_call_output", "tool_search_output")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 
 
@@ -94,17 +97,27 @@ def _choice(choice: Json) -> Json:
     message = _object(choice.get("message") or choice.get("delta"))
     if audio := _object(message.get("audio")):
         message = {**message, "audio": None, "content": message.get("content") or audio.get("transcript")}
-    if isinstance(message.get("content"), list):
-        message = {**message, "content": _content(message["content"])}
-    return {"index": choice.get("index"), "finish_reason": choice.get("finish_reason"), "message": message}
+    if isinstance(parts := message.get("content"), list):  # Mistral gives its reasoning as parts of the content
+        thoughts = [_content(part.get("thinking")) for part in parts if _object(part).get("type") == "thinking"]
+        said = [part for part in parts if _object(part).get("type") != "thinking"]
+        message = {**message, "content": _content(said)}
+        if thoughts:
+            message["reasoning_content"] = "".join(filter(_text, thoughts))
+    elif isinstance(parts, str):
+        message = {**message, "content": text_without_media(parts)}
+    if "images" in message:  # generated ones, which OpenRouter puts here
+        message = {**message, "images": None}
+    kept = {name: choice.get(name) for name in ("index", "finish_reason", "error")}
+    return {**kept, "message": message}
 
 
 def _item(item: Json) -> Json:
     kept = {name: value for name, value in item.items() if name not in _OPAQUE}
     if isinstance(tools := kept.pop("tools", None), list):
         kept["output"] = [_object(tool).get("name") or _object(tool).get("type") for tool in tools]
-    if kept.get("type") == "image_generation_call" and kept.get("result"):
-        kept["result"] = "[image]"
+    if kept.get("type") == "image_generation_call" and isinstance(kept.get("result"), str):
+        kept["result"] = described("image", f"image/{kept.get('output_format') or 'png'}", kept["result"])
+    kept |= {name: without_media(kept[name]) for name in _MAY_HOLD_FILES if kept.get(name)}
     if isinstance(kept.get("content"), list):
         kept["content"] = [_item(part) if isinstance(part, dict) else part for part in kept["content"]]
     return kept
@@ -114,21 +127,25 @@ def _input_item(item: Json) -> Json:
     if not (call_id := answered_id(item)):
         return {"role": _text(item.get("role")), "content": _text(_content(item.get("content")))}
     output = _item(item).get("output", item.get("reason")) if "role" not in item else item.get("content")
-    if item.get("type") == "computer_call_output":
-        output = "[computer_screenshot]"
+    is_text = isinstance(output, list | tuple) and all(map(_is_text, output))
     return {
         "call_id": call_id,
-        "output": output if item.get("type") in ("shell_call_output", "tool_search_output") else _content(output),
+        "output": _content(output) if is_text and item.get("type") not in _LIST_OUTPUTS else without_media(output),
         "status": _text(item.get("status")),
         "approve": item.get("approve") is True if "approve" in item else None,
     }
 
 
+def _is_text(part: Any) -> bool:
+    return not isinstance(part, dict) or part.get("type") in _TEXT_PARTS
+
+
 def _content(content: Any) -> Any:
+    """An attachment is named by its type alone."""
     if not isinstance(content, list | tuple):
-        return content
+        return without_media(content)
     parts = [part if isinstance(part, dict) else {"type": "text", "text": part} for part in content]
-    return "\n".join(str(p.get("text")) if p.get("type") in _TEXT_PARTS else f"[{p.get('type')}]" for p in parts)
+    return text_without_media("\n".join(str(p.get("text")) if _is_text(p) else f"[{p.get('type')}]" for p in parts))
 
 
 def _object(value: Any) -> Json:

@@ -1,5 +1,7 @@
 """Finds what is new at the end of a request's history. The work does not grow with the history."""
 
+import json
+import re
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -9,6 +11,8 @@ Json = dict[str, Any]
 
 _REMEMBERED_CALLS = 4000
 _PROMPT_LOOKBACK = 200  # items
+_NESTED_HISTORY = "For context, here is the conversation so far"
+_NESTED_ITEM = re.compile(r"^\d+\. (?:(\{.*)|(\w+)[^:\n]*: (.*))$", re.MULTILINE)
 
 
 class Batches:
@@ -33,6 +37,7 @@ class Batches:
 
 def news(history: Sequence[Any], batches: Batches) -> Json:
     """The messages and tool outputs since the model last spoke, and marks that tell one conversation from another."""
+    history = _unfolded(history)
     end = len(history)
     if end and _field(history[-1], "role") == "assistant":  # the start of an answer, for the model to go on with
         end -= 1
@@ -65,6 +70,19 @@ def news(history: Sequence[Any], batches: Batches) -> Json:
         "earlier_last_mark": _mark(history, start - 1),
         **marks,
     }
+
+
+def _unfolded(history: Sequence[Any]) -> Sequence[Any]:
+    """At a handoff the Agents SDK can fold the history, with the handoff's own output, into one numbered message."""
+    last = history[-1] if history else None
+    text = _field(last, "content") if _field(last, "role") == "assistant" else None
+    if not (text and text.startswith(_NESTED_HISTORY)):
+        return history
+    items = list(history[:-1])
+    for whole, role, words in _NESTED_ITEM.findall(text):
+        with suppress(ValueError, RecursionError):
+            items.append(json.loads(whole) if whole else {"role": role, "content": words})
+    return items
 
 
 def answered_id(item: Any) -> str | None:

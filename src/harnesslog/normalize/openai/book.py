@@ -2,8 +2,9 @@
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Output
-from harnesslog.normalize.openai.pauses import Pause, Pauses
+from harnesslog.normalize.openai.pauses import Pause, Pauses, hands_over
 from harnesslog.normalize.openai.run import OpenAIRun
+from harnesslog.normalize.openai.wire import Request
 from harnesslog.normalize.runbook import RunBook
 
 REMEMBERED_RUNS = 200  # settled ones, as parents for outputs that come late
@@ -15,6 +16,13 @@ class OpenAIRuns(RunBook[OpenAIRun]):
         self.pauses = Pauses()  # those of settled runs too
         self.paused: dict[int, Pause] = {}  # of the open runs, oldest first
         self._past: dict[int, list[Pause]] = {}  # by settled run
+        self._caller: OpenAIRun | None = None  # of the run that is being begun
+
+    def begin_prompted(self, at: float, request: Request, prompt: str | None, origin: object) -> OpenAIRun:
+        """An agent that another calls as a tool is a run of its own, whose parent is the caller's."""
+        callers = [pause.run for pause in self.paused.values() if prompt and hands_over(pause, request, prompt, origin)]
+        self._caller = callers[0] if len(callers) == 1 else None
+        return self.begin(at, prompt, origin)
 
     def pause(self, pause: Pause) -> None:
         self.pauses.add(pause)
@@ -42,6 +50,8 @@ class OpenAIRuns(RunBook[OpenAIRun]):
         self._past.setdefault(pause.run.number, []).append(pause)
 
     def make(self, opened: e.RunOpened, parent: OpenAIRun | None) -> OpenAIRun:
+        if self._caller:
+            opened.parent, self._caller = self._caller.number, None
         self.out.append(opened)
         return OpenAIRun(number=opened.run, origin=opened.origin, out=self.out)
 

@@ -2,6 +2,13 @@
 
 A request opens a run, unless it brings the outputs that an open run has paused for. A response that asks for tools
 pauses its run, and any other ends it. A paused run is complete as it stands if nobody comes back to it.
+
+    request ──> awaiting a response ──it asks for no tool, or fails──> settled
+                     ^       └──it asks for tools──> paused ──released, or its timeout──> settled
+                     └───── a request with their outputs ──┘
+
+For example, request 1 asks for the weather, and its response calls `weather` as `call_1`: the run pauses. Request 2
+brings the output for `call_1`, so it continues that run, from whichever client. Its response is text, and the run ends.
 """
 
 from collections.abc import Iterator
@@ -86,7 +93,11 @@ class OpenAILive(Normalizer):
         if pause and is_another_askers(pause, frame.origin, has_prompt=bool(_prompt_of(request))):
             self._answer_and_end(pause, request)
             pause, request.items = None, [item for item in request.items if not item.call_id]
-        run = self._resume(pause, frame) if pause else self._runs.begin(frame.at, _prompt_of(request), frame.origin)
+        run = (
+            self._resume(pause, frame)
+            if pause
+            else self._runs.begin_prompted(frame.at, request, _prompt_of(request), frame.origin)
+        )
         self.out += [
             e.RunInfo(
                 run.number,

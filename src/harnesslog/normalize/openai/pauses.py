@@ -53,6 +53,16 @@ class Pauses:
         return equals[-1] if equals else None
 
 
+def hands_over(pause: Pause, request: Request, prompt: str, origin: object) -> bool:
+    """Whether a new run's prompt is what the paused run gave to a tool, as it is where that tool is an agent."""
+    if origin is not None and not cast(Asker, origin).has_labels_of(pause.origin):
+        return False
+    given = [ask.arguments for ask in pause.asks if isinstance(ask.arguments, dict)]
+    if request.prompt_mark == pause.request.prompt_mark:  # more likely the question asked again, than handed on
+        return {"input": prompt} in given  # the Agents SDK's own form
+    return any(prompt in arguments.values() for arguments in given)
+
+
 def is_another_askers(pause: Pause, origin: object, *, has_prompt: bool) -> bool:
     """Whether a request that brings a paused run's outputs must still be a run of its own.
 

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from harnesslog.normalize.events import Fault, Outcome, Tokens
-from harnesslog.normalize.openai.wire import Choice, Json, Received, api_fault, tokens_of
+from harnesslog.normalize.events import Fault, Outcome
+from harnesslog.normalize.openai.usage import Usage, usage_of
+from harnesslog.normalize.openai.wire import Choice, Json, Received, api_fault
 
 _UNDER_WAY = ("queued", "in_progress")
-_LIMITS = ("length", "max_output_tokens", "max_messages", "max_tool_calls", "incomplete")
+_LIMITS = ("length", "model_length", "max_output_tokens", "max_messages", "max_tool_calls", "incomplete")
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Reply:
         self.model: str | None = None
         self.status: str | None = None
         self.background = False
-        self.tokens: Tokens | None = None
+        self.usage: Usage | None = None
         self.fault: Fault | None = None
         self.first_token_at: float | None = None
         self.last_at = 0.0
@@ -68,7 +69,7 @@ class Reply:
 
     def ending(self) -> tuple[Outcome, Fault | None]:
         """How the model ended it."""
-        if self.fault or self.status == "failed":
+        if self.fault or self.status == "failed" or self.finishes.get(0) == "error":
             return "failed", self.fault or Fault("unknown")
         if self.status == "cancelled":
             return "cancelled", None
@@ -79,7 +80,7 @@ class Reply:
     def take(self, event: Received, at: float) -> None:
         self.id, self.model, self.last_at = event.id or self.id, event.model or self.model, at
         if event.usage:
-            self.tokens = tokens_of(event.usage)
+            self.usage = usage_of(event.usage)
         if event.error:
             self.fault, self.over = api_fault(event.error), True
         if event.choices is not None:
@@ -112,6 +113,8 @@ class Reply:
     def _choice(self, choice: Choice, place: int, at: float) -> None:
         index, message = place if choice.index is None else choice.index, choice.message
         self.finishes[index] = choice.finish_reason or self.finishes.get(index)
+        if choice.error:
+            self.fault = api_fault(choice.error)
         reasoning = message.get("reasoning_content") or message.get("reasoning")  # of compatible servers
         for name, text in ("reasoning", reasoning), ("message", message.get("content")), ("", message.get("refusal")):
             if text and isinstance(text, str):

@@ -5,17 +5,22 @@ from dataclasses import dataclass, field
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Output
+from harnesslog.normalize.media import text_without_media, without_media
 from harnesslog.normalize.openai import tools
 from harnesslog.normalize.openai.reply import Piece, Reply
 from harnesslog.normalize.openai.tools import Ask
-from harnesslog.normalize.openai.wire import Input, Request, parsed
+from harnesslog.normalize.openai.wire import Input, Json, Request, parsed
 from harnesslog.normalize.runbook import OpenRun
+from harnesslog.normalize.unknown import may_matter
 from harnesslog.record import ToolStatus
+
+_QUIET_ITEMS = ("mcp_list_tools", "compaction", "additional_tools")
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class OpenAIRun(OpenRun):
     out: list[Output]
+    _costs: list[tuple[str | None, float | None]] = field(default_factory=list)  # each response's, with its model
     _counts: Counter[str] = field(default_factory=Counter)
     _uses: Counter[str] = field(default_factory=Counter)
     _keys: dict[str, str] = field(default_factory=dict)  # of the tools without a result, by call id
@@ -34,6 +39,8 @@ class OpenAIRun(OpenRun):
         self._uses[ask.call_id] += 1
         uses = self._uses[ask.call_id]
         ask.key = self._keys[ask.call_id] = ask.call_id if uses == 1 else f"{ask.call_id}#{uses}"
+        if tools.spends_unseen(ask):
+            self.out.append(e.Inexact(self.number, ask.at, reason="unseen_calls"))
         self.out.append(
             e.ToolStarted(
                 self.number,
@@ -41,7 +48,8 @@ class OpenAIRun(OpenRun):
                 tool_call_id=ask.key,
                 name=ask.name,
                 kind=ask.kind,
-                arguments=ask.arguments,
+                arguments=without_media(ask.arguments),
+                mutates=True if ask.kind == "agent" else None,  # we do not see the calls that it makes
                 parent_tool_call_id=self._keys.get(ask.caller or ""),
                 model_call_id=ask.model_call_id,
             )
@@ -61,7 +69,7 @@ class OpenAIRun(OpenRun):
 
     def respond(self, request: Request, reply: Reply, started_at: float, whole: bool, failed: bool) -> list[Ask]:
         """Records a response as far as it came, and returns the calls that the program is to answer."""
-        key, at = self._next("response"), reply.last_at
+        key, at, usage = self._next("response"), reply.last_at, reply.usage
         if self._counts["response"] == 1 and reply.first_token_at:
             self.out.append(e.RunInfo(self.number, at, time_to_first_token=max(reply.first_token_at - started_at, 0)))
         self.out.append(
@@ -69,16 +77,21 @@ class OpenAIRun(OpenRun):
                 self.number,
                 at,
                 model_call_id=key,
-                tokens=reply.tokens or e.Tokens(),
+                tokens=usage.tokens if usage else e.Tokens(),
                 model=reply.model,
                 provider=request.provider,
                 response_id=reply.id,
                 purpose="compaction" if request.api == "compact" else "turn",
                 stop_reason=reply.stop_reason,
-                complete=whole and reply.tokens is not None,
+                complete=whole and usage is not None and usage.adds_up,
                 started_at=started_at,
             )
         )
+        if not (usage or reply.over or reply.finished):
+            self.out.append(e.Inexact(self.number, at, reason="response_cut"))
+        elif usage and not usage.adds_up:
+            self.out.append(e.Inexact(self.number, at, reason="usage_missing"))
+        self._price(reply.model, usage.cost if usage else None, at)
         asks: list[Ask] = []
         pieces = list(reply.pieces.values()) if request.api != "compact" else []
         served = {tools.call_id_of(piece.item) for piece in pieces if tools.is_result(piece.item)}
@@ -89,7 +102,7 @@ class OpenAIRun(OpenRun):
             elif tools.is_result(item):
                 self._end_tool(tools.call_id_of(item), *tools.result_of(item), piece.ended_at)
             elif not tools.is_call(item):
-                continue
+                self._look_into(item, at)
             elif not tools.is_for_program(item) or tools.call_id_of(item) in served:
                 self._hosted(piece, key, has_own_result=not item.get("call_id"))
             elif piece.done or reply.finishes.get(piece.choice) or whole:
@@ -111,8 +124,26 @@ class OpenAIRun(OpenRun):
         if (value := parsed(content)) is not content:
             self.produce(value, at)
 
+    def _price(self, model: str | None, cost: float | None, at: float) -> None:
+        """A run has a cost only if each of its responses has one."""
+        self._costs.append((model, cost))
+        known = [(model, cost) for model, cost in self._costs if cost is not None]
+        by_model: dict[str | None, float | None] = {}
+        for name, usd in known if len(known) == len(self._costs) else ():
+            by_model[name] = (by_model.get(name) or 0) + usd
+        if known:
+            total = sum(usd for _, usd in known) if by_model else None
+            self.out.append(e.Priced(self.number, at, cost=total, by_model=by_model))
+
+    def _look_into(self, item: Json, at: float) -> None:
+        kind = str(item.get("type"))
+        if kind not in _QUIET_ITEMS and may_matter(kind, item):
+            evidence = f"item of an unknown kind, which may carry spending or effects: {kind[:60]}"
+            self.out.append(e.WarningSignal(self.number, at, what="unrecognized_format", evidence=evidence))
+            self.out.append(e.Inexact(self.number, at, reason="unrecognized_format"))
+
     def _say(self, piece: Piece, model_call_id: str, at: float, abandoned: bool) -> None:
-        if text := piece.text:
+        if text := text_without_media(piece.text):
             said = e.MessageAdded(
                 self.number, piece.ended_at or at, message_id=self._next("message"), role="assistant", content=text
             )
@@ -145,4 +176,4 @@ def answer_of(reply: Reply) -> str | None:
     """The first choice's text, without the commentary that led up to it."""
     said = [piece for piece in reply.pieces.values() if piece.choice == 0 and piece.item.get("type") == "message"]
     final = [piece for piece in said if piece.item.get("phase") != "commentary"]
-    return "".join(piece.text for piece in final or said) or None
+    return text_without_media("".join(piece.text for piece in final or said)) or None

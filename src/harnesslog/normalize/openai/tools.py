@@ -37,6 +37,7 @@ class Ask:
     choice: int = 0
     caller: str | None = None  # the call id of the hosted program that made it
     approval: bool = False
+    is_hosted: bool = False
     key: str | None = None  # its id in the run, once it has been recorded there
 
 
@@ -56,6 +57,11 @@ def is_for_program(item: Json) -> bool:
     return "call_id" in item and item["type"] != "program" and not hosted
 
 
+def spends_unseen(ask: Ask) -> bool:
+    """Whether the tool calls a model whose usage is in no response."""
+    return ask.kind == "agent" or (ask.is_hosted and ask.name == "image_generation")
+
+
 def call_id_of(item: Json) -> str:
     return str(item.get("call_id") or item.get("approval_request_id") or item.get("id") or "call")
 
@@ -71,15 +77,18 @@ def ask_of(piece: Piece, at: float, model_call_id: str) -> Ask:
         arguments = parsed(arguments)
     elif field in ("code", "queries", "revised_prompt"):
         arguments = {field: arguments}
+    # The Agents SDK's `codex_tool` runs Codex in a process of its own. It is named `codex` or `codex_...`.
+    runs_codex = name.partition("_")[0] == "codex" and isinstance(arguments, dict) and "inputs" in arguments
     return Ask(
         call_id_of(item),
         name,
-        _KINDS.get(kind, "other"),
+        "agent" if runs_codex else _KINDS.get(kind, "other"),
         arguments,
         at,
         model_call_id,
         piece.choice,
         (item.get("caller") or {}).get("caller_id"),
+        is_hosted=not is_for_program(item),
         approval=kind == "mcp_approval_request",
     )
 

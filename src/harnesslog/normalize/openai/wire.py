@@ -1,12 +1,13 @@
-"""What the tap queues, and what a failure and a usage object mean."""
+"""What the tap queues, and what a failure means."""
 
+import re
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from harnesslog.normalize.base import http_fault
-from harnesslog.normalize.events import Fault, Tokens
+from harnesslog.normalize.events import Fault
 
 Json = dict[str, Any]
 
@@ -16,13 +17,27 @@ _CODES = {
     "invalid_api_key": "authentication",
     "insufficient_quota": "billing",
     "rate_limit_exceeded": "rate_limit",
+    "too_many_requests": "rate_limit",
+    "usage_limit_reached": "plan_limit",
     "context_length_exceeded": "context_window",
     "model_not_found": "model_not_found",
     "DeploymentNotFound": "model_not_found",
     "content_filter": "refusal",
     "server_is_overloaded": "overloaded",
 }
-_STREAM_CODES = {"server_error": "server_error", "invalid_prompt": "invalid_request"}
+# These say less than an HTTP status, so they count only inside a stream, which has none.
+_STREAM_CODES = {
+    "server_error": "server_error",
+    "internal_error": "server_error",
+    "api_error": "server_error",
+    "invalid_prompt": "invalid_request",
+    "invalid_request_error": "invalid_request",
+    "authentication_error": "authentication",
+    "rate_limit_error": "rate_limit",
+    "overloaded_error": "overloaded",
+    "no_capacity": "overloaded",
+}
+_STATUS = re.compile(r"[45]\d\d")
 _NETWORK = frozenset({"APIConnectionError", "TransportError", "_ReadErrorWithRetryAfter"})
 _NEVER_SENT = frozenset({"ConnectError", "ConnectTimeout", "PoolTimeout", "UnsupportedProtocol", "LocalProtocolError"})
 
@@ -69,6 +84,7 @@ class Choice(Struct):
     message: Json
     index: int | None = None
     finish_reason: str | None = None
+    error: Any = None
 
 
 class Received(Struct):
@@ -122,25 +138,12 @@ def api_fault(error: Any, status: int | None = None) -> Fault:
     names_thread = error.get("param") in ("previous_response_id", "conversation") or "previous response" in words
     if names_thread and "not found" in words:
         return Fault("missing_thread", message, status)
-    if code in _CODES:
-        return Fault(_CODES[code], message, status)
-    if status:
+    kind = str(error.get("type"))
+    if cause := _CODES.get(code) or _CODES.get(kind):
+        return Fault(cause, message, status)
+    if status := status or (int(code) if _STATUS.fullmatch(code) else None):  # gateways put the status in the code
         return http_fault(status, message)
-    return Fault(_STREAM_CODES.get(code) or _STREAM_CODES.get(str(error.get("type")), "unknown"), message)
-
-
-def tokens_of(usage: Json) -> Tokens:
-    """Both APIs count as the record does, under different names."""
-    read, written = ("prompt", "completion") if "prompt_tokens" in usage else ("input", "output")
-    cache, output = usage.get(f"{read}_tokens_details") or {}, usage.get(f"{written}_tokens_details") or {}
-    counts = (
-        usage.get(f"{read}_tokens"),
-        usage.get(f"{written}_tokens"),
-        cache.get("cached_tokens"),
-        cache.get("cache_write_tokens"),
-        output.get("reasoning_tokens"),
-    )
-    return Tokens(*(count if type(count) is int and count >= 0 else None for count in counts))
+    return Fault(_STREAM_CODES.get(code) or _STREAM_CODES.get(kind, "unknown"), message)
 
 
 def parsed(text: Any) -> Any:
