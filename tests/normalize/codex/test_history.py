@@ -1,6 +1,7 @@
 """Import of rollouts: today's from the real binary, and older shapes written out by hand."""
 
 import json
+from pathlib import Path
 
 import pytest
 from openai_codex import Codex, Thread
@@ -9,6 +10,8 @@ from harnesslog.normalize.codex.history import CodexHistory, rollout_header
 from harnesslog.normalize.frames import Frame
 from harnesslog.testing import ScriptedCodex, call, shell
 from tests.codex.helpers import Offline, collab, eventually, imported, rollouts, served, spent
+
+REPORTED = Path(__file__).with_name("reported")
 
 
 @pytest.fixture(scope="module", params=["paginated", "legacy"])
@@ -140,3 +143,31 @@ def test_a_command_of_a_cell_that_ends_after_the_next_turn_stays_with_its_own_ru
         first, second = imported(*rollouts(model)).runs
     cell, command = first.tools
     assert (command.status, command.parent_tool_call_id, second.tools) == ("ok", cell.tool_call_id, [])
+
+
+def test_a_fork_that_is_joined_before_its_parent_leaves_the_parent_its_turns(session):
+    _, parent, _, fork = session
+
+    def own_turns(offline):
+        runs = (run for run, copied in zip(offline.runs, offline.copied, strict=True) if not copied)
+        return sorted((run.input, run.native_session_id, spent(run)) for run in runs)
+
+    assert own_turns(imported([*fork, *parent])) == sorted(own_turns(imported(fork)) + own_turns(imported(parent)))
+
+
+@pytest.mark.parametrize("restamped", [False, True])
+@pytest.mark.parametrize(
+    ("name", "tokens", "calls"),
+    [
+        ("interleaved-counters", (289_530, 2895), 5),
+        ("replay-counts-only", (206_600, 1877), 4),
+        ("spawn-replay-records-dropped", (44_600, 257), 4),
+    ],
+)
+def test_totals_that_interleave_or_are_replayed_count_once(name, tokens, calls, restamped):
+    """The files are made up, in the shapes of public bug reports. A copied row may get the time of its copying."""
+    files = [path.read_bytes().splitlines() for path in sorted((REPORTED / name).iterdir())]
+    for lines in files if restamped else ():
+        lines[:] = [max(line[:40], lines[0][:40]) + line[40:] for line in lines]
+    runs = imported(*files).runs
+    assert (spent(*runs)[:2], sum(len(run.tools) for run in runs)) == (tokens, calls)

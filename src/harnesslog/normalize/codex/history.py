@@ -158,7 +158,7 @@ class CodexHistory(Normalizer):
             self._unnamed_turns[thread.id] += 1
             turn_id = f"{thread.id}:{self._unnamed_turns[thread.id]}"
         run = self.runs.find(started.root_turn_id) if started.root_turn_id != turn_id else None
-        if run is None and parent and not started.is_root:
+        if run is None and parent and started.root_turn_id is None:  # older versions name no root
             run = self.runs.find(parent.last_root_id)
         if run:
             return Turn(self.runs, run, thread, turn_id, at)

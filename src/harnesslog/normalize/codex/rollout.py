@@ -347,7 +347,7 @@ _TABLE: list[tuple[str, Any, Callable[[Rollout, Any], None], bool]] = [
     ("session_meta", rows.Row[rows.Meta], Rollout._on_meta, False),
     ("unwrapped_meta", rows.Row[rows.Meta], Rollout._on_unwrapped_meta, False),
     ("task_started turn_started", rows.Row[rows.Started], Rollout._on_started, False),
-    ("EnteredReviewMode entered_review_mode", rows.Row[rows.Started], Rollout._on_review, False),
+    ("EnteredReviewMode entered_review_mode", rows.Row[rows.ReviewStarted], Rollout._on_review, False),
     ("task_complete turn_complete turn_aborted", rows.Row[rows.Ended], Rollout._on_ended, True),
     ("error", rows.Row[Error], Rollout._on_error, False),
     ("turn_context", rows.Row[rows.Context], Rollout._on_context, False),

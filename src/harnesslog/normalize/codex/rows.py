@@ -16,7 +16,7 @@ P = TypeVar("P")
 _HEAD = re.compile(
     rb'\{"timestamp":"[^"]*",(?:"ordinal":\d+,)?"type":"(?:'
     rb'event_msg","payload":\{"type":"item_completed","thread_id":"[^"]*","turn_id":"[^"]*","item":\{"type":"([A-Z]\w*)'
-    rb'|(?:event_msg|response_item)","payload":\{"type":"(\w+)'
+    rb'|(?:event_msg|response_item)","payload":\{"type":"(?!item_completed)(\w+)'
     rb'|(?!event_msg|response_item)(\w+))"'
 )
 _WRAPPERS = ("event_msg", "response_item")
@@ -82,6 +82,10 @@ class Started(Struct):
     def served_turn_id(self) -> str | None:
         """For a helper's turn, the turn that it works for."""
         return (self.turn_attribution and self.turn_attribution.parent_turn_id) or self.root_turn_id
+
+
+class ReviewStarted(Started):
+    item: Any = None  # a cassette keeps only the fields that are read, and this one holds the row's kind
 
 
 class Ended(Struct):
