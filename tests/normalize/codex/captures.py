@@ -116,7 +116,7 @@ def capture(name):
 def _capture(tape):
     made, numbers = Capture(), count()
     relay = Relay(made, Mock(is_local=False))
-    missing = {cue.source: cue.at for cue in tape.cues if cue.kind == "missing"}
+    missing = {told.source: told.at for told in tape.timings if told.kind == "missing"}
     relay.rollouts.turn_ended = lambda thread_id: made.now < missing.get(thread_id, float("inf")) / 1e6 - 0.01
     made.emit_failure = lambda error: made.emit("failed", {"type": "TransportClosedError", "message": str(error)})
     for event in tape.events:

@@ -316,7 +316,7 @@ class Rollout:
         began = from_milliseconds(completed.started_at_ms) or at
         if tool := turn.tools.completed(item, "saved", turn_rows.round if turn_rows else -1, began, at):
             turn.tools.adopt(tool)
-            if turn.rollout_ending:
+            if turn.rollout_ending and not (turn_rows and turn_rows.is_delegate):  # a review ends in another file
                 turn.tools.outlived_call(tool)
         elif item.type == "Extension":  # each kind of these is a tool
             turn.unknown("item", str(item.kind), at)
