@@ -85,6 +85,8 @@ def _patch(harness: Harness) -> Undo:
     try:
         tapped = seams_of(harness, partial(runtime.connect, harness))
         seams = import_module(harness.control.seams).seams(HarnessControl(harness))
+    except ControlError:  # it names its own cause, such as an SDK that is too old
+        raise
     except Exception as error:
         logger.error("harnesslog cannot load the control part of the harness %s: %r", harness.name, error)
         return refuse_budgets(harness, "its control part does not load")
