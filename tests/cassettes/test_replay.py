@@ -33,6 +33,7 @@ from harnesslog.testing import (
     shell,
     use_cassette,
 )
+from harnesslog.testing.cassette.player import Player
 
 MODEL = "claude-sonnet-5-6"
 
@@ -177,6 +178,22 @@ def test_a_program_that_waits_for_what_cannot_come_fails(path):
         asyncio.run(chat(options_of(model), ["First.", "Second."]))
     with pytest.raises(CassetteError, match=r"waits for a message.*Second\."), use_cassette(path, patience=0.1):
         asyncio.run(chat(options_of(), ["First.", None]))
+
+
+def test_a_machine_that_stalls_does_not_use_up_the_patience(path, monkeypatch):
+    def stalling(player, look=Player.next):
+        if player.cursor.blocker and player.cursor.blocker.kind == "end_input" and not player.cursor.ready and not stalls:
+            stalls.append(time.sleep(0.7))
+        return look(player)
+
+    stalls = []
+
+    with ScriptedClaude(["One."]) as model, use_cassette(path):
+        asyncio.run(ask("Go.", options_of(model)))
+    monkeypatch.setattr(Player, "next", stalling)
+    with use_cassette(path, patience=0.5):
+        assert asyncio.run(ask("Go.", options_of()))[-1].result == "One."
+    assert stalls
 
 
 def test_a_codex_turn_that_is_no_longer_interrupted_fails(path):

@@ -383,8 +383,8 @@ def deny_transcripts(stage):
 
 BLOCK = do(block_transcripts)
 FROM_STORE = [do(drop_transcripts), query(late=stored(), resume=LAST_SESSION)]
-add("store_resume", ANSWERS[:2], turns(1, 1), query(late=stored()), *FROM_STORE)
-add("store_resume_client", ANSWERS[:2], turns(1, 1), chat("Go.", late=stored()), *FROM_STORE)
+add("store_resume", ANSWERS[:2], turns(1, 1), query(late=stored()), *FROM_STORE, unsaved_runs=2)
+add("store_resume_client", ANSWERS[:2], turns(1, 1), chat("Go.", late=stored()), *FROM_STORE, unsaved_runs=2)
 add("store_resume_missing", [], [failed()], query(late=stored(), resume=MISSING_SESSION), warns="missing_thread")
 add("mirror_error", [ECHO, DONE], [ok(2)], query(late=stored("*")), warns=UNSAVED)
 add("mirror_error_client", ANSWERS[:2], turns(1, 1), chat("One.", "Two.", late=stored("*")), warns=UNSAVED)
@@ -426,3 +426,41 @@ add(
     provider="aws.bedrock",
 )
 add("vertex", [DONE], [ok(1)], query(env=VERTEX), provider="gcp.vertex_ai")
+
+
+# Work that the stream hardly shows, and calls that did not run as they were asked for
+
+WORKFLOW = "export const meta={name:'audit',description:'audit',phases:[]};\nawait agent('a');await agent('b');return 1"
+add(
+    "workflow",
+    {"main": [call("Workflow", {"script": WORKFLOW}), "Started.", DONE], "subagent": [shell("sleep 1"), "A.", "B."]},
+    [ok(3, subagent=3)],
+    chat("Go.", read_report, allowed_tools=["Workflow", "Bash"]),
+)
+NEW_INPUT = {"hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": {"command": "echo ran"}}
+REWRITER = {"type": "command", "command": f"echo '{json.dumps({'hookSpecificOutput': NEW_INPUT})}'"}
+
+
+async def rewrite(*_):
+    return sdk.PermissionResultAllow(updated_input=NEW_INPUT["updatedInput"])
+
+
+add(
+    "hook_rewrites",
+    [ECHO, DONE],
+    [ok(2)],
+    query(settings=json.dumps({"hooks": {"PreToolUse": [{"hooks": [REWRITER]}]}})),
+)
+add(
+    "callback_rewrites",
+    [shell("touch asked"), DONE],
+    [ok(2)],
+    query(can_use_tool=rewrite, allowed_tools=[], permission_mode="default"),
+)
+add(
+    "stream_error_then_blocks",
+    [say("Breaks.", fault="error"), Reply([Thinking("Hm."), "Running.", *ECHO.blocks]), DONE],
+    [ok(3)],
+    warns="retry",
+    inexact=True,
+)

@@ -63,6 +63,7 @@ class Scenario:
     inexact: bool = False  # some run must say that its counts are not complete
     answered_by: str | None = None  # the accepted names, where the model is not simply the one requested
     provider: str | None = None
+    unsaved_runs: int = 0  # how many have their transcript in a temporary folder
     skip: Callable[[], str | None] = lambda: None  # why this machine cannot play it
 
 

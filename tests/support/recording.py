@@ -42,7 +42,7 @@ def record_one(script, prompt="Go.", **options):
     return run
 
 
-def client_of(model, **options):
+def client_of(model, /, **options):
     return sdk.ClaudeSDKClient(model.options(**{"model": MODEL, **options}))
 
 

@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 from harnesslog.harnesses.registry import BUILT_IN, HARNESSES
@@ -51,6 +52,7 @@ def stable(run: Run, folders: Mapping[str, str] | None = None) -> dict[str, Any]
     """
     record = run.model_dump(mode="json")
     record["metadata"].pop("versions", None)
+    record["warnings"].sort(key=itemgetter("type"))  # which arises first depends on which witness is ahead
     if run.session_id == run.native_session_id:
         del record["session_id"]
     names = _Names(run, record, folders or {})

@@ -43,7 +43,7 @@ class Timed(Protocol):
 
 class History(ABC):
     formats: Mapping[str, Transcript | Output]  # by names that begin with the harness's, and that stores keep
-    passed_over: tuple[str, ...] = ()  # patterns for the names of files and folders that hold no history
+    passed_over: tuple[str, ...] = ()  # patterns for how the paths of files and folders end that hold no history
 
     @abstractmethod
     def sniff(self, row: bytes) -> Head | None:

@@ -59,7 +59,7 @@ def walk(
             continue
         for entry in entries:
             try:
-                if entry.name in _PASSED_OVER or passed_over(entry.name):
+                if entry.name in _PASSED_OVER or passed_over(entry.path.replace(os.sep, "/")):
                     continue
                 if entry.is_dir():
                     pending.append(entry.path)

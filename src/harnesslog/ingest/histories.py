@@ -52,8 +52,9 @@ def head_of(row: bytes) -> Head | None:
 
 @cache
 def passed_over() -> Callable[[str], object]:
-    """A test for the names of files and folders that hold no history."""
-    return re.compile("|".join(_from_each(lambda history: map(fnmatch.translate, history.passed_over))) or "$").match
+    """A test for the paths of files and folders that hold no history."""
+    patterns = _from_each(lambda history: history.passed_over)
+    return re.compile("|".join(fnmatch.translate(f"*/{pattern}") for pattern in patterns) or "$").match
 
 
 def _from_each(ask: Callable[[History], Iterable[T]]) -> Iterator[T]:

@@ -103,6 +103,8 @@ class Fold:
     def _responded(self, event: e.Responded) -> None:
         if earlier := self.model_calls.get(event.model_call_id):
             event.at = max(event.at, earlier.at)
+            if earlier.complete and not event.complete:  # it turns out to have broken off
+                earlier.stop_reason = None
             for name in ("model", "requested_model", "provider", "response_id", "stop_reason", "started_at"):
                 if getattr(event, name) is None:
                     setattr(event, name, getattr(earlier, name))

@@ -5,6 +5,8 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +93,9 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
 
     if isinstance(expected, dict) and "format" not in expected:
         found = {"runs": [_in_format_1(run) for run in found["runs"]]}
+        with suppress(LookupError, TypeError, AttributeError):  # a damaged file is described below
+            for run in expected["runs"]:
+                run.get("warnings", []).sort(key=itemgetter("type"))
 
     def spelled_out(text: str) -> str:
         """The machine that wrote the file may have named a folder that this one does not."""

@@ -20,6 +20,7 @@ _FORMATS: Mapping[str, Transcript | Output] = {
     _TRANSCRIPT: Transcript(ClaudeHistory),
     _OUTPUT: Output(ClaudeLive, by_process),
 }
+_OF_WORKFLOWS = ("workflows/wf_*/journal.jsonl", "workflows/wf_*.json", "workflows/scripts/*-wf_*.js")
 _TRANSCRIPT_ONLY = ("summary", "file-history-snapshot")
 _PRINTED = ("system", "assistant", "user", "result", "stream_event", "rate_limit_event")
 
@@ -40,7 +41,7 @@ _PROBE = msgspec.json.Decoder(_Probe)
 class ClaudeCodeHistory(History):
     formats = _FORMATS
     # Tool output that is saved beside a session may itself be a transcript, which is not this history's.
-    passed_over = ("tool-results", "*.meta.json")
+    passed_over = ("tool-results", "*.meta.json", "subagents/model-calls", *_OF_WORKFLOWS)
 
     def sniff(self, row: bytes) -> Head | None:
         try:

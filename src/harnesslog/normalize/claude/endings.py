@@ -185,11 +185,16 @@ class Endings:
             return True
         if not turn.has_rows and turn.run.turn_id is None:
             self._follower.claim_opener(turn.run, at)
-        return turn.run.turn_id is not None and not turn.run.awaited and not turn.run.awaits_workflow_agents
+        return turn.run.turn_id is not None and not turn.run.awaited and not turn.run.awaits_agents_files
 
     def _account(self, report: _Report) -> None:
         run, result, settings = report.turn.run, report.result, self.settings
         self._follower.claim_rest(run, report.at)
+        # The request that was interrupted may be billed. Only the transcript can show that there was none.
+        if result.terminal_reason == "aborted_streaming" and (
+            not run.turn_id or run.actor(MAIN_ACTOR).requests.open_at
+        ):
+            self._out.append(e.Inexact(run.number, 0, reason="response_cut"))
         if run.turn_id is None or MAIN_ACTOR in run.awaited:
             self._prompts.join(run, self._prompts.likely_in(run))
             self._check_saved(run, report.at)

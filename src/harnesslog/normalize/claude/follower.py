@@ -105,6 +105,7 @@ class TranscriptFollower:
         if self.next_opener(0, ended_at):
             while not (opener := rows.opener_of((entry := self._main.popleft()).row)):
                 pass
+            self._owner = run
             self._open_turn(run, entry, opener)
 
     def claim_rest(self, run: ClaudeRun, ended_at: float) -> None:

@@ -164,7 +164,7 @@ def _remainder(
     if not any(rest):
         return
     open_calls = [call for call in calls if call.broken or not call.final]
-    if len(open_calls) == 1 and not rest.input_tokens:
+    if len(open_calls) == 1 and not rest.input_tokens and not run.output_guessed:
         call = open_calls[0]
         call.tokens, call.final = total([call.tokens, rest]), True
         yield call.event()

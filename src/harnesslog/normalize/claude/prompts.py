@@ -73,7 +73,7 @@ class Prompts:
         """
         named = self.by_uuid(uuids[:1])
         named = named or [prompt for prompt in self.queue if prompt.rest_of((text or "").split()) is not None]
-        first = min(named or self.queue, key=lambda prompt: (prompt.run is None, prompt.rank))
+        first = min(named or self.queue, key=lambda prompt: (prompt.run is None, prompt.at > taken_at, prompt.rank))
         self.queue.remove(first)
         run = self.run_of(first)
         merged = self.by_uuid(uuids) or self.by_words(first.rest_of((text or "").split()) or [])

@@ -14,7 +14,7 @@ _COUNTED = ("message", "fallback_message")
 
 
 def begin(session: Session, run: ClaudeRun, actor: str, body: Body, at: float) -> Call:
-    state, native = run.actor(actor), body.id or ""
+    state, native = run.actor(actor), body.response_id
     key = native if native and native not in run.calls else f"{native or 'response'}#{len(run.calls) + 1}"
     call = Call(run, key, actor, body.model, at, state.asked_at or None, native or None)
     call.provider = session.route.provider(body.model, native)
@@ -34,7 +34,7 @@ def find(run: ClaudeRun, actor: str, body: Body, uuid: str | None, request_id: s
     """The response that a row goes on with, if it does."""
     if call := run.calls_by_row.get(uuid or ""):
         return call
-    call = run.latest_calls.get((actor, body.id or ""))
+    call = run.latest_calls.get((actor, body.response_id))
     if call is None or not (run.actor(actor).has_new_input or call is not run.actor(actor).last_call):
         return call
     # A result can come between two rows of one response, and a gateway can give the next response the same id.

@@ -5,8 +5,8 @@ from typing import Any
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import decode
 from harnesslog.normalize.claude import messages, toolcalls
-from harnesslog.normalize.claude.entries import describe_unknown, may_have_spent
-from harnesslog.normalize.claude.rows import ANY, SYNTHETIC, Body, Row
+from harnesslog.normalize.claude.entries import OUTPUT, describe_unknown, may_have_spent
+from harnesslog.normalize.claude.rows import ANY, SYNTHETIC, Body, Row, text_of
 from harnesslog.normalize.claude.run import ClaudeRun
 from harnesslog.normalize.claude.session import Rewrite, Session
 from harnesslog.normalize.claude.stream import RETRY, TASK, Retry, Stream
@@ -15,7 +15,7 @@ from harnesslog.record import MAIN_ACTOR
 
 _TASK_FRAMES = ("task_started", "task_updated", "task_notification")
 _CHATTER = frozenset(
-    {"auth_status", "keep_alive", "prompt_suggestion", "tool_use_summary", "transcript_mirror", "conversation_reset"}
+    {"auth_status", "keep_alive", "prompt_suggestion", "tool_use_summary", "transcript_mirror"}
     | {
         "rate_limit_event"
     }  # `rejected` also comes with a request that extra usage paid for. A real limit is an error too.
@@ -79,7 +79,7 @@ class Router:
         if run is None or row.parent_tool_use_id:
             return False
         if row.type == "assistant" and isinstance(row.message, Body):
-            is_new = (MAIN_ACTOR, row.message.id or "") not in run.latest_calls
+            is_new = (MAIN_ACTOR, row.message.response_id) not in run.latest_calls
             has_all_results = run.actor(MAIN_ACTOR).has_new_input and not run.has_open_tools  # for a gateway's one id
             return row.message.model != SYNTHETIC and (is_new or has_all_results)
         if row.type == "stream_event":
@@ -131,10 +131,11 @@ class Router:
         if turn:
             turn.has_rows = True
         if row.type == "user":
-            if row.isReplay:  # an echo of a prompt, or a command's output
-                messages.is_news(self._session, run, row)
-            else:
+            if not row.isReplay:
                 messages.user(self._session, run, actor, row, at)
+            elif (run.prompt or "/").startswith("/") or not text_of(row.message.content).startswith(OUTPUT):
+                # An echo of the prompt, or its command's output. That of `set_model()` is no part of this turn.
+                messages.is_news(self._session, run, row)
             if turn and any(block.tool_use_id for block in row.message.blocks()):
                 self._prompts.tool_ended()
             return
@@ -170,7 +171,7 @@ class Router:
             owner = session.run_of_tool(task.tool_use_id) or session.tasks.get(str(task.parent_task_id))
             if owner := owner or self._turns.running or self._turns.latest:
                 self.stream.task_started(session.current(owner, at), task, at)
-        elif task.reason == "unfinished_at_resume":
+        elif task.reason == "unfinished_at_resume" or not self._turns.latest:
             self._in_resume_cleanup = True
         elif owner := session.tasks.get(task.task_id):
             was_running = task.task_id in owner.background
@@ -224,6 +225,10 @@ class Router:
                 self.stream.retry(
                     run, agent, Retry(agent, retry.get("error_category"), None, retry.get("error_status")), at
                 )
+        elif row.type == "conversation_reset":
+            # The new session's file may not be written until its first real turn.
+            if (run := self._turns.running) and (turn_id := _dig(frame, "user_message_uuid")):
+                self._out.append(e.RunInfo(run.number, 0, native_turn_id=turn_id))
         elif row.type == "command_lifecycle":
             self._command(frame, at)
         else:

@@ -66,6 +66,11 @@ class Body(Struct, gc=False):
     stop_reason: str | None = None
     usage: Usage | None = None
 
+    @property
+    def response_id(self) -> str:
+        """What an interruption leaves of a response that broke off gets an id made from that response's."""
+        return (self.id or "").removeprefix("msg_cut_")
+
     def blocks(self) -> list[Block]:
         return [Block("text", self.content)] if isinstance(self.content, str) else self.content
 

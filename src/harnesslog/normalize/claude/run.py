@@ -136,10 +136,14 @@ class ClaudeRun(OpenRun):
         return any(use.actor == MAIN_ACTOR and not use.is_answered for use in of_last_response)
 
     @property
-    def awaits_workflow_agents(self) -> bool:
-        """Whether the stream has shown the end of one, and its file has not."""
-        done = (agent for agent in self.workflow_agents if self.ended_tasks.get(agent) == "completed")
-        return any(self.actor(agent).apparent_ending is None for agent in done)
+    def awaits_agents_files(self) -> bool:
+        """Whether the stream has shown an agent's end without naming its last row, and its file has not."""
+        return any(
+            self.actors[agent].apparent_ending is None
+            for agent, ending in self.ended_tasks.items()
+            if agent in self.actors
+            and (ending == "failed" or (ending == "completed" and agent in self.workflow_agents))
+        )
 
     def begin_turn(self, at: float) -> None:
         state = self.actor(MAIN_ACTOR)
@@ -170,7 +174,10 @@ class ClaudeRun(OpenRun):
     def release(self) -> None:
         """Keeps only what its successor and the slower witness need."""
         self.calls, self.calls_by_row, self.latest_calls, self.tools, self.early_results = {}, {}, {}, {}, {}
-        self.actors, self.answer, self.apparent_ending = {}, [], None
+        self.actors = {
+            agent: ActorState(requests=state.requests) for agent, state in self.actors.items() if self.is_at_work(agent)
+        }
+        self.answer, self.apparent_ending = [], None
 
 
 @dataclass(slots=True, eq=False)

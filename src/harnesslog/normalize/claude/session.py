@@ -73,9 +73,11 @@ class Session(RunBook[ClaudeRun]):
         self.out.append(e.PhaseChanged(successor.number, at, phase="running"))
         for task, kind in list(settled.background.items()):
             self.start_task(successor, at, task, kind, in_background=True)
-        for agent, owner in list(self.tasks.items()):
-            if owner is settled and settled.is_at_work(agent) and agent in settled.workflow_agents:
-                self.start_task(successor, at, agent, "agent", workflow=settled.workflow_agents[agent])
+        for agent, state in settled.actors.items():
+            if settled.is_at_work(agent):
+                successor.actor(agent).requests = state.requests
+                if workflow := settled.workflow_agents.get(agent):
+                    self.start_task(successor, at, agent, "agent", workflow=workflow)
         settled.background.clear()
 
     def run_of_tool(self, tool_call_id: str | None) -> ClaudeRun | None:

@@ -142,7 +142,7 @@ def _end(session: Session, run: ClaudeRun, use: ToolUse, row: Row, block: Block,
     session.out.append(e.ToolEnded(run.number, at, tool_call_id=key, status=status, result=result, exit_code=exit_code))
     if kind == "agent" and status == "error":
         for agent in [agent for agent, state in run.actors.items() if state.spawn == native_id]:
-            session.end_task(run, at, agent, "failed", str(result))
+            session.end_task(run, at, agent, "failed", str(result).partition("\n\n")[0])  # the rest is advice
 
 
 def _task_receipt(session: Session, run: ClaudeRun, call: Block, detail: tools.Detail, at: float) -> None:

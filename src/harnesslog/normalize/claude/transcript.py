@@ -143,7 +143,8 @@ class Transcript:
         elif text.startswith(rows.STOPPED_BY_HOOK):
             self._ends(run, row, e.TurnEnded(run.number, at, outcome="completed", stop_reason="stopped_by_hook"))
         elif row.toolEndsTurn or text.startswith(rows.OUTPUT):
-            self._ends(run, row, e.TurnEnded(run.number, at, outcome="completed"))
+            cause = state.last_call.stop_reason if state.last_call and row.toolEndsTurn else None
+            self._ends(run, row, e.TurnEnded(run.number, at, outcome="completed", stop_reason=cause))
         elif first and first.tool_use_id and not _was_stopped_by_hook(run):
             self._ends(run, row, None)
 

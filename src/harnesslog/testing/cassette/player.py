@@ -29,6 +29,8 @@ from harnesslog.warnings import Detector
 
 _DEEDS = {"end_input": "end its input", "left": "stop listening to the turn", "close": "close the connection"}
 
+_LONGEST_POLL = 0.25  # seconds
+
 
 class Player(CassetteConnection):
     def __init__(self, cassette: CassetteContext, dialect: Dialect, launched: list[Player]) -> None:
@@ -47,6 +49,7 @@ class Player(CassetteConnection):
         self._request_ids: dict[object, object] = {}
         self._stops: dict[str, Event] = {}  # since the last prompt
         self._listeners = 0
+        self._looked_at = 0.0
         self._moved_at = time.monotonic()
 
     def launch(self, settings: Json, folders: Mapping[str, object], env: Mapping[str, str]) -> None:
@@ -325,7 +328,11 @@ class Player(CassetteConnection):
 
     def _check_patience(self) -> None:
         assert self.cursor
-        blocker, waited = self.cursor.blocker, time.monotonic() - self._moved_at - self.cassette.patience
+        # The reader looks often. If it could not for a while, then neither could the program move, so that is no wait.
+        now = time.monotonic()
+        self._moved_at += max(now - max(self._looked_at, self._moved_at) - _LONGEST_POLL, 0)
+        self._looked_at = now
+        blocker, waited = self.cursor.blocker, now - self._moved_at - self.cassette.patience
         # Behind a transport of the program's own there is no telling whether it waits.
         is_waiting = self._listeners or self.cursor.owes_a_response or self.link is None
         if waited < 0 or self.closed or not is_waiting:
