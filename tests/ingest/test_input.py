@@ -1,6 +1,7 @@
 """Files as people really have them, and files that are damaged or hostile."""
 
 import json
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -65,7 +66,8 @@ def test_an_unknown_row_and_a_torn_last_line_are_named(claude):
 
 
 def test_bytes_that_are_not_utf8_are_bad_input_wherever_they_are(sample, caplog):
-    runs, skipped = read(sample.replace(b"One.", b"On\xff").replace(b"Found it.", b"\xff").replace(b"hi", b"\xff"))
+    # Whole words only: a temporary folder's random name may hold these letters, and it is in every row.
+    runs, skipped = read(re.sub(rb"One\.|Found it\.|\bhi\b", b"\xff", sample))
     assert (bool(runs), bool(skipped), caplog.records) == (True, True, [])
 
 

@@ -3,11 +3,9 @@
 import shutil
 
 from harnesslog import Store, import_runs
-from harnesslog.record import TOKEN_FIELDS
 from harnesslog.store import StoreWriter
-from tests.scenarios import codex_witnesses
+from tests.scenarios import claude_witnesses, codex_witnesses
 from tests.scenarios.checker import invariants
-from tests.scenarios.rig import UNSAVED
 
 
 def copy_history(root, scratch):
@@ -26,15 +24,8 @@ def check_import(scenario, folders, live_runs, scratch):
     import_runs(folders, db=scratch / "alone.db", strict=False)
     imported = _stored(scratch / "alone.db")
     assert [fault for run in imported for fault in invariants(run)] == []
-    if scenario.stage.sdk == "codex":
-        codex_witnesses.compare(scenario, live_runs, imported)
-        return
-    spenders = [run for run in live_runs if run.metrics.input_tokens]
-    all_saved = {run.native_turn_id for run in spenders} <= {run.native_turn_id for run in imported}
-    if all_saved and UNSAVED not in scenario.warns and all(run.metrics.complete for run in spenders):
-        assert _totals(imported) == _totals(live_runs)
-    else:
-        assert all(ours <= live for ours, live in zip(_totals(imported), _totals(live_runs), strict=True))
+    witnesses = codex_witnesses if scenario.stage.sdk == "codex" else claude_witnesses
+    witnesses.compare(scenario, live_runs, imported)
 
 
 def _stored(db):
@@ -44,7 +35,3 @@ def _stored(db):
 
 def _by_id(runs):
     return {run.run_id: (run.status, run.input, run.metrics) for run in runs}
-
-
-def _totals(runs):
-    return [sum(getattr(run.metrics, name) or 0 for run in runs) for name in TOKEN_FIELDS]

@@ -30,7 +30,7 @@ def _has_signs(value: Any, depth: int) -> bool:
         return False
     for key, item in value.items():
         name = key.replace("_", "").lower()
-        is_effect = name in _EFFECTS and item not in (None, "", [], {})
+        is_effect = (name in _EFFECTS and item not in (None, "", [], {})) or (name, item) == ("type", "tool_use")
         is_spending = item and (name.endswith("usage") or _SPENDING.fullmatch(name))
         if is_effect or is_spending or _has_signs(item, depth + 1):
             return True

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from harnesslog.normalize.base import Unreadable, decode, seconds
-from harnesslog.normalize.claude.rows import CONTENT, Body, Cause, Row, parse, text_of
+from harnesslog.normalize.claude.rows import ANY, CONTENT, Body, Cause, Row, parse, text_of
+from harnesslog.normalize.unknown import may_matter
 
 INTERRUPTED = "[Request interrupted by user"
 STOPPED_BY_HOOK = "Operation stopped by hook"
@@ -26,7 +27,6 @@ _OTHER_TYPES = frozenset(
     attribution-snapshot content-replacement cost-state custom-title file-history-snapshot fork-context-ref last-prompt
     mode permission-mode pr-link progress queue-operation summary tag tools-used worktree-state""".split()  # noqa: SIM905
 )
-_SPENDING = re.compile(rb'"(?:usage|modelUsage|\w*(?:input|output)_?[tT]okens|\w*cost_?usd|costUSD|\w*tool_use)"')
 
 
 class Entry(NamedTuple):
@@ -65,9 +65,9 @@ def is_useful(row_type: str, attachment_type: object) -> bool:
     return attachment_type in _USEFUL_ATTACHMENTS if row_type == "attachment" else row_type in OF_A_TURN
 
 
-def may_have_spent(data: bytes) -> bool:
-    """Whether a row that cannot be read, or is of an unknown kind, shows any sign of usage or of a tool call."""
-    return _SPENDING.search(data) is not None
+def may_have_spent(kind: str, data: bytes) -> bool:
+    """For a row of a kind that we do not know."""
+    return may_matter(kind, decode(ANY, data))
 
 
 def agent_meta(data: bytes, earlier: AgentMeta | None) -> AgentMeta:

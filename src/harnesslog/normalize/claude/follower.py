@@ -68,7 +68,7 @@ class TranscriptFollower:
             if source == MAIN and row.type != "user":
                 self.closing_totals = None
             (self._main if source == MAIN else self._agents[source]).append(entry)
-        elif rows.is_unknown(row.type) and rows.may_have_spent(line):
+        elif rows.is_unknown(row.type) and rows.may_have_spent(row.type, line):
             run = self._session.tasks.get(source) or self._turns.latest
             self._session.unrecognized(run, rows.describe_unknown(row.type))
 

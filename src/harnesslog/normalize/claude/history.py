@@ -66,7 +66,7 @@ class ClaudeHistory(Normalizer):
                         raise Misshapen(entry.row.harnesslog_odd)
             except Unreadable as error:
                 self.out.append(e.Skipped(str(error)))
-                if (run := self._run_of_source(frame.source)) and rows.may_have_spent(frame.data):
+                if (run := self._run_of_source(frame.source)) and b'"usage"' in frame.data:
                     self.out.append(e.Inexact(run.number, 0, reason="unrecognized_format"))
             except (Misshapen, msgspec.ValidationError) as error:
                 self.out.append(e.Skipped(f"unexpected shape ({error})"))
@@ -103,7 +103,7 @@ class ClaudeHistory(Normalizer):
             if b'"agent_progress"' in entry.data or b'"skill_progress"' in entry.data:
                 self._sidechains.add_progress(entry.data)
         elif rows.is_unknown(row.type):
-            if may_have_spent := rows.may_have_spent(entry.data):
+            if may_have_spent := rows.may_have_spent(row.type, entry.data):
                 self._session.unrecognized(self._run_of_source(source), rows.describe_unknown(row.type))
             # Each version adds notes about the session as a whole, which have its id and none of their own.
             if may_have_spent or row.uuid or not row.sessionId:

@@ -20,14 +20,10 @@ _CHATTER = frozenset(
         "rate_limit_event"
     }  # `rejected` also comes with a request that extra usage paid for. A real limit is an error too.
 )
-# These may speak of usage or of a tool, and tell nothing that other frames do not.
-_KNOWN_SUBTYPES = (
-    "init",
-    "hook_",
-    "permission_denied",
-    "compact_boundary",
-    "task_progress",
-    "background_tasks_changed",
+# How the system subtypes begin that we know to tell of no spending and no call that other frames do not.
+_KNOWN_SUBTYPES = tuple(
+    """background_tasks_changed compact_boundary hook_ informational init local_command mirror_error model_ permission_
+    session_state_changed status task_progress thinking_tokens""".split()  # noqa: SIM905
 )
 
 
@@ -105,8 +101,8 @@ class Router:
         elif row.subtype == "api_retry" and turn:
             self.stream.retry(turn.run, MAIN_ACTOR, decode(RETRY, data), at)
         elif row.type == "system":
-            if not (row.subtype or "").startswith(_KNOWN_SUBTYPES) and may_have_spent(data):
-                self._session.unrecognized(self._turns.latest, describe_unknown(f"system/{row.subtype}"))
+            if not (subtype := row.subtype or "").startswith(_KNOWN_SUBTYPES) and may_have_spent(subtype, data):
+                self._session.unrecognized(self._turns.latest, describe_unknown(f"system/{subtype}"))
             return self._system(row, decode(ANY, data), at)
         elif row.type not in _CHATTER:
             self._other(row, data, at)
@@ -233,7 +229,7 @@ class Router:
             self._command(frame, at)
         else:
             self._out.append(e.Skipped(describe_unknown(row.type)))
-            if may_have_spent(data):
+            if may_have_spent(row.type, data):
                 session.unrecognized(self._turns.latest, describe_unknown(row.type))
 
     def _command(self, frame: dict[str, Any], at: float) -> None:

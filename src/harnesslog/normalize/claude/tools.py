@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 from harnesslog.normalize.base import decode
 from harnesslog.normalize.claude.rows import Block
 from harnesslog.normalize.events import ArtifactAdded, TaskChanged, TaskState
+from harnesslog.normalize.media import without_media
 from harnesslog.record import ToolKind, ToolStatus
 
 _NAMES: dict[ToolKind, str] = {
@@ -102,7 +103,9 @@ def result_of(content: Any) -> Any:
         return content
     if all(block.get("type") == "text" and isinstance(block.get("text"), str) for block in content):
         return "\n".join(block["text"] for block in content)
-    return [_without_data(block) for block in content]
+    return [
+        {key: value for key, value in block.items() if key != "encrypted_content"} for block in without_media(content)
+    ]
 
 
 def status_of(block: Block, result: Any, denial: str | None, ended: str | None) -> ToolStatus:
@@ -171,11 +174,3 @@ def _unified(hunk: Hunk) -> str:
     old = sum(line[:1] not in "+\\" for line in hunk.lines) if hunk.oldLines is None else hunk.oldLines
     new = sum(line[:1] not in "-\\" for line in hunk.lines) if hunk.newLines is None else hunk.newLines
     return "\n".join([f"@@ -{hunk.oldStart},{old} +{hunk.newStart},{new} @@", *hunk.lines, ""])
-
-
-def _without_data(block: dict[str, Any]) -> dict[str, Any]:
-    source = block.get("source")
-    if isinstance(source, dict) and source.get("type") == "base64":
-        size = len(str(source.get("data"))) * 3 // 4
-        return {"type": block.get("type"), "media_type": source.get("media_type"), "bytes": size}
-    return {key: value for key, value in block.items() if key != "encrypted_content"}

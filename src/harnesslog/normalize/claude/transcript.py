@@ -164,7 +164,7 @@ class Transcript:
             run.used_helpers |= b'"promptText"' in data  # a model judged whether the agent may stop
             if actor == MAIN_ACTOR and run.apparent_ending is None:
                 run.apparent_ending = e.TurnEnded(run.number, at, outcome="completed")
-        elif rows.may_have_spent(data):
+        elif subtype != "informational" and rows.may_have_spent(subtype, data):
             self._session.unrecognized(run, f"a row of the unknown subtype {subtype[:40]!r} may hold usage or a tool")
 
     def _command_output(self, run: ClaudeRun, row: Row, text: str, at: float) -> None:
