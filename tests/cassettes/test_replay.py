@@ -182,7 +182,12 @@ def test_a_program_that_waits_for_what_cannot_come_fails(path):
 
 def test_a_machine_that_stalls_does_not_use_up_the_patience(path, monkeypatch):
     def stalling(player, look=Player.next):
-        if player.cursor.blocker and player.cursor.blocker.kind == "end_input" and not player.cursor.ready and not stalls:
+        if (
+            player.cursor.blocker
+            and player.cursor.blocker.kind == "end_input"
+            and not player.cursor.ready
+            and not stalls
+        ):
             stalls.append(time.sleep(0.7))
         return look(player)
 
