@@ -22,7 +22,7 @@ KINDS = {
         structured_output subagent subagent_background subagent_nested subagent_fails multi_turn fork resume_missing
         compact retry_then_success stream_cut fallback_model auth_401 max_turns interrupt_tool consumer_break sigkill
         cli_not_found store_resume transcript_unwritable unknown_model bedrock workflow hook_rewrites
-        callback_rewrites stream_error_then_blocks""",
+        callback_rewrites stream_error_then_blocks stream_cut_after_text""",
     "codex": """plain shell shell_failing apply_patch web_search code_mode_no_items output_schema usage_missing
         model_rerouted resume fork resume_missing ephemeral steer compaction_manual subagent stream_cut auth_401
         retries_exhausted interrupt_streaming sigkill rollout_deleted approval_declined approval_auto_allowed

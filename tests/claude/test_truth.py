@@ -420,3 +420,18 @@ def test_a_turn_that_is_interrupted_before_its_first_byte_has_no_known_cost(reco
 
     result = record([say("Late.", delay=30)], main)
     assert [(run.metrics.input_tokens, run.metrics.cost) for run in result.both] == [(None, None)] * 2
+
+
+def test_a_prompt_behind_a_clear_that_nobody_saw_run_is_lost_and_not_cancelled():
+    async def main(model):
+        async with client_of(model) as client:
+            await client.query("One.")
+            await until((model.cwd / "go.started").exists)
+            for prompt in ("/clear", "Two."):
+                await client.query(prompt)
+            asyncio.get_running_loop().call_later(0.5, (model.cwd / "go").touch)
+
+    with recording([shell(until_file("go")), Forever("Done.")]) as (model, runs):
+        asyncio.run(main(model))
+    assert len(model.ledger) == 3
+    assert (runs[-1].input, runs[-1].status, runs[-1].metrics.input_tokens) == ("Two.", "lost", None)

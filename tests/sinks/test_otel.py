@@ -14,6 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from harnesslog.record import RunError
 from harnesslog.sinks import OtelSink, SinkError
 from harnesslog.sinks.delivery import Delivery
+from tests.normalize.claude.captures import capture
 from tests.support.collector import attributes_of, wait_until
 from tests.support.runs import START, make_call, make_run, make_tool
 
@@ -103,6 +104,20 @@ def test_content_and_error_text_are_sent_only_when_asked_for(receiver, setenv, n
     words = [b"question", b"answer", b"command", b"output", b"error", b"evidence", b"reason"]
     assert [b"private " + word in everything for word in words] == [sent] * len(words)
     assert attributes_of(receiver.named("invoke_agent support")[0])["error.type"] == "billing"
+
+
+def test_a_chat_span_names_the_model_that_was_asked_and_a_stream_that_broke(receiver):
+    [run] = capture("stream_cut_after_text").live()
+    broken, whole = run.model_calls
+    export(run.model_copy(update={"model_calls": [broken, whole.model_copy(update={"requested_model": "alias"})]}))
+    [first], [second] = receiver.named(f"chat {broken.model}"), receiver.named("chat alias")
+    assert attributes_of(first)["error.type"] == "stream_broken"
+    told = attributes_of(second)
+    assert (told["gen_ai.request.model"], told["gen_ai.response.model"], told.get("error.type")) == (
+        "alias",
+        whole.model,
+        None,
+    )
 
 
 def test_a_chat_span_holds_its_response_and_only_the_input_that_is_new(receiver, nested_run):
@@ -251,6 +266,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider, export
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from harnesslog.sinks import OtelSink
+from tests.normalize.claude.captures import capture
 from tests.support.runs import make_run
 
 sink, exporter, provider = OtelSink(), InMemorySpanExporter(), TracerProvider()

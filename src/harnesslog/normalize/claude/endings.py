@@ -256,8 +256,12 @@ class Endings:
             self._out += [e.Inexact(run.number, 0, reason="unseen_calls") for run in spenders]
         for turn in turns.unanswered:
             self._out.append(self._ending_without_result(turn.run, at))
+        # What follows a `/clear` is written to a new session, which only the stream would have named.
+        is_hidden = self._left and any(turn.run.prompt == "/clear" for turn in turns.unanswered)
         for prompt in self._prompts.queue.copy():
-            self._prompts.drop(prompt, self._ending_without_result(None, at))
+            ending = e.TurnEnded(0, at, outcome="lost") if is_hidden else self._ending_without_result(None, at)
+            is_hidden |= self._left and prompt.text == "/clear"
+            self._prompts.drop(prompt, ending)
         turns.current, turns.unanswered, turns.notices = None, [], []
         for run in list(self._session.open.values()):
             self._settle(run)
