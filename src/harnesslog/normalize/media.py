@@ -15,7 +15,7 @@ _WRAPPERS = ("image_url", "input_audio", "file", "resource", "source")  # these 
 _BASE64 = rf"[A-Za-z0-9+/\\]{{{_SHORTEST},}}(?:…\d+ \w+ truncated…[A-Za-z0-9+/\\]*)?=*"
 _DATA_URL = re.compile(rf"data:([\w.+/\\-]*)(?:;[\w.=-]+)*?;base64,({_BASE64})")
 _BYTES_IN_JSON = re.compile(rf"""(["'](?:data|blob|b64_json)\\*["']: ?\\*["'])({_BASE64})""")
-_SIGNS_OF_JSON = ("mimeType", "mime_type", "media_type", "b64_json")
+_OTHER_SIGNS = ("mime_type", "media_type", "b64_json")
 
 
 def described(kind: object, media_type: object, encoded: str) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def described(kind: object, media_type: object, encoded: str) -> dict[str, Any]:
 def without_media(value: Any, depth: int = 0) -> Any:
     """A block that holds a file becomes its `type`, `media_type` and `bytes`. In a text, a note takes its place."""
     if isinstance(value, str):
-        return text_without_media(value)
+        return printed_without_media(value)
     if depth > _DEEPEST:
         return value
     if isinstance(value, list | tuple):
@@ -36,13 +36,17 @@ def without_media(value: Any, depth: int = 0) -> Any:
 
 
 def text_without_media(text: str) -> str:
-    if len(text) < _SHORTEST:
+    """Finds data URLs."""
+    if text.rfind(";base64,") < 0:  # four times as fast as `in`, on source code
         return text
-    if ";base64," in text:
-        text = _DATA_URL.sub(lambda url: _note(url[1].replace("\\", "") or "file", url[2]), text)
-    if any(sign in text for sign in _SIGNS_OF_JSON):  # a block that a tool printed
+    return _DATA_URL.sub(lambda url: _note(url[1].replace("\\", "") or "file", url[2]), text)
+
+
+def printed_without_media(text: str) -> str:
+    """For a tool's result, which may also hold a block that was printed as JSON."""
+    if "mimeType" in text or (text.startswith(("{", "[")) and any(sign in text for sign in _OTHER_SIGNS)):
         text = _BYTES_IN_JSON.sub(lambda field: field[1] + _note("file", field[2]), text)
-    return text
+    return text_without_media(text)
 
 
 def _block(block: dict[Any, Any]) -> dict[str, Any] | None:

@@ -53,6 +53,13 @@ def test_another_users_prompt_splits_the_run(name):
     assert "private" not in ann.model_dump_json()
 
 
+def test_a_request_that_a_steer_dropped_after_the_last_usage_is_the_loss_of_the_run_that_made_it():
+    frames = capture("joined").frames
+    place = next(index for index, frame in enumerate(frames) if b"tokenUsage" in frame.data)
+    runs = Capture([*frames[: place + 1], *frames[place:]], capture("joined").lines).live()
+    assert [run.metrics.incomplete_reasons for run in runs] == [["response_cut"], []]
+
+
 def test_the_same_users_prompt_does_not():
     captured = capture("joined")
     first = next(frame.origin for frame in captured.frames if frame.origin)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from harnesslog.normalize.codex.shapes import Item, text_of
-from harnesslog.normalize.media import described, text_without_media, without_media
+from harnesslog.normalize.media import described, printed_without_media, text_without_media, without_media
 from harnesslog.record import ToolKind, ToolStatus
 
 Change = Literal["add", "update", "delete"]
@@ -54,7 +54,7 @@ _SHELL = re.compile(
     rf"""(?:\S*|'[^']*|"[^"]*)(?i:sh|powershell|cmd)(?i:\.exe)?["']? (?:{"|".join(_SHELL_FLAGS)}) (?:'([^']*)'\Z)?"""
 )
 _CAPITAL = re.compile("[A-Z]")
-_PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)$", re.MULTILINE)
+_PATCHED_FILE = re.compile(r"\n\*\*\* (Add|Update|Delete) File: (.+)")
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$", re.MULTILINE)
 _OLD_EXIT_CODE = re.compile(r'"metadata": ?\{"exit_code": ?(-?\d{1,10})')
 _STILL_RUNNING = re.compile(r"^(?:Process running with session|Script running with cell) ID (\S+)", re.MULTILINE)
@@ -95,7 +95,7 @@ def item_call(item: Item) -> Call | None:
         case "command":
             return Call("exec_command", "shell", {"cmd": text_without_media(_script(item.command or ""))})
         case "patch":
-            return Call("apply_patch", "edit", {"paths": [path for path, _, _ in changes_of(item)]})
+            return Call("apply_patch", "edit", {"paths": sorted(_by_path(item))})
         case "mcp":
             return Call(f"mcp__{item.server}__{item.tool}", "mcp", without_media(item.arguments))
         case "dynamic":
@@ -141,7 +141,7 @@ def item_result(item: Item) -> Any:
 def as_result(content: Any) -> Any:
     """Text where the blocks hold only text. Images, audio and files are described."""
     if isinstance(content, list) and all(isinstance(block, dict) and "text" in block for block in content):
-        return text_of(content)
+        return text_of(content, printed_without_media)
     return without_media(content)
 
 
@@ -156,7 +156,7 @@ def picture(encoded: Any, path: str | None = None) -> dict[str, Any] | None:
 
 def judge_output(result: Any) -> Verdict:
     """What the model got back has no error flag, so for a call with no item only its wording tells how it went."""
-    text = result if isinstance(result, str) else text_of(result) or ""
+    text = result if isinstance(result, str) else text_of(result, str) or ""
     head = text[:300].partition("\nOutput:")[0]  # the rest is the tool's own, and may say anything
     if running := _STILL_RUNNING.search(head):
         return Verdict("ok", handle=running[1])
@@ -172,8 +172,7 @@ def judge_output(result: Any) -> Verdict:
 
 def changes_of(item: Item) -> Iterator[tuple[str, Change | None, str | None]]:
     """Each file's path, change and diff, in an order that both witnesses agree on."""
-    changes = item.changes or {}
-    by_path = changes if isinstance(changes, dict) else {str(change.get("path")): change for change in changes}
+    by_path = _by_path(item)
     for path in sorted(by_path):
         change = by_path[path]
         kind = change.get("kind", change)
@@ -186,6 +185,11 @@ def changes_in_patch(patch: Any) -> Iterator[tuple[str, Change | None, str | Non
     """For old rollouts, which hold only the patch that the model wrote."""
     for kind, path in _PATCHED_FILE.findall(patch) if isinstance(patch, str) else ():
         yield path, _CHANGES[kind.lower()], None
+
+
+def _by_path(item: Item) -> dict[str, dict[str, Any]]:
+    changes = item.changes or {}
+    return changes if isinstance(changes, dict) else {str(change.get("path")): change for change in changes}
 
 
 def _sort_of(item: Item) -> str | None:

@@ -49,15 +49,14 @@ class CallIds:
         return any(tool.reports.isdisjoint(("completed", "saved")) for tool in self._uses.get(call_id, ()))
 
     def add(self, call_id: str, run: CodexRun[Any], call: Call, round: int, at: float) -> Tool:
-        run.call_ids[call_id] += 1
-        uses = run.call_ids[call_id]
+        uses = run.call_ids[call_id] = run.call_ids.get(call_id, 0) + 1
         tool = Tool(call_id, call_id if uses == 1 else f"{call_id}#{uses}", run, call, at, round)
         self._uses.setdefault(call_id, []).append(tool)
         return tool
 
     def for_request(self, call_id: str, asked: Call, round: int) -> Tool | None:
         """The call that an item has told of before its request was read, if there is one."""
-        if not (free := [tool for tool in self._uses.get(call_id, ()) if tool.asked is None]):
+        if call_id not in self._uses or not (free := [tool for tool in self._uses[call_id] if tool.asked is None]):
             return None
         best = max(free, key=lambda tool: (tool.round <= round, _agree(asked, tool.ran, tool.item)))
         return best if best.round <= round or _agree(asked, best.ran, best.item) else None
@@ -65,6 +64,8 @@ class CallIds:
     def for_item(self, item: Item, ran: Call, report: Report, round: int) -> Tool | None:
         """None for a call that is new."""
         uses = self._uses.get(item.id, [])
+        if len(uses) == 1 and report != "started":
+            return uses[0]
         free = [tool for tool in uses if report not in tool.reports]
         if not free:
             is_repeated = uses and (report != "started" or _is_under_way(uses[-1], ran, round))
@@ -98,7 +99,10 @@ class CallIds:
 
     def for_output(self, call_id: str) -> Tool | None:
         """Outputs come in the order of their calls. A cell can give several."""
-        asked = [tool for tool in self._uses.get(call_id, ()) if tool.asked]
+        uses = self._uses.get(call_id, ())
+        if len(uses) == 1 and uses[0].asked:
+            return uses[0]
+        asked = [tool for tool in uses if tool.asked]
         return next((tool for tool in asked if "output" not in tool.reports), asked[-1] if asked else None)
 
 

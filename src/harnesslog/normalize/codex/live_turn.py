@@ -118,8 +118,10 @@ class LiveTurn(Turn):
     def before_prompt(self, at: float) -> None:
         """What a further prompt cuts off is the loss of the run that was under way."""
         self._abandon(at)
-        if self._has_prompt and self._steer_drops_request:
+        # A usage update can cross a steer in the pipe, after the next request was made. The total then repeats.
+        if self._has_prompt and (self._steer_drops_request or self._repeated_total):
             self.inexact("response_cut")
+        self._repeated_total = False
 
     def take_prompt(self, message_id: str, text: str | None, at: float) -> None:
         if self.prompts_shown == 0:

@@ -1,6 +1,7 @@
 """Names a provider as OpenTelemetry does. The wire and the rollouts give only its key in Codex's configuration."""
 
 import re
+from functools import lru_cache
 
 _NAMES = {
     key: name
@@ -18,6 +19,7 @@ _NAMES = {
 _SERVED_BY_OPENAI = re.compile(r"(?:ft:)?(?:gpt-(?!oss)|o\d|codex-|chatgpt-|computer-use-)")
 
 
+@lru_cache(maxsize=256)
 def provider_name(key: str | None, model: str | None) -> str | None:
     """A key that has no such name stands for itself.
 

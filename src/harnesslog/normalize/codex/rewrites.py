@@ -6,6 +6,7 @@ from typing import Any
 from harnesslog.normalize.codex.calls import Call, changes_in_patch, changes_of
 from harnesslog.normalize.codex.shapes import Item
 
+_NEW_LINE = re.compile(r"\n\+.*")
 _RELATIVE_START = re.compile(r"^(?:.*/)?\.\.?/|^~/")
 
 
@@ -39,6 +40,8 @@ def _is_another_command(wanted: Any, script: str, item: Item) -> bool:
 def _is_another_patch(patch: str, item: Item) -> bool:
     """The item has a diff of Codex's own making, so only the files and the new lines can be compared."""
     wanted_paths = {path.strip() for path, _, _ in changes_in_patch(patch)}
+    if not wanted_paths:  # it is in no form that we can read
+        return False
     changes = list(changes_of(item))
     if not all(any(_is_path(path, wanted) for wanted in wanted_paths) for path, _, _ in changes):
         return True
@@ -47,6 +50,8 @@ def _is_another_patch(patch: str, item: Item) -> bool:
     if any(diff is None for _, _, diff in changes):
         return False
     diffs = "\n".join(diff or "" for _, _, diff in changes)
+    if _NEW_LINE.findall(patch) == _NEW_LINE.findall(diffs):  # as nearly always
+        return False
     (wanted_new, wanted_old), (new, old) = _lines(patch), _lines(diffs)
     return bool(new - old - wanted_new - wanted_old or wanted_new - wanted_old - new - old)
 

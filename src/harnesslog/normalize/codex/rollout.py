@@ -84,15 +84,10 @@ class Rollout:
             if self._has_records:
                 return None
         try:
-            row, odd = decode_leniently(reader.decoder, line)
-        except (Unreadable, msgspec.ValidationError) as error:
-            reason = f"a {kind.decode()} row did not parse"
-            if turn_rows and reader.vital:
-                turn_rows.turn.unreadable(reason, self.at)
-            return f"{reason}: {error}" if isinstance(error, Unreadable) else reason
+            row = reader.decoder.decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return self._take_odd(reader, kind.decode(), line)
         self.at = seconds(row.timestamp) or self.at
-        if odd and turn_rows and reader.vital:
-            turn_rows.turn.unreadable(f"a {kind.decode()} row has a field of another type", self.at)
         reader.read(self, row.payload)
         return None
 
@@ -109,6 +104,21 @@ class Rollout:
                 turn.end(Ending(outcome, turn_rows.busy_at, fault=fault))
                 turn.finish()
         self.open = None
+
+    def _take_odd(self, reader: "_Reader", kind: str, line: bytes) -> str | None:
+        turn = self.open.turn if self.open and reader.vital else None
+        try:
+            row, odd = decode_leniently(reader.decoder, line)
+        except (Unreadable, msgspec.ValidationError) as error:
+            reason = f"a {kind} row did not parse"
+            if turn:
+                turn.unreadable(reason, self.at)
+            return f"{reason}: {error}" if isinstance(error, Unreadable) else reason
+        self.at = seconds(row.timestamp) or self.at
+        if odd and turn:
+            turn.unreadable(f"a {kind} row has a field of another type", self.at)
+        reader.read(self, row.payload)
+        return None
 
     def _enter(self, started: rows.Started) -> None:
         self.leave_turn()

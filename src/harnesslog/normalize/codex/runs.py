@@ -7,7 +7,6 @@ too, which is how they find their run. Once a run has settled, `CodexRuns.curren
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
@@ -76,7 +75,7 @@ class CodexRun(OpenRun, Generic[T]):
     awaited: set[str] = field(default_factory=set)  # subagents that were spawned and have not begun yet
     ended_at: float | None = None  # of the main agent's turn
     follows: int | None = None  # in a file, the number of its thread's previous run
-    call_ids: Counter[str] = field(default_factory=Counter)  # how many tool calls have had each id
+    call_ids: dict[str, int] = field(default_factory=dict)  # how many tool calls have had each id
     # Both by a subagent's thread id and by its path, since a call may name only one. Either side can come first.
     _subagents: dict[str, Thread[T]] = field(default_factory=dict)
     _callers: dict[str, Caller] = field(default_factory=dict)
@@ -135,7 +134,7 @@ class CodexRun(OpenRun, Generic[T]):
     def release(self) -> None:
         """Keeps only what a successor needs."""
         self.opened = e.RunOpened(self.number, 0, sdk=SDK)
-        self.turns, self.call_ids, self._subagents, self._callers = [], Counter(), {}, {}
+        self.turns, self.call_ids, self._subagents, self._callers = [], {}, {}, {}
 
     def _link(self, key: str, at: float) -> None:
         if (thread := self._subagents.get(key)) and (caller := self._callers.get(key)):

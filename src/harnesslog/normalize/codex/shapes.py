@@ -1,5 +1,6 @@
 """The shapes that the wire, the rollouts and the exec stream have in common."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct, field
@@ -105,11 +106,11 @@ class Step(Struct):
     status: str = "pending"
 
 
-def text_of(content: Any) -> str | None:
+def text_of(content: Any, clean: Callable[[str], str] = text_without_media) -> str | None:
     """The text of a string, or of a list of strings or blocks. An attachment is named by its type alone."""
     if not isinstance(content, list):
-        return text_without_media(content) if isinstance(content, str) else None
-    return text_without_media("\n".join([_block_text(block) for block in content])) or None
+        return clean(content) if isinstance(content, str) else None
+    return clean("\n".join([_block_text(block) for block in content])) or None
 
 
 def from_milliseconds(time: float | None) -> float:

@@ -60,7 +60,7 @@ class Tools:
     def completed(self, item: Item, report: Report, round: int, began: float, at: float) -> Tool | None:
         if (tool := self._told(item, report, round, began)) is None:
             return None
-        if tool.ran and tool.asked is None and tool.call != tool.ran and not tool.item_verdict:
+        if tool.asked is None and tool.ran and tool.call != tool.ran and not tool.item_verdict:
             tool.call = tool.ran  # a search's query and a picture's prompt are known only at the end
             self._announce(tool)
         if report == "saved":
