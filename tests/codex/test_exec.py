@@ -58,6 +58,24 @@ def test_the_stream_alone_gives_a_first_turn_but_not_a_resumed_one_unless_both_w
     assert (spent(saved.runs[0]), spent(*saved.runs), len(saved.skips)) == (spent(first), served(model), 1)
 
 
+def test_a_code_review_has_the_usage_of_its_hidden_thread():
+    with ScriptedCodex({"review": [shell("true"), "Fine."]}) as model:
+        run, _ = run_exec(model, "review", "Look.")
+    assert (run.input, run.content, spent(run), run.metrics.complete) == ("Look.", "Fine.", served(model), True)
+
+
+def test_an_unknown_event_or_item_that_may_have_acted_makes_the_run_inexact():
+    with ScriptedCodex([shell("true"), "Done."]) as model:
+        _, lines = run_exec(model, "Go.", files=False)
+
+    def reasons(old, new):
+        [run] = Offline(CodexExec()).play(Frame("received", 0, line.replace(old, new)) for line in lines).runs
+        return run.metrics.incomplete_reasons
+
+    assert "unrecognized_format" in reasons(b'"command_execution"', b'"novelty"')
+    assert "unrecognized_format" not in reasons(b'"agent_message"', b'"novelty"')
+
+
 def test_resuming_an_unknown_thread_is_a_failed_run():
     with ScriptedCodex() as model:
         run, _ = run_exec(model, "resume", "01900000-0000-7000-8000-000000000000", "Go.", resumed=True, prompt="Go.")

@@ -13,6 +13,7 @@ _WRAPPERS = ("image_url", "input_audio", "file", "resource", "source")  # these 
 
 # Codex cuts the middle out of a long output, and says so in its place.
 _BASE64 = rf"[A-Za-z0-9+/\\]{{{_SHORTEST},}}(?:…\d+ \w+ truncated…[A-Za-z0-9+/\\]*)?=*"
+_SIGN_OF_URL = re.compile(";base64,")
 _DATA_URL = re.compile(rf"data:([\w.+/\\-]*)(?:;[\w.=-]+)*?;base64,({_BASE64})")
 _BYTES_IN_JSON = re.compile(rf"""(["'](?:data|blob|b64_json)\\*["']: ?\\*["'])({_BASE64})""")
 _OTHER_SIGNS = ("mime_type", "media_type", "b64_json")
@@ -37,7 +38,7 @@ def without_media(value: Any, depth: int = 0) -> Any:
 
 def text_without_media(text: str) -> str:
     """Finds data URLs."""
-    if text.rfind(";base64,") < 0:  # four times as fast as `in`, on source code
+    if "6" not in text or not _SIGN_OF_URL.search(text):  # both are quicker than looking for the words with `in`
         return text
     return _DATA_URL.sub(lambda url: _note(url[1].replace("\\", "") or "file", url[2]), text)
 

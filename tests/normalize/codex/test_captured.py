@@ -10,8 +10,9 @@ from harnesslog.harnesses.codex.relay import Relay
 from harnesslog.normalize.codex.calls import TOOL_ITEMS
 from harnesslog.normalize.codex.faults import fault_of
 from harnesslog.normalize.codex.kinds import QUIET_NOTIFICATIONS, SPOKEN_ITEMS
+from harnesslog.normalize.codex.rows import rollout_header
 from harnesslog.normalize.codex.shapes import Error
-from tests.codex.helpers import warned
+from tests.codex.helpers import spent, warned
 from tests.normalize.codex.captures import Capture, capture, encoded
 
 PNG = "iVBORw0KGgo" + "A" * 3989
@@ -87,6 +88,14 @@ def test_a_code_review_has_its_delegates_usage_or_says_that_it_lacks_it():
             True,
         )
         assert (lacking.metrics.input_tokens, lacking.metrics.incomplete_reasons) == (None, ["unseen_calls"])
+
+
+def test_a_hidden_helper_of_an_unknown_kind_is_counted():
+    captured = capture("approval_auto_allowed")
+    novel = captured.changed(b'"other":"guardian"', b'"other":"novelty"').changed(b'"guardian_review"', b'"novelty"')
+    assert [rollout_header(lines[0]).is_hidden for lines in novel.lines.values()] == [False, True]
+    for run in both(novel):
+        assert (spent(run), run.actors[1].kind) == (spent(*captured.live()), "subagent")
 
 
 def test_a_rewritten_call_has_what_ran_and_what_was_asked_for():

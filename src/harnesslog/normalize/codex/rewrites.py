@@ -21,7 +21,8 @@ def ran_instead(asked: Call, ran: Call, item: Item) -> Any:
         return None
     if asked.kind == "shell":
         key, script = "cmd" if "cmd" in wanted else "command", ran.arguments["cmd"]
-        return {**wanted, key: script} if _is_another_command(wanted.get(key), script, item) else None
+        is_another = wanted.get(key) != script and _is_another_command(wanted.get(key), script, item)
+        return {**wanted, key: script} if is_another else None
     if asked.name != ran.name:
         return None
     if asked.name == "view_image":
@@ -30,7 +31,7 @@ def ran_instead(asked: Call, ran: Call, item: Item) -> Any:
 
 
 def _is_another_command(wanted: Any, script: str, item: Item) -> bool:
-    if wanted == script or not isinstance(wanted, str) or not script or "[REDACTED" in script:
+    if not isinstance(wanted, str) or not script or "[REDACTED" in script:
         return False
     if script.endswith(wanted) and "[Console]::OutputEncoding" in script:  # Codex's own preamble for PowerShell
         return False

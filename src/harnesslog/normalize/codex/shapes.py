@@ -110,6 +110,8 @@ def text_of(content: Any, clean: Callable[[str], str] = text_without_media) -> s
     """The text of a string, or of a list of strings or blocks. An attachment is named by its type alone."""
     if not isinstance(content, list):
         return clean(content) if isinstance(content, str) else None
+    if len(content) == 1:
+        return clean(_block_text(content[0])) or None
     return clean("\n".join([_block_text(block) for block in content])) or None
 
 

@@ -59,6 +59,7 @@ class Turn:
         self._answer_is_final = False
         self._failures = 0
         self._steps = 0
+        self._described: object = None
         self._is_task = False
         thread.turns[turn_id] = self
         thread.last_root_id = run.root_id
@@ -101,9 +102,10 @@ class Turn:
         """Passes on what is known of the thread."""
         thread, run = self.thread, self.run
         if self.actor == MAIN_ACTOR or run.opened.trigger == "background":
-            versions = {"cli": thread.version} if thread.version else None
             provider = provider_name(thread.provider, self.model or (thread.model if self.wired else None))
-            run.out.append(e.RunInfo(run.number, at, cwd=thread.cwd, provider=provider, versions=versions))
+            if (facts := (run.number, thread.cwd, provider, thread.version)) != self._described:
+                self._described, versions = facts, {"cli": thread.version} if thread.version else None
+                run.out.append(e.RunInfo(run.number, at, cwd=thread.cwd, provider=provider, versions=versions))
         if self.actor != MAIN_ACTOR and thread.name:  # it may have begun before its rollout was read
             run.out.append(e.ActorChanged(run.number, at, actor_id=self.actor, name=thread.name))
             if self._is_task:
@@ -194,7 +196,8 @@ class Turn:
         )
         self.run.out.append(response)
         if number == 1 and self.actor == MAIN_ACTOR:  # which provider a key stands for can depend on the model
-            self.run.out.append(e.RunInfo(run_number, at, provider=response.provider))
+            self.model = self.model or model
+            self.describe(at)
 
     def reroute(self, first: int, model: str) -> None:
         """The rollout names the model that was requested, so responses that were read ahead are corrected."""
