@@ -45,7 +45,9 @@ def runs_of(name):
     return offline.runs
 
 
-@pytest.mark.parametrize(("cli", "slow_call"), [("2.1.81", "error"), ("2.1.191", "unfinished")])
+@pytest.mark.parametrize(
+    ("cli", "slow_call"), [("2.1.81", "error"), ("2.1.191", "unfinished"), ("2.1.284", "unfinished")]
+)
 def test_an_interrupt_cancels_the_run_and_does_not_deny_the_call_that_was_running(cli, slow_call):
     interrupted, after = runs_of(f"{cli}-interrupt")
     assert (interrupted.status, interrupted.stop_reason, after.status) == ("cancelled", "aborted_tools", "completed")

@@ -188,5 +188,5 @@ class ToolUse:
     arguments: object  # what it runs with
     is_rewritten: bool = False
     is_answered: bool = False
-    is_denied_in_words: bool = False  # and by no mark, as an old CLI also says of a call that it interrupts
+    is_rejected: bool = False  # by the user, as an old CLI also says of a call that it interrupts
     is_unfinished: bool = False

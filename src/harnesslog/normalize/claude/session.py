@@ -10,6 +10,7 @@ For example, run 0 calls `Workflow`, and run 1 answers a later prompt while the 
 workflow starts now bears run 1's prompt id, but its file lies in the workflow's folder, so it belongs to run 0.
 """
 
+import re
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -79,6 +80,10 @@ class Session(RunBook[ClaudeRun]):
                 if workflow := settled.workflow_agents.get(agent):
                     self.start_task(successor, at, agent, "agent", workflow=workflow)
         settled.background.clear()
+
+    def cli_is_before(self, version: tuple[int, ...]) -> bool:
+        """False unless the stream has named its version."""
+        return () < tuple(map(int, re.findall(r"\d+", (self.facts.versions or {}).get("cli", "")))) < version
 
     def run_of_tool(self, tool_call_id: str | None) -> ClaudeRun | None:
         return next((run for run in reversed(self.open.values()) if tool_call_id in run.tools), None)

@@ -20,6 +20,7 @@ from harnesslog.normalize.claude.run import ClaudeRun, EarlyResult, TaskKind, To
 from harnesslog.normalize.claude.session import Rewrite, Session
 from harnesslog.record import MAIN_ACTOR
 
+_MARKS_STOPPED_CALLS = (2, 1, 348)  # the first CLI that was seen to; 2.1.328 does not
 _NO_META = ResultMeta()
 
 
@@ -87,9 +88,11 @@ def answered(
 
 def interrupted(session: Session, run: ClaudeRun, denied: Container[str | None]) -> None:
     """The turn was interrupted. A call that its result does not list as `denied` may have been running."""
+    if not session.cli_is_before(_MARKS_STOPPED_CALLS):
+        return
     for native_id, use in run.tools.items():
-        if use.is_denied_in_words and native_id not in denied:
-            use.is_denied_in_words, use.is_unfinished = False, True
+        if use.is_rejected and native_id not in denied:
+            use.is_rejected, use.is_unfinished = False, True
             session.out.append(e.ToolEnded(run.number, 0, tool_call_id=run.tool_key(native_id), status="unfinished"))
 
 
@@ -136,7 +139,7 @@ def _end(session: Session, run: ClaudeRun, use: ToolUse, row: Row, block: Block,
         ended = "stopped_during_run"  # with its agent; only the transcript says so
     status = tools.status_of(block, result, denial, ended)
     use.is_answered, use.is_unfinished = True, status == "unfinished"
-    use.is_denied_in_words = status == "denied" and not denial and str(result).startswith(tools.REJECTED)
+    use.is_rejected = status == "denied" and str(result).startswith(tools.REJECTED)
     exit_code = tools.exit_code_of(result) if block.is_error and kind == "shell" else None
     key = run.tool_key(native_id)
     session.out.append(e.ToolEnded(run.number, at, tool_call_id=key, status=status, result=result, exit_code=exit_code))

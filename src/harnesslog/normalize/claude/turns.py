@@ -11,7 +11,6 @@ For example, Ann's background command ends and begins a turn, which is her run's
 The next request carries his prompt, so Ann's run ends there as `joined`, and the rest of the turn is Bob's run.
 """
 
-import re
 from dataclasses import dataclass
 
 from harnesslog.normalize.claude.entries import Opener
@@ -112,18 +111,14 @@ class Turns:
         self._answered_at = at
         fitting = (turn for turn in self.unanswered if turn.prompted != result.is_unprompted)
         turn = next(fitting, self.unanswered[0])
-        if len(self.unanswered) > 1 and self._holds_one_result():
+        # While background work goes on, an old CLI keeps back only the latest result, which has all the totals.
+        if len(self.unanswered) > 1 and self._session.cli_is_before(_HOLDS_EACH_RESULT):
             *earlier, turn = (each for each in self.unanswered if each.run is turn.run)
             self.unanswered = [each for each in self.unanswered if each not in earlier]
         self.unanswered.remove(turn)
         if turn is self.current:
             self.current = None
         return turn
-
-    def _holds_one_result(self) -> bool:
-        """While background work goes on, an old CLI keeps back only the latest turn's, which has all the totals."""
-        version = (self._session.facts.versions or {}).get("cli", "")
-        return () < tuple(map(int, re.findall(r"\d+", version))) < _HOLDS_EACH_RESULT
 
     def _begin(self, turn: Turn, at: float) -> Turn:
         turn.run.begin_turn(at)

@@ -52,6 +52,7 @@ class TurnRows:
         self._unnamed = 0
         self._counted: int | None = 0  # responses, as of the last `token_count`
         self._unanswered = [0]  # how many requests ended with no response, before each response and since the last
+        self._is_past_count = False  # an old version has had its one chance to give the latest response's usage
         self._summary_id: str | None = None
         self._answered_since_prompt = False
         self._outputs: dict[str, msgspec.Raw | None] = {}  # for each call of the latest response
@@ -84,6 +85,8 @@ class TurnRows:
         """A `token_count` follows every request that the provider accepted, even one whose stream broke."""
         turn = self.turn
         self.round += has_total
+        if turn.wired and not self.is_recent:
+            self._is_past_count = bool(self._outputs) and None not in self._outputs.values()
         if self.is_recent and (self.is_delegate or not turn.wired):
             self._unanswered[-1] += self._counted == turn.rollout_responses and self.spoke_at is None
             self._counted = turn.rollout_responses
@@ -216,6 +219,9 @@ class TurnRows:
 
     def _spoke(self, at: float) -> str:
         """Notes a row of the response under way, and gives the id that the response will have."""
+        if self._is_past_count:  # a budget cannot wait for the end of the turn to learn that there is none
+            self._is_past_count = False
+            self.close_response(at)
         if self.spoke_at is None:
             self._outputs.clear()
         self.spoke_at, self.answered_last = at, False
