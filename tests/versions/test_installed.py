@@ -121,6 +121,11 @@ def test_a_budget_stops_a_codex_subagent(db):
     assert (run.stop_reason, [actor.status for actor in run.actors]) == ("token_budget", ["stopped", "cancelled"])
 
 
+def test_a_token_budget_stops_a_codex_whose_provider_sends_no_counts(db):
+    with CodexAgent([*[shell("sleep 0.5", usage=None)] * 15, "Done."]) as model:
+        assert run_once(model, budget=Budget(tokens=10**9)).stop_reason == "budget_unreadable"
+
+
 @pytest.mark.parametrize("agent", [ClaudeAgent, CodexAgent])
 def test_a_daily_budget_admits_a_run_and_refuses_the_next(db, agent):
     limited = {"user_id": "ann", "budget": Budget(tokens=100, per="day", of="user")}

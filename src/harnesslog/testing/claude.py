@@ -32,8 +32,12 @@ class ScriptedClaude(ScriptedModel):
         """Sealed options for the Agent SDK. `overrides` are its own options, and `env` adds to the sealed one."""
         from claude_agent_sdk import ClaudeAgentOptions
 
+        from harnesslog.harnesses.claude import sdk
+
         env = {**blanks(), "CLAUDE_CODE_ENTRYPOINT": "sdk-py", **self.environ(), **overrides.pop("env", {})}
         defaults: Json = {"cwd": str(self.cwd), "allowed_tools": ["Bash", "Read", "Agent"], "setting_sources": []}
+        if sdk.DEFAULTS_TO_AUTO_MODE:  # whose requests no script expects
+            defaults["permission_mode"] = "default"
         return ClaudeAgentOptions(**{**defaults, **overrides}, env=env)
 
     def _prepare(self) -> None:

@@ -15,8 +15,11 @@ from harnesslog.harnesses.wrapping import Wrapper
 Json = dict[str, Any]
 
 RELEASE = Release("claude-agent-sdk", "claude_agent_sdk", oldest="0.1.50")
-# Before this the SDK closes stdin while the CLI is still at work, after which no hook or stop can reach the agent.
-OLDEST_STEERED = "0.2.160"
+# Before this the CLI does not say when it is idle, so stdin cannot be kept open for just as long as hooks need it.
+OLDEST_STEERED = "0.2.161"
+
+# Given no permission mode, the CLIs of a few releases have a model judge each call.
+DEFAULTS_TO_AUTO_MODE = RELEASE.is_at_least("0.2.162") and not RELEASE.is_at_least("0.2.170")
 
 _HAS_SESSION_STORES = RELEASE.is_at_least("0.1.64")
 _READS_UNTIL_IDLE = RELEASE.is_at_least("0.2.194")
