@@ -43,10 +43,25 @@ def _contents(runs):
 
 
 def _record(run):
-    record = stable(run.model_copy(update={"user_id": None}))
+    """The witnesses time one moment milliseconds apart, so parts that began together can be listed in either order."""
+    run = run.model_copy(
+        update={
+            "user_id": None,
+            "tools": sorted(run.tools, key=_place),
+            "actors": sorted(run.actors, key=lambda actor: (actor.kind != "main", actor.actor_id)),
+            "messages": sorted(run.messages, key=lambda message: message.actor_id),
+            "tasks": sorted(run.tasks, key=lambda task: task.task_id),
+        }
+    )
+    record = stable(run)
     for part, tool in zip(record.get("tools", ()), run.tools, strict=True):
         part["native"] = tool.tool_call_id.partition("#")[0]  # uses of an id are numbered as they are seen
     return record
+
+
+def _place(tool):
+    """A cell's calls come last, so that taking one out renumbers no call of the model's."""
+    return tool.tool_call_id.startswith("exec-"), tool.tool_call_id.partition("#")[0]
 
 
 def _drop(record, name, is_dropped):
