@@ -321,7 +321,74 @@ def test_a_budget_stops_whatever_can_spend(record, name):
     [run], served = result.runs, result.model.ledger.total().input_tokens
     assert (run.status, run.stop_reason) == ("stopped", "token_budget")
     assert warnings_of(run) - {"tool_effect_unknown"} == {"limit_reached"}  # the stop may meet a call as it starts
-    assert run.metrics.input_tokens == served < 4100
+    # A goal's judge runs beside the budget's hook, so its last request may be out before the stop arrives.
+    assert run.metrics.input_tokens == served < (5100 if name == "goal" else 4100)
+
+
+def workflow(body):
+    script = f"export const meta={{name:'a',description:'a',phases:[]}};\n{body}"
+    return {"main": [call("Workflow", {"script": script}, **spends(1)), WAITS]}
+
+
+def until_settled(budget=None, **options):
+    async def main(model):
+        with harnesslog.scope(budget=budget):
+            async with client_of(model, allowed_tools=["Workflow"], **options) as client:
+                await client.query("Go.")
+                await until(lambda: model.sink.runs)
+
+    return main
+
+
+TALKERS = {
+    **workflow("for (let i = 0; i < 12; i++) await agent('a' + i); return 1"),
+    "subagent": [Forever(say("Done.", **spends(10_000)))],
+}
+
+
+def test_a_dollar_budget_stops_a_workflow_whose_agents_call_no_tool(record):
+    result = record(TALKERS, until_settled(Budget(usd=0.05)))
+    [run] = result.runs
+    assert (run.status, warnings_of(run)) == ("stopped", {"limit_reached"})
+    assert run.metrics.input_tokens == result.model.ledger.total().input_tokens < 50_000
+
+
+def test_a_stopped_workflow_that_saves_no_files_is_never_short_and_complete(record):
+    result = record(TALKERS, until_settled(Budget(tokens=25_000), extra_args={"no-session-persistence": None}))
+    [run] = result.runs
+    assert run.status == "stopped"
+    if run.metrics.input_tokens != result.model.ledger.total().input_tokens:
+        assert "unseen_calls" in run.metrics.incomplete_reasons
+
+
+def test_a_workflow_that_throws_is_a_warning(record):
+    [run] = record(workflow("throw new Error('boom')"), until_settled()).runs
+    assert warnings_of(run) == {"subagent_failed"}
+
+
+def test_a_call_that_a_model_may_have_judged_unseen_makes_the_run_incomplete():
+    with recording([shell("python3 -c pass"), Forever("Done.")]) as (model, runs):
+        asyncio.run(chat("Go.", permission_mode="auto", allowed_tools=[])(model))
+    assert runs[0].metrics.incomplete_reasons == ["unseen_calls"]
+
+
+@pytest.mark.parametrize("rows_left", [0, 1])
+def test_an_import_without_totals_that_lacks_a_nested_agents_work_says_so(record, rows_left):
+    def delegate(prompt):
+        return call("Agent", {"description": "d", "prompt": prompt, "run_in_background": False}, **spends(1))
+
+    def agent(request):
+        first, *later = request.body["messages"]
+        is_last = "INNER" in json.dumps(first) or any(said["role"] == "assistant" for said in later)
+        return say("Done.", **spends(5000)) if is_last else delegate("INNER")
+
+    files = record({"main": [delegate("a"), "Done."], "subagent": [Forever(agent)]}, chat("Go.")).files
+    [main] = files.glob("*/*.jsonl")
+    main.write_text("".join(line for line in main.read_text().splitlines(True) if '"cost-state"' not in line[:30]))
+    [cut] = [path for path in files.rglob("agent-*.jsonl") if "INNER" in path.read_text().splitlines()[0]]
+    cut.write_text("".join(cut.read_text().splitlines(True)[:rows_left]))
+    harnesslog.import_runs([files], sinks=[sink := MemorySink()], strict=False)
+    assert [run.metrics.incomplete_reasons for run in sink.runs] == [["unseen_calls"]]
 
 
 def limits(**values):
@@ -363,7 +430,7 @@ def test_credentials_that_renew_are_never_an_error(record, status, options):
     result = record(
         [HttpError(status, "The token is expired"), "Done."], chat("Go.", **options), on_warning=heard.append
     )
-    for run in result.both:
+    for run in result.both if status == 403 else result.runs:  # the transcript does not log a helper's 401
         assert {warning.type: warning.severity for warning in run.warnings} == {
             "auth_failure": "notice",
             "retry": "notice",

@@ -18,7 +18,7 @@ def check_import(scenario, folders, live_runs, scratch):
     with StoreWriter(scratch / "both.db") as writer:
         writer.write(live_runs)
     summary = import_runs(folders, db=scratch / "both.db", strict=False)
-    assert summary.skipped == []
+    assert summary.skipped == [], summary.skipped
     assert _by_id(_stored(scratch / "both.db")) == _by_id(live_runs), "importing changed what was recorded live"
 
     import_runs(folders, db=scratch / "alone.db", strict=False)

@@ -195,6 +195,9 @@ class Reader:
         """Nobody is waiting to hear of it."""
 
     def settled(self, fold: Fold, run: Run) -> None:
+        # A fork's copy of a turn with no response spent nothing, and has no id by which its original could be found.
+        if fold.facts.copied and not fold.model_calls:
+            return
         until = self._modified + QUIET_SECONDS
         if running := self._watching and self._at_end and fold.outcome == "lost" and time.time() < until:
             run = snapshot(fold).model_copy(update={"status": "running"})

@@ -175,6 +175,7 @@ class WarningSignal(Event, kw_only=True):
         "caller_left",
         "model_changed",
         "rate_limited",
+        "subagent_failed",
         "unrecognized_format",
     ]
     evidence: str | None = None

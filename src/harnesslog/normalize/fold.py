@@ -129,6 +129,8 @@ class Fold:
             tool.started_at = tool.started_at or at
             if event.requested_arguments is not None:
                 tool.arguments = event.arguments
+                if tool.requested_arguments == tool.arguments:  # the change did not take effect after all
+                    tool.requested_arguments = None
         else:
             links = event.actor_id, event.parent_tool_call_id, event.model_call_id
             mutates = event.kind in MUTATING_KINDS if event.mutates is None else event.mutates

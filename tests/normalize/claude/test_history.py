@@ -97,6 +97,15 @@ def test_a_turn_that_stops_in_the_middle_is_still_lost(tmp_path):
     assert [run.status for run in runs] == ["lost", "completed"]
 
 
+@pytest.mark.parametrize("kept", [100, 300, -10])
+def test_a_torn_response_makes_its_run_inexact(tmp_path, kept):
+    [path] = (REPORTED / "gateway-one-id").glob("*.jsonl")
+    prompt, response, *rest = path.read_text().splitlines()
+    (tmp_path / path.name).write_text("\n".join([prompt, response[:kept], *rest, ""]))
+    import_runs([tmp_path], sinks=[sink := MemorySink()], strict=False)
+    assert [run.metrics.complete for run in sink.runs] == [False]
+
+
 def test_a_workflow_whose_agents_files_are_gone_is_not_exact(tmp_path):
     audit, aside = edited("workflow-later-prompt", tmp_path, list)
     assert (audit.metrics.incomplete_reasons, aside.metrics.complete) == (["unseen_calls"], True)

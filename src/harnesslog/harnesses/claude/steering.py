@@ -33,9 +33,10 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 # happens, so the agent waits at its next hook until the program reads on.
 MAX_UNREAD_MESSAGES = 10_000
 
-_HOOKS = ("UserPromptSubmit", "PreToolUse", "PostToolBatch", "Stop")
+# A workflow starts agent after agent, and those may call no tool, so each start is a check too.
+_HOOKS = ("UserPromptSubmit", "PreToolUse", "PostToolBatch", "Stop", "SubagentStart")
 # The CLI goes on without an answer after this, and the program may keep its event loop busy for long.
-_HOOK_SECONDS = 24 * 3600
+HOOK_SECONDS = 24 * 3600
 _TOKEN_KEYS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 _NOTIFIED_TASK = re.compile(r"<task-id>([^<]+)</task-id>")
 _STOPPED = "Stopped by harnesslog."
@@ -70,7 +71,7 @@ class Steering:
 
     def add_hooks(self) -> None:
         """They take effect with the next `initialize`. Admitting and recovering need none."""
-        sdk.add_hook(self._query, _HOOKS, self._hook, _HOOK_SECONDS)
+        sdk.add_hook(self._query, _HOOKS, self._hook, HOOK_SECONDS)
         sdk.enlarge_buffer(self._query, MAX_UNREAD_MESSAGES)
         self._stdin = OpenStdin(self._query)
 

@@ -287,7 +287,10 @@ class TransportTap:
             # Of an answer, only new arguments for a tool are of use. An in-process tool's may be large.
             answered = {"request_id": message["response"].get("request_id")}
             if '"updatedInput"' in data:
-                answered["response"] = {"updatedInput": new_arguments(message["response"].get("response"))}
+                answered["response"] = {
+                    "behavior": "allow",
+                    "updatedInput": new_arguments(message["response"].get("response")),
+                }
             self.link.emit("sent", {"type": "control_response", "response": answered})
 
     def _release(self) -> None:

@@ -3,10 +3,10 @@
 The stream and the transcript both tell of most. For some the only trace is a second `api-request` row with no response
 before it, and what the CLI did next shows why the first one failed:
 
-    it asked without streaming      the stream broke, and that response is billed but in none of the totals
+    it changed the request          the stream broke, so it asks without streaming. The totals leave that response out.
     a fallback was announced        the model refused
     an error ended the turn         the same error
-    the same request succeeded      the credentials were renewed, if they are of a kind that can be
+    the same request succeeded      only the turn's result can tell a broken stream from renewed credentials
 """
 
 from harnesslog.normalize import events as e
@@ -43,26 +43,39 @@ def logged(session: Session, run: ClaudeRun, actor: str, fault: e.Fault, at: flo
 def requested(session: Session, run: ClaudeRun, actor: str, row: Row, at: float) -> None:
     requests = run.actor(actor).requests
     if requests.open_at and (first := requests.open_row) and row.base == first.id:
-        if _has_stopped_streaming(first, row):
-            logged(session, run, actor, e.Fault("stream_broken"), at)
-        else:
-            requests.silent.append(logged(session, run, actor, e.Fault("unknown"), at))
+        requests.silent.append(logged(session, run, actor, e.Fault("unknown"), at))
+        requests.was_reworded |= _is_reworded(first, row)
     requests.open_at, requests.open_row = at, row
 
 
 def explain(session: Session, run: ClaudeRun, actor: str, fault: e.Fault | None) -> None:
     """Gives the silent failures so far their cause. With no fault, the request has now succeeded."""
     requests = run.actor(actor).requests
-    silent, requests.silent = requests.silent, []
+    silent, was_reworded, requests.silent, requests.was_reworded = requests.silent, requests.was_reworded, [], False
+    if was_reworded and fault is None:
+        retried(session, run, actor, silent[-1], e.Fault("stream_broken"), 0)
+        return
+    if fault is None and actor == MAIN_ACTOR:
+        run.unexplained += silent
     # A subagent's transcript logs no failure, so there a silent one may be of any kind.
-    if fault is None and actor == MAIN_ACTOR and session.route.renews_credentials and len(silent) == 1:
-        fault = e.Fault("authentication")
     if fault and (actor == MAIN_ACTOR or fault.type == "refusal"):
         for key in silent:
             retried(session, run, actor, key, fault, 0)
 
 
-def _has_stopped_streaming(first: Row, second: Row) -> bool:
-    """The row does not say so, but the CLI then asks the same model for fewer tokens."""
+def judge_by_result(session: Session, run: ClaudeRun, *, has_unmetered_input: bool) -> None:
+    """A response that was asked for again without streaming is in the turn's own usage, and not in the totals."""
+    silent, run.unexplained = run.unexplained, []
+    if has_unmetered_input:
+        if silent or not any(run.maybe_billed.values()):
+            key = silent[-1] if silent else f"unmetered:{len(run.calls)}"
+            retried(session, run, MAIN_ACTOR, key, e.Fault("stream_broken"), 0)
+    elif session.route.renews_credentials:
+        for key in silent:
+            retried(session, run, MAIN_ACTOR, key, e.Fault("authentication"), 0)
+
+
+def _is_reworded(first: Row, second: Row) -> bool:
+    """Cassettes keep no digest. There the sign is a lower `max_tokens`, which the CLI asks for without streaming."""
     old, new = first.params, second.params
-    return bool(old and new and old.model == new.model and (new.max_tokens or 0) < (old.max_tokens or 0))
+    return bool(old and new and old.model == new.model and (old != new or first.requestDigest != second.requestDigest))

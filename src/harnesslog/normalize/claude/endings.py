@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Failure
-from harnesslog.normalize.claude import toolcalls
+from harnesslog.normalize.claude import attempts, toolcalls
 from harnesslog.normalize.claude.entries import Opener
 from harnesslog.normalize.claude.faults import outcome_of, stop_reason_of
 from harnesslog.normalize.claude.follower import TranscriptFollower
@@ -79,8 +79,10 @@ class Endings:
         self._totals: Totals | None = None  # the running totals of the last result
         self._idle_since: dict[ClaudeRun, float] = {}
         self._quiet_since = 0.0
+        self._spare_input = 0  # what the totals have held beyond the main agent's own usage
         self._failure: Failure | None = None
         self._left = False
+        self._has_ended = False
         self._stream_ended_at = 0.0
 
     @property
@@ -200,7 +202,9 @@ class Endings:
             self._check_saved(run, report.at)
         running = totals_of(result.modelUsage or {})
         if result.model_usage_since_last_result is not None:
-            self._session.ledger.report(run, totals_of(result.model_usage_since_last_result), report.at)
+            spent = totals_of(result.model_usage_since_last_result)
+            self._check_main_usage(run, result, spent)
+            self._session.ledger.report(run, spent, report.at, others=self._with_workflows())
             self._totals = running
         elif result.modelUsage is not None:
             if self._totals and _began_again(result, running, self._totals):
@@ -214,6 +218,25 @@ class Endings:
             self._out.append(e.Inexact(run.number, 0, reason="unseen_calls"))
             self._totals, settings.inherits_totals = None, True
 
+    def _with_workflows(self) -> list[ClaudeRun]:
+        return [run for run in self._session.open.values() if run.launches]
+
+    def _check_main_usage(self, run: ClaudeRun, result: Result, spent: Totals) -> None:
+        own = (result.usage or Usage()).tokens().input_tokens or 0
+        metered = sum(share.tokens.input_tokens or 0 for share in spent.values())
+        if not (metered or run.unexplained):  # totals without counts prove nothing by themselves
+            return
+        self._spare_input += metered - own
+        # Subagents and helpers add to the totals, so where the transcript shows a repeat, the turn's responses decide.
+        shown = sum(
+            call.tokens.input_tokens or 0 for call in self._session.ledger.unreported if call.actor == MAIN_ACTOR
+        )
+        attempts.judge_by_result(
+            self._session, run, has_unmetered_input=self._spare_input < 0 or (bool(run.unexplained) and own > shown)
+        )
+        # Results that were held back come together, and the first one's totals cover them all.
+        self._spare_input = max(self._spare_input, 0) if self._turns.unanswered or self._reports else 0
+
     def _report_running(self, run: ClaudeRun, running: Totals, at: float) -> None:
         settings = self.settings
         doubtful = self._totals is None and (
@@ -221,7 +244,7 @@ class Endings:
         )
         spent = growth(running, self._follower.baseline if self._totals is None else self._totals)
         self._totals = running
-        if not self._session.ledger.report(run, spent, at, only_if_itemised=doubtful):
+        if not self._session.ledger.report(run, spent, at, only_if_itemised=doubtful, others=self._with_workflows()):
             self._out.append(e.Inexact(run.number, 0, reason="shared_totals"))
 
     def _is_done(self, run: ClaudeRun, now: float) -> bool:
@@ -242,7 +265,7 @@ class Endings:
         return not (run.background or self._turns.holds(run) or unpriced)
 
     def _close(self, now: float, closing: bool) -> None:
-        turns, at = self._turns, self._stream_ended_at or now
+        turns, at, self._has_ended = self._turns, self._stream_ended_at or now, True
         if self._left or turns.unanswered:
             self._follower.finish(self._unseen_turn)
         if self._left and not self._failure:
@@ -322,14 +345,17 @@ class Endings:
         return e.TurnEnded(number, at, outcome="lost")
 
     def _is_over_budget(self) -> bool:
-        closing, budget = self._follower.closing_totals, self.settings.budget
+        closing, budget = self._follower.closing_totals or self._totals, self.settings.budget
         if closing is None or budget is None or self.settings.inherits_totals:
             return False
         return sum(share.cost or 0 for share in growth(closing, self._follower.baseline).values()) >= budget
 
     def _settle(self, run: ClaudeRun) -> None:
         if not run.has_turn:  # background work that no turn of its own reported on
-            self._out.append(e.TurnEnded(run.number, 0, outcome="lost" if run.background else "completed"))
+            is_cut_off = run.background and self._has_ended
+            self._out.append(e.TurnEnded(run.number, 0, outcome="lost" if is_cut_off else "completed"))
+        if run.agent_killed_at and self._is_over_budget():  # at its own limit the CLI ends agents, and reports success
+            self._out.append(e.TurnEnded(run.number, 0, outcome="stopped", stop_reason="budget_exhausted"))
         if self._left and awaits_response(run):
             self._out.append(e.Inexact(run.number, 0, reason="response_cut"))
         self._idle_since.pop(run, None)

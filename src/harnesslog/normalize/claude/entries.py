@@ -70,6 +70,17 @@ def may_have_spent(kind: str, data: bytes) -> bool:
     return may_matter(kind, decode(ANY, data))
 
 
+def has_usage(data: bytes) -> bool:
+    """A quick look, for the kinds of row that are many and large."""
+    return b'"input_tokens":' in data
+
+
+def may_be_response(torn: bytes) -> bool:
+    """For a line that is no JSON. A row of the conversation begins with its parent, and names its type late."""
+    is_other = any(b'"type":"%b"' % kind in torn for kind in (b"user", b"attachment", b"system"))
+    return b'"usage"' in torn or b'"assistant"' in torn or (b'"parentUuid"' in torn and not is_other)
+
+
 def agent_meta(data: bytes, earlier: AgentMeta | None) -> AgentMeta:
     try:
         meta = decode(_META, data)

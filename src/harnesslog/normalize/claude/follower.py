@@ -22,7 +22,7 @@ from harnesslog.normalize.claude import MAIN, META
 from harnesslog.normalize.claude import entries as rows
 from harnesslog.normalize.claude.entries import Entry, Opener
 from harnesslog.normalize.claude.ledger import Totals, totals_of
-from harnesslog.normalize.claude.rows import COST_STATE, Misshapen
+from harnesslog.normalize.claude.rows import ANY, COST_STATE, Block, Misshapen
 from harnesslog.normalize.claude.run import ClaudeRun
 from harnesslog.normalize.claude.session import Session
 from harnesslog.normalize.claude.transcript import Transcript
@@ -59,10 +59,17 @@ class TranscriptFollower:
                 self._transcript.read_route(line)
         except (Unreadable, Misshapen, msgspec.ValidationError):
             return  # if it mattered, the stream's twin of it has failed too, or its absence is noticed
-        if entry is None or entry.at < self.since:
+        if entry is None:
             return
         row = entry.row
-        if rows.is_useful(row.type, row.attachment and row.attachment.type):
+        if entry.at < self.since:
+            if (told := row.attachment) and told.type == "hook_deferred_tool":  # a fork copies it, and runs that call
+                call = Block(id=told.toolUseID, name=told.toolName, input=decode(ANY, told.toolInput))
+                self._session.deferred = {str(call.id): call}
+            return
+        if rows.is_useful(row.type, row.attachment and row.attachment.type) or (
+            row.attachment and rows.has_usage(line)
+        ):
             self.has_spoken = True
             # A process writes its totals as it exits, so if it goes on working those were some other process's.
             if source == MAIN and row.type != "user":

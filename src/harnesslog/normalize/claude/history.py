@@ -66,7 +66,7 @@ class ClaudeHistory(Normalizer):
                         raise Misshapen(entry.row.harnesslog_odd)
             except Unreadable as error:
                 self.out.append(e.Skipped(str(error)))
-                if (run := self._run_of_source(frame.source)) and b'"usage"' in frame.data:
+                if (run := self._run_of_source(frame.source)) and rows.may_be_response(frame.data):
                     self.out.append(e.Inexact(run.number, 0, reason="unrecognized_format"))
             except (Misshapen, msgspec.ValidationError) as error:
                 self.out.append(e.Skipped(f"unexpected shape ({error})"))
@@ -102,6 +102,8 @@ class ClaudeHistory(Normalizer):
         elif row.type == "progress":
             if b'"agent_progress"' in entry.data or b'"skill_progress"' in entry.data:
                 self._sidechains.add_progress(entry.data)
+            elif rows.has_usage(entry.data):
+                self._session.unrecognized(self._run_of_source(source), "a progress row of an unknown kind holds usage")
         elif rows.is_unknown(row.type):
             if may_have_spent := rows.may_have_spent(row.type, entry.data):
                 self._session.unrecognized(self._run_of_source(source), rows.describe_unknown(row.type))
@@ -154,7 +156,7 @@ class ClaudeHistory(Normalizer):
             self._transcript.name_turn(run, row, 0)
         if run is None:
             return
-        if self._transcript.deferred and (native_id := _resumed_call(entry)) in self._transcript.deferred:
+        if self._session.deferred and (native_id := _resumed_call(entry)) in self._session.deferred:
             self._end_turn()
             run = self._begin_turn(self._session.begin_after(run, entry.at), entry.at)
             self._transcript.resume_deferred(run, str(native_id), entry.at)
@@ -231,11 +233,19 @@ class ClaudeHistory(Normalizer):
         return max(reversed(runs), key=lambda run: (self._lacks_an_agent(run), run.used_helpers), default=None)
 
     def _lacks_an_agent(self, run: ClaudeRun) -> bool:
-        has_no_agents = bool(run.launches) and not run.workflow_agents
-        return has_no_agents or any(agent != MAIN_ACTOR and agent not in self._sidechains.heard for agent in run.actors)
+        """Or has only the beginning of its file."""
+        if (run.launches and not run.workflow_agents) or run.has_call_without_agent:
+            return True
+        return any(
+            agent not in self._sidechains.heard or (run.has_reported_back(agent) and not state.apparent_ending)
+            for agent, state in run.actors.items()
+            if agent != MAIN_ACTOR
+        )
 
     def _spent_unseen(self, run: ClaudeRun) -> bool:
-        return run.used_helpers or self._lacks_an_agent(run)
+        # A result without its call shows that a response's row is gone.
+        lacks_a_row = any(result.actor not in self._sidechains.copiers for result in run.early_results.values())
+        return run.used_helpers or lacks_a_row or self._lacks_an_agent(run)
 
     def _settle(self, runs: list[ClaudeRun]) -> None:
         for run in runs:

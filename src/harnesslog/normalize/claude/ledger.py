@@ -11,7 +11,7 @@ also searched the web. Run 0 gets 500, run 1 gets 400 with 100 unattributed, and
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from harnesslog.normalize.claude.providers import Route
@@ -52,19 +52,30 @@ def growth(now: Totals, before: Totals) -> Totals:
 class Ledger:
     def __init__(self) -> None:
         self.unreported: list[Call] = []
+        self._reported_at = 0.0
         self._shares: dict[ClaudeRun, dict[str, list[Share]]] = {}
 
-    def report(self, run: ClaudeRun, totals: Totals, at: float, *, only_if_itemised: bool = False) -> bool:
+    def report(
+        self,
+        run: ClaudeRun,
+        totals: Totals,
+        at: float,
+        *,
+        only_if_itemised: bool = False,
+        others: Iterable[ClaudeRun] = (),
+    ) -> bool:
         """Takes totals that cover what ended before `at`, and returns whether they were of use.
 
-        `only_if_itemised` is for totals that may include an earlier process's spending.
+        `only_if_itemised` is for totals that may include an earlier process's spending. `others` are runs whose
+        agents may have spent unseen meanwhile.
         """
+        self._reported_at = at
         due = [call for call in self.unreported if call.at <= at]
         found, rest = _find(due, totals)
         useful = not (only_if_itemised and any(tokens.input_tokens for tokens in rest.values()))
         if useful:
             self._shares.setdefault(run, {})
-            spenders = (run, *(call.run for call in due if not call.run.settled))
+            spenders = dict.fromkeys((run, *(call.run for call in due if not call.run.settled), *others))
             remainder_owner = next(
                 (each for each in spenders if each.used_helpers or any(each.maybe_billed.values())), run
             )
@@ -105,7 +116,11 @@ class Ledger:
         unaccounted = [call for call in calls if call.account is None]
         for call in unaccounted:
             costs[call.model].append(None)
-        if shares is not None:
+        # Without their files a workflow's agents show only in totals, and none come after a stop.
+        unread = (agent for agent in run.workflow_agents if run.ended_tasks.get(agent) == "completed")
+        if run.workflow_at > self._reported_at and any(run.actor(agent).last_call is None for agent in unread):
+            yield Inexact(run.number, 0, reason="unseen_calls")
+        elif shares is not None:
             by_model = {name: _price(parts) for name, parts in costs.items()}
             yield Priced(run.number, 0, cost=None if unaccounted else _price(whole), by_model=by_model)
         # A gateway that knows no counts reports zeros, and no real request is empty.
@@ -123,7 +138,8 @@ class Ledger:
         for call in calls:
             call.account = account
             owned[call.run].append(call.tokens)
-        if len(rivals := {call.run for call in calls if not call.final}) > 1:
+        rivals = {call.run for call in calls if not call.final}
+        if rivals and len(rivals := rivals | ({remainder_owner} if rest.input_tokens else set())) > 1:
             for run in rivals:
                 run.output_guessed = True
         if rest.input_tokens or not calls:

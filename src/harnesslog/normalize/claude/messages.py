@@ -19,6 +19,7 @@ _CONTINUATIONS = {
     "Output token limit hit": "max_output_tokens",
 }
 _BOILERPLATE = ("<local-command-caveat>", "<system-reminder>", "<local-command-stdout>Compacted")
+_INERT_BLOCKS = ("text", "thinking", "redacted_thinking", "image", "document", "compaction", "container_upload")
 _NOTES = (INTERRUPTED, NOTIFICATION, STOPPED_BY_HOOK)
 
 
@@ -67,6 +68,8 @@ def assistant(session: Session, run: ClaudeRun, actor: str, row: Row, at: float,
             session.out.append(said)
         elif block.type == "fallback" and call:
             _fallback(session, call, block, at)
+        elif block.type not in _INERT_BLOCKS:
+            session.unrecognized(run, f"a response has a block of the unknown type {block.type[:40]!r}")
     return call
 
 

@@ -34,7 +34,6 @@ class Router:
         self._turns = turns
         self._out = session.out
         self.stream = Stream(session)
-        self._planning = False
         # A resumed process is about to note, in an empty turn, what the last one left running.
         self._in_resume_cleanup = False
         self._approvals: dict[str, ClaudeRun] = {}  # by request id
@@ -115,7 +114,7 @@ class Router:
                 question, arguments = self._questions.get(request_id), toolcalls.new_arguments(response.get("response"))
                 # A permission callback that changes nothing gives back the input that it was shown.
                 if question and arguments not in (None, question[1]):
-                    toolcalls.rewritten(self._session, question[0], Rewrite(arguments, is_final=question[2]))
+                    toolcalls.rewritten(self._session, question[0], Rewrite(arguments, at, question[2]))
                 self._closed(request_id, at)
 
     def _message(self, row: Row, at: float) -> None:
@@ -178,7 +177,7 @@ class Router:
     def _system(self, row: Row, frame: dict[str, Any], at: float) -> bool:
         session, turn = self._session, self._turns.current
         if "permissionMode" in frame:
-            self._planning = frame["permissionMode"] == "plan"
+            session.permission_mode = frame["permissionMode"]
         if row.subtype == "session_state_changed" and frame.get("state") == "idle":
             self._turns.notices.clear()
             return bool(session.open)
@@ -258,7 +257,7 @@ class Router:
             self._phase(run, at)
 
     def _phase(self, run: ClaudeRun, at: float) -> None:
-        phase: e.Phase = "planning" if self._planning else "running"
+        phase: e.Phase = "planning" if self._session.permission_mode == "plan" else "running"
         if run in self._approvals.values():
             phase = "blocked"
         elif not self._turns.is_answering(run):

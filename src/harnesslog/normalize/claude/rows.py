@@ -94,6 +94,8 @@ class Attachment(Struct, gc=False):
     prompt: Raw = _ABSENT
     data: Raw = _ABSENT
     toolUseID: str | None = None
+    toolName: str | None = None
+    toolInput: Raw = _ABSENT
     stdout: Any = None  # of a hook
 
 
@@ -154,6 +156,7 @@ class Row(Struct, gc=False):
     id: str | None = None  # of an `api-request`
     base: str | None = None  # the request that it builds on
     params: Params | None = None
+    requestDigest: str | None = None
     toolUseId: str | None = None  # of a `call-started`, as are the next two
     name: str | None = None
     input: Raw = _ABSENT

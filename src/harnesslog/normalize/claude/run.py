@@ -62,6 +62,7 @@ class Requests:
     after: str = ""  # the id of that response, for the main agent
     failures: int = 0
     silent: list[str] = field(default_factory=list)  # the failed attempts that only a repeated request shows
+    was_reworded: bool = False  # one of those repeats differs from the request before it
     open_at: float = 0  # when the request went out that has no response yet
     open_row: Row | None = None
 
@@ -95,6 +96,7 @@ class ClaudeRun(OpenRun):
     prompt: str | None
     began_at: float
     agent_killed_at: float = 0
+    workflow_at: float = 0  # when the stream last told of a workflow's agents
     turn_id: str | None = None
     leaf_id: str | None = None
     has_turn: bool = False  # the main agent has worked in it, and not only background work
@@ -119,7 +121,9 @@ class ClaudeRun(OpenRun):
     awaited: dict[str, str] = field(default_factory=dict)  # each actor's last row, until the transcript has it
     written: set[str | None] = field(default_factory=set)  # the rows that the transcript has
     maybe_billed: dict[str, bool] = field(default_factory=dict)  # for each retried attempt
+    unexplained: list[str] = field(default_factory=list)  # the main agent's failed attempts of unknown cause
     output_guessed: bool = False  # the totals did not say whose some output was
+    was_judged: bool = False  # in auto mode, it made a call that a model may have been asked about
     used_helpers: bool = False  # it did something that spends tokens in calls which no witness shows
 
     @property
@@ -144,6 +148,19 @@ class ClaudeRun(OpenRun):
             if agent in self.actors
             and (ending == "failed" or (ending == "completed" and agent in self.workflow_agents))
         )
+
+    @property
+    def has_call_without_agent(self) -> bool:
+        """Whether a call that starts an agent has succeeded, and nothing of that agent is known."""
+        spawns = {state.spawn for state in self.actors.values()}
+        return any(use.started_an_agent and key not in spawns for key, use in self.tools.items())
+
+    def has_reported_back(self, agent: str) -> bool:
+        """Of an agent's own agent, a transcript says no more than that the call which started it succeeded."""
+        if agent in self.ended_tasks or agent in self.background:
+            return self.ended_tasks.get(agent) == "completed"
+        spawn = self.tools.get(str(self.actors[agent].spawn))
+        return spawn is not None and spawn.started_an_agent
 
     def begin_turn(self, at: float) -> None:
         state = self.actor(MAIN_ACTOR)
@@ -187,6 +204,8 @@ class ToolUse:
     model_call_id: str | None
     arguments: object  # what it runs with
     is_rewritten: bool = False
+    ran_as_asked: bool = False  # whatever a hook answered
     is_answered: bool = False
     is_rejected: bool = False  # by the user, as an old CLI also says of a call that it interrupts
     is_unfinished: bool = False
+    started_an_agent: bool = False

@@ -20,7 +20,7 @@ from harnesslog.normalize.base import Output
 from harnesslog.normalize.claude.entries import AgentMeta, Opener, agent_meta
 from harnesslog.normalize.claude.ledger import Ledger
 from harnesslog.normalize.claude.providers import Route
-from harnesslog.normalize.claude.rows import SDK
+from harnesslog.normalize.claude.rows import SDK, Block
 from harnesslog.normalize.claude.run import ClaudeRun, TaskEnding, TaskKind
 from harnesslog.normalize.runbook import RunBook
 
@@ -38,7 +38,8 @@ _MOST_NOTES = 1000  # of schedules, and of rewrites whose call has not been read
 
 class Rewrite(NamedTuple):
     arguments: object
-    is_final: bool  # the answer to a request for permission comes after every hook
+    at: float  # of several hooks, the last to answer wins
+    is_final: bool = False  # the answer to a request for permission comes after every hook
 
 
 class Session(RunBook[ClaudeRun]):
@@ -53,6 +54,8 @@ class Session(RunBook[ClaudeRun]):
         self.metas: dict[str, AgentMeta] = {}  # of the agents that have no run yet
         self.workflows: dict[str, str] = {}  # the task of each workflow, by the name of its folder
         self.schedules: dict[str, ClaudeRun] = {}  # who scheduled each prompt
+        self.permission_mode: object = None
+        self.deferred: dict[str, Block] = {}  # the call that waits for the session to be resumed
         self.rewrites: dict[str, Rewrite] = {}  # by tool call, until its result
 
     @property
@@ -84,6 +87,10 @@ class Session(RunBook[ClaudeRun]):
     def cli_is_before(self, version: tuple[int, ...]) -> bool:
         """False unless the stream has named its version."""
         return () < tuple(map(int, re.findall(r"\d+", (self.facts.versions or {}).get("cli", "")))) < version
+
+    def cli_is_at_least(self, *version: int) -> bool:
+        stated = (self.facts.versions or {}).get("cli", "")
+        return tuple(map(int, re.findall(r"[0-9]{1,9}", stated)[:3])) >= version
 
     def run_of_tool(self, tool_call_id: str | None) -> ClaudeRun | None:
         return next((run for run in reversed(self.open.values()) if tool_call_id in run.tools), None)
@@ -128,7 +135,7 @@ class Session(RunBook[ClaudeRun]):
     def note_rewrite(self, tool_call_id: str, rewrite: Rewrite) -> bool:
         """False if a later word on that call is known already."""
         earlier = self.rewrites.get(tool_call_id)
-        if earlier and earlier.is_final and not rewrite.is_final:
+        if earlier and (earlier.is_final, earlier.at) > (rewrite.is_final, rewrite.at):
             return False
         self.rewrites[tool_call_id] = rewrite
         _drop_oldest(self.rewrites)
@@ -194,6 +201,8 @@ class Session(RunBook[ClaudeRun]):
         if task in run.actors:
             error = error if ending == "failed" else None
             self.out.append(e.ActorChanged(run.number, at, actor_id=task, status=ending, error=error))
+        if kind == "workflow" and ending == "failed":
+            self.out.append(e.WarningSignal(run.number, at, what="subagent_failed", evidence=error, key=task))
         if kind == "workflow" and ending != "completed":
             for agent, state in run.actors.items():
                 if run.workflow_agents.get(agent) == task and not state.apparent_ending:
@@ -207,6 +216,8 @@ class Session(RunBook[ClaudeRun]):
                 if ending == "failed" and run.ended_tasks.get(agent) == "completed":
                     del run.ended_tasks[agent]  # an old CLI hands on the API's error as the agent's answer
                 self.end_task(run, ended_at, agent, ending, state.failure and state.failure[1].message)
+        if run.was_judged and not self.ledger.has_helper_calls(run):
+            self.out.append(e.Inexact(run.number, 0, reason="unseen_calls"))
         provider = None if run.calls else self.route.provider(self.route.model)
         self.out += [
             *self.ledger.close(run, self.route),

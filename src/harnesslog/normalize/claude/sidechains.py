@@ -43,6 +43,7 @@ class Sidechains:
         self._read = read
         self._guess = guess
         self.heard: set[str] = set()  # the agents whose own rows are there
+        self.copiers: set[str] = set()  # and those that repeat the main agent's
         self._waiting: dict[str, list[Entry]] = {}
 
     def add(self, agent: str, entry: Entry, turn: ClaudeRun | None, is_copy: Callable[[Entry], bool]) -> None:
@@ -51,11 +52,13 @@ class Sidechains:
         if agent.startswith(_ASIDE) and agent not in self.heard:
             if is_copy(entry):
                 self._waiting.pop(agent, None)
+                self.copiers.add(agent)
                 return
             if entry.row.type != "assistant":
                 self._waiting.setdefault(agent, []).append(entry)
                 return
         elif is_copy(entry):
+            self.copiers.add(agent)
             return
         if self._is_asked_again(agent, entry, turn):
             del self._session.tasks[agent]

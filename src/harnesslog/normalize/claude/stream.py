@@ -130,6 +130,7 @@ class Stream:
 
     def _workflow_changed(self, run: ClaudeRun, workflow: str, agents: list[WorkflowAgent], at: float) -> None:
         """The stream shows no more of a workflow's agents than this. Their work is in their files."""
+        run.workflow_at = at
         for each in agents:
             if agent := each.agentId:
                 if agent not in self._session.tasks and not each.cached:

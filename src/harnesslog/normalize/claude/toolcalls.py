@@ -18,10 +18,11 @@ from harnesslog.normalize.claude import tools
 from harnesslog.normalize.claude.rows import Block, ResultMeta, Row
 from harnesslog.normalize.claude.run import ClaudeRun, EarlyResult, TaskKind, ToolUse
 from harnesslog.normalize.claude.session import Rewrite, Session
-from harnesslog.record import MAIN_ACTOR
+from harnesslog.record import MAIN_ACTOR, MUTATING_KINDS
 
 _MARKS_STOPPED_CALLS = (2, 1, 348)  # the first CLI that was seen to; 2.1.328 does not
 _NO_META = ResultMeta()
+_MARKS_CHANGED_INPUT = (2, 1, 358)  # from this version on, a result without the mark ran as it was asked for
 
 
 def asked(session: Session, run: ClaudeRun, actor: str, block: Block, at: float, model_call_id: str | None) -> None:
@@ -31,6 +32,7 @@ def asked(session: Session, run: ClaudeRun, actor: str, block: Block, at: float,
         session.rewrites.pop(native_id, None)
     use = run.tools[native_id] = ToolUse(block, actor, model_call_id, block.input)
     run.used_helpers = run.used_helpers or name in tools.CALL_HELPERS
+    run.was_judged |= session.permission_mode == "auto" and tools.kind_of(name) in MUTATING_KINDS
     if name in tools.SCHEDULERS and isinstance(block.input, dict):
         session.schedule(run, str(block.input.get("prompt")))
     if actor == MAIN_ACTOR:
@@ -47,22 +49,24 @@ def rewritten(session: Session, native_id: str, rewrite: Rewrite) -> None:
         _rewrite(session, run, run.tools[native_id], rewrite.arguments)
 
 
-def deferred(session: Session, run: ClaudeRun, native_id: str) -> Block | None:
+def deferred(session: Session, run: ClaudeRun, native_id: str) -> None:
     """The call has not run. It stays in this run as a pending task, and is a call of the run that resumes it."""
     if (use := run.tools.pop(native_id, None)) is None:
-        return None
+        return
+    session.deferred = {native_id: use.block}
     key = run.tool_key(native_id)
     session.out += [
         e.ToolWithdrawn(run.number, 0, tool_call_id=key),
         e.TaskChanged(run.number, 0, task_id=key, state="pending", kind="other", description=tools.describe(use.block)),
     ]
-    return use.block
 
 
 def answered(
     session: Session, run: ClaudeRun, actor: str, row: Row, block: Block, at: float, *, is_news: bool = True
 ) -> None:
     native_id = str(block.tool_use_id)
+    if native_id not in run.tools:  # it may have been written after the next prompt
+        run = session.run_of_tool(native_id) or run
     if (use := run.tools.get(native_id)) is None:
         if is_news:
             run.early_results[native_id] = EarlyResult(actor, row, block, at)
@@ -97,10 +101,17 @@ def interrupted(session: Session, run: ClaudeRun, denied: Container[str | None])
 
 
 def name_unknown_calls(session: Session, run: ClaudeRun) -> None:
-    """For a resumed call that no transcript shows. Its result proves that it ran."""
+    """For a resumed call whose start no transcript shows. Its result proves that it ran."""
     for native_id, early in list(run.early_results.items()):
         answer = run.answer
-        asked(session, run, early.actor, Block(id=native_id, name="unknown"), early.at, None)
+        asked(
+            session,
+            run,
+            early.actor,
+            session.deferred.get(native_id) or Block(id=native_id, name="unknown"),
+            early.at,
+            None,
+        )
         run.answer = answer
 
 
@@ -123,7 +134,7 @@ def _announce(session: Session, run: ClaudeRun, use: ToolUse, at: float) -> None
 
 
 def _rewrite(session: Session, run: ClaudeRun, use: ToolUse, arguments: object) -> None:
-    if arguments != use.arguments:
+    if arguments != use.arguments and not use.ran_as_asked:
         use.arguments, use.is_rewritten = arguments, True
         _announce(session, run, use, 0)
 
@@ -131,14 +142,19 @@ def _rewrite(session: Session, run: ClaudeRun, use: ToolUse, arguments: object) 
 def _end(session: Session, run: ClaudeRun, use: ToolUse, row: Row, block: Block, at: float) -> None:
     native_id, kind = str(block.tool_use_id), tools.kind_of(str(use.block.name))
     meta = next((meta for meta in row.tool_result_meta or () if meta.id == native_id), _NO_META)
-    if (meta.input_changed or row.executedInput is not None) and not use.is_rewritten:
-        _rewrite(session, run, use, None)  # neither witness gives the new arguments in this row
+    if meta.input_changed or row.executedInput is not None:
+        if not use.is_rewritten:
+            _rewrite(session, run, use, None)  # neither witness gives the new arguments in this row
+    elif native_id in session.rewrites and session.cli_is_at_least(*_MARKS_CHANGED_INPUT):
+        _rewrite(session, run, use, use.block.input)  # the hook's answer came too late, or was refused
+        use.ran_as_asked = True
     result = tools.result_of(block.content)
     denial, ended = meta.non_execution_kind or row.toolDenialKind, meta.call_ended or row.toolCallEnded
     if row.parent_tool_use_id and block.is_error and run.ended_tasks.get(use.actor) == "cancelled":
         ended = "stopped_during_run"  # with its agent; only the transcript says so
     status = tools.status_of(block, result, denial, ended)
     use.is_answered, use.is_unfinished = True, status == "unfinished"
+    use.started_an_agent = status == "ok" and use.block.name in ("Agent", "Task")
     use.is_rejected = status == "denied" and str(result).startswith(tools.REJECTED)
     exit_code = tools.exit_code_of(result) if block.is_error and kind == "shell" else None
     key = run.tool_key(native_id)
@@ -179,10 +195,12 @@ def _task_receipt(session: Session, run: ClaudeRun, call: Block, detail: tools.D
 
 
 def new_arguments(answer: object) -> object:
-    """The arguments that the answer of a hook or of a permission callback puts in place of the model's."""
+    """The arguments that a hook or a permission callback puts in place of the model's. The CLI ignores other shapes."""
     match answer:
-        case {"updatedInput": dict(arguments)} | {
-            "hookSpecificOutput": {"updatedInput": dict(arguments)} | {"decision": {"updatedInput": dict(arguments)}}
-        }:
+        case (
+            {"behavior": "allow", "updatedInput": dict(arguments)}
+            | {"hookSpecificOutput": {"hookEventName": "PreToolUse", "updatedInput": dict(arguments)}}
+            | {"hookSpecificOutput": {"decision": {"behavior": "allow", "updatedInput": dict(arguments)}}}
+        ):
             return arguments
     return None

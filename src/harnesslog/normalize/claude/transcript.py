@@ -34,7 +34,6 @@ class Transcript:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._out = session.out
-        self.deferred: dict[str, Block] = {}  # the calls that wait for the session to be resumed
         self._skips_output = False
 
     def open_turn(self, run: ClaudeRun, entry: Entry, opener: Opener) -> None:
@@ -43,6 +42,8 @@ class Transcript:
             self.name_turn(run, row, at)
             if run.prompt is None and opener.prompted:
                 self._out.append(e.MessageAdded(run.number, at, message_id="prompt", role="user", content=opener.text))
+            if row.forkedFrom:
+                self._out.append(e.RunInfo(run.number, 0, copied=True))
         if row.promptId:
             run.prompt_ids.add(row.promptId)
         run.used_helpers |= opener.is_command and opener.text.startswith(_SPENDING_COMMANDS)
@@ -82,7 +83,7 @@ class Transcript:
 
     def resume_deferred(self, run: ClaudeRun, native_id: str, at: float) -> None:
         run.resumes_call = True
-        self._resume(run, self.deferred.pop(native_id), at)
+        self._resume(run, self._session.deferred.pop(native_id), at)
 
     def _resume(self, run: ClaudeRun, call: Block, at: float) -> None:
         answer = run.answer  # the stream may be far ahead
@@ -145,7 +146,7 @@ class Transcript:
         elif row.toolEndsTurn or text.startswith(rows.OUTPUT):
             cause = state.last_call.stop_reason if state.last_call and row.toolEndsTurn else None
             self._ends(run, row, e.TurnEnded(run.number, at, outcome="completed", stop_reason=cause))
-        elif first and first.tool_use_id and not _was_stopped_by_hook(run):
+        elif first and first.tool_use_id and _awaits_next_response(run, first.tool_use_id):
             self._ends(run, row, None)
 
     def _system(self, run: ClaudeRun, actor: str, row: Row, at: float, data: bytes) -> None:
@@ -185,7 +186,10 @@ class Transcript:
                 self._notification(run, row, rows.queued_text(row) or "", at, actor)
         elif attachment.type == "hook_success":
             if attachment.toolUseID and (arguments := _arguments_from_hook(attachment.stdout)) is not None:
-                toolcalls.rewritten(self._session, attachment.toolUseID, Rewrite(arguments, is_final=False))
+                toolcalls.rewritten(self._session, attachment.toolUseID, Rewrite(arguments, at))
+        elif not rows.is_useful("attachment", attachment.type):
+            if rows.has_usage(entry.data):
+                self._session.unrecognized(run, rows.describe_unknown(f"attachment/{attachment.type}"))
         elif actor != MAIN_ACTOR:
             return
         elif attachment.type == "max_turns_reached":
@@ -194,14 +198,15 @@ class Transcript:
             run.apparent_ending = e.TurnEnded(run.number, at, outcome="completed", stop_reason="hook_stopped")
         elif attachment.type == "hook_deferred_tool":
             run.apparent_ending = e.TurnEnded(run.number, at, outcome="completed", stop_reason="tool_deferred")
-            if call := toolcalls.deferred(self._session, run, str(attachment.toolUseID)):
-                self.deferred = {str(call.id): call}
+            toolcalls.deferred(self._session, run, str(attachment.toolUseID))
         elif attachment.type == "structured_output":
             self._out.append(structured_output(run, at, decode(ANY, attachment.data)))
 
     def _notification(self, run: ClaudeRun, row: Row, text: str, at: float, actor: str = MAIN_ACTOR) -> None:
         if text and messages.is_news(self._session, run, row):
-            key = str(row.uuid)
+            # It holds the result of one run's work, and may reach the model in another user's turn.
+            starter = next(filter(None, map(self._session.tasks.get, rows.tags(text, "task-id"))), run)
+            run, key = (starter.if_open() if actor == MAIN_ACTOR else None) or run, str(row.uuid)
             self._out.append(
                 e.MessageAdded(run.number, at, message_id=key, role="system", content=text, actor_id=actor)
             )
@@ -230,8 +235,12 @@ def structured_output(run: ClaudeRun, at: float, value: Any) -> e.ArtifactAdded:
     return e.ArtifactAdded(run.number, at, artifact_id="structured_output", kind="structured_output", value=value)
 
 
-def _was_stopped_by_hook(run: ClaudeRun) -> bool:
-    return run.apparent_ending is not None and run.apparent_ending.stop_reason in ("hook_stopped", "tool_deferred")
+def _awaits_next_response(run: ClaudeRun, answered: str) -> bool:
+    """After a result, unless a hook has ended the turn, or the result was written late and has had its response."""
+    if run.apparent_ending and run.apparent_ending.stop_reason in ("hook_stopped", "tool_deferred"):
+        return False
+    use, last = run.tools.get(answered), run.actor(MAIN_ACTOR).last_call
+    return use is not None and use.model_call_id in (None, last and last.id)
 
 
 def _arguments_from_hook(stdout: Any) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 import anyio
 import msgspec
 
-from harnesslog.harnesses.claude import sdk, tap
+from harnesslog.harnesses.claude import sdk, steering, tap
 from harnesslog.harnesses.claude.files import projects_folder
 from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.claude import META
@@ -35,7 +35,8 @@ _UNMATCHED_OPTIONS = frozenset(
 )
 _FOLDER_VARIABLES = ("HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR")
 _CATALOGUES = ("commands", "agents", "models")  # each entry has the harness's own description of it
-_ROW_FIELDS = {*Row.__struct_fields__, *CostState.__struct_fields__, "content"}
+# The digest differs between two recordings of one program.
+_ROW_FIELDS = {*Row.__struct_fields__, *CostState.__struct_fields__, "content"} - {"requestDigest"}
 
 
 class Claude(Dialect):
@@ -64,6 +65,12 @@ class Claude(Dialect):
         return message.get("type") == "user"
 
     def comparable(self, sent: Json) -> Json:
+        match sent:
+            # Earlier releases did not add this hook of a budget's, and their cassettes have to match.
+            case {
+                "request": {"hooks": {"SubagentStart": [*own, {"timeout": steering.HOOK_SECONDS}], **hooks}} as request
+            }:
+                sent = {**sent, "request": {**request, "hooks": hooks | ({"SubagentStart": own} if own else {})}}
         return {key: value for key, value in sent.items() if key not in ("request_id", *self.made_up_ids)}
 
     def trimmed(self, received: Json) -> Json | None:
