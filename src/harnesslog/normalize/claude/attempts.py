@@ -43,8 +43,14 @@ def logged(session: Session, run: ClaudeRun, actor: str, fault: e.Fault, at: flo
 def requested(session: Session, run: ClaudeRun, actor: str, row: Row, at: float) -> None:
     requests = run.actor(actor).requests
     if requests.open_at and (first := requests.open_row) and row.base == first.id:
-        requests.silent.append(logged(session, run, actor, e.Fault("unknown"), at))
-        requests.was_reworded |= _is_reworded(first, row)
+        old, new = first.params, row.params
+        same_model = old and new and old.model == new.model
+        # The row does not say that the CLI has stopped streaming, but it then caps `max_tokens`.
+        if old and new and same_model and (new.max_tokens or 0) < (old.max_tokens or 0):
+            logged(session, run, actor, e.Fault("stream_broken"), at)
+        else:
+            requests.silent.append(logged(session, run, actor, e.Fault("unknown"), at))
+            requests.was_reworded |= bool(same_model) and first.requestDigest != row.requestDigest
     requests.open_at, requests.open_row = at, row
 
 
@@ -73,9 +79,3 @@ def judge_by_result(session: Session, run: ClaudeRun, *, has_unmetered_input: bo
     elif session.route.renews_credentials:
         for key in silent:
             retried(session, run, MAIN_ACTOR, key, e.Fault("authentication"), 0)
-
-
-def _is_reworded(first: Row, second: Row) -> bool:
-    """Cassettes keep no digest. There the sign is a lower `max_tokens`, which the CLI asks for without streaming."""
-    old, new = first.params, second.params
-    return bool(old and new and old.model == new.model and (old != new or first.requestDigest != second.requestDigest))
