@@ -190,7 +190,7 @@ def test_streams_that_are_left_early_do_not_pass_for_free(db):
         leave_early()
         client.responses.create(model="gpt-5.5", input="Go.")
         leave_early(), leave_early()
-        with pytest.raises(BudgetExceeded, match="could not be counted.*include_usage"):
+        with pytest.raises(BudgetExceeded, match=r"could not be counted.*include_usage"):
             leave_early()
 
 
