@@ -241,7 +241,8 @@ def test_an_imported_run_is_stored_as_any_other_is(claude, codex):
 def test_an_export_imports_back_whole(claude, codex, tmp_path):
     import_runs([claude.folder, *codex.streams], db=tmp_path / "a.db")
     with StoreWriter(tmp_path / "a.db") as writer:
-        writer.write([as_live(stored(tmp_path / "a.db")[0])])
+        # Either harness's files may be the older, and only a run that names its turn can stand for a live one.
+        writer.write([as_live(next(run for run in stored(tmp_path / "a.db") if run.native_turn_id))])
     export = subprocess.run([*HARNESSLOG, "export", "--db", tmp_path / "a.db"], capture_output=True, check=True)
     for added in (len(stored(tmp_path / "a.db")), 0):
         done = subprocess.run([*HARNESSLOG, "import", "-", "--json"], input=export.stdout, capture_output=True)
