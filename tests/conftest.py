@@ -1,9 +1,13 @@
 import os
+import signal
 
 import pytest
 
 from harnesslog import _log
 from harnesslog.testing import clean_environment
+
+# A shell's `&` has SIGINT ignored, which the processes that we send it to would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def seal(patch, root):

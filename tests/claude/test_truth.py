@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import claude_agent_sdk as sdk
@@ -487,6 +488,49 @@ def test_a_turn_that_is_interrupted_before_its_first_byte_has_no_known_cost(reco
 
     result = record([say("Late.", delay=30)], main)
     assert [(run.metrics.input_tokens, run.metrics.cost) for run in result.both] == [(None, None)] * 2
+
+
+async def urgent(text):
+    yield {"type": "user", "message": {"role": "user", "content": text}, "priority": "now"}
+
+
+@pytest.mark.parametrize("by", ["interrupt", "urgent prompt"])
+def test_a_response_that_is_cut_off_after_its_last_block_is_not_exact(record, monkeypatch, by):
+    def render(*args):
+        whole = real(*args)
+        return replace(whole, opening=[*whole.opening, *whole.closing[:-2]])
+
+    async def main(model):
+        async with client_of(model, include_partial_messages=True) as client:
+            await client.query("Go.")
+            async for message in client.receive_response():
+                if isinstance(message, sdk.StreamEvent) and message.event["type"] == "content_block_stop":
+                    monkeypatch.undo()
+                    await (client.interrupt() if by == "interrupt" else client.query(urgent("Now.")))
+            if by != "interrupt":
+                await read_turn(client)
+
+    real = api.render
+    monkeypatch.setattr(api, "render", render)
+    result = record([say("Half.", usage=Tokens(1000, 500), fault="hang"), Forever("Done.")], main)
+    for run in (result.runs[0], result.imported[0]):
+        assert (run.status, run.metrics.input_tokens) == ("cancelled", 1000)
+        assert run.metrics.incomplete_reasons == ["response_cut"]
+
+
+def test_a_turn_that_an_urgent_prompt_ends_after_its_tool_is_not_lost(record):
+    async def main(model):
+        async with client_of(model) as client:
+            await client.query("Go.")
+            await until((model.cwd / "go.started").exists)
+            await client.query(urgent("Now."))
+            await until(lambda: any(b'"Now."' in path.read_bytes() for path in model.config_dir.rglob("*.jsonl")))
+            (model.cwd / "go").touch()
+            await read_turn(client)
+            await read_turn(client)
+
+    result = record([shell(until_file("go")), Forever("Done.")], main)
+    assert [(run.status, run.metrics.complete) for run in result.both] == [("cancelled", True), ("completed", True)] * 2
 
 
 def test_a_prompt_behind_a_clear_that_nobody_saw_run_is_lost_and_not_cancelled():

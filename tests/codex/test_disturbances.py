@@ -11,7 +11,7 @@ from openai_codex import Codex, ExternalMessage, Sandbox
 import harnesslog
 from harnesslog.harnesses.codex.files import last_context
 from harnesslog.sinks import MemorySink
-from harnesslog.testing import Forever, Reply, ScriptedCodex, call, say, shell
+from harnesslog.testing import Forever, Reply, ScriptedCodex, Tokens, call, say, shell
 from tests.codex.helpers import after, collab, delivered, eventually, imported, rollouts, served, spent, warned
 
 DIRECT = "gpt-5.5"
@@ -47,6 +47,23 @@ def test_counts_are_never_called_exact_when_a_steer_dropped_a_request(runs, stee
         count = len({turn.run().id for turn in turns})
         for told in (delivered(runs, count), imported(*rollouts(model)).runs):
             assert spent(*told) == served(model) or not all(run.metrics.complete for run in told)
+
+
+@pytest.mark.parametrize("ephemeral", [False, True])
+def test_a_steer_during_a_compaction_drops_the_request_that_follows_it(runs, ephemeral):
+    gate = threading.Event()
+    script = {
+        "main": [shell("true", usage=Tokens(93_000, 10)), Forever("Done.")],
+        "compact": [after(gate, say("Sum."))],
+    }
+    with ScriptedCodex(script) as model, Codex(model.config("model_auto_compact_token_limit=80000")) as codex:
+        turn = codex.thread_start(ephemeral=ephemeral).turn("Go.")
+        eventually(lambda: len(model.ledger) == 2)
+        turn.steer("Steered.")
+        gate.set()
+        turn.run()
+        for run in (*delivered(runs, 1), *imported(*rollouts(model)).runs):
+            assert (run.status, run.metrics.incomplete_reasons) == ("completed", ["response_cut"])
 
 
 def test_a_steer_that_comes_too_late_is_no_run(runs):

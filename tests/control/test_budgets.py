@@ -30,7 +30,7 @@ from tests.control.agents import (
     step,
     tokens,
 )
-from tests.support.recording import AGENTS, ask, client_of, read_turn, turn, until, warnings_of
+from tests.support.recording import AGENTS, Relay, ask, client_of, read_turn, turn, until, warnings_of
 
 THREE_CALLS = Budget(tokens=2500)
 ENDLESS = [Forever(step())]
@@ -54,7 +54,8 @@ def test_a_token_budget_stops_an_endless_agent(agent):
         run = run_once(model, budget=THREE_CALLS)
     assert_stopped(run, "token_budget")
     assert 3 <= len(model.ledger) <= 3 + SLACK[model.name]
-    assert 3000 <= tokens(run) <= 1000 * len(model.ledger)
+    # The stop can come between a response's last block and its final count.
+    assert (3000 if run.metrics.complete else 2900) <= tokens(run) <= 1000 * len(model.ledger)
 
 
 def test_a_time_budget_ends_the_running_command(agent):
@@ -64,6 +65,28 @@ def test_a_time_budget_ends_the_running_command(agent):
     assert_stopped(run, "time_budget")
     assert (len(model.ledger), tokens(run)) == (1, 1000)
     assert run.metrics.duration >= 4.9
+
+
+def test_a_stop_is_no_error_when_a_message_follows_its_result(db):
+    class Late(Relay):
+        """The CLI tells of a stopped command's end either before the result or after it."""
+
+        async def read_messages(self):
+            held = []
+            async for message in super().read_messages():
+                if message.get("subtype") == "task_notification":
+                    held.append(message)
+                    continue
+                yield message
+                if message["type"] == "result":
+                    ended.append(message)
+                while ended and held:
+                    yield held.pop()
+
+    ended = []
+    with ClaudeAgent([step(lasting("job")), *ENDLESS]) as model, harnesslog.scope(budget=Budget(seconds=6)) as scope:
+        asyncio.run(ask(model, transport=Late(model.options())))
+    assert_stopped(*settled(scope), "time_budget")
 
 
 def test_a_time_budget_stops_a_model_that_hangs(agent):

@@ -11,6 +11,7 @@ from harnesslog.control.limits import Limits
 from harnesslog.control.policies import Objection, Policy
 from harnesslog.control.requests import Counting, end_tool_loops
 from harnesslog.control.supervisors import Orders, Starting, consult
+from harnesslog.harnesses.link import Link
 from harnesslog.harnesses.registry import Harness
 from harnesslog.harnesses.steering import BudgetExceeded, ControlError, Handle, Reading, Recovery, Verdict
 from harnesslog.runtime.controllers import controlled_by
@@ -40,8 +41,10 @@ class HarnessControl:
         return ScopePlan(self._harness, Origin())  # an origin that has not been resolved has no scopes
 
     def consult(
-        self, handle: Handle, agent: str | None, reading: Reading | None, proceeds: bool, listens: bool
+        self, link: Link, handle: Handle, agent: str | None, reading: Reading | None, proceeds: bool, listens: bool
     ) -> Verdict:
+        # A turn has no supervisor until it is known whose it is, and the agent would go on unchecked meanwhile.
+        runtime.place_frames(link, _SETTLING_SECONDS)
         return _from_worker(partial(runtime.ask_watchers, partial(consult, handle, agent, reading, proceeds, listens)))
 
 

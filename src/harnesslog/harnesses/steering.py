@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from harnesslog.harnesses.link import Link
+
 
 class ControlError(Exception):
     """What was asked of control cannot be done."""
@@ -92,7 +94,7 @@ class Control(Protocol):
         """Asks for nothing. It labels the later turns of a recovered session, in whichever scope they are."""
 
     def consult(
-        self, handle: Handle, agent: str | None, reading: Reading | None, proceeds: bool, listens: bool
+        self, link: Link, handle: Handle, agent: str | None, reading: Reading | None, proceeds: bool, listens: bool
     ) -> Verdict:
         """Blocks, and raises `ControlError` if control does not answer.
 

@@ -22,9 +22,8 @@ from harnesslog.store.imports import FileState
 
 STDIN = "-"
 
-_READING = "reader 2"  # changed when a release reads more from the same files, so that they are read again
+_READING = "reader 2"  # changed when a release reads more files or more from them, so that they are read again
 _ALONE = " alone"
-_SNIFFING = 2  # raise it when files that were foreign become readable, so that stores look at them again
 _HEAD = msgspec.json.Decoder(Head)
 
 
@@ -149,11 +148,7 @@ def _remembered(found: Found, state: FileState) -> Head | None:
 
 
 def _stamp(found: Found, head: Head) -> str:
-    return (
-        f"{found.stamp} {_SNIFFING} {' '.join(histories.by_format())}"
-        if head.format == FOREIGN
-        else f"{found.stamp} {_READING}"
-    )
+    return " ".join([found.stamp, _READING, *(histories.by_format() if head.format == FOREIGN else ())])
 
 
 def sessions(files: Mapping[str, File]) -> list[Session]:

@@ -48,6 +48,11 @@ class Normalizer(ABC):
     def take(self, frame: Frame) -> None:
         """Appends what follows from the frame to `out`."""
 
+    @property
+    def holds_frames(self) -> bool:
+        """Whether frames wait, for a moment, until it can tell which run they belong to."""
+        return False
+
     def waiting(self) -> Iterable[object]:
         """The origins of prompts that have neither opened a run nor joined one yet."""
         return ()

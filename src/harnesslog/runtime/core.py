@@ -179,6 +179,11 @@ class Runtime:
         worker = self._worker.peek()
         return worker is None or worker.until(partial(worker.live.has_caught_up, scope), timeout)
 
+    def place_frames(self, connection: object, timeout: float) -> bool:
+        """Waits until each frame that the connection has had so far is in its run."""
+        worker = self._worker.peek()
+        return worker is None or worker.until(partial(worker.live.has_placed_frames, connection), timeout)
+
     def wait_for(self, scope: Block, timeout: float) -> bool:
         worker = self._worker.peek()
         return worker is None or worker.until(partial(worker.live.has_finished, scope), timeout)

@@ -86,6 +86,10 @@ class LiveRuns:
         """Whether no run, or none of this scope's, has ended and still waits for its transcript."""
         return not any(fold.is_about_to_settle for _, fold in self._folds(scope))
 
+    def has_placed_frames(self, connection: object) -> bool:
+        channel = self._channels.get(connection)
+        return not (channel and channel.pipeline.normalizer.holds_frames)
+
     def has_finished(self, scope: Block) -> bool:
         origins = [*self._waiting(), *(fold.origin for _, fold in self._folds())]
         return not any(scope in scopes_of(origin) for origin in origins)

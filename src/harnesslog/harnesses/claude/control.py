@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from claude_agent_sdk import ProcessError, ResultMessage
+
 from harnesslog._threads import in_thread
 from harnesslog.harnesses.claude import sdk
 from harnesslog.harnesses.claude.steering import Json, Steering, check_sdk
@@ -122,7 +124,7 @@ async def _query(
     plan = await in_thread(control.plan)
     messages: Any = None
     started: _Start | None = None
-    own_limit = False
+    own_limit, ending = False, None
 
     async def first_message(options: Any, start: _Start | None) -> Any:
         nonlocal messages, started
@@ -135,13 +137,17 @@ async def _query(
     try:
         message = await (_begin(plan, options, transport, first_message) if plan else first_message(options, None))
         while message is not None:
+            ending = message.subtype if isinstance(message, ResultMessage) else ending
             yield message
             message = await anext(messages, None)
-    except Exception as error:
+    except ProcessError as error:
         # The caller has had the result. A stop that it asked for is no error, as it is none on a client.
+        # The SDK names the result in its error only if no message followed, and a stopped task's notice can.
         interrupted = started and started.steering and started.steering.has_stopped
-        at_limit = own_limit and sdk.failed_result(error).get("subtype") == "error_max_budget_usd"
-        if not (at_limit or (interrupted and sdk.failed_result(error).get("subtype") == "error_during_execution")):
+        was_stopped = (
+            own_limit if ending == "error_max_budget_usd" else interrupted and ending == "error_during_execution"
+        )
+        if not (was_stopped and error.exit_code == 1):
             raise
     finally:
         if messages is not None:

@@ -165,7 +165,7 @@ class Steering:
         listens = agent is None and event in ("PostToolBatch", "Stop")
         async with self._meter:
             reading = await self._read_meter()
-            consult = partial(self._control.consult, self, agent, reading, event != "Stop", listens)
+            consult = partial(self._control.consult, self._tap.link, self, agent, reading, event != "Stop", listens)
             try:
                 verdict = await in_thread(consult)
             except ControlError as error:  # the CLI would take a hook that raises for consent

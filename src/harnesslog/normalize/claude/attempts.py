@@ -3,7 +3,8 @@
 The stream and the transcript both tell of most. For some the only trace is a second `api-request` row with no response
 before it, and what the CLI did next shows why the first one failed:
 
-    it changed the request          the stream broke, so it asks without streaming. The totals leave that response out.
+    it capped `max_tokens`          the stream broke, so it asks without streaming. The totals leave that response out.
+    another wording succeeded       the same, where `max_tokens` was low enough already
     a fallback was announced        the model refused
     an error ended the turn         the same error
     the same request succeeded      only the turn's result can tell a broken stream from renewed credentials

@@ -14,6 +14,7 @@ three rows are read for run 3, and the prompt gives it its turn id. The other tw
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable
+from itertools import pairwise
 
 import msgspec
 
@@ -157,15 +158,32 @@ class TranscriptFollower:
     def _read_span(self, span: list[Entry], run: ClaudeRun) -> None:
         """Reads up to and including an anchor."""
         openers = [(index, opener) for index, entry in enumerate(span) if (opener := rows.opener_of(entry.row))]
+        for (start, opener), (end, _) in pairwise(openers):
+            if silent := self._silent_run(opener, but=run):
+                self._open_turn(silent, span[start], opener)
+                self._read_notes(silent, span[start + 1 : end])
         # `/compact` is written after what it did, and a turn may come to its first row with another's still unread.
         if openers and not run.settled and (run is not self._owner or not openers[-1][1].prompted or not run.turn_id):
             index, opener = openers[-1]
             self._open_turn(run, span[index], opener)
             span = span[index + 1 :]
         self._owner = run
-        for entry in span if not run.settled else ():
-            if entry is span[-1] or entry.row.type not in ("assistant", "user"):
+        if span and not run.settled:
+            self._read_notes(run, span[:-1])
+            self._read_main(run, span[-1])
+
+    def _read_notes(self, run: ClaudeRun, entries: list[Entry]) -> None:
+        """Leaves out the messages. The stream has not shown them, so they are another process's."""
+        for entry in entries:
+            if entry.row.type not in ("assistant", "user"):
                 self._read_main(run, entry)
+
+    def _silent_run(self, opener: Opener, but: ClaudeRun) -> ClaudeRun | None:
+        """The run of a turn that ended before the stream showed any row of it."""
+        unnamed = (run for run in self._session.open.values() if run.has_turn and run.turn_id is None)
+        return next(
+            (run for run in unnamed if run is not but and run.prompt and opener.text.startswith(run.prompt)), None
+        )
 
     def _open_turn(self, run: ClaudeRun, entry: Entry, opener: Opener) -> None:
         if run.prompt and run.turn_id is None:

@@ -49,6 +49,9 @@ class ClaudeHistory(Normalizer):
         self._responses: OrderedDict[tuple[str, int | None], None] = OrderedDict()  # the main agent's, with their input
         self._totals: tuple[float | None, Totals] = (None, {})  # the last `cost-state`, with its start time
         self._has_unseen_spender = False  # a run of this process has settled that made calls without rows
+        self._queue_step: str | None = (
+            None  # the first that the CLI has taken with its prompts since the turn's last row
+        )
 
     def take(self, frame: Frame) -> None:
         if frame.kind == "closed":
@@ -97,6 +100,8 @@ class ClaudeHistory(Normalizer):
                 self._main_entry(entry)
         elif row.type == "cost-state":
             self._process_ended(entry)
+        elif row.type == "queue-operation":
+            self._queue_step = self._queue_step or row.operation
         elif row.type == "api-request-route":
             self._transcript.read_route(entry.data)
         elif row.type == "progress":
@@ -162,6 +167,8 @@ class ClaudeHistory(Normalizer):
             self._transcript.resume_deferred(run, str(native_id), entry.at)
         if row.attachment and (text := rows.queued_prompt(row)):
             self.out.append(e.MessageAdded(run.number, entry.at, message_id=str(row.uuid), role="user", content=text))
+        if row.type in ("assistant", "user", "api-request"):
+            self._queue_step = None
         self._transcript.read(run, MAIN_ACTOR, entry)
 
     def _open_turn(self, entry: Entry, opener: Opener) -> None:
@@ -179,7 +186,7 @@ class ClaudeHistory(Normalizer):
         self._transcript.open_turn(self._begin_turn(run, entry.at), entry, opener)
 
     def _begin_turn(self, run: ClaudeRun, at: float) -> ClaudeRun:
-        self._turn = run
+        self._turn, self._queue_step = run, None
         run.begin_turn(at)
         return run
 
@@ -196,7 +203,9 @@ class ClaudeHistory(Normalizer):
 
     def _end_turn(self) -> None:
         if run := self._turn:
-            self.out.append(apparent_ending(run) or e.TurnEnded(run.number, 0, outcome="lost"))
+            # A process that takes up a prompt which came during the turn has not died: an urgent prompt ended the turn.
+            outcome: e.Outcome = "cancelled" if self._queue_step == "dequeue" else "lost"
+            self.out.append(apparent_ending(run) or e.TurnEnded(run.number, 0, outcome=outcome))
         self._turn = None
 
     def _read_agent(self, run: ClaudeRun, agent: str, entry: Entry) -> None:

@@ -101,6 +101,8 @@ class Ledger:
 
     def close(self, run: ClaudeRun, route: Route) -> Iterator[Event]:
         """The remainders, the price, and whether the counts are exact."""
+        if run.was_judged and not self.has_helper_calls(run):
+            yield Inexact(run.number, 0, reason="unseen_calls")
         shares, calls = self._shares.pop(run, None), list(run.calls.values())
         costs: dict[str | None, list[float | None]] = defaultdict(list)
         whole: list[float | None] = []

@@ -96,6 +96,10 @@ class ClaudeLive(Normalizer):
         ):
             self._read()
 
+    @property
+    def holds_frames(self) -> bool:
+        return bool(self._inbox)
+
     def waiting(self) -> Iterable[object]:
         held = [held.frame.origin for held in self._inbox]
         return [*held, *(prompt.origin for prompt in self._prompts.queue)]

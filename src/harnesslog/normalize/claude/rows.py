@@ -160,6 +160,7 @@ class Row(Struct, gc=False):
     toolUseId: str | None = None  # of a `call-started`, as are the next two
     name: str | None = None
     input: Raw = _ABSENT
+    operation: str | None = None  # on the queue of prompts
     forkedFrom: Forked | None = None
     turnPosition: Raw = _ABSENT
     queueTranscriptOnly: bool | None = None

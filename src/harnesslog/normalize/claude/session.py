@@ -84,13 +84,10 @@ class Session(RunBook[ClaudeRun]):
                     self.start_task(successor, at, agent, "agent", workflow=workflow)
         settled.background.clear()
 
-    def cli_is_before(self, version: tuple[int, ...]) -> bool:
-        """False unless the stream has named its version."""
-        return () < tuple(map(int, re.findall(r"\d+", (self.facts.versions or {}).get("cli", "")))) < version
-
-    def cli_is_at_least(self, *version: int) -> bool:
-        stated = (self.facts.versions or {}).get("cli", "")
-        return tuple(map(int, re.findall(r"[0-9]{1,9}", stated)[:3])) >= version
+    @property
+    def cli_version(self) -> tuple[int, ...]:
+        """Empty until a witness has named it."""
+        return tuple(map(int, re.findall(r"[0-9]{1,9}", (self.facts.versions or {}).get("cli", ""))[:3]))
 
     def run_of_tool(self, tool_call_id: str | None) -> ClaudeRun | None:
         return next((run for run in reversed(self.open.values()) if tool_call_id in run.tools), None)
@@ -216,8 +213,6 @@ class Session(RunBook[ClaudeRun]):
                 if ending == "failed" and run.ended_tasks.get(agent) == "completed":
                     del run.ended_tasks[agent]  # an old CLI hands on the API's error as the agent's answer
                 self.end_task(run, ended_at, agent, ending, state.failure and state.failure[1].message)
-        if run.was_judged and not self.ledger.has_helper_calls(run):
-            self.out.append(e.Inexact(run.number, 0, reason="unseen_calls"))
         provider = None if run.calls else self.route.provider(self.route.model)
         self.out += [
             *self.ledger.close(run, self.route),

@@ -92,7 +92,7 @@ def answered(
 
 def interrupted(session: Session, run: ClaudeRun, denied: Container[str | None]) -> None:
     """The turn was interrupted. A call that its result does not list as `denied` may have been running."""
-    if not session.cli_is_before(_MARKS_STOPPED_CALLS):
+    if not () < session.cli_version < _MARKS_STOPPED_CALLS:
         return
     for native_id, use in run.tools.items():
         if use.is_rejected and native_id not in denied:
@@ -145,7 +145,7 @@ def _end(session: Session, run: ClaudeRun, use: ToolUse, row: Row, block: Block,
     if meta.input_changed or row.executedInput is not None:
         if not use.is_rewritten:
             _rewrite(session, run, use, None)  # neither witness gives the new arguments in this row
-    elif native_id in session.rewrites and session.cli_is_at_least(*_MARKS_CHANGED_INPUT):
+    elif native_id in session.rewrites and session.cli_version >= _MARKS_CHANGED_INPUT:
         _rewrite(session, run, use, use.block.input)  # the hook's answer came too late, or was refused
         use.ran_as_asked = True
     result = tools.result_of(block.content)

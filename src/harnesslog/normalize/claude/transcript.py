@@ -99,6 +99,8 @@ class Transcript:
         final = bool(body.stop_reason) or (row.version or "").startswith(_WITHOUT_STOP_REASONS)
         if call := messages.assistant(self._session, run, actor, row, at, final=final):
             call.started_at = requests.open_at or call.started_at
+            # The versions that log their requests write a response once it has ended, so this one was cut off.
+            call.broken |= requests.open_row is not None and not call.final
             self._out.append(call.event())
         requests.open_at = 0
         fault = state.failure[1] if state.failure and call is None and row.isApiErrorMessage else None
@@ -117,7 +119,7 @@ class Transcript:
             self._out.append(e.RunInfo(run.number, at, native_session_id=source, copied=True))
         if call is None and row.isApiErrorMessage:
             self._ends(run, row, e.TurnEnded(run.number, at, outcome="failed", stop_reason="api_error", fault=fault))
-        elif goes_on or (body.stop_reason is None and not run.answer):
+        elif goes_on or (body.stop_reason is None and (not run.answer or (call and call.broken))):
             self._ends(run, row, None)
         else:
             self._ends(run, row, e.TurnEnded(run.number, at, outcome="completed", stop_reason=body.stop_reason))

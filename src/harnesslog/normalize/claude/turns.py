@@ -112,7 +112,7 @@ class Turns:
         fitting = (turn for turn in self.unanswered if turn.prompted != result.is_unprompted)
         turn = next(fitting, self.unanswered[0])
         # While background work goes on, an old CLI keeps back only the latest result, which has all the totals.
-        if len(self.unanswered) > 1 and self._session.cli_is_before(_HOLDS_EACH_RESULT):
+        if len(self.unanswered) > 1 and () < self._session.cli_version < _HOLDS_EACH_RESULT:
             *earlier, turn = (each for each in self.unanswered if each.run is turn.run)
             self.unanswered = [each for each in self.unanswered if each not in earlier]
         self.unanswered.remove(turn)

@@ -112,6 +112,7 @@ class LiveTurn(Turn):
             if self._compacting_from == len(self._spendings):  # a remote one is left out of the total
                 self._gaps.add("unseen_calls")
             self._compacting_from = None
+            self._steer_drops_request = True  # the next request is made even if a steer is already waiting
         else:
             self.tools.completed(item, "completed", self._round, at, at)
 

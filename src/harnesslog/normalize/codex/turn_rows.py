@@ -142,6 +142,7 @@ class TurnRows:
         turn = self.turn
         turn.compacted = True
         self.close_response(at)
+        self._answered_since_prompt = False  # the next request is made, and dropped, even if a steer is already waiting
         # Codex also counts as a compaction begins, and again for the new context. Neither is a request.
         self._counted, self._unanswered[-1] = None, 0
         if len(self._unanswered) > 1:
