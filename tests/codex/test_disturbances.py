@@ -236,3 +236,42 @@ def test_a_turn_that_began_before_recording_is_left_out_and_the_next_is_exact():
             last = thread.run("Second.").usage.last
     [run] = sink.runs
     assert (run.input, run.metrics.input_tokens, run.metrics.complete) == ("Second.", last.input_tokens, True)
+
+
+def both(runs, script, **thread):
+    """The run as it was recorded and as it is imported, and the rollout."""
+    with ScriptedCodex(script) as model, Codex(model.config()) as codex:
+        codex.thread_start(**thread).run("Go.")
+        return [*delivered(runs, 1), *imported(*rollouts(model)).runs], rollouts(model)[0]
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ([say("No.", stop_reason="refusal"), "Done."], "response_cut"),
+        ([say("Done.", usage=Tokens(0, 0))], "usage_missing"),
+    ],
+)
+def test_a_response_whose_counts_never_came_is_not_exact(runs, script, reason):
+    told, _ = both(runs, script, model=DIRECT)
+    assert [(run.status, run.metrics.incomplete_reasons) for run in told] == [("completed", [reason])] * 2
+
+
+def test_a_refused_call_of_codexs_own_tools_is_an_error(runs):
+    refused = [collab("spawn_agent", task_name="a", message=""), collab("interrupt_agent", target="/root")]
+    for run in both(runs, [*refused, collab("list_agents"), "Done."])[0]:
+        assert [tool.status for tool in run.tools] == ["error", "error", "ok"]
+
+
+def test_a_patch_that_moves_a_file_deletes_one_path_and_adds_the_other(runs):
+    patch = "*** Begin Patch\n*** Update File: a.txt\n*** Move to: b.txt\n@@\n-a\n+b\n*** End Patch\n"
+    for run in both(runs, [shell("echo a > a.txt"), call("apply_patch", patch), "Done."], model=DIRECT)[0]:
+        changes = [(each.path[-5:], each.change, each.diff) for each in run.artifacts]
+        assert changes == [("a.txt", "delete", None), ("b.txt", "add", "@@ -1 +1 @@\n-a\n+b\n")]
+
+
+@pytest.mark.parametrize("kept", [30, 150])
+def test_a_turn_whose_first_row_is_torn_is_imported_all_the_same(runs, kept):
+    [live, _], lines = both(runs, [shell("true"), "Done."], model=DIRECT)
+    [run] = imported([line[:kept] if b'"task_started"' in line else line for line in lines]).runs
+    assert (run.native_turn_id, run.input, spent(run)) == (live.native_turn_id, "Go.", spent(live))

@@ -53,7 +53,7 @@ def test_the_stream_alone_gives_a_first_turn_but_not_a_resumed_one_unless_both_w
         first, one = run_exec(model, "First.", files=False)
         second, two = run_exec(model, "resume", first.native_session_id, "Second.", files=False, resumed=True)
     assert [(tool.kind, tool.exit_code) for tool in first.tools] == [("shell", 3)]
-    assert (first.metrics.complete, second.metrics.complete, second.metrics.input_tokens) == (True, False, None)
+    assert (first.metrics.incomplete_reasons, second.metrics.input_tokens) == (["unseen_calls"], None)
     saved = Offline(CodexExec()).play(Frame("received", 0, line) for line in [*one, b"{torn", *two])
     assert (spent(saved.runs[0]), spent(*saved.runs), len(saved.skips)) == (spent(first), served(model), 1)
 
@@ -80,3 +80,18 @@ def test_resuming_an_unknown_thread_is_a_failed_run():
     with ScriptedCodex() as model:
         run, _ = run_exec(model, "resume", "01900000-0000-7000-8000-000000000000", "Go.", resumed=True, prompt="Go.")
     assert (run.status, run.input, warned(run)) == ("failed", "Go.", {"missing_thread", "error"})
+
+
+def test_a_stream_alone_is_never_exact_since_it_hides_subagents():
+    main = [collab("spawn_agent", task_name="a", message="Go.", fork_turns="none"), say("Done.", delay=1)]
+    with ScriptedCodex({"main": main, "subagent": ["Child."]}) as model:
+        run, _ = run_exec(model, "--ephemeral", "Go.", files=False, ephemeral=True)
+    assert (run.status, run.metrics.incomplete_reasons) == ("completed", ["unseen_calls"])
+
+
+def test_a_torn_event_of_a_saved_stream_is_a_gap_in_its_run():
+    with ScriptedCodex([shell("true"), "Done."]) as model:
+        _, lines = run_exec(model, "-m", "gpt-5.5", "Go.")
+    torn = [Frame("received", 1, line[:70] if b"command_execution" in line else line) for line in lines]
+    [run] = Offline(CodexExec()).play(torn).runs
+    assert warned(run) == {"unrecognized_format"}

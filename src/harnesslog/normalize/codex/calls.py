@@ -10,6 +10,7 @@ from harnesslog.normalize.media import described, printed_without_media, text_wi
 from harnesslog.record import ToolKind, ToolStatus
 
 Change = Literal["add", "update", "delete"]
+FileChange = tuple[str, Change | None, str | None]  # the path, the change and the diff
 
 _NAMES: dict[ToolKind, str] = {
     "shell": "exec_command write_stdin shell shell_command local_shell container.exec",
@@ -24,6 +25,7 @@ _NAMES: dict[ToolKind, str] = {
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 BOOKKEEPING = ("update_plan", "get_goal", "sleep", "curr_time")  # these stay inside the conversation
+_GOAL_TOOLS = ("create_goal", "get_goal", "update_goal")
 IMAGE_GENERATION = "image_generation"
 # With a ChatGPT login, Codex has tools of its own in place of two hosted ones.
 _STAND_INS = {("web", "run"): "web_search", ("image_gen", "imagegen"): IMAGE_GENERATION}
@@ -54,7 +56,7 @@ _SHELL = re.compile(
     rf"""(?:\S*|'[^']*|"[^"]*)(?i:sh|powershell|cmd)(?i:\.exe)?["']? (?:{"|".join(_SHELL_FLAGS)}) (?:'([^']*)'\Z)?"""
 )
 _CAPITAL = re.compile("[A-Z]")
-_PATCHED_FILE = re.compile(r"\n\*\*\* (Add|Update|Delete) File: (.+)")
+_PATCHED_FILE = re.compile(r"\n\*\*\* (Add|Update|Delete) File: (.+)(?:\n\*\*\* Move to: (.+))?")
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$", re.MULTILINE)
 _OLD_EXIT_CODE = re.compile(r'"metadata": ?\{"exit_code": ?(-?\d{1,10})')
 _STILL_RUNNING = re.compile(r"^(?:Process running with session|Script running with cell) ID (\S+)", re.MULTILINE)
@@ -154,7 +156,7 @@ def picture(encoded: Any, path: str | None = None) -> dict[str, Any] | None:
     )
 
 
-def judge_output(result: Any) -> Verdict:
+def judge_output(result: Any, call: Call | None = None) -> Verdict:
     """What the model got back has no error flag, so for a call with no item only its wording tells how it went."""
     text = result if isinstance(result, str) else text_of(result, str) or ""
     head = text[:300].partition("\nOutput:")[0]  # the rest is the tool's own, and may say anything
@@ -167,24 +169,33 @@ def judge_output(result: Any) -> Verdict:
         return Verdict("unfinished")
     if _DENIED.match(head):
         return Verdict("denied")
-    return Verdict("error" if _FAILED.match(head) else "ok")
+    # These answer in JSON or not at all, so any words are a refusal.
+    is_refused = call and (call.kind == "agent" or call.name in _GOAL_TOOLS) and head[:1] not in ("", "{", "[")
+    return Verdict("error" if is_refused or _FAILED.match(head) else "ok")
 
 
-def changes_of(item: Item) -> Iterator[tuple[str, Change | None, str | None]]:
-    """Each file's path, change and diff, in an order that both witnesses agree on."""
+def changes_of(item: Item) -> Iterator[FileChange]:
+    """In an order that both witnesses agree on."""
     by_path = _by_path(item)
     for path in sorted(by_path):
         change = by_path[path]
         kind = change.get("kind", change)
-        kind = _CHANGES.get(str(kind.get("type") if isinstance(kind, dict) else kind))
+        details = kind if isinstance(kind, dict) else {"type": kind}
+        kind, target = _CHANGES.get(str(details.get("type"))), details.get("move_path")
         text = change.get("unified_diff") or change.get("diff") or change.get("content")
-        yield path, kind, _as_diff(kind, text) if isinstance(text, str) else None
+        diff = _as_diff(kind, text).removesuffix(f"\n\nMoved to: {target}") if isinstance(text, str) else None
+        yield from _moved(path, kind, diff, target)
 
 
-def changes_in_patch(patch: Any) -> Iterator[tuple[str, Change | None, str | None]]:
+def changes_in_patch(patch: Any) -> Iterator[FileChange]:
     """For old rollouts, which hold only the patch that the model wrote."""
-    for kind, path in _PATCHED_FILE.findall(patch) if isinstance(patch, str) else ():
-        yield path, _CHANGES[kind.lower()], None
+    for kind, path, target in _PATCHED_FILE.findall(patch) if isinstance(patch, str) else ():
+        yield from _moved(path, _CHANGES[kind.lower()], None, target)
+
+
+def _moved(path: str, kind: Change | None, diff: str | None, target: object) -> list[FileChange]:
+    """A file that moves is deleted under one name and added under the other, with what changed on the way."""
+    return [(path, "delete", None), (str(target), "add", diff)] if target else [(path, kind, diff)]
 
 
 def _by_path(item: Item) -> dict[str, dict[str, Any]]:

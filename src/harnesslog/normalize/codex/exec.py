@@ -148,6 +148,8 @@ class CodexExec(CodexHistory):
             kind = decode(_typed, data).type
         except (Unreadable, msgspec.ValidationError) as error:
             self.out.append(e.Skipped(str(error) if isinstance(error, Unreadable) else "not an event"))
+            if self._turn and self._ending is None and data.startswith(b'{"type":"item.'):
+                self._turn.unreadable("an item did not parse", at)
             return
         try:
             line, odd = decode_leniently(_line, data)
@@ -269,8 +271,7 @@ class CodexExec(CodexHistory):
         turn.run.out.append(response)
         if not exact:
             turn.inexact("shared_totals")
-        if any(tool.call.kind == "agent" for tool in turn.tools.all):
-            turn.inexact("unseen_calls")
+        turn.inexact("unseen_calls")  # it does not even show whether there were any subagents or reviewers
 
 
 class _StreamTurn(Turn):

@@ -78,6 +78,8 @@ class CodexHistory(Normalizer):
                 kind, line = rows.classify(frame.data)
             except (Unreadable, msgspec.ValidationError) as error:
                 self.out.append(e.Skipped(str(error) if isinstance(error, Unreadable) else "not a rollout row"))
+                if damaged := self._rollouts.get(frame.source):
+                    damaged.is_damaged = True
                 return
             rollout = self._rollouts.get(frame.source)
             if rollout and kind in _HEADERS and self._is_next_file(rollout, kind, line):

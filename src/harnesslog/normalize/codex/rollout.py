@@ -55,6 +55,7 @@ class Rollout:
         self._turn_id: str | None = None  # as this file names the open turn
         self._latest: Turn | None = None
         self._doubts: list[Callable[[Turn], None]] = []  # for the next turn, since there was none to take them
+        self.is_damaged = False  # a line since the last turn's start was no JSON, and may have been the next one's
         self._made_at = 0.0
         self._lineage = thread.id  # the thread at the top of its chain of forks
         self._marks_turns = False
@@ -110,7 +111,7 @@ class Rollout:
         try:
             row, odd = decode_leniently(reader.decoder, line)
         except (Unreadable, msgspec.ValidationError) as error:
-            reason = f"a {kind} row did not parse"
+            reason, self.is_damaged = f"a {kind} row did not parse", True
             if turn:
                 turn.unreadable(reason, self.at)
             return f"{reason}: {error}" if isinstance(error, Unreadable) else reason
@@ -123,7 +124,7 @@ class Rollout:
     def _enter(self, started: rows.Started) -> None:
         self.leave_turn()
         self._turn_id, self._is_recent = started.turn_id, started.root_turn_id is not None
-        self._has_records, self.prompts = False, 0
+        self._has_records, self.is_damaged, self.prompts = False, False, 0
         turn = self._latest = self._begin(self, started, self.at)
         doubts, self._doubts = self._doubts, []
         if turn:
@@ -160,6 +161,7 @@ class Rollout:
         try:
             row = decode(_json, line)
         except Unreadable as error:
+            self.is_damaged = True
             return str(error)
         if may_matter(kind.decode(), row):
             self._doubt(partial(Turn.unknown, what="row", kind=kind.decode(), at=self.at))
@@ -220,6 +222,8 @@ class Rollout:
 
     def _on_context(self, context: rows.Context) -> None:
         self._model = context.model or self._model
+        if self.is_damaged and context.turn_id and context.turn_id != self._turn_id:
+            self._on_started(rows.Started(context.turn_id, context.root_turn_id))
         turn = self.open and self.open.turn
         if context.cwd and context.cwd != self.thread.cwd and not (turn and turn.wired):
             self.thread.cwd = context.cwd

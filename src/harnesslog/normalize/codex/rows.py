@@ -98,6 +98,8 @@ class Ended(Struct):
 
 
 class Context(Struct):
+    turn_id: str | None = None
+    root_turn_id: str | None = None
     model: str | None = None
     cwd: str | None = None
 

@@ -80,7 +80,7 @@ class Tools:
         if tool.item_verdict:
             self._end(tool, tool.item_verdict, result, at)
             return
-        verdict, call = calls.judge_output(result), tool.call
+        verdict, call = calls.judge_output(result, tool.call), tool.call
         arguments = call.arguments if isinstance(call.arguments, dict) else {}
         if verdict.handle and call.name in ("exec_command", "exec"):
             self._handles[verdict.handle] = tool
@@ -221,7 +221,7 @@ class Tools:
         elif verdict.exit_code is not None and not tool.item_verdict:
             self._end(tool, verdict, None, at)
 
-    def _changed(self, tool: Tool, changes: Iterable[tuple[str, calls.Change | None, str | None]], at: float) -> None:
+    def _changed(self, tool: Tool, changes: Iterable[calls.FileChange], at: float) -> None:
         for index, (path, change, diff) in enumerate(changes):
             tool.run.out.append(
                 e.ArtifactAdded(

@@ -25,7 +25,8 @@ from harnesslog.normalize.codex.tools import Tools
 from harnesslog.record import MAIN_ACTOR, IncompleteReason
 
 _STEP_STATES: dict[str, e.TaskState] = {"completed": "completed", "in_progress": "running", "inProgress": "running"}
-_BROKEN_OFF = ("stream_broken", "unknown")  # the provider may have billed a request that failed in these ways
+# The provider may have billed a request that failed in these ways.
+_BROKEN_OFF = ("stream_broken", "unknown", "refusal", "max_output_tokens")
 
 
 class Turn:
@@ -178,6 +179,8 @@ class Turn:
     ) -> None:
         earlier = self.responses.get(number)
         run_number = earlier.run if earlier else self.active(at).number
+        if not tokens.input_tokens:  # a gateway that knows no counts reports zeros, and no real request is empty
+            tokens = e.Tokens()
         if self.rerouted and number >= self.rerouted[0]:
             model = self.rerouted[1]
         response = self.responses[number] = e.Responded(

@@ -53,6 +53,7 @@ class TurnRows:
         self._counted: int | None = 0  # responses, as of the last `token_count`
         self._unanswered = [0]  # how many requests ended with no response, before each response and since the last
         self._is_past_count = False  # an old version has had its one chance to give the latest response's usage
+        self._lost_usage = False  # the response under way ended without usage, so the next record is a retry's
         self._summary_id: str | None = None
         self._answered_since_prompt = False
         self._outputs: dict[str, msgspec.Raw | None] = {}  # for each call of the latest response
@@ -74,7 +75,7 @@ class TurnRows:
         turn.rollout_responses += 1
         model = self.model or turn.thread.previous_model or turn.thread.model
         turn.responded(turn.rollout_responses, tokens, model, self._asked_at, ended_at, response_id)
-        self.spoke_at, self._asked_at, self._answered_since_prompt = None, now, True
+        self.spoke_at, self._asked_at, self._answered_since_prompt, self._lost_usage = None, now, True, False
 
     def close_response(self, at: float) -> None:
         """A response that left rows but no usage was cut off, or its provider sent none."""
@@ -85,6 +86,7 @@ class TurnRows:
         """A `token_count` follows every request that the provider accepted, even one whose stream broke."""
         turn = self.turn
         self.round += has_total
+        self._lost_usage = self.is_recent and self.spoke_at is not None
         if turn.wired and not self.is_recent:
             self._is_past_count = bool(self._outputs) and None not in self._outputs.values()
         if self.is_recent and (self.is_delegate or not turn.wired):
@@ -136,6 +138,8 @@ class TurnRows:
     def on_record(self, record: rows.Record, at: float) -> None:
         if self.spoke_at is None:
             self._summary_id = None
+        if self._lost_usage:
+            self.turn.inexact("response_cut")
         self.bill(record.usage.tokens, record.response_id or None, at, at)
 
     def on_compacted(self, has_records: bool, at: float) -> None:
