@@ -111,10 +111,33 @@ def patch(seams: Sequence[Seam]) -> Undo:
         return undo.pop_all().close
 
 
+def unloadable(harness: Harness) -> str | None:
+    """What is wrong with the harness's own code for recording, as against the SDK's."""
+    try:
+        pkgutil.resolve_name(harness.normalizer)(settle_timeout=0)  # so no request waits for its import either
+    except Exception as error:
+        return f"its normalizer {harness.normalizer} does not load: {error!r}"
+    try:
+        if not hasattr(import_module(harness.tap), "seams"):
+            return f"its tap {harness.tap} has no function `seams`"
+    except Exception as error:
+        if is_absent(harness.tap, error):  # any other fault may come from the SDK, which a tap imports
+            return f"its tap {harness.tap} does not load: {error!r}"
+    return None
+
+
+def is_absent(module: str, error: Exception) -> bool:
+    """Whether the error says that this module or its package is missing, and not something that it imports."""
+    return isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
+
+
 def tap(harness: Harness, connect: Connect) -> Undo | None:
     """Taps an imported SDK. If it is too old or has changed, says so, leaves it alone and returns None."""
+    if problem := unloadable(harness):
+        message = "harnesslog cannot record %s, because %s. The program goes on unrecorded."
+        logger.error(message, harness.distribution, problem)
+        return None
     try:
-        pkgutil.resolve_name(harness.normalizer)  # now, so that no request has to wait for it
         seams = seams_of(harness, connect)
         if not (problem := ", ".join(moved(seams))):
             return patch(seams)
@@ -154,7 +177,7 @@ def _holds(seam: Seam) -> bool:
     try:
         owner, name = _owner(seam)
         if not (seam.wrapper or seam.parameters):
-            return hasattr(owner, name) or any(name in names for names in _names_in_methods(owner))
+            return hasattr(owner, name) or any(name in names for names in _instance_names(owner))
         if not seam.parameters:
             return callable(getattr(owner, name))
         parameters = list(inspect.signature(getattr(owner, name)).parameters)[1:]
@@ -164,9 +187,10 @@ def _holds(seam: Seam) -> bool:
     return parameters[: len(seam.parameters)] == list(seam.parameters) or not {"args", "kwargs"}.isdisjoint(parameters)
 
 
-def _names_in_methods(owner: type) -> Iterator[Sequence[str]]:
-    """An instance's attribute is not on its class, but the class's own code names it."""
+def _instance_names(owner: type) -> Iterator[Sequence[str]]:
+    """An instance's attribute is not on its class, but the class's own code or annotations name it."""
     for kind in owner.__mro__:
+        yield list(getattr(kind, "__annotations__", ()))
         for method in vars(kind).values():
             if inspect.isfunction(method) and inspect.isfunction(own := inspect.unwrap(method)):
                 yield own.__code__.co_names

@@ -7,7 +7,6 @@ from typing import Any
 
 from wrapt import ObjectProxy
 
-from harnesslog._log import report_once
 from harnesslog.harnesses.link import Link
 from harnesslog.harnesses.openai.excerpts import body_excerpt, call_ids, event_excerpt, failure_excerpt
 from harnesslog.harnesses.openai.history import Batches
@@ -37,7 +36,7 @@ class Body:
         self._events = EventSplitter() if events else None
         self._decoder = decoder
         self._chunks: list[bytes] = []
-        self._call_ids: set[str] = set()
+        self._call_ids: dict[object, str] = {}
         self._over = False
 
     def __del__(self) -> None:
@@ -60,7 +59,7 @@ class Body:
                 for data in self._events.feed(chunk):
                     self._event(data)
         except Exception as error:
-            report_once("tapping an OpenAI response", error)
+            self._link.report("tapping an OpenAI response", error)
             self._unreadable()
 
     def end(self) -> None:
@@ -80,7 +79,7 @@ class Body:
             try:
                 self._finish("failed", failure_excerpt(error))
             except Exception as fault:
-                report_once("tapping an OpenAI response", fault)
+                self._link.report("tapping an OpenAI response", fault)
 
     def left(self) -> None:
         self._finish("left")
@@ -101,7 +100,7 @@ class Body:
         if ids := call_ids(excerpt):
             self._call_ids.update(ids)
         if self._call_ids and (excerpt["type"] == "response" or _has_finish_reason(excerpt)):
-            self._batches.add(self._call_ids)
+            self._batches.add(self._call_ids.values())
         self._link.emit("received", excerpt, source=self._source, urgent=excerpt["type"] in ("response", "error"))
 
     def _unreadable(self) -> None:

@@ -3,8 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
+from harnesslog.harnesses.openai import sdk
 from harnesslog.harnesses.openai.history import Batches, answered_id, news
 from harnesslog.normalize.media import described, text_without_media, without_media
+from harnesslog.normalize.openai.wire import NO_ID
 
 Json = dict[str, Any]
 
@@ -19,7 +21,7 @@ _TEXT_PARTS = ("text", "input_text", "output_text")
 
 
 def request_excerpt(api: str, options: Any, batches: Batches) -> Json:
-    body = {**_object(options.json_data), **_object(options.extra_json)}
+    body = sdk.request_body(options)
     history = body.get("messages" if api == "chat" else "input")
     if isinstance(history, str):
         history = [{"role": "user", "content": history}]
@@ -86,11 +88,15 @@ def body_excerpt(body: Json, kind: str) -> Json:
     return {**excerpt, "type": kind}
 
 
-def call_ids(excerpt: Json) -> list[str]:
-    ids = [item.get("call_id") for item in excerpt.get("output", ())]
+def call_ids(excerpt: Json) -> dict[object, str]:
+    """By what tells one call from another, which the id alone may not."""
+    output = enumerate(excerpt.get("output", ()))
+    ids: dict[object, str] = {place: item["call_id"] or NO_ID for place, item in output if "call_id" in item}
     for choice in excerpt.get("choices", ()):
-        ids += [call.get("id") for call in choice["message"].get("tool_calls") or ()]
-    return [call_id for call_id in ids if call_id]
+        for place, call in enumerate(choice["message"].get("tool_calls") or ()):
+            if name := _object(call.get("function") or call.get("custom")).get("name"):
+                ids[call.get("index", place), call.get("id"), name] = call.get("id") or NO_ID
+    return ids
 
 
 def _choice(choice: Json) -> Json:
@@ -106,7 +112,7 @@ def _choice(choice: Json) -> Json:
     elif isinstance(parts, str):
         message = {**message, "content": text_without_media(parts)}
     if "images" in message:  # generated ones, which OpenRouter puts here
-        message = {**message, "images": None}
+        message = {**message, "images": without_media(message["images"])}
     kept = {name: choice.get(name) for name in ("index", "finish_reason", "error")}
     return {**kept, "message": message}
 

@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
+
+from harnesslog.normalize.openai.wire import NO_ID
 
 Json = dict[str, Any]
 
@@ -22,17 +24,22 @@ class Batches:
     """
 
     def __init__(self) -> None:
-        self._sizes: OrderedDict[str, int] = OrderedDict()
+        self._sizes: OrderedDict[str, tuple[int, int]] = OrderedDict()
 
     def add(self, call_ids: Collection[str]) -> None:
-        for call_id in call_ids if len(call_ids) > 1 else ():
-            self._sizes[call_id] = max(len(call_ids), self._sizes.pop(call_id, 0))
+        for call_id, uses in Counter(call_ids).items() if len(call_ids) > 1 else ():
+            size, most_uses = self._sizes.pop(call_id, (0, 0))
+            self._sizes[call_id] = max(len(call_ids), size), max(uses, most_uses)
         with suppress(KeyError):  # another thread was trimming too
             while len(self._sizes) > _REMEMBERED_CALLS:
                 self._sizes.popitem(last=False)
 
     def size(self, call_id: str) -> int:
-        return self._sizes.get(call_id, 1)
+        return self._sizes.get(call_id, (1, 1))[0]
+
+    def uses(self, call_id: str) -> int:
+        """How many of those calls had this id."""
+        return self._sizes.get(call_id, (1, 1))[1]
 
 
 def news(history: Sequence[Any], batches: Batches) -> Json:
@@ -46,18 +53,19 @@ def news(history: Sequence[Any], batches: Batches) -> Json:
         start -= 1
     items = [item for item in history[start:end] if isinstance(item, dict)]
     marks = {"prompt_mark": _prompt_mark(history, end), "last_mark": _mark(history, end - 1)}
-    answered = {call_id for item in items if (call_id := answered_id(item))}
+    answered = Counter(call_id for item in items if (call_id := answered_id(item)))
     if not answered:
         return {"items": items, **marks}
 
     wanted, earlier = max(map(batches.size, answered)), []
-    calls: dict[str | None, Json] = {}
+    calls: dict[str, list[Json]] = {}
     while start:
         item = history[start - 1]
         if _is_models(item):
-            calls = {**dict(_calls(item)), **calls}
-        elif (call_id := answered_id(item)) and call_id not in answered and len(answered) < wanted:
-            answered.add(call_id)
+            for name, call in reversed(list(_calls(item))):
+                calls.setdefault(name, []).insert(0, call)
+        elif (call_id := answered_id(item)) and answered[call_id] < batches.uses(call_id) and answered.total() < wanted:
+            answered[call_id] += 1
             earlier.append(item)
         else:
             break
@@ -88,11 +96,18 @@ def _unfolded(history: Sequence[Any]) -> Sequence[Any]:
 def answered_id(item: Any) -> str | None:
     """The id of the call that the item is the output of."""
     kind, role = _field(item, "type") or "", _field(item, "role")
-    if role in ("tool", "function"):
+    if role == "tool":
+        return _field(item, "tool_call_id") or NO_ID
+    if role == "function":
         return _field(item, "tool_call_id") or _field(item, "name")
     if kind == "mcp_approval_response":
         return _field(item, "approval_request_id")
-    return _field(item, "call_id") or _field(item, "id") if kind.endswith("_output") else None
+    return _call_id(item) or _field(item, "id") if kind.endswith("_output") else None
+
+
+def _call_id(item: Any) -> str | None:
+    call_id = _field(item, "call_id")
+    return NO_ID if call_id == "" else call_id
 
 
 def _field(item: Any, name: str) -> str | None:
@@ -106,14 +121,14 @@ def _is_models(item: Any) -> bool:
     return not answered_id(item) and _field(item, "type") != "compaction_trigger"
 
 
-def _calls(item: Any) -> Iterator[tuple[str | None, Json]]:
+def _calls(item: Any) -> Iterator[tuple[str, Json]]:
     if not isinstance(item, dict):
         return
-    found = [(_field(item, "call_id"), item), (_field(item.get("function_call"), "name"), item.get("function_call"))]
+    found = [(_call_id(item), item), (_field(item.get("function_call"), "name"), item.get("function_call"))]
     # Anything but a list may be an iterator, which is the client's to use up.
     for call in item["tool_calls"] if isinstance(item.get("tool_calls"), list) else ():
-        if call_id := _field(call, "id"):
-            found.append((call_id, call.get("function") or call.get("custom")))
+        if isinstance(call, dict):
+            found.append((_field(call, "id") or NO_ID, call.get("function") or call.get("custom")))
     for call_id, call in found:
         if call_id:
             arguments = _field(call, "arguments") or _field(call, "input")

@@ -33,6 +33,12 @@ def request_options(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 # Recording
 
 
+def request_body(options: Any) -> dict[str, Any]:
+    """With the caller's `extra_body`."""
+    parts = (part for part in (options.json_data, options.extra_json) if isinstance(part, dict))
+    return {name: value for part in parts for name, value in part.items()}
+
+
 def recording_seams(*, request: Wrapper, async_request: Wrapper, retrying: Wrapper, accepting: Wrapper) -> list[Seam]:
     requests = request_seams(request, async_request)
     return [RELEASE.seam(), *requests, *_attempt_seams(retrying, accepting), *_attribute_seams()]
@@ -45,6 +51,7 @@ def _attempt_seams(retrying: Wrapper, accepting: Wrapper) -> Iterator[Seam]:
 
 
 def _attribute_seams() -> Iterator[Seam]:
+    yield from relying_on("openai._models", "FinalRequestOptions", "method", "url", "json_data", "extra_json")
     yield Seam(
         "openai.lib.azure", "AzureOpenAI._azure_ad_token", detail="the masking of an Azure AD token by its value"
     )

@@ -20,7 +20,7 @@ from harnesslog.harnesses.openai.history import Batches
 from harnesslog.harnesses.seams import Seam
 from harnesslog.redaction import secret_values
 
-SCRIPTED_TURN = "harnesslog.testing.openai:scripted_turn"  # for `harnesslog doctor`
+SCRIPTED_TURN = "harnesslog.testing.openai:TURNS"  # for `harnesslog doctor`
 MODEL_CALLS = {"/responses": "responses", "/responses/compact": "compact", "/chat/completions": "chat"}
 _OF_A_RESPONSE = re.compile(r"/responses/([^/]+)(/cancel)?")
 
@@ -81,6 +81,13 @@ class Calls:
             return call
         return None
 
+    def guarded(self, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        try:
+            return step(*args, **kwargs)
+        except Exception as error:
+            (self._links[0].report if self._links else report_once)("tapping an OpenAI call", error)
+            return None
+
     def _call(self, client: Any) -> Call:
         # Of two threads that both come first, one opens a link that stays unused. A lock would not survive a fork.
         if not self._links:
@@ -105,12 +112,12 @@ def seams(connect: Connect) -> list[Seam]:
     def retrying(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
         # The client does not pass the cause on, but it calls this while it handles the exception.
         if call := _current.get():
-            _guarded(call.failed, sys.exception() or Exception("The client gave no cause."), True)
+            calls.guarded(call.failed, sys.exception() or Exception("The client gave no cause."), True)
         return wrapped(*args, **kwargs)
 
     def accepting(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
         if call := _current.get():
-            _guarded(lambda: call.accepted(kwargs["response"], kwargs["stream"]))
+            calls.guarded(lambda: call.accepted(kwargs["response"], kwargs["stream"]))
         return wrapped(*args, **kwargs)
 
     return sdk.recording_seams(request=request, async_request=async_request, retrying=retrying, accepting=accepting)
@@ -119,28 +126,20 @@ def seams(connect: Connect) -> list[Seam]:
 @contextmanager
 def _calling(calls: Calls, client: Any, args: tuple[Any, ...], kwargs: Json) -> Iterator[None]:
     outer = _current.get()
-    call = _guarded(lambda: calls.begin(client, sdk.request_options(args, kwargs)))
+    call = calls.guarded(lambda: calls.begin(client, sdk.request_options(args, kwargs)))
     _current.set(call)
     try:
         yield
     except BaseException as error:
         if call:
-            _guarded(call.failed, error)
+            calls.guarded(call.failed, error)
         raise
     else:
         if call and not call.answered:
-            _guarded(call.link.emit, "input_ended", source=call.source)
+            calls.guarded(call.link.emit, "input_ended", source=call.source)
     finally:
         if _current.get() is call:  # a dropped coroutine is closed in whichever context is current
             _current.set(outer)
-
-
-def _guarded(step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    try:
-        return step(*args, **kwargs)
-    except Exception as error:
-        report_once("tapping an OpenAI call", error)
-        return None
 
 
 def _provider(client: Any) -> str | None:

@@ -11,8 +11,10 @@ For example, request 1 asks for the weather, and its response calls `weather` as
 brings the output for `call_1`, so it continues that run, from whichever client. Its response is text, and the run ends.
 """
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import msgspec
 
@@ -25,10 +27,12 @@ from harnesslog.normalize.openai.book import REMEMBERED_RUNS, OpenAIRuns
 from harnesslog.normalize.openai.pauses import Pause, is_another_askers
 from harnesslog.normalize.openai.reply import Reply
 from harnesslog.normalize.openai.run import OpenAIRun, answer_of
-from harnesslog.normalize.openai.tools import Ask
+from harnesslog.normalize.openai.tools import Ask, call_id_of
 from harnesslog.normalize.openai.wire import Echo, Request
 
 MAX_PAUSED = 1000  # runs; likewise for those that wait for a background response
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -85,7 +89,7 @@ class OpenAILive(Normalizer):
         answered = {item.call_id for item in request.items if item.call_id}
         # A program may act on the finish reason, and never read the end of that stream.
         for source, exchange in list(self._finished.items()) if answered else ():
-            calls = (piece.item.get("call_id") for piece in exchange.reply.pieces.values())
+            calls = (call_id_of(piece.item) for piece in exchange.reply.pieces.values() if "call_id" in piece.item)
             same_prompt = exchange.request.prompt_mark == request.earlier_prompt_mark
             if not exchange.awaited and not answered.isdisjoint(calls) and same_prompt:
                 self._end_call(source, exchange, frame.at)
@@ -132,19 +136,23 @@ class OpenAILive(Normalizer):
 
     def _record_outputs(self, run: OpenAIRun, request: Request, pause: Pause | None, at: float) -> None:
         if pause is None:  # the call was made before we recorded, or by another process
-            for output in (output for output in request.items if output.call_id):
-                echo = request.calls.get(output.call_id or "", Echo())
-                ask = Ask(output.call_id or "", echo.name or "unknown", "other", wire.parsed(echo.arguments), 0)
+            outputs = [output for output in request.items if output.call_id]
+            ids = [output.call_id or "" for output in outputs]
+            echoes = ((call_id, echo) for call_id, calls in request.calls.items() for echo in calls)
+            for call_id, output, found in zip(ids, outputs, _matched(ids, echoes), strict=True):
+                echo = found or Echo()
+                ask = Ask(call_id, echo.name or "unknown", "other", wire.parsed(echo.arguments), 0)
                 run.start_tool(ask)
                 run.answer(ask, output, at)
         elif not pause.answered:
             pause.answered = True
-            outputs = {output.call_id: output for output in (*request.interleaved, *request.items)}
-            for ask in _chosen(pause.asks, request):
+            asks = _chosen(pause.asks, request)
+            given = ((output.call_id, output) for output in (*request.interleaved, *request.items))
+            for ask, answer in zip(asks, _matched([ask.call_id for ask in asks], given), strict=True):
                 if ask.key is None:
                     run.start_tool(ask)
-                if ask.call_id in outputs:
-                    run.answer(ask, outputs[ask.call_id], at)
+                if answer:
+                    run.answer(ask, answer, at)
 
     def _of_call(self, exchange: Exchange, frame: Frame) -> None:
         exchange.awaited = frame.kind == "read"
@@ -339,12 +347,23 @@ def _prompt_of(request: Request) -> str | None:
     return "\n\n".join(prompts) if prompts and request.api != "compact" else None
 
 
+def _matched(ids: list[str], given: Iterable[tuple[str | None, T]]) -> list[T | None]:
+    """For each id, what was given under it. Equal ids match in order, and a surplus is of earlier rounds."""
+    wanted: Counter[str | None] = Counter(ids)
+    queues: dict[str | None, deque[T]] = defaultdict(deque)
+    for call_id, value in given:
+        queues[call_id].append(value)
+        if len(queues[call_id]) > wanted[call_id]:
+            queues[call_id].popleft()
+    return [queues[call_id].popleft() if queues[call_id] else None for call_id in ids]
+
+
 def _chosen(asks: list[Ask], request: Request) -> list[Ask]:
     """The calls of the choice that the program went on with."""
 
     def fit(ask: Ask) -> tuple[bool, bool]:
-        echo = request.calls.get(ask.call_id)
-        return echo is not None, echo is not None and wire.parsed(echo.arguments) == ask.arguments
+        echoes = request.calls.get(ask.call_id, [])
+        return bool(echoes), any(wire.parsed(echo.arguments) == ask.arguments for echo in echoes)
 
     choice = max(asks, key=fit).choice
     return [ask for ask in asks if ask.choice == choice]

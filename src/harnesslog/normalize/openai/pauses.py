@@ -28,7 +28,9 @@ class Pauses:
 
     def add(self, pause: Pause) -> None:
         for ask in pause.asks:
-            self._by_call[ask.call_id].setdefault(pause, ask)
+            asks = self._by_call[ask.call_id]
+            if asks.get(pause, ask).choice == ask.choice:  # of a choice's calls that share an id, the last
+                asks[pause] = ask
 
     def remove(self, pause: Pause) -> None:
         for call_id in {ask.call_id for ask in pause.asks}:
@@ -40,7 +42,7 @@ class Pauses:
         """Call ids decide. Where a server reuses them, the rest of the request tells the conversations apart."""
         fits: dict[Pause, tuple[bool, ...]] = {}
         for call_id in (item.call_id for item in request.items if item.call_id):
-            echo = request.calls.get(call_id, Echo())
+            echo = request.last_call(call_id)
             arguments = (echo.arguments, parsed(echo.arguments))
             for pause, ask in self._by_call.get(call_id, {}).items():
                 if pause not in fits and (fit := _fit(request, echo, ask.arguments in arguments, pause, ask)):

@@ -83,14 +83,17 @@ class OpenAIRun(OpenRun):
                 response_id=reply.id,
                 purpose="compaction" if request.api == "compact" else "turn",
                 stop_reason=reply.stop_reason,
-                complete=whole and usage is not None and usage.adds_up,
+                complete=whole and reply.is_counted,
                 started_at=started_at,
             )
         )
-        if not (usage or reply.over or reply.finished):
+        if not (reply.over or reply.finished):
             self.out.append(e.Inexact(self.number, at, reason="response_cut"))
-        elif usage and not usage.adds_up:
+        elif usage and not reply.is_counted:
             self.out.append(e.Inexact(self.number, at, reason="usage_missing"))
+        if reason := reply.unknown_ending:
+            evidence = f"the response ended for an unknown reason, and may not be whole: {reason[:60]}"
+            self.out.append(e.WarningSignal(self.number, at, what="unrecognized_format", evidence=evidence))
         self._price(reply.model, usage.cost if usage else None, at)
         asks: list[Ask] = []
         pieces = list(reply.pieces.values()) if request.api != "compact" else []

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harnesslog.normalize.openai.reply import Piece
-from harnesslog.normalize.openai.wire import Json, parsed
+from harnesslog.normalize.openai.wire import NO_ID, Json, parsed
 from harnesslog.record import ToolKind, ToolStatus
 
 _KINDS: dict[str, ToolKind] = {
@@ -63,7 +63,9 @@ def spends_unseen(ask: Ask) -> bool:
 
 
 def call_id_of(item: Json) -> str:
-    return str(item.get("call_id") or item.get("approval_request_id") or item.get("id") or "call")
+    if item.get("call_id") == "":  # the output will not name the item's own id
+        return NO_ID
+    return str(item.get("call_id") or item.get("approval_request_id") or item.get("id") or NO_ID)
 
 
 def ask_of(piece: Piece, at: float, model_call_id: str) -> Ask:

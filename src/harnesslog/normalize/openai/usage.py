@@ -13,8 +13,11 @@ class Usage(NamedTuple):
     adds_up: bool = True  # the counts are all there, and explain the total
 
 
-def usage_of(usage: Json) -> Usage:
-    """The total shows whether reasoning was counted beside the output, or the cache beside the input."""
+def usage_of(usage: Json, model: str | None) -> Usage | None:
+    """The total shows whether reasoning was counted beside the output, or the cache beside the input.
+
+    None if it tells nothing, like the zeros of a server that does not count.
+    """
     read, written = ("prompt", "completion") if "prompt_tokens" in usage else ("input", "output")
     cache, details = _object(usage.get(f"{read}_tokens_details")), _object(usage.get(f"{written}_tokens_details"))
     input_tokens, output_tokens = _count(usage.get(f"{read}_tokens")), _count(usage.get(f"{written}_tokens"))
@@ -35,8 +38,22 @@ def usage_of(usage: Json) -> Usage:
         if not total and thought > output_tokens:  # with no total, only this shows that it is no part of the output
             beyond = thought
         # Gemini names no reasoning at all, and has it only in the total.
-        output_tokens, adds_up = output_tokens + beyond, beyond in (0, thought) or reasoning is None
-    return Usage(Tokens(input_tokens, output_tokens, cache_read, cache_write, reasoning), _cost(usage), adds_up)
+        hides_reasoning = reasoning is None and "gemini" in (model or "").lower()
+        output_tokens += beyond
+        adds_up = (
+            (beyond in (0, thought) or hides_reasoning)
+            and (not total or total == input_tokens + output_tokens)
+            and cached <= input_tokens
+            and thought <= output_tokens
+        )
+        if max(cache_read or 0, cache_write or 0) > input_tokens:  # so it is no part of the input
+            input_tokens += cached
+    tokens, cost = Tokens(input_tokens, output_tokens, cache_read, cache_write, reasoning), _cost(usage)
+    if not any(tokens):
+        return Usage(Tokens(), cost, False) if cost else None
+    if input_tokens == 0:  # no real request has none
+        return Usage(Tokens(None, output_tokens, None, None, reasoning), cost, False)
+    return Usage(tokens, cost, adds_up)
 
 
 def _cost(usage: Json) -> float | None:

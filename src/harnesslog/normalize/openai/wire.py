@@ -11,6 +11,8 @@ from harnesslog.normalize.events import Fault
 
 Json = dict[str, Any]
 
+NO_ID = "call"  # stands for the id of a call, and of its output, where the server gave none
+
 _CODES = {
     "previous_response_not_found": "missing_thread",
     "conversation_not_found": "missing_thread",
@@ -72,12 +74,15 @@ class Request(Struct):
     usage_follows: bool = False  # a chat stream was asked to end with its usage
     items: list[Input] = []  # all that follows the model's last word
     interleaved: list[Input] = []  # outputs before that, which may be of the same round
-    calls: dict[str, Echo] = {}
+    calls: dict[str, list[Echo]] = {}  # in order, since several may share an id
     # Hashes of the last user message and of the last item: now, and before the model's last word.
     prompt_mark: int | None = None
     last_mark: int | None = None
     earlier_prompt_mark: int | None = None
     earlier_last_mark: int | None = None
+
+    def last_call(self, call_id: str) -> Echo:
+        return (self.calls.get(call_id) or [Echo()])[-1]
 
 
 class Choice(Struct):
