@@ -3,8 +3,11 @@ import os
 
 import pytest
 
+from harnesslog.harnesses import seams
+from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.testing import ScriptedClaude, ScriptedCodex
 from tests.cli.test_demo import harnesslog
+from tests.harnesses.test_plug_ins import Site
 from tests.support.changed_sdks import copy_of, released_as, renamed
 from tests.support.collector import Receiver
 
@@ -79,3 +82,49 @@ def test_the_doctor_tells_an_sdk_that_is_too_old_the_version_that_is_needed(tmp_
     code, found = troubles(released_as("openai_codex", tmp_path, "0.144.4"))
     assert code == 1
     assert found["codex"] == "failed: openai-codex 0.144.4 is too old for harnesslog: install 0.147.0 or later"
+
+
+def test_the_doctor_fails_an_openai_whose_async_client_goes_past_the_tap(tmp_path):
+    goes_past = {"await self.request": "await self._request", "async def request": "async def _request"}
+    changed = copy_of("openai", tmp_path, goes_past)
+    with next(tmp_path.rglob("_base_client.py")).open("a") as file:
+        file.write("\nAsyncAPIClient.request = lambda self, cast_to, options: None\n")
+    code, found = troubles(changed)
+    assert code == 1
+    assert "one turn gave 0 runs (async" in found["openai"]
+
+
+def test_the_doctor_names_each_faulty_plug_in_and_blames_no_other(tmp_path):
+    site = Site(tmp_path)
+    site.install("broken", "nowhere:HARNESS")
+    faults = {
+        "mistyped": 'normalizer="harnesslog_parrot.turns:Turnz"',
+        "unmade": 'normalizer="builtins:object"',
+        "past": 'history="harnesslog_parrot.history:Nope"',
+        "dotted": 'sdk_module="acme.parrot"',
+    }
+    for name, fault in faults.items():
+        names = dict.fromkeys(("name", "sdk", "sdk_module", "distribution"), name)
+        source = f"import harnesslog_parrot\nHARNESS = harnesslog_parrot.HARNESS._replace(**{names})._replace({fault})"
+        (tmp_path / f"{name}.py").write_text(source)
+        site.install(name, f"{name}:HARNESS")
+    done = harnesslog("doctor", "--json", PYTHONPATH=site.env["PYTHONPATH"])
+    assert {check["name"]: check["status"] for check in json.loads(done.stdout)}.items() >= {
+        **dict.fromkeys(OF_SDKS, "ok"),
+        **dict.fromkeys(("broken plug-in", "mistyped", "unmade", "past history"), "failed"),
+        "past": "limited",
+        "dotted": "skipped",
+    }.items()
+
+
+@pytest.mark.parametrize("part", ["normalizer", "tap"])
+def test_a_mistyped_part_is_not_blamed_on_the_sdk(caplog, part):
+    assert seams.tap(HARNESSES["openai"]._replace(**{part: "nowhere"}), seams.never_connects) is None
+    assert f"its {part} nowhere does not load" in caplog.text and "Upgrade" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["json_data", "extra_json"])
+def test_the_fields_of_an_openai_request_are_among_the_seams(name):
+    named = {seam.name: seam for seam in seams.seams_of(HARNESSES["openai"], seams.never_connects)}
+    seam = named[f"FinalRequestOptions.{name}"]
+    assert not seams.moved([seam]) and seams.moved([seam._replace(name=f"{seam.name}_")])

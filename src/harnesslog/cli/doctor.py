@@ -22,6 +22,7 @@ from harnesslog.cli.output import make_console, write_json
 from harnesslog.cli.sdk_checks import Check
 from harnesslog.cli.sealed import run_sealed
 from harnesslog.harnesses.registry import HARNESSES, Harness
+from harnesslog.harnesses.seams import is_absent
 from harnesslog.inspector import text
 from harnesslog.sinks import OtelSink
 from harnesslog.sinks.protocol import SinkError
@@ -56,6 +57,7 @@ def _checks(db: str | None) -> Iterator[Check]:
     yield Check("harnesslog", "ok", f"{version('harnesslog')} on Python {platform.python_version()}")
     with ThreadPoolExecutor() as pool:
         yield from chain.from_iterable(pool.map(_harness, HARNESSES.values()))
+    yield from (Check(f"{name} plug-in", "failed", why) for name, why in HARNESSES.left_out().items())
     yield _store(db)
     yield _collector()
 
@@ -65,7 +67,7 @@ def _live_checks() -> Iterator[Check]:
 
     tried = False
     for harness in HARNESSES.values():
-        if harness.default and find_spec(harness.sdk_module):
+        if harness.default and _is_installed(harness):
             check = Check(f"{harness.name} call", *probe(harness))
             tried |= check.status != "skipped"
             yield check
@@ -73,8 +75,15 @@ def _live_checks() -> Iterator[Check]:
         yield Check("live", "failed", "no harness has credentials to try")
 
 
+def _is_installed(harness: Harness) -> bool:
+    try:
+        return find_spec(harness.sdk_module) is not None
+    except Exception as error:  # it imports the packages of a dotted name; the checks will name a broken one
+        return not is_absent(harness.sdk_module, error)
+
+
 def _harness(harness: Harness) -> list[Check]:
-    if not find_spec(harness.sdk_module):
+    if not _is_installed(harness):
         return [Check(harness.name, "skipped", f"{harness.distribution} is not installed")]
     with tempfile.TemporaryDirectory(prefix="harnesslog-doctor-", ignore_cleanup_errors=True) as scratch:
         path = Path(scratch, "checks.jsonl")

@@ -2,6 +2,7 @@
 
 Names that are in place prove little, so each check also plays a turn on the real SDK against a scripted model. A tap's
 module names the function that does so in `SCRIPTED_TURN`. It takes a script and a prompt, and returns the ledger.
+An SDK with several ways to play a turn names a mapping of such functions, and each is tried.
 
 The command runs this module in a sealed process, and names a harness and a file for the checks.
 """
@@ -10,7 +11,7 @@ import json
 import logging
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
 from logging.handlers import BufferingHandler
@@ -22,7 +23,7 @@ from harnesslog.control.budgets import Budget
 from harnesslog.control.policies import TOKENS
 from harnesslog.control.scopes import scope
 from harnesslog.harnesses.registry import HARNESSES, Harness
-from harnesslog.harnesses.seams import SdkTooOld, moved, never_connects, sdk_version, seams_of
+from harnesslog.harnesses.seams import SdkTooOld, moved, never_connects, sdk_version, seams_of, unloadable
 from harnesslog.harnesses.steering import BudgetExceeded
 from harnesslog.record import TOKEN_FIELDS, Run
 from harnesslog.runtime.recorder import instrument
@@ -91,6 +92,9 @@ def _recording(harness: Harness, turn: Turn | None) -> str:
 
 
 def _control(harness: Harness, turn: Turn | None) -> str:
+    if control := harness.control:
+        for name in filter(None, (f"{control.seams}:seams", control.probe, control.fork and control.fork.function)):
+            pkgutil.resolve_name(name)
     with instrument([MemorySink()], harnesses=[harness.name]), scope(budget=Budget(tokens=1)) as limited:
         if turn is None:
             return _NO_TURN
@@ -119,18 +123,38 @@ def _try(step: Callable[[Harness, Turn | None], str], harness: Harness) -> tuple
     """What the step makes harnesslog log counts too: a warning says that a detail is missing."""
     logged = BufferingHandler(capacity=sys.maxsize)
     logger.addHandler(logged)
+    way = found = ""
     try:
-        named = getattr(import_module(harness.tap), "SCRIPTED_TURN", None)
-        found = step(harness, pkgutil.resolve_name(named) if named else None)
+        for name, turn in _turns(harness).items():
+            way = f" ({name})" if name else ""
+            found = step(harness, turn)
     except SdkTooOld as error:
         return "failed" if step is _recording else "limited", str(error)
     except Exception as error:
-        return "failed", str(error) if isinstance(error, _Failed) else f"{type(error).__name__}: {error}"
+        return "failed", (str(error) if isinstance(error, _Failed) else f"{type(error).__name__}: {error}") + way
     finally:
         logger.removeHandler(logged)
     if worst := max(logged.buffer, key=lambda line: line.levelno, default=None):
         return "failed" if worst.levelno >= logging.ERROR else "limited", worst.getMessage().partition("\n")[0]
-    return "ok", found
+    return "limited" if found == _NO_TURN else "ok", found
+
+
+def _turns(harness: Harness) -> Mapping[str, Turn | None]:
+    if problem := unloadable(harness):
+        raise _Failed(problem)
+    named = getattr(import_module(harness.tap), "SCRIPTED_TURN", None)
+    turns = pkgutil.resolve_name(named) if named else None
+    return turns if isinstance(turns, Mapping) else {"": turns}
+
+
+def _other_parts(harness: Harness) -> Iterator[Check]:
+    """No turn uses these, so they have a row only if they do not load."""
+    for part, name in (("history", harness.history), ("command", harness.command and harness.command.adapter)):
+        try:
+            if name:
+                pkgutil.resolve_name(name)()
+        except Exception as error:
+            yield Check(f"{harness.name} {part}", "failed", f"{name} does not load: {error!r}")
 
 
 def checks(harness: Harness) -> Iterator[Check]:
@@ -147,9 +171,11 @@ def checks(harness: Harness) -> Iterator[Check]:
             yield Check(f"{harness.name} {name}", "skipped", "this needs recording to work")
         elif part:
             yield Check(f"{harness.name} {name}", *_try(step, harness))
+    yield from _other_parts(harness)
 
 
 def main(harness: str, path: str) -> None:
+    HARNESSES.drop_other_plug_ins(harness)  # or what is logged of their faults would count against its checks
     with Path(path).open("w", buffering=1) as file:  # line by line, since a later check may hang
         for check in checks(HARNESSES[harness]):
             print(json.dumps(check), file=file)

@@ -29,25 +29,36 @@ class Registry(Mapping[str, Harness]):
         return (harness.name for harness in self._each())
 
     def __len__(self) -> int:
-        return len(BUILT_IN) + len(self._plug_ins)
+        return len(BUILT_IN) + len(self._search[0])
 
     def known_as(self, name: object) -> Harness | None:
         """By its own name, by that of its package, or by what its runs give as their `sdk`."""
         return next((harness for harness in self._each() if name in _names(harness)), None)
 
+    def left_out(self) -> dict[str, str]:
+        """Why each plug-in that does not load was left out, by the name of its entry point."""
+        return self._search[1]
+
+    def drop_other_plug_ins(self, name: str) -> None:
+        """For a process that tries one harness."""
+        found, _ = self._search
+        found[:] = [harness for harness in found if harness.name == name]
+
     def _each(self) -> Iterator[Harness]:
         yield from BUILT_IN
-        yield from self._plug_ins
+        yield from self._search[0]
 
     @cached_property
-    def _plug_ins(self) -> list[Harness]:
+    def _search(self) -> tuple[list[Harness], dict[str, str]]:
         found: list[Harness] = []
+        left_out: dict[str, str] = {}
         for point in _entry_points():
             try:
                 found.append(_checked(point.load(), [*BUILT_IN, *found]))
             except (Exception, SystemExit) as error:
                 logger.error("harnesslog leaves out the harness %s (%s): %r", point.name, point.value, error)
-        return found
+                left_out[point.name] = f"{point.value} does not load: {error!r}"
+        return found, left_out
 
 
 HARNESSES = Registry()
