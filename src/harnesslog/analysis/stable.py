@@ -19,8 +19,9 @@ END_OF_NAME = r"(?![\w-]|\.\w)"
 _VOLATILE = frozenset(
     {"run_id", "native_session_id", "native_turn_id", "native_leaf_id", "response_id", "schema_version", "source"}
     | {"trace_id", "parent_span_id", "trace_sampled", "cwd", "started_at", "ended_at", "at", "action"}
-    | {"duration", "time_to_first_token", "mutates"}
+    | {"duration", "time_to_first_token", "mutates", "setup", "quota"}
 )
+_OF_THE_HOUR = ("stalled", "quota_low")  # these warnings say nothing about the program
 _LINKS = frozenset({"parent_run_id", "retry_of", "checkpoint_id"})
 _SHORTEST_QUOTED_ID = 8  # a shorter id could be an ordinary word of a text
 # Each pattern comes after a sign that it needs, so that a text without the sign is spared the slower search.
@@ -52,7 +53,11 @@ def stable(run: Run, folders: Mapping[str, str] | None = None) -> dict[str, Any]
     """
     record = run.model_dump(mode="json")
     record["metadata"].pop("versions", None)
-    record["warnings"].sort(key=itemgetter("type"))  # which arises first depends on which witness is ahead
+    # Which arises first depends on which witness is ahead.
+    record["warnings"] = sorted(
+        (each for each in record["warnings"] if each["type"] not in _OF_THE_HOUR), key=itemgetter("type")
+    )
+    record["hooks"].sort(key=lambda hook: (hook["event"], hook["outcome"]))
     if run.session_id == run.native_session_id:
         del record["session_id"]
     names = _Names(run, record, folders or {})

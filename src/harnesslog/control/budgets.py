@@ -1,11 +1,13 @@
 """What a budget is."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from harnesslog.store.times import find_zone
+from harnesslog.warnings.thresholds import warning_types
 
 LABELS = {"project": "project", "agent": "agent_id", "user": "user_id"}  # the scope's field for each
 
@@ -18,6 +20,7 @@ class Budget:
         tokens: Input and output together, of all agents. Input includes cached tokens.
         seconds: From a run's prompt, or from a scope's first. Not for a day or a month.
         usd: By Claude's own prices. Refused for a harness that reports no cost.
+        stop_on: Types of warning at which a run is stopped. The type is then its `stop_reason`.
         per: A run is stopped at the limit of a run or a scope. A day or a month is checked before each run starts.
         of: Whose day or month it is. The scope gives the name.
         timezone: Where the day or the month begins.
@@ -26,6 +29,7 @@ class Budget:
     tokens: int | None = None
     seconds: float | None = None
     usd: float | None = None
+    stop_on: Sequence[str] = ()
     per: Literal["run", "scope", "day", "month"] = "run"
     of: Literal["project", "agent", "user"] | None = None
     timezone: str = "UTC"
@@ -34,16 +38,18 @@ class Budget:
         _check_limit("tokens", self.tokens, (int,))
         _check_limit("seconds", self.seconds, (int, float))
         _check_limit("usd", self.usd, (int, float))
-        if self.tokens is None and self.seconds is None and self.usd is None:
-            raise ValueError("a budget needs at least one of tokens, seconds and usd")
+        object.__setattr__(self, "stop_on", warning_types("stop_on", self.stop_on, has_own_types=True))
+        if self.tokens is None and self.seconds is None and self.usd is None and not self.stop_on:
+            raise ValueError("a budget needs at least one of tokens, seconds, usd and stop_on")
         if self.per not in ("run", "scope", "day", "month"):
             raise ValueError(f"per must be 'run', 'scope', 'day' or 'month', not {self.per!r}")
         if not self.is_periodic and self.of is not None:
             raise ValueError("of= is for a budget per 'day' or 'month'")
         if self.is_periodic and self.of not in LABELS:
             raise ValueError(f"a budget per {self.per} needs of='project', 'agent' or 'user', not {self.of!r}")
-        if self.is_periodic and self.seconds is not None:
-            raise ValueError("seconds can only limit a run or a scope: give it a budget of its own")
+        if self.is_periodic and (self.seconds is not None or self.stop_on):
+            name = "stop_on" if self.stop_on else "seconds"
+            raise ValueError(f"{name} can only limit a run or a scope: give it a budget of its own")
         find_zone(str(self.timezone))
 
     @property

@@ -28,6 +28,7 @@ class Limits:
             if not budget.is_periodic
         ]
         self.any = bool(self._held)
+        self.heeds_warnings = any(budget.stop_on for budget, _ in self._held)
         self.counts_usd = any(budget.usd for budget, _ in self._held)
         self.counts_tokens = any(budget.tokens for budget, _ in self._held)
 

@@ -9,7 +9,7 @@ from harnesslog.control import notes, periods, stores
 from harnesslog.control.history import NEWEST_RUNS, retell
 from harnesslog.control.limits import Limits
 from harnesslog.control.policies import Objection, Policy
-from harnesslog.control.requests import Counting, end_tool_loops
+from harnesslog.control.requests import Counting, end_tool_loops, warned_of
 from harnesslog.control.supervisors import Orders, Starting, consult
 from harnesslog.harnesses.link import Link
 from harnesslog.harnesses.registry import Harness
@@ -70,7 +70,7 @@ class ScopePlan:
             raise ControlError(f"a usd budget cannot be held for {name}, which reports no cost: limit tokens instead")
         if self.operable:
             stores.needed_for("operator=", name)
-        if objection := self._periodic_objection() or self._scope_objection():
+        if objection := self._periodic_objection() or self._scope_objection() or self._warning_objection():
             self._refuse(objection, prompt, session)
 
     def prompting(self, handle: Handle | None, recovery: Recovery | None, first: bool) -> AbstractContextManager[None]:
@@ -114,6 +114,11 @@ class ScopePlan:
         for _, spending in held:
             spending.begin()
         return next(filter(None, (spending.objection_to_start(budget) for budget, spending in held)), None)
+
+    def _warning_objection(self) -> Objection | None:
+        if self._interruptible or not self._limits.heeds_warnings:
+            return None
+        return _from_worker(partial(runtime.ask_watchers, partial(warned_of, self._policies)))
 
     def _refuse(self, objection: Objection, prompt: str | None, session: str | None) -> NoReturn:
         ends_a_loop = not self._interruptible and _from_worker(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from harnesslog.control.budgets import Budget
 from harnesslog.normalize.events import Responded
+from harnesslog.normalize.fold import Fold
 
 # Stop reasons
 TOKENS = "token_budget"
@@ -66,6 +67,13 @@ class Policy:
 
     def budgets_per(self, per: str) -> list[Budget]:
         return [budget for budget in self.budgets if budget.per == per]
+
+
+def warning_to_stop_at(policies: Sequence[Policy], run: Fold) -> str | None:
+    """Credentials that the harness is renewing are no reason."""
+    named = (name for policy in policies for budget in policy.budgets for name in budget.stop_on)
+    arisen = filter(None, map(run.warnings.by_type.get, named))
+    return next((each.type for each in arisen if each.type != "auth_failure" or each.severity == "error"), None)
 
 
 class Tally:

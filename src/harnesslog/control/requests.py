@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from harnesslog.control.policies import Policy, Tally
+from harnesslog.control.policies import Objection, Policy, Tally, warning_to_stop_at
 from harnesslog.normalize import events as e
 from harnesslog.normalize.fold import Fold
 from harnesslog.runtime.controllers import Steerable, Watcher
@@ -50,10 +50,23 @@ class _Counter:
         pass
 
 
+def _waiting(policies: Sequence[Policy], watchers: Sequence[Watcher]) -> list[_Counter]:
+    """Of the scopes' runs that wait for tool results."""
+    counters = (each for each in watchers if isinstance(each, _Counter) and list(each.policies) == list(policies))
+    return [counter for counter in counters if counter.fold.open_tools]
+
+
+def warned_of(policies: Sequence[Policy], watchers: Sequence[Watcher]) -> Objection | None:
+    """Why no request may take a waiting run further, if it has a warning to stop at."""
+    warnings = (warning_to_stop_at(policies, counter.fold) for counter in _waiting(policies, watchers))
+    return next(
+        (Objection(name, f"the run has the warning {name}, at which it stops") for name in warnings if name), None
+    )
+
+
 def end_tool_loops(policies: Sequence[Policy], reason: str, watchers: Sequence[Watcher]) -> bool:
     """Stops the scopes' runs that wait for tool results, which no request can bring now. True if there were any."""
-    counters = (each for each in watchers if isinstance(each, _Counter) and list(each.policies) == list(policies))
-    waiting = [counter for counter in counters if counter.fold.open_tools]
+    waiting = _waiting(policies, watchers)
     for counter in waiting:
         counter.runs.apply(e.TurnEnded(counter.fold.number, counter.runs.now(), outcome="stopped", stop_reason=reason))
         counter.runs.apply(e.Settled(counter.fold.number, 0))

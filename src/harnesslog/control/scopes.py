@@ -18,6 +18,7 @@ from harnesslog.harnesses.steering import ControlError
 from harnesslog.harnesses.wrapping import Undo
 from harnesslog.runtime.core import runtime
 from harnesslog.runtime.scopes import Scope
+from harnesslog.warnings.thresholds import warning_types
 
 
 def scope(
@@ -60,6 +61,8 @@ def _policy(budget: Budget | Sequence[Budget] | None, operator: bool | None, rec
     policy = Policy(checked, operator, recover)
     if checked or operator or recover:
         _check_recorded()
+        for each in checked:
+            warning_types("stop_on", each.stop_on, any(recording.detectors for recording in runtime.recordings))
         if operator or recover or any(each.is_periodic for each in checked):
             stores.needed_for("operator=" if operator else "recover=" if recover else "a daily or monthly budget")
         runtime.steer_by(_patch, policy)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harnesslog._log import logger
 from harnesslog.control import inbox
 from harnesslog.control.limits import Limits
-from harnesslog.control.policies import SECONDS, USD, Tally
+from harnesslog.control.policies import SECONDS, USD, Tally, warning_to_stop_at
 from harnesslog.harnesses.steering import Handle, Reading, Recovery, RunActivity, Verdict
 from harnesslog.normalize import events as e
 from harnesslog.normalize.fold import Fold
@@ -104,11 +104,14 @@ class Supervisor:
         if self.fold.settled:
             return
         orders, now = self.orders, self.runs.now()
-        if self.eager and (session := self.fold.facts.native_session_id):
+        is_watchful = self.eager or (orders.limits.heeds_warnings and not orders.handle.has_blocking_hooks)
+        if is_watchful and (session := self.fold.facts.native_session_id):
             # A response is in the transcript as its tools start, and on the wire only once they have finished.
             self.runs.read([session, *self.fold.running_agents])
         if orders.reason is None and now >= orders.limits.deadline:
             self._decide(SECONDS)
+        if orders.reason is None and (warning := warning_to_stop_at(orders.limits.policies, self.fold)):
+            self._decide(warning)
         if orders.reason is None and (limit := orders.limits.reached()) and (self._has_work() or not self._spares()):
             self._decide(limit)
             # Claude reports success if it is interrupted while its `Stop` hooks run.
@@ -128,7 +131,9 @@ class Supervisor:
         # An agent that wants to end may be sent back to work by another hook.
         proceeds = proceeds or bool(orders.limits.reached() and self._answer and not self._spares())
         if proceeds:
-            orders.reason = orders.reason or orders.limits.reached()
+            orders.reason = (
+                orders.reason or orders.limits.reached() or warning_to_stop_at(orders.limits.policies, self.fold)
+            )
         if orders.reason and proceeds:
             self._was_cut, self._stop_at = True, 0
             self._stop(self.runs.now())

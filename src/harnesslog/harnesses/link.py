@@ -28,6 +28,12 @@ class Link(Protocol):
     def emit_delta(self, message: Any) -> None:
         """Queues a received fragment of text, unless the worker has fallen behind."""
 
+    def note_activity(self, session: str = "") -> None:
+        """For a sign of life that is worth no frame, so that a run does not seem stalled.
+
+        A connection that serves several sessions at once calls it for every message, with the session's or actor's id.
+        """
+
     def emit_prompt(self, message: Any, *, source: str = "") -> None:
         """Queues a sent message that may start a run, with the caller's scope and trace."""
 

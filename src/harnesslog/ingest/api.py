@@ -23,6 +23,7 @@ from harnesslog.store import NotFound, Store, imports
 from harnesslog.store.imports import FileState
 from harnesslog.store.location import Location, PathOrUrl
 from harnesslog.store.writer import StoreWriter
+from harnesslog.warnings.thresholds import warning_settings
 
 Path = str | os.PathLike[str]
 Progress = Callable[[int, int], object]
@@ -40,6 +41,8 @@ def import_runs(
     sinks: Iterable[Sink | str] | None = None,
     content: bool = True,
     redact: Callable[[str], str] | None = None,
+    ignore_warnings: Iterable[str] = (),
+    thresholds: Mapping[str, float] | None = None,
     agent_id: str | None = None,
     user_id: str | None = None,
     project: str | None = None,
@@ -60,6 +63,7 @@ def import_runs(
         sinks: Where runs go instead, as objects or by name. Objects are flushed and stay open.
         content: False leaves out prompts, answers, tool arguments and results, diffs and error texts.
         redact: Gets each piece of content after the built-in masking. With it, one process does all the work.
+        ignore_warnings: As for `instrument`, and so is `thresholds`. Neither changes a run that is stored already.
         agent_id: A label for the imported runs, as are `user_id`, `project` and `build`.
         jobs: The most processes to use. The default is one for each core.
         watch: Goes on following the files, every `interval` seconds, until `stop` is set.
@@ -79,7 +83,8 @@ def import_runs(
     if watch and plan.STDIN in names:
         raise ImportFailed("standard input cannot be watched; use `harnesslog exec` to record a running command")
     labels = {"agent_id": agent_id, "user_id": user_id, "project": project, "build": build}
-    settings = Settings("", content, redact, {name: str(value) for name, value in labels.items() if value}, watch)
+    named = {name: str(value) for name, value in labels.items() if value}
+    settings = Settings("", content, redact, named, watch, warning_settings(thresholds, ignore_warnings))
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="harnesslog-"))
         targets = list(_targets(db, sinks, settings, scratch, stack))

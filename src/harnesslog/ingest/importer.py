@@ -11,6 +11,7 @@ from harnesslog.ingest.summary import ImportSummary
 from harnesslog.redaction import Redactor
 from harnesslog.store.imports import FileState
 from harnesslog.store.writer import StoreWriter
+from harnesslog.warnings.thresholds import WarningSettings
 
 _BATCH_BYTES = 4 << 20  # compressed
 _BATCH_RUNS = 1000
@@ -23,6 +24,7 @@ class Settings:
     redact: Callable[[str], str] | None = None
     labels: Mapping[str, Any] = field(default_factory=dict)
     watching: bool = False
+    warnings: WarningSettings = field(default_factory=WarningSettings)
 
 
 @dataclass
@@ -58,9 +60,15 @@ class Importer:
 
         size = 0
         for number, session in enumerate(sessions):
-            reader = Reader(session, settings.labels, outcome.summary.skipped, watching=settings.watching)
+            reader = Reader(
+                session,
+                settings.labels,
+                outcome.summary.skipped,
+                watching=settings.watching,
+                thresholds=settings.warnings.thresholds,
+            )
             for run, version in reader.runs():
-                batch.append(Candidate.of(run, self._redactor, version, number))
+                batch.append(Candidate.of(settings.warnings.without_ignored(run), self._redactor, version, number))
                 size += len(batch[-1].rows.body)
                 if size > _BATCH_BYTES or len(batch) >= _BATCH_RUNS:
                     commit()

@@ -16,8 +16,9 @@ from harnesslog.redaction import Redactor
 from harnesslog.store import imports, keys, marks
 from harnesslog.store.codec import decompress, from_json
 from harnesslog.store.imports import BestVersion, FileState
-from harnesslog.store.rows import RunRows, to_rows
+from harnesslog.store.rows import RunRows, to_rows, without_setup
 from harnesslog.store.schema import key
+from harnesslog.store.setups import with_setup
 from harnesslog.store.writer import Transaction
 
 _ENCODER = msgspec.json.Encoder(enc_hook=vars)
@@ -52,7 +53,7 @@ class Candidate:
 
     @property
     def run(self) -> Run:
-        return from_json(Run, decompress(self.rows.body))
+        return from_json(Run, with_setup(decompress(self.rows.body), self.rows.setup))
 
     @property
     def turn_id(self) -> str:
@@ -67,7 +68,7 @@ class Candidate:
 def _plain_json(run: Run) -> bytes | None:
     """Of the plain values that the gate lets through, msgspec writes what pydantic would in half the time."""
     try:
-        return _ENCODER.encode(run)
+        return _ENCODER.encode(without_setup(run))
     except (UnicodeEncodeError, RecursionError):  # half a surrogate pair, or nesting that the gate will cut
         return None
 

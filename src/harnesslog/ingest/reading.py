@@ -28,6 +28,7 @@ from harnesslog.record import SCHEMA_VERSION, Run, RunWarning
 from harnesslog.runtime.pipeline import Pipeline
 from harnesslog.store.codec import from_json
 from harnesslog.store.keys import agent_key, derived_id
+from harnesslog.warnings.builtin import built_in
 
 QUIET_SECONDS = 600.0  # a watched turn that has written nothing for this long is taken to be lost
 MAX_SKIPPED_LINES = 100_000  # in one file
@@ -50,11 +51,20 @@ _Line = tuple[File, int, bytes]
 class Reader:
     """Reads one session, and is the listener of its pipeline."""
 
-    def __init__(self, session: Session, labels: Mapping[str, Any], skipped: list[Skip], *, watching: bool) -> None:
+    def __init__(
+        self,
+        session: Session,
+        labels: Mapping[str, Any],
+        skipped: list[Skip],
+        *,
+        watching: bool,
+        thresholds: Mapping[str, float] | None = None,
+    ) -> None:
         self._session = session
         self._labels = labels
         self._skipped = skipped
         self._watching = watching
+        self._thresholds = thresholds
         self._modified = max(file.found.modified for file in session)
         self._ready: list[tuple[Run, ImportedVersion]] = []
         self._line: _Line = (session[0], 0, b"\n")
@@ -87,7 +97,7 @@ class Reader:
             yield line[2]
 
     def _history(self, history: History, normalizer: Normalizer) -> Iterator[tuple[Run, ImportedVersion]]:
-        pipeline, ready = Pipeline(normalizer, self), self._ready
+        pipeline, ready = self._pipeline(normalizer), self._ready
         sources = {file.found.path: history.source(file.found.path, file.head) for file in self._session}
         for file in self._session:
             for frame in history.preamble(file.found.path, file.head):
@@ -104,16 +114,19 @@ class Reader:
         yield from self._close(pipeline, at_end=True)
 
     def _stream(self, output: Output) -> Iterator[tuple[Run, ImportedVersion]]:
-        pipeline = Pipeline(output.normalizer(), self)
+        pipeline = self._pipeline(output.normalizer())
         for data in output.by_process(self._only_file()):
             if data is None:
                 yield from self._close(pipeline, at_end=False)
-                pipeline = Pipeline(output.normalizer(), self)
+                pipeline = self._pipeline(output.normalizer())
             else:
                 pipeline.feed(Frame("received", 0, data))
             while self._ready:
                 yield self._ready.pop(0)
         yield from self._close(pipeline, at_end=True)
+
+    def _pipeline(self, normalizer: Normalizer) -> Pipeline:
+        return Pipeline(normalizer, self, None, built_in(self._thresholds))
 
     def _close(self, pipeline: Pipeline, *, at_end: bool) -> Iterator[tuple[Run, ImportedVersion]]:
         self._at_end = at_end

@@ -53,6 +53,11 @@ class Normalizer(ABC):
         """Whether frames wait, for a moment, until it can tell which run they belong to."""
         return False
 
+    @property
+    def waits_for_program(self) -> bool:
+        """Whether the harness is silent because the program has yet to answer it, or to read what it has said."""
+        return False
+
     def waiting(self) -> Iterable[object]:
         """The origins of prompts that have neither opened a run nor joined one yet."""
         return ()

@@ -52,6 +52,7 @@ class Tool(Struct):
     started_at: float | None
     mutates: bool
     requested_arguments: Any
+    waits: bool
     has_ended: bool = False  # it may have ended `unfinished`, if the harness gave up on it
     status: ToolStatus = "unfinished"
     result: Any = None

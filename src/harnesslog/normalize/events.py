@@ -9,7 +9,16 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
-from harnesslog.record import MAIN_ACTOR, IncompleteReason, OperatorAction, ToolKind, ToolStatus
+from harnesslog.record import (
+    MAIN_ACTOR,
+    HookOutcome,
+    IncompleteReason,
+    OperatorAction,
+    QuotaWindow,
+    Setup,
+    ToolKind,
+    ToolStatus,
+)
 from harnesslog.record.totals import Tokens as Tokens
 
 LATEST_TIME = 2e10  # in the year 2603. pydantic would read a larger number as milliseconds.
@@ -18,6 +27,7 @@ Time = Annotated[float, Meta(ge=0, lt=LATEST_TIME)]  # seconds since the epoch
 Outcome = Literal["completed", "failed", "cancelled", "stopped", "lost"]
 Phase = Literal["queued", "planning", "running", "blocked", "finalizing"]
 ActorStatus = Literal["running", "completed", "failed", "cancelled", "stopped", "unfinished"]
+Refuser = Literal["guard", "nobody", "sandbox"]  # a guard is the program's own, or a person. Nobody could be asked.
 TaskState = Literal["pending", "running", "completed", "failed", "cancelled", "unfinished"]
 
 
@@ -58,6 +68,14 @@ class RunInfo(Event, kw_only=True):
     copied: bool | None = None  # the file holds this run only as inherited history, so another may tell it better
 
 
+class SetupKnown(Event, kw_only=True):
+    setup: Setup  # replaces the earlier one as a whole
+
+
+class QuotaReported(Event, kw_only=True):
+    windows: list[QuotaWindow]  # each replaces the earlier one of its name
+
+
 class PhaseChanged(Event, kw_only=True):
     phase: Phase
 
@@ -86,6 +104,7 @@ class Responded(Event, kw_only=True):
     stop_reason: str | None = None
     complete: bool = True
     started_at: Time | None = None
+    context_window: int | None = None  # of its model
 
 
 class Priced(Event, kw_only=True):
@@ -107,7 +126,9 @@ class ToolStarted(Event, kw_only=True):
     requested_arguments: Any = (
         None  # what the model asked for, where that was changed. `arguments` may then be unknown.
     )
+    rewritten_by: str = "PreToolUse"  # the event of the hook that changed it
     mutates: bool | None = None  # default: whether calls of its kind may change something
+    waits: bool = False  # all it does is to wait for something, or to look whether that has ended
     actor_id: str = MAIN_ACTOR
     parent_tool_call_id: str | None = None  # default: the call that started its actor
     model_call_id: str | None = None
@@ -118,12 +139,28 @@ class ToolEnded(Event, kw_only=True):
     status: ToolStatus
     result: Any = None
     exit_code: int | None = None
+    refused_by: Refuser | None = None  # a call that a sandbox stopped did run, so its status is not `denied`
 
 
 class ToolWithdrawn(Event, kw_only=True):
     """The call was put off before it ran, so it is no call of this run."""
 
     tool_call_id: str
+
+
+class HookActed(Event, kw_only=True):
+    """A hook that rewrites a call is told of by `ToolStarted`."""
+
+    event: str
+    outcome: HookOutcome
+    tool_call_id: str | None = None
+    message: str | None = None
+    key: str | None = None  # tells apart the times that it acted, where no call does
+
+    @property
+    def hook_id(self) -> str:
+        """Neither harness names a hook's run alike in its two witnesses."""
+        return ":".join(filter(None, (self.event, self.outcome, self.tool_call_id or self.key)))
 
 
 class AttemptFailed(Event, kw_only=True):
@@ -188,6 +225,12 @@ class Steered(Event, kw_only=True):
     operable: bool = False
     session_id: str | None = None  # the session that a recovered run goes on with
     action: OperatorAction | None = None
+
+
+class Silence(Event, kw_only=True):
+    """Time has passed in a live run. No normalizer says this, and only the detectors that watch it get it."""
+
+    since: float  # when the harness was last heard of
 
 
 class TurnEnded(Event, kw_only=True):

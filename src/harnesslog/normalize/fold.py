@@ -5,7 +5,7 @@ from typing import Any
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.drafts import Actor, Header, Message, Task, Tool
-from harnesslog.record import MAIN_ACTOR, MUTATING_KINDS, PART_KEYS, IncompleteReason
+from harnesslog.record import MAIN_ACTOR, MUTATING_KINDS, PART_KEYS, IncompleteReason, QuotaWindow, Setup
 from harnesslog.record.findings import Warnings
 
 _WITHOUT_END = ("pending", "running", "unfinished")
@@ -36,13 +36,21 @@ class Fold:
         self.messages: dict[str, Message] = {}
         self.actors: dict[str, Actor] = {}
         self.tasks: dict[str, Task] = {}
+        self.hooks: dict[str, e.HookActed] = {}
+        self.setup: Setup | None = None
+        self.quota: dict[str, QuotaWindow] = {}
         self.warnings = Warnings(header.run_id)
+        self.notes: dict[object, Any] = {}  # what each detector remembers of the run
         self.dirty = True  # there is news for the next progress update
         self._changed: dict[str, dict[str, None]] = {name: {} for name in PART_KEYS}  # dicts as ordered sets
 
     @property
     def outcome(self) -> e.Outcome:
         return self.ending.outcome if self.ending else "lost"
+
+    @property
+    def session_id(self) -> str | None:
+        return self.header.session_id or self.facts.native_session_id
 
     @property
     def in_turn(self) -> bool:
@@ -83,6 +91,12 @@ class Fold:
         versions = {**(self.facts.versions or {}), **(event.versions or {})}
         _update(self.facts, event, _own_fields(event))
         self.facts.versions = versions
+
+    def _given(self, event: e.SetupKnown) -> None:
+        self.setup = event.setup
+
+    def _quota(self, event: e.QuotaReported) -> None:
+        self.quota.update({window.name: window for window in event.windows})
 
     def _phase(self, event: e.PhaseChanged) -> None:
         self.phase = event.phase
@@ -135,8 +149,38 @@ class Fold:
             links = event.actor_id, event.parent_tool_call_id, event.model_call_id
             mutates = event.kind in MUTATING_KINDS if event.mutates is None else event.mutates
             self.tools[key] = Tool(
-                key, event.name, event.kind, event.arguments, *links, at, mutates, event.requested_arguments
+                key,
+                event.name,
+                event.kind,
+                event.arguments,
+                *links,
+                at,
+                mutates,
+                event.requested_arguments,
+                event.waits,
             )
+        if event.requested_arguments is not None:
+            self._rewritten(event, self.tools[key])
+
+    def _rewritten(self, event: e.ToolStarted, tool: Tool) -> None:
+        key = f"rewrote:{tool.tool_call_id}"
+        if tool.requested_arguments is None:
+            self.hooks.pop(key, None)
+            self._changed["hooks"].pop(key, None)
+        else:
+            self._changed["hooks"][key] = None
+            self.hooks[key] = e.HookActed(
+                event.run,
+                tool.started_at or 0,
+                event=event.rewritten_by,
+                outcome="rewrote",
+                tool_call_id=tool.tool_call_id,
+            )
+
+    def _hook(self, event: e.HookActed) -> None:
+        self._changed["hooks"][event.hook_id] = None
+        first = self.hooks.setdefault(event.hook_id, event)
+        first.message = first.message or event.message
 
     def _tool_ended(self, event: e.ToolEnded) -> None:
         if tool := self.tools.get(event.tool_call_id):
@@ -215,9 +259,13 @@ def _advance(part: Actor | Task, event: e.Event, state: str | None) -> None:
 # These come when we get round to them, so their times say nothing about the run.
 _TIMELESS = frozenset(
     {e.RunInfo, e.Priced, e.Inexact, e.WarningSignal, e.PhaseChanged, e.Continued, e.Steered, e.Settled}
+    | {e.SetupKnown, e.QuotaReported, e.HookActed}
 )
 _HANDLERS: dict[type[e.Event], Callable[[Fold, Any], None]] = {
     e.RunInfo: Fold._facts,
+    e.SetupKnown: Fold._given,
+    e.QuotaReported: Fold._quota,
+    e.HookActed: Fold._hook,
     e.PhaseChanged: Fold._phase,
     e.MessageAdded: Fold._said,
     e.Responded: Fold._responded,

@@ -28,6 +28,22 @@ def progress(fold: Fold) -> Run:
     return _build(fold, fold.take_changes(), ended=False)
 
 
+def part_of(fold: Fold, name: str, key: str) -> Fields:
+    """One item of the list that has this name in the record."""
+    match name:
+        case "tools" | "attempts":
+            return (_tool if name == "tools" else _attempt)(fold, key, _failure_times(fold))
+        case "model_calls" | "hooks":
+            return (_call if name == "model_calls" else _hook)(fold, key)
+        case "tasks":
+            return _task(fold.tasks[key])
+        case "actors":
+            return next(
+                each for each in _actors(fold, _last_models(fold.model_calls.values())) if each["actor_id"] == key
+            )
+    return asdict(getattr(fold, name)[key])
+
+
 def _build(fold: Fold, chosen: Mapping[str, Collection[str]], ended: bool) -> Run:
     header, facts, ending = fold.header, fold.facts, fold.ending
     model = _last_models(fold.model_calls.values())
@@ -39,7 +55,7 @@ def _build(fold: Fold, chosen: Mapping[str, Collection[str]], ended: bool) -> Ru
             **asdict(header),
             "trigger": fold.trigger,
             "input": fold.input,
-            "session_id": header.session_id or facts.native_session_id,
+            "session_id": fold.session_id,
             "native_session_id": facts.native_session_id,
             "native_turn_id": facts.native_turn_id,
             "native_leaf_id": facts.native_leaf_id,
@@ -62,6 +78,9 @@ def _build(fold: Fold, chosen: Mapping[str, Collection[str]], ended: bool) -> Ru
             "actors": _actors(fold, {**model, MAIN_ACTOR: main_model}),
             "tasks": [_task(fold.tasks[key]) for key in chosen["tasks"]],
             "artifacts": [asdict(fold.artifacts[key]) for key in chosen["artifacts"]],
+            "hooks": _in_order((_hook(fold, key) for key in chosen["hooks"]), "at"),
+            "setup": fold.setup,
+            "quota": list(fold.quota.values()),
         }
     )
 
@@ -184,6 +203,10 @@ def _actors(fold: Fold, model: Mapping[str | None, str | None]) -> list[Fields]:
         fields["model"] = model.get(fields["actor_id"])
         fields["usage"] = usage.get(fields["actor_id"], Tokens())._asdict()
     return actors
+
+
+def _hook(fold: Fold, key: str) -> Fields:
+    return {**asdict(fold.hooks[key]), "hook_id": key, "at": fold.hooks[key].at or None}
 
 
 def _task(task: Task) -> Fields:

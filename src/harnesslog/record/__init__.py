@@ -7,6 +7,8 @@ from harnesslog.record.parts import (
     Actor,
     Artifact,
     Attempt,
+    Hook,
+    HookOutcome,
     Message,
     ModelCall,
     OperatorAction,
@@ -26,6 +28,7 @@ from harnesslog.record.run import (
     Status,
     merge_progress,
 )
+from harnesslog.record.setup import InstructionFile, McpServer, QuotaWindow, ServerStatus, Setup
 from harnesslog.record.usage import TOKEN_FIELDS, IncompleteReason, Metrics, ModelUsage, Usage, known_sum
 
 __all__ = [
@@ -38,17 +41,24 @@ __all__ = [
     "Actor",
     "Artifact",
     "Attempt",
+    "Hook",
+    "HookOutcome",
     "IncompleteReason",
+    "InstructionFile",
+    "McpServer",
     "Message",
     "Metrics",
     "Model",
     "ModelCall",
     "ModelUsage",
     "OperatorAction",
+    "QuotaWindow",
     "Run",
     "RunError",
     "RunHeader",
     "RunWarning",
+    "ServerStatus",
+    "Setup",
     "Status",
     "Task",
     "ToolCall",

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from harnesslog.record.base import Model
 from harnesslog.record.parts import Actor, RunWarning, Task, ToolCall
 from harnesslog.record.run import Run
+from harnesslog.record.setup import Setup
 
 M = TypeVar("M", bound=Model)
 Change = Callable[[Any], Any]
@@ -20,6 +21,7 @@ PART_CONTENT = {
     "actors": ("error",),
     "tasks": ("description",),
     "artifacts": ("path", "diff", "value"),
+    "hooks": ("message",),
     "operator_actions": ("text",),
 }
 UNKNOWN_TOOL = "unknown"
@@ -42,6 +44,8 @@ def contents(run: Run) -> list[Any]:
             values += [getattr(part, field) for field in fields for part in parts]
     for warning in run.warnings:
         values += warning.evidence
+    if run.setup:
+        values += [run.setup.instructions, *(server.error for server in run.setup.mcp_servers or ())]
     return [value for value in values if value is not None]
 
 
@@ -53,6 +57,7 @@ def change_content(run: Run, change: Change) -> Run:
     }
     changed["warnings"] = [change_evidence(warning, change) for warning in run.warnings]
     changed["error"] = run.error and change_fields(run.error, ("message",), change)
+    changed["setup"] = run.setup and _change_setup(run.setup, change)
     update = {name: value for name, value in changed.items() if not _same(value, getattr(run, name))}
     return change_fields(run.model_copy(update=update) if update else run, RUN_CONTENT, change)
 
@@ -69,6 +74,13 @@ def change_fields(model: M, fields: tuple[str, ...], change: Change) -> M:
         if old is not None and (new := change(old)) is not old:
             update[field] = new
     return model.model_copy(update=update) if update else model
+
+
+def _change_setup(setup: Setup, change: Change) -> Setup:
+    servers = setup.mcp_servers and [change_fields(server, ("error",), change) for server in setup.mcp_servers]
+    if not _same(servers, setup.mcp_servers):
+        setup = setup.model_copy(update={"mcp_servers": servers})
+    return change_fields(setup, ("instructions",), change)
 
 
 def _same(new: Any, old: Any) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
-from harnesslog.record.advice import ADVICE, RENEWED
+from harnesslog.record.advice import ADVICE, CHECK_EFFECTS, FAILURES, RENEWED
 from harnesslog.record.findings import Finding, Warnings, describe_error
 from harnesslog.record.parts import RunWarning, ToolCall
 from harnesslog.record.run import Run
@@ -36,8 +36,8 @@ def finish(run: Run, warnings: Warnings, findings: Iterable[Finding] = (), at: f
     """
     for finding in (*_ending_findings(run), *findings):
         warnings.add(finding, at)
-    judged = [_in_hindsight(warning, run) for warning in warnings.by_type.values()]
-    changes: dict[str, Any] = {"warnings": judged} if judged else {}
+    judged = [_in_hindsight(warning, run) for warning in warnings.by_type.values() if _stands(warning, run)]
+    changes: dict[str, Any] = {"warnings": judged} if warnings.by_type else {}
     for name, field in (("actors", "status"), ("tasks", "state")):
         parts = getattr(run, name)
         if any(getattr(part, field) == "running" for part in parts):
@@ -62,6 +62,13 @@ def calls_without_result(run: Run) -> list[ToolCall]:
     return [call for call in run.tools if call.status == "unfinished" and call.tool_call_id not in answers]
 
 
+def _stands(warning: RunWarning, run: Run) -> bool:
+    """An old Claude words an interrupted call as a refusal, and only the turn's ending shows what it was."""
+    if warning.type != "tool_denied":
+        return True
+    return not {call.tool_call_id for call in calls_without_result(run)}.issuperset(warning.tool_call_ids)
+
+
 def _in_hindsight(warning: RunWarning, run: Run) -> RunWarning:
     """Only the ending shows whether rejected credentials were the end of the run, or were renewed."""
     if warning.type != "auth_failure":
@@ -79,6 +86,9 @@ def _ending_findings(run: Run) -> Iterator[Finding]:
         error = run.error
         evidence = describe_error(error.type, error.message, error.http_status) if error else run.stop_reason
         effects = [call.tool_call_id for call in run.tools if may_have_had_effect(call)]
-        yield Finding("cancelled" if run.status == "cancelled" else "error", evidence, tool_call_ids=effects)
+        kind = "cancelled" if run.status == "cancelled" else "error"
+        cause = "" if kind == "cancelled" else error.type if error else run.status
+        message, action = FAILURES.get(cause, ADVICE[kind])
+        yield Finding(kind, evidence, None, effects, message, f"{action} {CHECK_EFFECTS}" if effects else action)
     for call in calls_without_result(run):
         yield Finding("tool_effect_unknown", call.name, call.tool_call_id, [call.tool_call_id])

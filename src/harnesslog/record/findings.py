@@ -48,7 +48,7 @@ class Warnings:
         return twin
 
     def add(self, finding: Finding, at: float = 0) -> RunWarning | None:
-        """Returns the warning if it is the run's first of that type."""
+        """Returns the warning if it is the run's first of that type, or the first that is more than a notice."""
         if finding.key is not None and (finding.type, finding.key) in self._seen:
             return None
         self._seen.add((finding.type, finding.key))
@@ -56,7 +56,7 @@ class Warnings:
         old = self.by_type.setdefault(finding.type, new)
         if old is new:
             return new
-        graver = new if new.severity == "error" != old.severity else old
+        graver = min(old, new, key=lambda warning: get_args(Severity).index(warning.severity))
         self.by_type[finding.type] = graver.model_copy(
             update={
                 "at": old.at,
@@ -65,7 +65,7 @@ class Warnings:
                 "tool_call_ids": old.tool_call_ids + new.tool_call_ids,
             }
         )
-        return None
+        return self.by_type[finding.type] if graver is new and old.severity == "notice" else None
 
     def _warning(self, finding: Finding, at: float) -> RunWarning:
         message, action = ADVICE.get(finding.type, (finding.type, "See the detector that raised this warning."))

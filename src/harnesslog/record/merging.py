@@ -112,10 +112,14 @@ _OUTCOME = ("status", "stop_reason", "error", "content", "ended_at", "model_call
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("run_id", "source", "trigger", "operable", "operator_actions"), _of_live),
-    **dict.fromkeys((*_LABELS, *_TRACE, "native_session_id", "cwd", "model_provider", "input"), _known_live_first),
+    **dict.fromkeys(
+        (*_LABELS, *_TRACE, "native_session_id", "cwd", "model_provider", "input", "setup"), _known_live_first
+    ),
     **dict.fromkeys(("native_turn_id", "native_leaf_id", "model"), _known),
-    **dict.fromkeys(("schema_version", "content_recorded", *_OUTCOME), _of_fuller),
-    **dict.fromkeys(("tools", "tasks", "artifacts"), _if_live(_parts)),
+    **dict.fromkeys(("content_recorded", *_OUTCOME), _of_fuller),
+    "schema_version": lambda fuller, other, name: max(fuller.schema_version, other.schema_version),
+    **dict.fromkeys(("tools", "tasks", "artifacts", "hooks"), _if_live(_parts)),
+    "quota": lambda fuller, other, name: fuller.quota or other.quota,
     "session_id": _session,
     "metadata": _metadata,
     "started_at": _if_live(_earliest),

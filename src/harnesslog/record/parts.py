@@ -12,6 +12,7 @@ MAIN_ACTOR = "main"
 
 ToolKind = Literal["shell", "read", "edit", "search", "web", "mcp", "agent", "code", "other"]
 ToolStatus = Literal["ok", "error", "denied", "unfinished"]
+HookOutcome = Literal["denied", "rewrote", "added_context", "stopped", "failed"]
 MUTATING_KINDS = frozenset({"shell", "edit", "mcp", "code", "other"})
 
 
@@ -132,6 +133,21 @@ class Artifact(Model):
     tool_call_id: str | None = None
 
 
+class Hook(Model):
+    """A hook or a permission callback that acted or failed. One that only let things pass is not listed."""
+
+    hook_id: str
+    event: str = Field(description="Such as `PreToolUse` or `Stop`. A permission callback has `PermissionRequest`.")
+    outcome: HookOutcome = Field(
+        description="A `Stop` hook that sends the agent back to work has `denied` it the stop."
+    )
+    tool_call_id: str | None = None
+    message: str | None = Field(
+        default=None, description="Content. Its reason, the context that it added, or its error."
+    )
+    at: AwareDatetime | None = None
+
+
 class OperatorAction(Model):
     """A request from outside the program to stop a live run, or to give it a message."""
 
@@ -171,3 +187,6 @@ class RunWarning(Model):
     tool_call_ids: list[str] = Field(default_factory=list, description="The tool calls that it concerns.")
     at: AwareDatetime | None = Field(default=None, description="When it was first seen.")
     run_id: str | None = Field(default=None, description="Its run, for callbacks that get the warning alone.")
+    agent_id: str | None = Field(default=None, description="Its run's, as are the next two. Set only for callbacks.")
+    user_id: str | None = None
+    session_id: str | None = None

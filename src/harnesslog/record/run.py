@@ -9,6 +9,7 @@ from harnesslog.record.parts import (
     Actor,
     Artifact,
     Attempt,
+    Hook,
     Message,
     ModelCall,
     OperatorAction,
@@ -17,9 +18,10 @@ from harnesslog.record.parts import (
     Task,
     ToolCall,
 )
+from harnesslog.record.setup import QuotaWindow, Setup
 from harnesslog.record.usage import Metrics
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 
 Status = Literal[
     "queued", "planning", "running", "blocked", "finalizing", "completed", "failed", "cancelled", "stopped", "lost"
@@ -35,6 +37,7 @@ PART_KEYS = {
     "actors": "actor_id",
     "tasks": "task_id",
     "artifacts": "artifact_id",
+    "hooks": "hook_id",
 }
 
 
@@ -80,6 +83,7 @@ class RunHeader(Model):
     started_at: AwareDatetime
     ended_at: AwareDatetime | None = None
     metrics: Metrics = Field(default_factory=Metrics)
+    quota: list[QuotaWindow] = Field(default_factory=list, description="The plan's windows, as last reported.")
     warnings: list[RunWarning] = Field(default_factory=list)
     content_recorded: bool = Field(
         default=True, description="False where content was switched off or had to be dropped."
@@ -100,7 +104,9 @@ class Run(RunHeader):
     actors: list[Actor] = Field(default_factory=list)
     tasks: list[Task] = Field(default_factory=list)
     artifacts: list[Artifact] = Field(default_factory=list)
+    hooks: list[Hook] = Field(default_factory=list)
     operator_actions: list[OperatorAction] = Field(default_factory=list)
+    setup: Setup | None = None  # it stays the last field, since a store keeps it apart and appends it
 
 
 def merge_progress(*updates: Run) -> Run:

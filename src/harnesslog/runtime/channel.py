@@ -19,9 +19,9 @@ from harnesslog.record.content import weight
 from harnesslog.runtime.origin import Origin, scopes_of
 from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.runtime.recording import Recording
-from harnesslog.runtime.routes import Route, detectors_of, routes
+from harnesslog.runtime.routes import Route, checks_of, routes
 from harnesslog.sinks.delivery import Delivery
-from harnesslog.warnings import Detector
+from harnesslog.warnings.detector import Check
 
 PROGRESS_SECONDS = 0.4
 HEARTBEAT_SECONDS = 4.0
@@ -34,21 +34,23 @@ class Source(Protocol):
     harness: Harness
     opened: Frame
     closed: bool
+    heard_at: dict[str, float]
 
     def secrets(self) -> Collection[str]: ...
 
-    def pipeline(self, settle_timeout: float, listener: Listener, detectors: Sequence[Detector]) -> Pipeline: ...
+    def pipeline(self, settle_timeout: float, listener: Listener, detectors: Sequence[Check]) -> Pipeline: ...
 
 
 class Channel:
-    def __init__(self, source: Source, recordings: Callable[[], Sequence[Recording]], repeats: Detector) -> None:
+    def __init__(self, source: Source, recordings: Callable[[], Sequence[Recording]], repeats: Check) -> None:
         self._source = source
         self._all_recordings = recordings
         self._run_ids: OrderedDict[int, str] = OrderedDict()
         self._reported_at: dict[str, float] = {}
         self._reported_to: set[Delivery] = set()
+        self._program_was_due_at = 0.0
         timeout = max((recording.settle_timeout for recording in self.recordings), default=0)
-        self.pipeline = source.pipeline(timeout, self, [repeats, *detectors_of(self.recordings)])
+        self.pipeline = source.pipeline(timeout, self, [*checks_of(self.recordings), repeats])
         # A program may be gone moments after its last run, so the sinks get ready while its first is under way.
         for route in self._routes():
             for delivery in route.deliveries:
@@ -73,10 +75,11 @@ class Channel:
     def tick(self, now: float) -> None:
         if self.busy:
             self.pipeline.feed(Frame("tick", now))
+            self._note_silences(now)
             self._report_progress()
 
     def as_it_stands(self, fold: Fold) -> Run:
-        return self.recordings[-1].redactor.run(snapshot(fold), self._secrets(fold))
+        return self.recordings[-1].shown(snapshot(fold), self._secrets(fold))
 
     def cut_short(self, closing: Collection[Recording]) -> None:
         """Gives recordings that close a copy of each open run, except at destinations that will get the whole run."""
@@ -100,7 +103,7 @@ class Channel:
 
     def warned(self, fold: Fold, warning: RunWarning) -> None:
         for route in self._routes():
-            route.warn(warning, self._secrets(fold))
+            route.warn(_labelled(warning, fold), self._secrets(fold))
 
     def settled(self, fold: Fold, run: Run) -> None:
         self._reported_at.pop(fold.run_id, None)
@@ -117,8 +120,17 @@ class Channel:
         secrets = self._secrets(fold)
         for warning in run.warnings:
             for route in chosen if warning.type not in fold.warnings else ():
-                route.warn(warning, secrets)
+                route.warn(_labelled(warning, fold), secrets)
         return [route.deliver(run, secrets) for route in chosen]
+
+    def _note_silences(self, now: float) -> None:
+        heard_at = self._source.heard_at
+        if self.pipeline.normalizer.waits_for_program:
+            self._program_was_due_at = now
+        for fold in self.pipeline.folds.values():
+            own = [at for key in (fold.facts.native_session_id, *fold.actors) if key and (at := heard_at.get(key))]
+            since = max(fold.latest_at, self._program_was_due_at, *(own or [heard_at.get("", 0)]))
+            self.pipeline.note_silence(fold, since, now)
 
     def _report_progress(self) -> None:
         wanting = [(route, [each for each in route.deliveries if each.wants_progress]) for route in self._routes()]
@@ -130,7 +142,7 @@ class Channel:
                 self._reported_at[fold.run_id] = now
                 update = snapshot(fold) if newcomer else progress(fold)
                 for route, deliveries in (pair for pair in wanting if pair[1]):
-                    masked = route.recording.redactor.run(update, self._secrets(fold))
+                    masked = route.recording.shown(update, self._secrets(fold))
                     for delivery in deliveries:
                         delivery.put_progress(masked)
 
@@ -139,3 +151,8 @@ class Channel:
 
     def _secrets(self, fold: Fold) -> set[str]:
         return {*self._source.secrets(), *(fold.origin.secrets if isinstance(fold.origin, Origin) else ())}
+
+
+def _labelled(warning: RunWarning, fold: Fold) -> RunWarning:
+    labels = {"agent_id": fold.header.agent_id, "user_id": fold.header.user_id, "session_id": fold.session_id}
+    return warning.model_copy(update=labels)

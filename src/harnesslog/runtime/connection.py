@@ -4,6 +4,7 @@ import json
 import os
 import pkgutil
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any, Protocol
 
 import msgspec
@@ -21,10 +22,11 @@ from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.runtime.recording import Recording
 from harnesslog.runtime.secrets import Secrets
 from harnesslog.runtime.worker import Worker
-from harnesslog.warnings import Detector
+from harnesslog.warnings.detector import Check
 
 SHED_DELTAS_BYTES = 64 << 20
 SHED_CONTENT_BYTES = 256 << 20
+_REMEMBERED_SESSIONS = 10_000
 _KEPT_UNDER_PRESSURE = 1000  # characters; ids, paths and error texts are shorter
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
@@ -55,6 +57,7 @@ class Connection:
         self.harness = harness
         self.transcripts = transcripts
         self.closed = False
+        self.heard_at: dict[str, float] = {}  # by session, and under "" for the connection as a whole
         self._owner = owner
         self._normalizer: type[Any] = pkgutil.resolve_name(harness.normalizer)
         # The harness's process keeps these for life, whatever becomes of our own variables.
@@ -65,7 +68,7 @@ class Connection:
     def secrets(self) -> tuple[str, ...]:
         return self._secrets + self._owner.secrets.latest
 
-    def pipeline(self, settle_timeout: float, listener: Listener, detectors: Sequence[Detector]) -> Pipeline:
+    def pipeline(self, settle_timeout: float, listener: Listener, detectors: Sequence[Check]) -> Pipeline:
         return Pipeline(self.normalizer(settle_timeout), listener, self.transcripts, detectors)
 
     def normalizer(self, settle_timeout: float) -> Normalizer:
@@ -86,7 +89,9 @@ class Connection:
         try:
             if (worker := self._owner.worker()).backlog_bytes > SHED_CONTENT_BYTES:
                 message = _without_long_text(message, worker)
-            self.put(Frame(kind, wall_time(), b"" if message is None else _copy(message), source, origin), urgent)
+            frame = Frame(kind, wall_time(), b"" if message is None else _copy(message), source, origin)
+            self.heard_at[""] = frame.at
+            self.put(frame, urgent)
         except Exception as error:
             self.report("copying a frame", error)
 
@@ -95,6 +100,11 @@ class Connection:
             worker.frames_shed += 1
         else:
             self.emit("received", message)
+
+    def note_activity(self, session: str = "") -> None:
+        if len(self.heard_at) > _REMEMBERED_SESSIONS:
+            self.heard_at = dict(sorted(self.heard_at.copy().items(), key=itemgetter(1))[_REMEMBERED_SESSIONS // 2 :])
+        self.heard_at[session] = wall_time()
 
     def emit_prompt(self, message: Any, *, source: str = "") -> None:
         self.emit("sent", message, source=source, urgent=True, origin=Origin(self._owner.secrets.latest))

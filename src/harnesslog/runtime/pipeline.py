@@ -21,6 +21,7 @@ from harnesslog.normalize.events import (
     Responded,
     RunOpened,
     Settled,
+    Silence,
     Skipped,
     WarningSignal,
 )
@@ -31,8 +32,9 @@ from harnesslog.normalize.snapshot import snapshot
 from harnesslog.record import Run, RunWarning, endings
 from harnesslog.record.findings import Finding
 from harnesslog.runtime.controllers import Watcher
-from harnesslog.warnings.builtin import DETECTORS
-from harnesslog.warnings.detector import Detector
+from harnesslog.warnings.builtin import built_in
+from harnesslog.warnings.detector import Check
+from harnesslog.warnings.view import Guest
 
 _WITH_ORIGIN = (RunOpened, Continued)
 
@@ -58,7 +60,7 @@ class Pipeline:
         normalizer: Normalizer,
         listener: Listener,
         transcripts: Transcripts | None = None,
-        detectors: Sequence[Detector] = (),
+        detectors: Sequence[Check] = (),  # default: the built-in ones
     ) -> None:
         self.normalizer = normalizer
         self.folds: dict[int, Fold] = {}  # the runs that are open
@@ -66,9 +68,9 @@ class Pipeline:
         self._listener = listener
         self._transcripts = transcripts
         self._reads: deque[ReadTranscript] = deque()
-        self._detectors: dict[type[Event], list[Detector]] = defaultdict(list)
-        for detector in (*DETECTORS, *detectors):
-            for kind in getattr(detector, "watches", None) or Event.__subclasses__():
+        self._detectors: dict[type[Event], list[Check]] = defaultdict(list)
+        for detector in detectors or built_in():
+            for kind in getattr(detector, "watches", ()):
                 self._detectors[kind].append(detector)
 
     def feed(self, frame: Frame) -> None:
@@ -121,6 +123,10 @@ class Pipeline:
             for finding in self._findings(event, fold):
                 self.warn(fold, finding, event.at)
 
+    def note_silence(self, fold: Fold, since: float, now: float) -> None:
+        for finding in self._findings(Silence(fold.number, now, since=since), fold):
+            self.warn(fold, finding, now)
+
     def finish(self, fold: Fold, at: float) -> Run:
         """The settled run. The fold is left as it is, so this also gives a run that is cut short for one recorder."""
         findings = list(self._findings(Settled(fold.number, at), fold))
@@ -147,8 +153,8 @@ class Pipeline:
             try:
                 yield from [finding.checked() for finding in detector(event, fold)]
             except (Exception, SystemExit) as error:
-                name = getattr(detector, "__name__", detector)
-                report_once(f"running the detector {name}", error, is_loss=detector in DETECTORS)
+                name = getattr(detector, "__name__", type(detector).__name__)
+                report_once(f"running the detector {name}", error, is_loss=not isinstance(detector, Guest))
 
     def _step(self, frame: Frame) -> None:
         try:

@@ -1,7 +1,7 @@
 """`instrument()` and what it returns."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import Self
@@ -16,6 +16,7 @@ from harnesslog.sinks.delivery import SinkStats
 from harnesslog.sinks.protocol import Sink
 from harnesslog.sinks.registry import check_sink
 from harnesslog.warnings import Detector
+from harnesslog.warnings.thresholds import warning_settings
 
 DETECTOR_GROUP = "harnesslog.detectors"
 
@@ -81,6 +82,9 @@ def instrument(
     redact: Callable[[str], str] | None = None,
     on_warning: Callable[[RunWarning], object] | None = None,
     detectors: Iterable[Detector | str] = (),
+    ignore_warnings: Iterable[str] = (),
+    thresholds: Mapping[str, float] | None = None,
+    stall_timeout: float | None = None,
     settle_timeout: float = SETTLE_TIMEOUT,
 ) -> Recorder:
     """Records every run of the Claude and Codex SDKs in this process, whether they are imported before or after.
@@ -92,6 +96,9 @@ def instrument(
         redact: Gets each piece of content after the built-in masking, and returns what to keep.
         on_warning: Gets a run's first warning of each type as it arises, on a thread of its own.
         detectors: Further detectors, as functions or by entry point name.
+        ignore_warnings: Types of warning to leave out of the record, and not to tell `on_warning` of.
+        thresholds: When built-in warnings arise, by type, such as `{"tool_loop": 8, "quota_low": 0.8}`.
+        stall_timeout: The threshold of `stalled`: how many seconds the model may be silent. The default is 600.
         settle_timeout: How many seconds after its turn a run waits for its background work.
     """
     for name, value in (("sinks", sinks), ("harnesses", harnesses), ("detectors", detectors)):
@@ -102,13 +109,17 @@ def instrument(
             raise TypeError(f"{name} must be a plain function, since it is called from a thread")
     if not settle_timeout >= 0:
         raise ValueError(f"settle_timeout must be 0 or more seconds, not {settle_timeout!r}")
+    loaded = [_detector(detector) for detector in detectors]
+    if stall_timeout is not None:
+        thresholds = {**(thresholds or {}), "stalled": stall_timeout}
     recording = Recording(
         default_harnesses() if harnesses is None else list(dict.fromkeys(map(find_harness, harnesses))),
         [check_sink(sink) for sink in (["store"] if sinks is None else sinks)],
         Redactor(content, redact),
         on_warning,
-        [_detector(detector) for detector in detectors],
+        loaded,
         settle_timeout,
+        warning_settings(thresholds, ignore_warnings, has_own_types=bool(loaded)),
     )
     return Recorder(recording)
 

@@ -3,18 +3,19 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from harnesslog._forks import PerProcess
 from harnesslog._log import logger, losses, report_loss
 from harnesslog._threads import Service
 from harnesslog.harnesses.registry import Harness
-from harnesslog.record import RunWarning
+from harnesslog.record import Run, RunWarning
 from harnesslog.redaction import Redactor
 from harnesslog.sinks.delivery import Delivery
 from harnesslog.sinks.protocol import Sink
 from harnesslog.warnings import Detector
+from harnesslog.warnings.thresholds import WarningSettings
 
 SETTLE_TIMEOUT = 300.0
 MAX_WAITING_WARNINGS = 10_000
@@ -79,6 +80,7 @@ class Recording:
     on_warning: Callable[[RunWarning], object] | None = None
     detectors: Sequence[Detector] = ()
     settle_timeout: float = SETTLE_TIMEOUT
+    warning_settings: WarningSettings = field(default_factory=WarningSettings)
     taps: bool = True  # False where the frames come from a pipe, and no SDK is to be patched
     # It was not the program that asked for it, so the program's own recordings decide how a scope shows its runs.
     is_guest: bool = False
@@ -98,6 +100,10 @@ class Recording:
     def has_lost_nothing(self) -> bool:
         """On the way to its sinks, which count for themselves."""
         return losses() == self.queues.losses_before and not self.redactor.failures
+
+    def shown(self, run: Run, secrets: Iterable[str]) -> Run:
+        """The run as this recording's sinks and scopes get it."""
+        return self.redactor.run(self.warning_settings.without_ignored(run), secrets)
 
     def _make_queues(self) -> Queues:
         inherited = os.getpid() != self._pid

@@ -12,7 +12,9 @@ from harnesslog.record import Run, RunWarning
 from harnesslog.runtime.recording import Recording, WarningCalls
 from harnesslog.sinks.delivery import Delivery
 from harnesslog.sinks.protocol import destination_of
-from harnesslog.warnings import Detector
+from harnesslog.warnings.builtin import built_in
+from harnesslog.warnings.detector import Check
+from harnesslog.warnings.view import Guest
 
 
 class Route(NamedTuple):
@@ -22,14 +24,14 @@ class Route(NamedTuple):
 
     def deliver(self, run: Run, secrets: Iterable[str]) -> Run:
         """Returns the run as the sinks get it."""
-        run = self.recording.redactor.run(run, secrets)
+        run = self.recording.shown(run, secrets)
         self.recording.queues.settled_runs += 1
         for delivery in self.deliveries:
             delivery.put(run)
         return run
 
     def warn(self, warning: RunWarning, secrets: Iterable[str]) -> None:
-        if self.warnings:
+        if self.warnings and warning.type not in self.recording.warning_settings.ignored:
             self.warnings.put(self.recording.redactor.warning(warning, secrets))
 
 
@@ -48,9 +50,11 @@ def routes(recordings: Sequence[Recording], harness: str) -> Iterator[Route]:
         served.update([*destinations.values(), callback])
 
 
-def detectors_of(recordings: Iterable[Recording]) -> list[Detector]:
-    """Of recordings that are given oldest first."""
-    return list({_identity(each): each for recording in recordings for each in recording.detectors}.values())
+def checks_of(recordings: Sequence[Recording]) -> list[Check]:
+    """Of recordings that are given oldest first. They share each run's warnings, so the newest threshold holds."""
+    thresholds = {name: value for each in recordings for name, value in each.warning_settings.thresholds.items()}
+    detectors = {_identity(each): each for recording in recordings for each in recording.detectors}
+    return [*built_in(thresholds), *map(Guest, detectors.values())]
 
 
 def serving(recordings: Sequence[Recording], recording: Recording) -> list[Delivery]:

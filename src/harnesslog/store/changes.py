@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, RowMapping, Table, bindparam, select
 
 from harnesslog.record import FINAL_STATUSES
-from harnesslog.store import times
+from harnesslog.store import setups, times
 from harnesslog.store.engines import upsert
 from harnesslog.store.rollups import RollupChanges
 from harnesslog.store.rows import RunRows
@@ -144,6 +144,7 @@ def _attach(connection: Connection, owners: dict[int, RunRows]) -> None:
     _save(connection, models, [{"run": run, **model} for run, rows in owned for model in rows.models])
     _save(connection, warnings, [{"run": run, "name": name} for run, rows in owned for name in rows.warnings])
     _save(connection, responses, [row for run, rows in owned for row in _responses(run, rows)])
+    setups.save(connection, {run: rows.setup for run, rows in owned if rows.setup})
 
 
 def _responses(run: int, rows: RunRows) -> list[dict[str, Any]]:

@@ -26,14 +26,14 @@ def open_database(path_or_url: PathOrUrl | Location, *, create: bool) -> Databas
 
 
 @cache
-def upsert(dialect: str, table: Table, *, add: bool = False) -> Insert:
-    """An insert that replaces the row with the same primary key, or adds to its numbers."""
+def upsert(dialect: str, table: Table, *, add: bool = False, keep: bool = False) -> Insert:
+    """An insert that replaces the row with the same primary key, or adds to its numbers, or keeps it."""
     insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
     values = [column for column in table.c if not column.primary_key]
     changes = {c.name: c + insert.excluded[c.name] if add else insert.excluded[c.name] for c in values}
     statement: Insert = (
         insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
-        if changes
+        if changes and not keep
         else insert.on_conflict_do_nothing()
     )
     return statement

@@ -9,9 +9,12 @@ from sqlalchemy import Connection
 
 from harnesslog.store import schema
 
+_OF_SETUPS = [schema.setups, schema.run_setups]
+
 
 def _m001_initial(connection: Connection) -> None:
-    schema.metadata.create_all(connection, checkfirst=False)
+    tables = [table for table in schema.metadata.sorted_tables if table not in _OF_SETUPS]
+    schema.metadata.create_all(connection, tables, checkfirst=False)
     connection.execute(schema.version.insert().values(version=0))
     # Plain SQL, since declaring a partial index for PostgreSQL would import that dialect for SQLite's users too.
     indexes = {
@@ -31,7 +34,12 @@ def _m001_initial(connection: Connection) -> None:
         connection.exec_driver_sql(f"CREATE INDEX harnesslog_{name} ON harnesslog_{definition}")
 
 
-MIGRATIONS: list[Callable[[Connection], None]] = [_m001_initial]
+def _m002_setups(connection: Connection) -> None:
+    schema.metadata.create_all(connection, _OF_SETUPS, checkfirst=False)
+    connection.exec_driver_sql("CREATE INDEX harnesslog_run_setups_digest ON harnesslog_run_setups (digest)")
+
+
+MIGRATIONS: list[Callable[[Connection], None]] = [_m001_initial, _m002_setups]
 
 
 def migrate(connection: Connection, current: int) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 
 from sqlalchemy import Connection, func, select
 
-from harnesslog.store import imports, schema, times
+from harnesslog.store import imports, schema, setups, times
 from harnesslog.store.changes import remove
 from harnesslog.store.database import Database
 from harnesslog.store.errors import InvalidQuery, StoreError
@@ -34,6 +34,7 @@ def count(database: Database, where: list[Condition]) -> int:
 
 def delete(database: Database, where: list[Condition]) -> int:
     removed = sum(iter(partial(database.write, partial(_delete_some, where=where)), 0))
+    database.write(setups.delete_unused)
     try:
         # Even if nothing matched: an earlier prune may have been interrupted before this step.
         database.compact()

@@ -88,16 +88,16 @@ class Store:
 
         A damaged run does not cost the others: the error that names it comes at the end.
         """
-        from harnesslog.store.codec import decompress
         from harnesslog.store.records import next_bodies
+        from harnesslog.store.setups import run_json
 
         where = conditions(filters, times.now())
         after, damaged = (-1, ""), []
         while batch := self._database.read(partial(next_bodies, where=where, after=after)):
             after = batch[-1][0]
-            for (_, run_id), blob in batch:
+            for (_, run_id), blobs in batch:
                 try:
-                    yield decompress(blob)
+                    yield run_json(*blobs)
                 except StoreError:
                     damaged.append(run_id)
         if damaged:

@@ -14,11 +14,13 @@ from harnesslog.store.codec import compress, decompress, from_json, to_json
 from harnesslog.store.errors import AmbiguousRunId, InvalidQuery, NotFound, StoreError
 from harnesslog.store.filters import Condition
 from harnesslog.store.schema import bodies, deltas, key, runs, summaries
+from harnesslog.store.setups import BODIES, run_json
 from harnesslog.store.summaries import Page, RunSummary
 
 MAX_PAGE = 10_000
 _BATCH_BYTES = 2**20
 _PLACE = tuple_(runs.c.started_at, runs.c.id)
+_BODY = BODIES.add_columns(runs.c.lease_until).where(runs.c.id == bodies.c.run, runs.c.id == bindparam("run"))
 _NEIGHBOURS = select(
     select(func.max(runs.c.run_id)).where(runs.c.run_id < bindparam("run_id")).scalar_subquery(),
     select(func.min(runs.c.run_id)).where(runs.c.run_id > bindparam("run_id")).scalar_subquery(),
@@ -45,8 +47,8 @@ def short_id(connection: Connection, run_id: str) -> str:
 
 
 def load(connection: Connection, run: int) -> Run:
-    stored = connection.execute(select(bodies.c.body, runs.c.lease_until).join(runs).where(runs.c.id == run)).one()
-    record = from_json(Run, decompress(stored.body))
+    stored = connection.execute(_BODY, {"run": run}).one()
+    record = from_json(Run, run_json(stored.body, stored.setup))
     if stored.lease_until is None:
         return record
     blobs = connection.scalars(select(deltas.c.body).where(deltas.c.run == run).order_by(deltas.c.id))
@@ -100,8 +102,8 @@ def list_runs(
 
 def next_bodies(
     connection: Connection, where: list[Condition], after: tuple[int, str]
-) -> list[tuple[tuple[int, str], bytes]]:
-    """The next few runs, oldest first: the place of each, and its body for `decompress`.
+) -> list[tuple[tuple[int, str], tuple[bytes, bytes | None]]]:
+    """The next few runs, oldest first: the place of each, and the arguments of `run_json`.
 
     The place holds `run_id` because a run's row changes when it settles, and no run may come twice.
     """
@@ -115,9 +117,9 @@ def next_bodies(
         total += row.size
         if total > _BATCH_BYTES or row.lease_until is not None:
             break
-    settled = select(bodies).where(bodies.c.run.in_([row.id for row in chosen if row.lease_until is None]))
-    blobs = {row.run: row.body for row in connection.execute(settled)}
+    settled = BODIES.where(bodies.c.run.in_([row.id for row in chosen if row.lease_until is None]))
+    blobs = {row.run: (row.body, row.setup) for row in connection.execute(settled)}
     return [
-        ((row.started_at, row.run_id), blobs.get(row.id) or compress(to_json(load(connection, row.id))))
+        ((row.started_at, row.run_id), blobs.get(row.id) or (compress(to_json(load(connection, row.id))), None))
         for row in chosen
     ]

@@ -33,6 +33,7 @@ class RunRows:
     models: list[dict[str, Any]]
     warnings: list[str]
     response_ids: list[str]  # as `keys.native_keys` spells them
+    setup: bytes | None  # as JSON. The body lacks it.
     delta: bytes | None = None
 
     @property
@@ -58,17 +59,21 @@ class SeenParts:
         return {name: len(ids) for name, ids in self.ids.items()}
 
 
+def without_setup(run: Run) -> Run:
+    return run.model_copy(update={"setup": None}) if run.setup else run
+
+
 def to_rows(run: Run, body: bytes | None = None) -> RunRows:
-    """`body` is the run as JSON, for a caller that has that already."""
+    """`body` is the run without its set-up as JSON, for a caller that has that already."""
     counts = {name: len(getattr(run, name)) for name in PART_KEYS} | {"tool_errors": len(_failed_tools(run))}
-    rows = _rows(run, counts, body or to_json(run))
+    rows = _rows(run, counts, body or to_json(without_setup(run)))
     if run.status not in FINAL_STATUSES and calls_without_result(run):
         rows.warnings.append(AWAITS_TOOL)
     return rows
 
 
 def progress_rows(update: Run, seen: SeenParts) -> RunRows:
-    rows = _rows(update, seen.add(update), to_json(update, _WITHOUT_PARTS))
+    rows = _rows(update, seen.add(update), to_json(without_setup(update), _WITHOUT_PARTS))
     if seen.without_result:
         rows.warnings.append(AWAITS_TOOL)
     if any(getattr(update, name) for name in PART_KEYS):
@@ -84,6 +89,7 @@ def _rows(run: Run, counts: dict[str, int], body: bytes) -> RunRows:
     summary = {name: getattr(run, name) for name in _HEADER}
     summary |= {f"{name.removesuffix('s')}_count": count for name, count in counts.items()}
     summary["input_preview"] = run.input and " ".join(run.input[:SEARCHED_LENGTH].split())[:PREVIEW_LENGTH]
+    summary["fingerprint"] = run.setup and run.setup.fingerprint
     searched = (run.input, run.content, run.error and run.error.message)
     return RunRows(
         header=_header(run, counts["tools"]),
@@ -93,6 +99,7 @@ def _rows(run: Run, counts: dict[str, int], body: bytes) -> RunRows:
         models=_models(run),
         warnings=sorted({key(warning.type) for warning in run.warnings}),
         response_ids=[key(name) for name in native_keys(run)],
+        setup=to_json(run.setup) if run.setup else None,
     )
 
 

@@ -1,7 +1,8 @@
 """The tables.
 
 A run is one narrow row in `runs`, which filters and sums read, and one blob in `bodies`. The other tables hang from
-`runs.id` and go when it goes. `rollups` holds sums over the settled runs, so that a report need not visit them.
+`runs.id` and go when it goes, but for `setups`, which runs share.
+`rollups` holds sums over the settled runs, so that a report need not visit them.
 
 A run is live while `lease_until` is set. Its body then lacks the parts, which are in `deltas`.
 Times are microseconds since 1970, durations are milliseconds, and costs are billionths of a dollar. They are integers
@@ -94,6 +95,13 @@ rollups = Table(
     Column("name", _Key, primary_key=True),  # Empty where unknown.
     *_integers(*MEASURES),
     sqlite_with_rowid=False,
+)
+
+setups = Table(
+    "harnesslog_setups", metadata, Column("digest", _Key, primary_key=True), Column("body", LargeBinary, nullable=False)
+)
+run_setups = Table(
+    "harnesslog_run_setups", metadata, _owner(), Column("digest", _Key, ForeignKey(setups.c.digest), nullable=False)
 )
 
 # These two belong to control. They outlive the row that a run has while it is live, so `prune` deletes them itself.

@@ -14,6 +14,7 @@ class RunSummary(RunHeader):
     """A run without its transcript."""
 
     input_preview: str | None = Field(None, description="Content. The start of the prompt, on one line.")
+    fingerprint: str | None = Field(None, description="Of its set-up.")
     tool_count: int = 0
     tool_error_count: int = Field(0, description="Tool calls that failed or were denied.")
     model_call_count: int = 0
@@ -22,6 +23,7 @@ class RunSummary(RunHeader):
     actor_count: int = Field(0, description="The main agent included.")
     task_count: int = 0
     artifact_count: int = 0
+    hook_count: int = 0
 
 
 class Session(Model):

@@ -20,6 +20,9 @@ from harnesslog.testing.cassette.places import change_texts, checkout_of, is_par
 from harnesslog.testing.environment import in_ci
 
 _FORMAT = 2
+_LATER_WARNINGS = frozenset(
+    {"tool_loop", "tool_denied", "hook_failed", "mcp_server_failed", "cache_miss", "context_pressure", "empty_answer"}
+)
 _UPDATE = "To accept the runs as they are, use update=True, or pytest --update-run-snapshots."
 
 
@@ -34,15 +37,15 @@ def assert_tools(runs: Run | Iterable[Run], names: Sequence[str]) -> None:
         raise AssertionError(f"Expected the tools {list(names)} (-), but these were called: {called} (+)\n{found}")
 
 
-def assert_no_warnings(runs: Run | Iterable[Run], allow: Iterable[str] = ()) -> None:
-    """No run has a warning, other than of the types in `allow`."""
+def assert_no_warnings(runs: Run | Iterable[Run], allow: Iterable[str] = (), *, notices: bool = False) -> None:
+    """No run has a warning, other than of the types in `allow`. A notice counts only with `notices`."""
     __tracebackhide__ = True
     allowed = {allow} if isinstance(allow, str) else set(allow)
     found = [
         f"  run {number}: {warning.type}: {warning.message} {' '.join(map(repr, warning.evidence[:1]))[:300]}".rstrip()
         for number, run in enumerate(_listed(runs), 1)
         for warning in run.warnings
-        if warning.type not in allowed
+        if warning.type not in allowed and (notices or warning.severity != "notice")
     ]
     if found:
         raise AssertionError("\n".join(["Expected no warnings, but:", *found]))
@@ -96,6 +99,8 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
         with suppress(LookupError, TypeError, AttributeError):  # a damaged file is described below
             for run in expected["runs"]:
                 run.get("warnings", []).sort(key=itemgetter("type"))
+                for warning in run.get("warnings", ()):
+                    del warning["message"]
 
     def spelled_out(text: str) -> str:
         """The machine that wrote the file may have named a folder that this one does not."""
@@ -108,10 +113,13 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
 
 
 def _in_format_1(run: dict[str, Any]) -> dict[str, Any]:
-    """Takes out the fields that the record has gained since, so that they alone fail no snapshot."""
+    """Takes out what the record has gained or reworded since, so that this alone fails no snapshot."""
     run["metrics"].pop("incomplete_reasons", None)
-    for warning in run.get("warnings", ()):
-        del warning["severity"]
+    run.pop("hooks", None)
+    if warnings := [warning for warning in run.pop("warnings", ()) if warning["type"] not in _LATER_WARNINGS]:
+        run["warnings"] = warnings
+    for warning in warnings:
+        del warning["severity"], warning["message"]
     for call in run.get("model_calls", ()):
         call.pop("requested_model", None)
     return run

@@ -1,13 +1,17 @@
 """The built-in detectors. The warnings of a bad ending come from `record.endings`, which stored runs need too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from harnesslog.normalize.events import ActorChanged, AttemptFailed, Fault, TurnEnded, WarningSignal
 from harnesslog.normalize.fold import Fold
 from harnesslog.record.advice import PLAN_USED_UP, RENEWING
 from harnesslog.record.findings import Finding, describe_error
-from harnesslog.warnings.detector import Detector, watches
+from harnesslog.warnings import health
+from harnesslog.warnings.cache import CacheMisses
+from harnesslog.warnings.detector import Check, watches
+from harnesslog.warnings.loops import ToolLoops
 from harnesslog.warnings.repeats import repeated_after_retry
+from harnesslog.warnings.thresholds import DEFAULTS
 
 _FAULT_WARNINGS = {"authentication": "auth_failure", "rate_limit": "rate_limited", "missing_thread": "missing_thread"}
 
@@ -50,10 +54,15 @@ def _cause(fault: Fault, key: str | None) -> Finding | None:
     return Finding(_FAULT_WARNINGS[fault.type], evidence, key) if fault.type in _FAULT_WARNINGS else None
 
 
-DETECTORS: tuple[Detector, ...] = (
-    noticed,
-    failed_attempt,
-    cause_of_ending,
-    failed_subagent,
-    repeated_after_retry,
-)
+def built_in(thresholds: Mapping[str, float] | None = None) -> list[Check]:
+    """New ones for each connection, since some remember its earlier runs."""
+    at = {**DEFAULTS, **(thresholds or {})}
+    return [
+        *(noticed, failed_attempt, cause_of_ending, failed_subagent, repeated_after_retry),
+        *(health.denied_tool, health.failed_hook, health.failed_server, health.empty_answer),
+        ToolLoops(int(at["tool_loop"])),
+        CacheMisses(at["cache_miss"]),
+        health.Stalls(at["stalled"]),
+        health.LowQuota(at["quota_low"]),
+        health.ContextPressure(at["context_pressure"]),
+    ]

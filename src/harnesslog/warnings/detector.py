@@ -7,8 +7,8 @@ from harnesslog.normalize.events import Event
 from harnesslog.normalize.fold import Fold
 from harnesslog.record.findings import Finding
 
-# Gets each event just after the fold has. With `watches`, it gets only events of those types.
-Detector = Callable[[Any, Fold], Iterable[Finding]]
+# A detector as the pipeline calls it: with each event of the types that it `watches`, just after the fold has had it.
+Check = Callable[[Any, Fold], Iterable[Finding]]
 D = TypeVar("D", bound=Callable[..., Iterable[Finding]])
 
 

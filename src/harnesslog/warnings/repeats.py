@@ -12,6 +12,7 @@ from harnesslog.normalize.fold import Fold
 from harnesslog.record import MAIN_ACTOR
 from harnesslog.record.endings import Call, may_have_had_effect
 from harnesslog.record.findings import Finding
+from harnesslog.warnings.calls import essence
 from harnesslog.warnings.detector import watches
 
 C = TypeVar("C", bound=Call)
@@ -51,11 +52,7 @@ def _with_effects(tools: Iterable[C]) -> list[C]:
 
 
 def _fingerprint(tool: Call) -> int:
-    arguments = tool.arguments
-    if tool.kind == "shell" and isinstance(arguments, dict):
-        # The model words a command's description anew each time.
-        arguments = arguments.get("command") or arguments.get("cmd") or arguments
-    return hash((tool.name, msgspec.json.encode(arguments, order="sorted")))
+    return hash((tool.name, msgspec.json.encode(essence(tool), order="sorted")))
 
 
 def _repeat(tool: Call) -> Finding:

@@ -20,7 +20,7 @@ from harnesslog.testing.cassette.context import CassetteContext
 from harnesslog.testing.cassette.dialect import Dialect
 from harnesslog.testing.cassette.places import passing_ports, texts
 from harnesslog.testing.cassette.tape import Event, EventKind, FrameTiming, Json, Line, Tape, from_exception
-from harnesslog.warnings import Detector
+from harnesslog.warnings.detector import Check
 
 in_callback: ContextVar[bool] = ContextVar("harnesslog_cassette_callback", default=False)
 
@@ -58,7 +58,7 @@ class CassetteConnection:
         raise NotImplementedError
 
     def pipeline(
-        self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Detector]
+        self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Check]
     ) -> Pipeline:
         raise NotImplementedError
 
@@ -93,7 +93,7 @@ class CassetteLink(Connection):
     def queue(self, frame: Frame) -> None:
         super().put(frame, True)
 
-    def pipeline(self, settle_timeout: float, listener: Listener, detectors: Sequence[Detector]) -> Pipeline:
+    def pipeline(self, settle_timeout: float, listener: Listener, detectors: Sequence[Check]) -> Pipeline:
         return self._connection.pipeline(self.normalizer(settle_timeout), listener, self.transcripts, detectors)
 
 
@@ -127,7 +127,7 @@ class RecordingConnection(CassetteConnection):
             return event
 
     def pipeline(
-        self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Detector]
+        self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Check]
     ) -> Pipeline:
         copied = transcripts and _Copied(transcripts, self.tape, self.dialect.trimmed_row)
         pipeline = _Timed(normalizer, listener, copied, detectors)
@@ -151,7 +151,7 @@ class DeadConnection(CassetteConnection):
         self._forward(frame._replace(at=self.sent_at / 1e6))
 
     def pipeline(
-        self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Detector]
+        self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Check]
     ) -> Pipeline:
         return Pipeline(normalizer, listener, None, detectors)
 

@@ -25,7 +25,7 @@ from harnesslog.testing.cassette.file import dumps
 from harnesslog.testing.cassette.places import Bindings, change_texts
 from harnesslog.testing.cassette.sequence import Sequenced
 from harnesslog.testing.cassette.tape import CassetteError, Event, EventKind, Json, Tape, to_exception
-from harnesslog.warnings import Detector
+from harnesslog.warnings.detector import Check
 
 _DEEDS = {"end_input": "end its input", "left": "stop listening to the turn", "close": "close the connection"}
 
@@ -158,7 +158,7 @@ class Player(CassetteConnection):
             self.link.emit("closed")
 
     def pipeline(
-        self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Detector]
+        self, normalizer: Normalizer, listener: Listener, transcripts: Transcripts | None, detectors: Sequence[Check]
     ) -> Pipeline:
         tape = self.cursor.tape if self.cursor else Tape(self.dialect.harness)
         return Sequenced(tape, self.bindings.fill, normalizer, listener, detectors)

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from harnesslog.normalize.base import Normalizer
+from harnesslog.normalize.fold import Fold
 from harnesslog.normalize.frames import Frame
 from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.testing.cassette.connection import micros
 from harnesslog.testing.cassette.file import dumps
 from harnesslog.testing.cassette.pool import starts
 from harnesslog.testing.cassette.tape import Line, Tape
-from harnesslog.warnings import Detector
+from harnesslog.warnings.detector import Check
 
 _LONGEST_HOLD = 1.0  # seconds that frames wait for an earlier one, which this version's tap may never emit
 _OF_THE_WIRE = ("sent", "received")
@@ -48,7 +49,7 @@ class Sequenced(Pipeline):
         fill: Callable[[Any], Any],
         normalizer: Normalizer,
         listener: Listener,
-        detectors: Sequence[Detector],
+        detectors: Sequence[Check],
     ) -> None:
         self._lines = RecordedLines(tape, fill)
         super().__init__(normalizer, listener, self._lines, detectors)
@@ -86,6 +87,9 @@ class Sequenced(Pipeline):
 
     def now(self) -> float:
         return self._now
+
+    def note_silence(self, fold: Fold, since: float, now: float) -> None:
+        """A replay waits for no model."""
 
     def close(self, at: float) -> None:
         self._advance(skip=True)

@@ -1,0 +1,63 @@
+"""Finds a response whose request paid again for a large prefix that the one before it had in the cache."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from harnesslog.normalize.events import Responded
+from harnesslog.normalize.fold import Fold
+from harnesslog.record.advice import CACHE_MISSES
+from harnesslog.record.findings import Finding
+
+_SHORTEST_LIFE = 300  # seconds that the providers keep an unused prefix at least
+_REMEMBERED_ACTORS = 1000
+
+
+class _Request(NamedTuple):
+    call: Responded
+    run: int
+    fingerprint: str | None
+
+
+class CacheMisses:
+    """A conversation goes on from one run to the next, so one of these follows all the runs of a connection."""
+
+    watches = (Responded,)
+
+    def __init__(self, tokens: float) -> None:
+        self._tokens = tokens
+        self._latest: OrderedDict[object, _Request] = OrderedDict()
+
+    def __call__(self, call: Responded, run: Fold) -> Iterator[Finding]:
+        if call.purpose == "unattributed" or call.tokens.cache_read_tokens is None or not call.tokens.input_tokens:
+            return
+        seen: set[str] = run.notes.get(self) or run.notes.setdefault(self, set())
+        if call.model_call_id in seen:
+            return
+        seen.add(call.model_call_id)
+        key = run.facts.native_session_id or run.number, call.actor_id
+        before = self._latest.pop(key, None)
+        if call.purpose != "turn":  # after a compaction the conversation is another
+            return
+        now = self._latest[key] = _Request(call, run.number, run.setup.fingerprint if run.setup else None)
+        if len(self._latest) > _REMEMBERED_ACTORS:
+            self._latest.popitem(last=False)
+        if before and (again := _paid_again(before.call, call)) >= self._tokens:
+            message, action = CACHE_MISSES[_cause(before, now)]
+            yield Finding("cache_miss", f"{again:,} tokens", call.model_call_id, (), message, action)
+
+
+def _paid_again(before: Responded, call: Responded) -> int:
+    cached = (before.tokens.cache_read_tokens or 0) + (before.tokens.cache_write_tokens or 0)
+    read = call.tokens.cache_read_tokens or 0
+    has_shrunk = (call.tokens.input_tokens or 0) < 0.9 * (before.tokens.input_tokens or 0)
+    return 0 if has_shrunk or 2 * read > cached else cached - read
+
+
+def _cause(before: _Request, now: _Request) -> str:
+    if before.call.model != now.call.model:
+        return "model"
+    if before.call.at and (now.call.started_at or now.call.at) - before.call.at >= _SHORTEST_LIFE:
+        return "pause"
+    # A run's set-up may still be arriving as its first response does.
+    return "setup" if before.run != now.run and before.fingerprint != now.fingerprint else "unknown"

@@ -1,0 +1,90 @@
+"""The simpler detectors of a run that may well complete although something is wrong."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from harnesslog.normalize.events import HookActed, QuotaReported, Responded, Settled, SetupKnown, Silence, ToolEnded
+from harnesslog.normalize.fold import Fold
+from harnesslog.record import MAIN_ACTOR
+from harnesslog.record.advice import REFUSALS
+from harnesslog.record.findings import Finding
+from harnesslog.warnings.detector import watches
+
+_NATURAL_ENDINGS = ("end_turn", "stop_sequence", "completed", "stop")  # the model had no more to say
+
+
+@watches(ToolEnded)
+def denied_tool(event: ToolEnded, run: Fold) -> Iterator[Finding]:
+    if (event.refused_by or event.status == "denied") and (tool := run.tools.get(event.tool_call_id)):
+        severity, message, action = REFUSALS[event.refused_by or "guard"]
+        yield Finding("tool_denied", tool.name, tool.tool_call_id, [tool.tool_call_id], message, action, severity)
+
+
+@watches(HookActed)
+def failed_hook(event: HookActed, run: Fold) -> Iterator[Finding]:
+    if event.outcome == "failed":
+        evidence = f"{event.event}: {event.message}" if event.message else event.event
+        yield Finding("hook_failed", evidence, event.hook_id, [event.tool_call_id] if event.tool_call_id else [])
+
+
+@watches(SetupKnown)
+def failed_server(event: SetupKnown, run: Fold) -> Iterator[Finding]:
+    for server in event.setup.mcp_servers or ():
+        if server.status in ("failed", "needs_auth"):
+            cause = server.error or ("it needs a login" if server.status == "needs_auth" else "it did not start")
+            yield Finding("mcp_server_failed", f"{server.name}: {cause}", server.name)
+
+
+@watches(Settled)
+def empty_answer(event: Settled, run: Fold) -> Iterator[Finding]:
+    ending = run.ending
+    if not ending or (ending.content or "").strip() or run.trigger != "prompt":
+        return
+    if ending.outcome != "completed" or ending.stop_reason not in _NATURAL_ENDINGS:
+        return
+    purposes = {call.purpose for call in run.model_calls.values() if call.actor_id in (MAIN_ACTOR, None)}
+    has_output = any(artifact.kind == "structured_output" for artifact in run.artifacts.values())
+    # Where the program runs the tools, a call that has no result is itself the answer.
+    if not (purposes.isdisjoint(("turn", "unattributed")) or has_output or run.open_tools):
+        yield Finding("empty_answer", None, "ending")
+
+
+@dataclass(frozen=True)
+class LowQuota:
+    share: float
+    watches = (QuotaReported,)
+
+    def __call__(self, event: QuotaReported, run: Fold) -> Iterator[Finding]:
+        for window in event.windows:
+            if window.used >= self.share:
+                until = f", until {window.resets_at:%Y-%m-%d %H:%M} UTC" if window.resets_at else ""
+                yield Finding("quota_low", f"{window.name}: {window.used:.0%} used{until}", window.name)
+
+
+@dataclass(frozen=True)
+class ContextPressure:
+    share: float
+    watches = (Responded,)
+
+    def __call__(self, call: Responded, run: Fold) -> Iterator[Finding]:
+        size, window = call.tokens.input_tokens or 0, call.context_window
+        if window and size >= self.share * window and call.purpose == "turn":
+            yield Finding("context_pressure", f"{size:,} of {window:,} tokens", call.model_call_id)
+
+
+@dataclass(frozen=True)
+class Stalls:
+    seconds: float
+    watches = (Silence,)
+
+    def __call__(self, event: Silence, run: Fold) -> Iterator[Finding]:
+        if event.at - event.since >= self.seconds and _awaits_model(run):
+            yield Finding("stalled", f"nothing for {self.seconds:g} s", str(event.since))
+
+
+def _awaits_model(run: Fold) -> bool:
+    if run.phase in ("queued", "blocked"):
+        return False
+    in_background = {task.tool_call_id for task in run.tasks.values()}
+    busy = {run.tools[key].actor_id for key in run.open_tools if key not in in_background}
+    return not busy.issuperset([*run.running_agents, *([MAIN_ACTOR] if run.in_turn else [])])
