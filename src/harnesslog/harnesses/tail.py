@@ -1,7 +1,7 @@
 """Follows a file that a harness appends to."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from harnesslog.harnesses.opening import shared
@@ -54,3 +54,13 @@ class Tail:
 
     def _was_replaced(self, status: os.stat_result) -> bool:
         return status.st_size < self.offset or self._inode not in (None, status.st_ino)
+
+
+def picked_lines(path: str, end: int, pick: Callable[[bytes], bytes | None], source: str) -> Iterator[Frame]:
+    """What is still needed from the part of a file that a `Tail` has passed over."""
+    with suppress(OSError), open(path, "rb", opener=shared) as file:
+        for line in file:
+            if (end := end - len(line)) < 0:
+                return
+            if picked := pick(line):
+                yield Frame("line", 0, picked, source)

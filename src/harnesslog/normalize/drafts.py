@@ -53,6 +53,7 @@ class Tool(Struct):
     mutates: bool
     requested_arguments: Any
     waits: bool
+    rewritten_by: str
     has_ended: bool = False  # it may have ended `unfinished`, if the harness gave up on it
     status: ToolStatus = "unfinished"
     result: Any = None

@@ -27,7 +27,8 @@ Time = Annotated[float, Meta(ge=0, lt=LATEST_TIME)]  # seconds since the epoch
 Outcome = Literal["completed", "failed", "cancelled", "stopped", "lost"]
 Phase = Literal["queued", "planning", "running", "blocked", "finalizing"]
 ActorStatus = Literal["running", "completed", "failed", "cancelled", "stopped", "unfinished"]
-Refuser = Literal["guard", "nobody", "sandbox"]  # a guard is the program's own, or a person. Nobody could be asked.
+# A guard is the program's own, or a person. `nobody` could be asked. With `ending`, the turn was being interrupted.
+Refuser = Literal["guard", "nobody", "sandbox", "ending"]
 TaskState = Literal["pending", "running", "completed", "failed", "cancelled", "unfinished"]
 
 

@@ -158,6 +158,7 @@ class Fold:
                 mutates,
                 event.requested_arguments,
                 event.waits,
+                event.rewritten_by,
             )
         if event.requested_arguments is not None:
             self._rewritten(event, self.tools[key])
@@ -172,7 +173,7 @@ class Fold:
             self.hooks[key] = e.HookActed(
                 event.run,
                 tool.started_at or 0,
-                event=event.rewritten_by,
+                event=tool.rewritten_by,
                 outcome="rewrote",
                 tool_call_id=tool.tool_call_id,
             )
@@ -180,7 +181,8 @@ class Fold:
     def _hook(self, event: e.HookActed) -> None:
         self._changed["hooks"][event.hook_id] = None
         first = self.hooks.setdefault(event.hook_id, event)
-        first.message = first.message or event.message
+        if event.message and event.message not in (first.message or ""):  # it is another hook's
+            first.message = f"{first.message}\n\n{event.message}" if first.message else event.message
 
     def _tool_ended(self, event: e.ToolEnded) -> None:
         if tool := self.tools.get(event.tool_call_id):

@@ -48,6 +48,11 @@ class SetupNotes:
             self._setup = None
         return bool(news)
 
+    def replace(self, **facts: Unpack[Facts]) -> None:
+        known: Any = {name: value for name, value in facts.items() if value is not None}
+        if known != self.facts:
+            self.facts, self._setup = known, None
+
     def note_servers(
         self, statuses: Mapping[str, ServerStatus], errors: Mapping[str, str] | None = None, *, are_all: bool = False
     ) -> bool:
@@ -99,6 +104,11 @@ def file_name(path: str, cwd: str | None) -> str:
     if cwd and folders[: len(home)] == home:
         return "/".join([*folders[len(home) :], name])
     return "../" * (len(home) - len(folders)) + name if cwd and home[: len(folders)] == folders else name
+
+
+def host_of(url: object) -> str | None:
+    address = _ADDRESS.match(str(url).lower())
+    return re.sub(r":\d*$", "", address[2]) or None if address else None
 
 
 def _hash(data: bytes) -> str:

@@ -4,8 +4,9 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from harnesslog.normalize.events import Responded
+from harnesslog.normalize.events import Responded, SetupKnown
 from harnesslog.normalize.fold import Fold
+from harnesslog.record import MAIN_ACTOR
 from harnesslog.record.advice import CACHE_MISSES
 from harnesslog.record.findings import Finding
 
@@ -22,20 +23,26 @@ class _Request(NamedTuple):
 class CacheMisses:
     """A conversation goes on from one run to the next, so one of these follows all the runs of a connection."""
 
-    watches = (Responded,)
+    watches = (Responded, SetupKnown)
 
     def __init__(self, tokens: float) -> None:
         self._tokens = tokens
         self._latest: OrderedDict[object, _Request] = OrderedDict()
 
-    def __call__(self, call: Responded, run: Fold) -> Iterator[Finding]:
+    def __call__(self, event: Responded | SetupKnown, run: Fold) -> Iterator[Finding]:
+        if isinstance(event, Responded):
+            yield from self._responded(event, run)
+        elif (latest := self._latest.get(key := _key(run, MAIN_ACTOR))) and latest.run == run.number:
+            self._latest[key] = latest._replace(fingerprint=event.setup.fingerprint)  # the second witness knows more
+
+    def _responded(self, call: Responded, run: Fold) -> Iterator[Finding]:
         if call.purpose == "unattributed" or call.tokens.cache_read_tokens is None or not call.tokens.input_tokens:
             return
         seen: set[str] = run.notes.get(self) or run.notes.setdefault(self, set())
         if call.model_call_id in seen:
             return
         seen.add(call.model_call_id)
-        key = run.facts.native_session_id or run.number, call.actor_id
+        key = _key(run, call.actor_id)
         before = self._latest.pop(key, None)
         if call.purpose != "turn":  # after a compaction the conversation is another
             return
@@ -45,6 +52,10 @@ class CacheMisses:
         if before and (again := _paid_again(before.call, call)) >= self._tokens:
             message, action = CACHE_MISSES[_cause(before, now)]
             yield Finding("cache_miss", f"{again:,} tokens", call.model_call_id, (), message, action)
+
+
+def _key(run: Fold, actor: str | None) -> object:
+    return run.facts.native_session_id or run.number, actor
 
 
 def _paid_again(before: Responded, call: Responded) -> int:

@@ -15,8 +15,9 @@ _NATURAL_ENDINGS = ("end_turn", "stop_sequence", "completed", "stop")  # the mod
 
 @watches(ToolEnded)
 def denied_tool(event: ToolEnded, run: Fold) -> Iterator[Finding]:
-    if (event.refused_by or event.status == "denied") and (tool := run.tools.get(event.tool_call_id)):
-        severity, message, action = REFUSALS[event.refused_by or "guard"]
+    refuser = event.refused_by or ("guard" if event.status == "denied" else None)
+    if refuser in REFUSALS and (tool := run.tools.get(event.tool_call_id)):
+        severity, message, action = REFUSALS[refuser]
         yield Finding("tool_denied", tool.name, tool.tool_call_id, [tool.tool_call_id], message, action, severity)
 
 

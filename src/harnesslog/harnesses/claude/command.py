@@ -3,7 +3,8 @@
 import os
 from typing import Any
 
-from harnesslog.harnesses.claude.files import ClaudeFiles, persists, projects_folder
+from harnesslog.harnesses.claude.files import ClaudeFiles, persists, projects_folder, with_settings
+from harnesslog.harnesses.claude.setup import PROMPT_FLAGS, of_flags
 from harnesslog.harnesses.commandline import CommandAdapter, CommandLine, Launch, Printed
 
 # The prompt is on the command line or on stdin. This opens its run, and the transcript supplies the words.
@@ -23,13 +24,15 @@ class ClaudeCommand(CommandAdapter):
 
     def launch(self, line: CommandLine) -> Launch:
         cwd, files, forks = os.getcwd(), None, line.has("--fork-session")
+        env, flags = with_settings(line.env), {name: line.value(f"--{name}") for name in (*PROMPT_FLAGS, "effort")}
         settings: dict[str, Any] = {
+            "setup": of_flags(flags, cwd, env),
             "cwd": cwd,
             "own_cli": True,
             "resumes": line.has("--resume", "-r", "--continue", "-c"),
             "inherits_totals": forks,
         }
-        if persists(line.env) and not line.has("--no-session-persistence"):
+        if persists(env) and not line.has("--no-session-persistence"):
             settings["folder"] = projects_folder(line.env, cwd)
             files = ClaudeFiles(settings["folder"], cwd)
             if (resumed := line.value("--resume", "-r")) and not forks:

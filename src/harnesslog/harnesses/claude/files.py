@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from harnesslog.harnesses.opening import shared
-from harnesslog.harnesses.tail import Tail
+from harnesslog.harnesses.tail import Tail, picked_lines
 from harnesslog.normalize.claude import MAIN, META
+from harnesslog.normalize.claude.entries import SETUP_ATTACHMENTS
 from harnesslog.normalize.frames import Frame
 
 _SESSION_ID = re.compile(r"[\w-]+")
@@ -21,6 +22,8 @@ _MANAGED = {
     "win32": r"C:\Program Files\ClaudeCode\managed-settings.json",
 }.get(sys.platform, "/etc/claude-code/managed-settings.json")
 _TOTALS = b'{"type":"cost-state"'
+_SETUP_ROW = re.compile(rf'"attachment":{{"type":"(?:{"|".join(SETUP_ATTACHMENTS)})"'.encode())
+_TYPE_WITHIN = 300  # bytes from the start of a row
 _TOTALS_WITHIN = 1 << 20  # bytes from the end; a process writes its totals among its last rows
 
 
@@ -31,21 +34,26 @@ def projects_folder(env: Mapping[str, str], cwd: str) -> str:
     return os.path.join(cwd, unicodedata.normalize("NFC", config), "projects")
 
 
-def persists(
+def with_settings(
     env: Mapping[str, str], cwd: str = ".", sources: Collection[str] | None = None, own: object = None
-) -> bool:
-    """Whether the CLI saves transcripts. Its settings can set variables too: `own`, and the files of `sources`."""
+) -> dict[str, str]:
+    """The CLI's variables, with those that its settings set: `own`, and the files of `sources`."""
     files = {
         "user": os.path.join(os.path.dirname(projects_folder(env, cwd)), "settings.json"),
         "project": os.path.join(cwd, ".claude", "settings.json"),
         "local": os.path.join(cwd, ".claude", "settings.local.json"),
     }
-    value = env.get(_SKIP, "")
+    merged = dict(env)
     for given in (*(path for name, path in files.items() if sources is None or name in sources), own, _MANAGED):
-        with suppress(OSError, ValueError, LookupError, TypeError):  # most have no such variable, or are not there
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # most set none, or are not there
             text = given if str(given).lstrip().startswith("{") else Path(cwd, str(given)).read_text("utf-8-sig")
-            value = str(json.loads(str(text))["env"][_SKIP])
-    return not is_on({_SKIP: value}, _SKIP)
+            merged |= {name: str(value) for name, value in json.loads(str(text))["env"].items()}
+    return merged
+
+
+def persists(env: Mapping[str, str]) -> bool:
+    """Whether the CLI saves transcripts."""
+    return not is_on(env, _SKIP)
 
 
 def is_on(env: Mapping[str, str], name: str) -> bool:
@@ -76,12 +84,15 @@ class ClaudeFiles:
         self._projects = projects
         self._cwd = cwd
         self._sessions: dict[str, dict[str, Tail]] = {}
+        self._skipped: dict[str, int] = {}  # by session, the bytes that have yet to be searched for its set-up
 
     def skip_history(self, session: str) -> None:
-        """Passes over what a session that is being resumed already holds, so that its length costs us nothing."""
+        """Passes over what a session that is being resumed already holds, so that its length costs us little."""
         for source, tail in self._tails(session).items():
             with suppress(OSError):
                 tail.offset = _last_totals(tail.path) if source == MAIN else os.path.getsize(tail.path)
+                if source == MAIN:
+                    self._skipped[session] = tail.offset
 
     def session_of(self, pid: int) -> str | None:
         """The session of a running CLI, for a caller who leaves before the stream has named it."""
@@ -98,6 +109,8 @@ class ClaudeFiles:
 
     def read(self, source: str) -> Iterator[Frame]:
         for name, tail in self._tails(source).items():
+            if name == MAIN and (skipped := self._skipped.pop(source, 0)):
+                yield from picked_lines(tail.path, skipped, _if_of_setup, MAIN)
             if name != MAIN and not tail.offset:
                 yield from meta_frames(name, tail.path)
             yield from tail.read(name)
@@ -139,6 +152,11 @@ class ClaudeFiles:
         # A long path is hashed, and a resumed session or a worktree may be filed under another folder.
         with suppress(OSError):
             yield from os.listdir(self._projects)
+
+
+def _if_of_setup(line: bytes) -> bytes | None:
+    """A process writes only what has changed of the set-up, so the rest is in the part that was passed over."""
+    return line if _SETUP_ROW.search(line, 0, _TYPE_WITHIN) else None
 
 
 def _last_totals(path: str) -> int:

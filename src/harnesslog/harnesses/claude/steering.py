@@ -25,6 +25,7 @@ from harnesslog.harnesses.claude.files import is_on
 from harnesslog.harnesses.claude.stdin import OpenStdin
 from harnesslog.harnesses.claude.tap import TransportTap
 from harnesslog.harnesses.steering import Attempt, Control, ControlError, Plan, Reading, Recovery, RunActivity, Verdict
+from harnesslog.normalize.claude.hooks import FROM_THE_OPERATOR, STOPPED_BY_US
 
 Json = dict[str, Any]
 Job = Callable[[], Coroutine[Any, Any, None]]
@@ -39,7 +40,6 @@ _HOOKS = ("UserPromptSubmit", "PreToolUse", "PostToolBatch", "Stop", "SubagentSt
 HOOK_SECONDS = 24 * 3600
 _TOKEN_KEYS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 _NOTIFIED_TASK = re.compile(r"<task-id>([^<]+)</task-id>")
-_STOPPED = "Stopped by harnesslog."
 
 
 def check_sdk(plan: Plan) -> None:
@@ -161,7 +161,7 @@ class Steering:
     async def _hook(self, given: Json, tool_use_id: str | None, context: object) -> Json:
         event, agent = given["hook_event_name"], given.get("agent_id")
         if event == "UserPromptSubmit" and self._reports_stopped_tasks(given["prompt"]):
-            return {"decision": "block", "reason": _STOPPED}
+            return {"decision": "block", "reason": STOPPED_BY_US}
         listens = agent is None and event in ("PostToolBatch", "Stop")
         async with self._meter:
             reading = await self._read_meter()
@@ -173,13 +173,13 @@ class Steering:
                 verdict = Verdict(stop=event != "Stop")
         if verdict.stop:
             async with self._stopping:  # the interrupt goes first, so that every stop ends in the same way
-                refusal: Json = {"continue_": False, "stopReason": _STOPPED}
+                refusal: Json = {"continue_": False, "stopReason": STOPPED_BY_US}
             if event == "PreToolUse":
                 refusal["hookSpecificOutput"] = {"hookEventName": event, "permissionDecision": "deny"}
             return refusal
         if not verdict.messages:
             return {}
-        text = "\n\n".join(f"Message from the operator: {message}" for message in verdict.messages)
+        text = "\n\n".join(FROM_THE_OPERATOR + message for message in verdict.messages)
         if event == "Stop":
             return {"decision": "block", "reason": text}
         return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 from harnesslog._log import report_loss, report_once
 from harnesslog.harnesses.claude import sdk
-from harnesslog.harnesses.claude.files import ClaudeFiles, persists, projects_folder
+from harnesslog.harnesses.claude.files import ClaudeFiles, persists, projects_folder, with_settings
+from harnesslog.harnesses.claude.setup import of_options
 from harnesslog.harnesses.link import Connect, Link
 from harnesslog.harnesses.seams import Seam
 from harnesslog.harnesses.variables import secrets_in
-from harnesslog.normalize.claude.toolcalls import new_arguments
 
 Json = dict[str, Any]
 
@@ -166,7 +166,12 @@ class TransportTap:
         self.interceptor: Interceptor | None = None
         options: Any = self.cli_options or getattr(self._startup, "options", None)
         settings = _settings(options, self._startup)
-        files = _files(options, settings) if self.cli_options else None
+        env = _variables(options, settings["cwd"]) if self.cli_options else None
+        files = _files(options, settings, env) if env else None
+        try:
+            settings["setup"] = of_options(options, settings["cwd"], env)
+        except Exception as error:
+            report_once("reading Claude's options", error)
         self.link: Link = connect(settings, files, _secrets(options), transport)
         self.files = files if self.link.transcripts else None
         if self.files and options.resume and not options.fork_session:
@@ -256,6 +261,8 @@ class TransportTap:
             if event["type"] == "content_block_delta":
                 if "text" in event["delta"]:
                     self.link.emit_delta(message)
+                else:
+                    self.link.note_activity()
             elif event["type"] not in _EMPTY_EVENTS:
                 self.link.emit("received", message)
         elif kind == "result":
@@ -284,14 +291,9 @@ class TransportTap:
         if message.get("type") == "user":
             self.link.emit_prompt(message)
         elif message.get("type") == "control_response":
-            # Of an answer, only new arguments for a tool are of use. An in-process tool's may be large.
-            answered = {"request_id": message["response"].get("request_id")}
-            if '"updatedInput"' in data:
-                answered["response"] = {
-                    "behavior": "allow",
-                    "updatedInput": new_arguments(message["response"].get("response")),
-                }
-            self.link.emit("sent", {"type": "control_response", "response": answered})
+            if "mcp_response" in (message["response"].get("response") or ()):  # it may be large, and comes again
+                del message["response"]["response"]
+            self.link.emit("sent", message)
 
     def _release(self) -> None:
         if held := self._held:
@@ -363,12 +365,13 @@ def _settings(options: Any, startup: Startup | None) -> Json:
     }
 
 
-def _files(options: Any, settings: Json) -> ClaudeFiles | None:
+def _variables(options: Any, cwd: str) -> dict[str, str]:
+    return with_settings({**os.environ, **_env(options)}, cwd, options.setting_sources, options.settings)
+
+
+def _files(options: Any, settings: Json, env: dict[str, str]) -> ClaudeFiles | None:
     """Also tells the settings where they are."""
-    env = {**os.environ, **_env(options)}
-    if "no-session-persistence" in options.extra_args or not persists(
-        env, settings["cwd"], options.setting_sources, options.settings
-    ):
+    if "no-session-persistence" in options.extra_args or not persists(env):
         return None
-    settings["folder"] = projects_folder(env, settings["cwd"])
+    settings["folder"] = projects_folder({**os.environ, **_env(options)}, settings["cwd"])
     return ClaudeFiles(settings["folder"], settings["cwd"])

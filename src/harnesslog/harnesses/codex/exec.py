@@ -13,6 +13,7 @@ from harnesslog.harnesses.codex.files import (
 )
 from harnesslog.harnesses.tail import Tail
 from harnesslog.normalize.codex.history import in_time_order, timed
+from harnesslog.normalize.codex.setup_rows import as_earlier
 from harnesslog.normalize.frames import Frame
 
 
@@ -54,6 +55,6 @@ class ExecRollouts:
     def _news(self, thread_id: str, tail: Tail) -> Iterator[Frame]:
         is_first = tail.offset == 0
         for written_at, frame in timed(tail.read(thread_id)):
-            if is_first or written_at >= self._since:
+            if is_first or written_at >= self._since or as_earlier(frame.data):
                 yield frame
             is_first = False

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from harnesslog.harnesses.codex.rollouts import Rollouts
+from harnesslog.harnesses.codex.setup import agents_md_hash, api_hosts
 from harnesslog.harnesses.link import Link
 from harnesslog.normalize.codex import requests
 from harnesslog.normalize.codex.kinds import QUIET_NOTIFICATIONS
@@ -15,15 +16,29 @@ Json = dict[str, Any]
 STARTERS = requests.OPEN_A_THREAD | requests.START_A_TURN | requests.SPEND_OUTSIDE_TURNS
 _ALSO_FOLLOWED = frozenset({requests.REVERT, requests.QUEUE_UPDATE, requests.QUEUE_DELETE})
 _HAVE_HELPERS = (requests.REVIEW, requests.GUARDIAN)
-_PLAIN = frozenset({"item/started", "item/completed", "thread/tokenUsage/updated", "turn/plan/updated"})
+_PLAIN = frozenset(
+    {"item/started", "item/completed", "thread/tokenUsage/updated", "turn/plan/updated"}
+    | {"mcpServer/startupStatus/updated"}
+)
 _URGENT = frozenset(
     {"error", "warning", "model/rerouted"} | {f"thread/realtime/{news}" for news in ("started", "closed", "error")}
 )
-# Only these are kept. The rest is `config`, instructions, history and the like.
-_REQUEST_KEYS = ("threadId", "turnId", "input", "objective", "toolOutput", "outputSchema", "target")
+# Only these are kept. The rest is `config`, history and the like.
+_INSTRUCTION_KEYS = ("baseInstructions", "developerInstructions")
+_REQUEST_KEYS = ("threadId", "turnId", "itemId", "input", "objective", "toolOutput", "outputSchema", "target")
 _QUEUE_KEYS = ("clientUserMessageId", "queuedSubmissionId")
 _RESULT_KEYS = ("userAgent", "reviewThreadId", "responseId", "text", "inputTokens", "outputTokens", "cachedInputTokens")
-_SETTING_KEYS = ("model", "modelProvider", "cwd")
+_SETTING_KEYS = (
+    "model",
+    "modelProvider",
+    "cwd",
+    "approvalPolicy",
+    "sandbox",
+    "sandboxPolicy",
+    "effort",
+    "reasoningEffort",
+)
+_HOOK_KEYS = ("id", "sourcePath", "eventName", "status", "entries")
 _THREAD_KEYS = ("id", "ephemeral", "model", "cliVersion")
 _TURN_KEYS = ("id", "rootTurnId", "status", "error")
 
@@ -77,6 +92,8 @@ class Relay:
         if thread := result.get("thread"):
             self.rollouts.follow(thread["id"], thread.get("path"), thread.get("forkedFromId"))
             kept["thread"] = _only(thread, _THREAD_KEYS)
+            if thread.get("ephemeral") and self.rollouts.is_local and "instructionSources" in result:
+                kept["agentsMdHash"] = agents_md_hash(result["instructionSources"])
         if turn := result.get("turn"):
             kept["turn"] = _only(turn, _TURN_KEYS)
         if queued := result.get("queuedSubmission"):
@@ -84,6 +101,8 @@ class Relay:
         self.link.emit("received", {"id": request_id, "result": kept}, urgent="thread" not in kept)
 
     def notified(self, method: str, params: Any) -> None:
+        if isinstance(params, dict):
+            self.link.note_activity(params.get("threadId") or "")
         if method == "item/agentMessage/delta":
             self.link.emit_delta({"method": method, "params": params})
         elif method in _PLAIN:
@@ -107,9 +126,12 @@ class Relay:
             params = {"threadId": params["threadId"], "threadSettings": settings}
             self.link.emit("received", {"method": method, "params": params})
         elif method == "hook/completed":
-            if params.get("turnId") and params["run"].get("status") in ("blocked", "stopped"):
-                kept = _only(params, ("threadId", "turnId")) | {"run": _only(params["run"], ("eventName", "status"))}
+            if params.get("turnId") and (params["run"].get("status") != "completed" or params["run"].get("entries")):
+                kept = _only(params, ("threadId", "turnId")) | {"run": _only(params["run"], _HOOK_KEYS)}
                 self.link.emit("received", {"method": method, "params": kept})
+        elif method == "account/rateLimits/updated":
+            if (limits := _only(params["rateLimits"], ("limitId", "primary", "secondary"))).keys() - {"limitId"}:
+                self.link.emit("received", {"method": method, "params": {"rateLimits": limits}})
         elif method not in QUIET_NOTIFICATIONS and isinstance(params, dict):  # the normalizer looks into it
             self.link.emit("received", {"method": method, "params": params})
 
@@ -120,8 +142,9 @@ class Relay:
             self.link.emit("received", request, urgent=True)
             self.link.serve_callbacks()
 
-    def answering(self, message: Json) -> None:
-        self.link.emit("sent", {"id": message["id"]}, urgent=True)
+    def answering(self, message: Json, answer: object) -> None:
+        result = _only(answer, ("decision",)) if isinstance(answer, dict) else {}
+        self.link.emit("sent", {"id": message["id"], "result": result}, urgent=True)
 
     def end(self, error: BaseException | None) -> None:
         if not self.closed:
@@ -155,8 +178,11 @@ def _only(fields: Mapping[str, Any], keys: tuple[str, ...]) -> Json:
 
 
 def _request(message: Json) -> Json:
-    keys = ("threadId", "prompt", "model") if message["method"] == requests.SAMPLE else (*_REQUEST_KEYS, *_QUEUE_KEYS)
-    return {"id": message["id"], "method": message["method"], "params": _only(message.get("params") or {}, keys)}
+    method, params = message["method"], message.get("params") or {}
+    kept = _only(params, ("threadId", "prompt", "model") if method == requests.SAMPLE else _REQUEST_KEYS + _QUEUE_KEYS)
+    if method in requests.OPEN_A_THREAD:
+        kept |= _only(params, _INSTRUCTION_KEYS) | {"apiHosts": api_hosts(params.get("config") or {})}
+    return {"id": message["id"], "method": method, "params": kept}
 
 
 def _mode(settings: Json) -> Json:

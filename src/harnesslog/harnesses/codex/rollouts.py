@@ -16,7 +16,8 @@ from harnesslog.harnesses.codex.files import (
     memory_work,
     rollouts_around,
 )
-from harnesslog.harnesses.tail import Tail
+from harnesslog.harnesses.tail import Tail, picked_lines
+from harnesslog.normalize.codex.setup_rows import as_earlier
 from harnesslog.normalize.frames import Frame
 
 REMEMBERED_THREADS = 400  # at least, and at most twice as many, which the normalizer still remembers
@@ -34,7 +35,8 @@ class _Files:
     seeks_helper: bool = False  # a helper has been announced, and each read looks for its file
     has_just_ended: bool = False  # the turn may have had a helper that nothing announced
     needs_header: bool = False  # the wire has not told us the thread's provider, so the file's first line has to
-    # Files and their lengths. A turn that changes the model first compacts on the one that only they name.
+    # Files and their lengths. A turn that changes the model first compacts on the one that only they name,
+    # and the set-up is in their first turn.
     histories: list[tuple[str, int]] = field(default_factory=list)
     helpers: dict[str, Tail] = field(default_factory=dict)  # threads that work for it, and that the wire hides
     replaced: list[Tail] = field(default_factory=list)  # by a revert. They may have lines that are still unread.
@@ -125,6 +127,8 @@ class Rollouts:
             files.needs_header = False
             yield from islice(Tail(files.tail.path).read(source), 1)
         histories, files.histories = files.histories, []
+        for path, end in reversed(histories):
+            yield from picked_lines(path, end, as_earlier, source)
         if context := next(filter(None, starmap(last_context, histories)), None):
             yield Frame("line", 0, context, source)
         if files.tail:

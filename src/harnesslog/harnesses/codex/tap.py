@@ -12,6 +12,7 @@ from harnesslog.harnesses.codex import sdk
 from harnesslog.harnesses.codex.files import codex_home
 from harnesslog.harnesses.codex.relay import STARTERS, Relay
 from harnesslog.harnesses.codex.rollouts import Rollouts
+from harnesslog.harnesses.codex.setup import api_hosts, configured
 from harnesslog.harnesses.link import Connect
 from harnesslog.harnesses.seams import Seam
 from harnesslog.harnesses.variables import secrets_in
@@ -101,7 +102,7 @@ class _Tap:
         message = args[0] if args else kwargs.get("msg")
         _safely(relay.called_back, message)
         answer = wrapped(*args, **kwargs)
-        _safely(relay.answering, message)
+        _safely(relay.answering, message, answer)
         return answer
 
     def response(self, wrapped: Callable[..., Any], router: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -118,8 +119,10 @@ class _Tap:
         config = client.config
         home = codex_home({**os.environ, **(config.env or {})}, config.cwd)
         rollouts = Rollouts(home, is_local=config.launch_args_override is None)
-        settings = {"sdkVersion": sdk.RELEASE.version, "running": sdk.process_of(client) is not None}
-        link = self._connect(settings, rollouts, _secrets(config), client)
+        settings: Keywords = {"sdkVersion": sdk.RELEASE.version, "running": sdk.process_of(client) is not None}
+        overrides = _overrides(config)
+        settings["apiHosts"] = api_hosts(configured(home) if rollouts.is_local else {}, *overrides)
+        link = self._connect(settings, rollouts, secrets_in({"env": config.env}, *overrides), client)
         return Relay(link, rollouts if link.transcripts else _NoRollouts(home, is_local=False))
 
     def _starting(self, client: Any) -> Relay | None:
@@ -161,7 +164,7 @@ def _login_secrets(params: dict[str, Any]) -> Sequence[str]:
     return secret_values({"API_KEY": params.get("apiKey"), "ACCESS_TOKEN": params.get("accessToken")})
 
 
-def _secrets(config: Any) -> list[str]:
+def _overrides(config: Any) -> list[dict[str, Any]]:
     overrides = []
     for override in config.config_overrides:
         try:
@@ -169,7 +172,7 @@ def _secrets(config: Any) -> list[str]:
         except tomllib.TOMLDecodeError:  # Codex takes a value that is not TOML as a bare string
             key, _, value = override.partition("=")
             overrides.append({key: value})
-    return secrets_in({"env": config.env}, *overrides)
+    return overrides
 
 
 def _relay(router: Any) -> Relay | None:

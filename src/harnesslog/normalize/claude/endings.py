@@ -12,7 +12,7 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Failure
@@ -25,6 +25,7 @@ from harnesslog.normalize.claude.prompts import Prompt
 from harnesslog.normalize.claude.rows import Result, Usage
 from harnesslog.normalize.claude.run import ClaudeRun
 from harnesslog.normalize.claude.session import Session
+from harnesslog.normalize.claude.setup import Options
 from harnesslog.normalize.claude.transcript import apparent_ending, awaits_response, structured_output
 from harnesslog.normalize.claude.turns import Turn, Turns
 from harnesslog.record import MAIN_ACTOR
@@ -47,6 +48,7 @@ class Settings(Struct):
     inherits_totals: bool = False  # the running totals begin at a figure that no file of this session holds
     mirrored: bool = False
     budget: float | None = None  # USD, for this process
+    setup: Options = field(default_factory=Options)
 
 
 class _Report(NamedTuple):
@@ -105,6 +107,7 @@ class Endings:
         self._idle_since[run] = self._quiet_since = now
         for spend in (result.modelUsage or {}).values():
             self._session.route.state(spend.provider)
+        self._state_limits(run, result, at)
         self._prompts.join(run, self._prompts.by_uuid(result.user_message_uuids or []))
         if result.deferred_tool_use:
             toolcalls.deferred(self._session, run, result.deferred_tool_use.id)
@@ -112,7 +115,8 @@ class Endings:
             key = denial.tool_use_id or ""
             owner = self._session.run_of_tool(key)
             if owner and not owner.tools[key].is_unfinished and key not in owner.reused_ids:
-                self._out.append(e.ToolEnded(owner.number, 0, tool_call_id=key, status="denied"))
+                by = owner.tools[key].refused_by
+                self._out.append(e.ToolEnded(owner.number, 0, tool_call_id=key, status="denied", refused_by=by))
         if result.structured_output is not None:
             self._out.append(structured_output(run, at, result.structured_output))
         failure = run.actor(MAIN_ACTOR).failure
@@ -141,6 +145,25 @@ class Endings:
             facts.time_to_first_token = result.ttft_ms / 1000
         self._out.append(facts)
         self._reports.append(_Report(turn, result, at or math.inf, now + TRANSCRIPT_GRACE))
+
+    def _state_limits(self, run: ClaudeRun, result: Result, at: float) -> None:
+        """Of the plan, and of the context."""
+        session, given = self._session, self._session.given
+        if current := [
+            each for each in session.quota.values() if not each.resets_at or each.resets_at.timestamp() > at
+        ]:
+            self._out += [e.QuotaReported(run.number, at, windows=current)] if run.calls else []
+        stated = {
+            model: spend.contextWindow for model, spend in (result.modelUsage or {}).items() if spend.contextWindow
+        }
+        if stated.items() <= given.windows.items():
+            return
+        given.windows |= stated
+        given.revision += 1
+        session.state_setup(run)
+        if largest := max(run.calls.values(), key=lambda call: call.tokens.input_tokens or 0, default=None):
+            guess, largest.window = largest.window, given.window(largest.model, session.route.model)
+            self._out += [largest.event()] if guess != largest.window else []
 
     def caller_left(self, at: float) -> None:
         if self._failure:

@@ -20,8 +20,11 @@ _COPIES = (b'{"type":"api-request-blob"', b'{"type":"api-request-shape"')
 _FROM_AN_AGENT = ("<teammate-message", "<agent-message")
 _USEFUL_ATTACHMENTS = frozenset(
     {"queued_command", "max_turns_reached", "structured_output"}
-    | {"hook_deferred_tool", "hook_stopped_continuation", "hook_success"}
+    | {"hook_deferred_tool", "hook_stopped_continuation", "hook_success", "hook_additional_context"}
+    | {"hook_blocking_error", "hook_non_blocking_error", "hook_error_during_execution", "hook_cancelled"}
 )
+# These hold the harness's own prompts too.
+SETUP_ATTACHMENTS = ("instructions", "skill_listing", "agent_listing_delta", "prompt_snapshot", "deferred_tools_delta")
 _OTHER_TYPES = frozenset(
     """agent-color agent-name agent-setting ai-title api-request-blob api-request-route api-request-shape atis-latch
     attribution-snapshot content-replacement cost-state custom-title file-history-snapshot fork-context-ref last-prompt
@@ -63,6 +66,10 @@ def entry_of(line: bytes) -> Entry | None:
 
 def is_useful(row_type: str, attachment_type: object) -> bool:
     return attachment_type in _USEFUL_ATTACHMENTS if row_type == "attachment" else row_type in OF_A_TURN
+
+
+def tells_setup(row: Row) -> bool:
+    return row.attachment is not None and row.attachment.type in SETUP_ATTACHMENTS
 
 
 def may_have_spent(kind: str, data: bytes) -> bool:

@@ -48,6 +48,11 @@ class TranscriptFollower:
         self._owner: ClaudeRun | None = None
         self._agents: dict[str, deque[Entry]] = defaultdict(lambda: deque(maxlen=_MOST_WAITING))
 
+    @property
+    def is_ahead(self) -> bool:
+        """Whether the file has a response that the stream has yet to show, as when the program is slow to read."""
+        return any(entry.row.type == "assistant" for entry in self._main)
+
     def add(self, source: str, line: bytes) -> None:
         if source.endswith(META):
             self._session.add_meta(source.removesuffix(META), line)
@@ -64,11 +69,16 @@ class TranscriptFollower:
             return
         row = entry.row
         if entry.at < self.since:
+            if source == MAIN and rows.tells_setup(row):
+                self._session.given.read(line)
             if (told := row.attachment) and told.type == "hook_deferred_tool":  # a fork copies it, and runs that call
                 call = Block(id=told.toolUseID, name=told.toolName, input=decode(ANY, told.toolInput))
                 self._session.deferred = {str(call.id): call}
             return
-        if rows.is_useful(row.type, row.attachment and row.attachment.type) or (
+        if rows.tells_setup(row):
+            if source == MAIN:
+                self._main.append(entry)
+        elif rows.is_useful(row.type, row.attachment and row.attachment.type) or (
             row.attachment and rows.has_usage(line)
         ):
             self.has_spoken = True
@@ -165,12 +175,21 @@ class TranscriptFollower:
         # `/compact` is written after what it did, and a turn may come to its first row with another's still unread.
         if openers and not run.settled and (run is not self._owner or not openers[-1][1].prompted or not run.turn_id):
             index, opener = openers[-1]
+            self._read_setup(span[:index])
             self._open_turn(run, span[index], opener)
             span = span[index + 1 :]
         self._owner = run
         if span and not run.settled:
             self._read_notes(run, span[:-1])
             self._read_main(run, span[-1])
+        else:
+            self._read_setup(span)
+
+    def _read_setup(self, entries: list[Entry]) -> None:
+        """Whichever run a change of set-up was written in, it holds for the later ones."""
+        for entry in entries:
+            if rows.tells_setup(entry.row):
+                self._session.given.read(entry.data)
 
     def _read_notes(self, run: ClaudeRun, entries: list[Entry]) -> None:
         """Leaves out the messages. The stream has not shown them, so they are another process's."""

@@ -18,7 +18,7 @@ import msgspec
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Normalizer, Unreadable, decode
-from harnesslog.normalize.claude import MAIN, META
+from harnesslog.normalize.claude import MAIN, META, hooks
 from harnesslog.normalize.claude import entries as rows
 from harnesslog.normalize.claude.entries import Entry, Opener
 from harnesslog.normalize.claude.ledger import Totals, growth, totals_of
@@ -156,6 +156,12 @@ class ClaudeHistory(Normalizer):
 
     def _read_main(self, entry: Entry) -> None:
         row, run = entry.row, self._turn
+        if (told := row.attachment) and told.hookEvent in ("SessionStart", "Setup") and b":compact" not in entry.data:
+            self._session.hooks_acted(None, hooks.in_attachment(entry.data), entry.at)  # before its turn's first row
+            return
+        if rows.tells_setup(row):
+            self._session.given.read(entry.data)
+            return
         if run is None and row.type == "assistant" and b'"<synthetic>"' not in entry.data:
             run = self._turn = self._begin(entry, None)  # the file begins in the middle of a turn
             self._transcript.name_turn(run, row, 0)

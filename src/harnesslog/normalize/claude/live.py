@@ -100,6 +100,10 @@ class ClaudeLive(Normalizer):
     def holds_frames(self) -> bool:
         return bool(self._inbox)
 
+    @property
+    def waits_for_program(self) -> bool:
+        return bool(self._router.callbacks) or self._follower.is_ahead
+
     def waiting(self) -> Iterable[object]:
         held = [held.frame.origin for held in self._inbox]
         return [*held, *(prompt.origin for prompt in self._prompts.queue)]
@@ -110,7 +114,7 @@ class ClaudeLive(Normalizer):
 
     def _opened(self, frame: Frame) -> None:
         settings = self._endings.settings = decode(_SETTINGS, frame.data)
-        self._origin = frame.origin
+        self._origin, self._session.given.options = frame.origin, settings.setup
         self._endings.first_prompt = Prompt(settings.prompt or "", frame.at, frame.origin)
         self._session.facts.versions = {"sdk": settings.version} if settings.version else None
         self._session.facts.cwd = settings.cwd
@@ -223,6 +227,7 @@ class ClaudeLive(Normalizer):
                 self._misshapen(odd)
             elif result.modelUsage is None and result.model_usage_since_last_result is None and not result.is_error:
                 self._misshapen("result: it has no modelUsage")
+        self._router.callbacks.turn_ended(was_interrupted=result.subtype == "error_during_execution")
         self._endings.result(result, at, self._now)
 
     def _misshapen(self, error: Exception | str) -> None:

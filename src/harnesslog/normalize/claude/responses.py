@@ -18,6 +18,7 @@ def begin(session: Session, run: ClaudeRun, actor: str, body: Body, at: float) -
     key = native if native and native not in run.calls else f"{native or 'response'}#{len(run.calls) + 1}"
     call = Call(run, key, actor, body.model, at, state.asked_at or None, native or None)
     call.provider = session.route.provider(body.model, native)
+    call.window = session.given.window(body.model, session.route.model)
     run.calls[key] = run.latest_calls[actor, native] = state.last_call = call
     state.has_new_input = False
     session.ledger.unreported.append(call)

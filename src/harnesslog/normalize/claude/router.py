@@ -4,22 +4,19 @@ from typing import Any
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import decode
-from harnesslog.normalize.claude import messages, toolcalls
+from harnesslog.normalize.claude import hooks, messages, quota
+from harnesslog.normalize.claude.callbacks import Callbacks
 from harnesslog.normalize.claude.entries import OUTPUT, describe_unknown, may_have_spent
 from harnesslog.normalize.claude.rows import ANY, SYNTHETIC, Body, Row, text_of
 from harnesslog.normalize.claude.run import ClaudeRun
-from harnesslog.normalize.claude.session import Rewrite, Session
+from harnesslog.normalize.claude.session import Session
+from harnesslog.normalize.claude.setup import init_in
 from harnesslog.normalize.claude.stream import RETRY, TASK, Retry, Stream
 from harnesslog.normalize.claude.turns import Notice, Turn, Turns
 from harnesslog.record import MAIN_ACTOR
 
 _TASK_FRAMES = ("task_started", "task_updated", "task_notification")
-_CHATTER = frozenset(
-    {"auth_status", "keep_alive", "prompt_suggestion", "tool_use_summary", "transcript_mirror"}
-    | {
-        "rate_limit_event"
-    }  # `rejected` also comes with a request that extra usage paid for. A real limit is an error too.
-)
+_CHATTER = frozenset({"auth_status", "keep_alive", "prompt_suggestion", "tool_use_summary", "transcript_mirror"})
 # How the system subtypes begin that we know to tell of no spending and no call that other frames do not.
 _KNOWN_SUBTYPES = tuple(
     """background_tasks_changed compact_boundary hook_ informational init local_command mirror_error model_ permission_
@@ -36,8 +33,7 @@ class Router:
         self.stream = Stream(session)
         # A resumed process is about to note, in an empty turn, what the last one left running.
         self._in_resume_cleanup = False
-        self._approvals: dict[str, ClaudeRun] = {}  # by request id
-        self._questions: dict[str, tuple[str, Any, bool]] = {}  # likewise: the tool call, its input, and if an approval
+        self.callbacks = Callbacks(session)
         self.calling: ClaudeRun | None = None  # the run whose tool last called into the program
 
     def is_resume_cleanup(self, row: Row) -> bool:
@@ -84,6 +80,7 @@ class Router:
     def turn_began(self, turn: Turn, at: float) -> None:
         self.calling = None
         self._session.state_facts(turn.run)
+        self._session.claim_hooks(turn.run)
         self._phase(turn.run, at)
 
     def read(self, row: Row, data: bytes, at: float) -> bool:
@@ -102,7 +99,9 @@ class Router:
         elif row.type == "system":
             if not (subtype := row.subtype or "").startswith(_KNOWN_SUBTYPES) and may_have_spent(subtype, data):
                 self._session.unrecognized(self._turns.latest, describe_unknown(f"system/{subtype}"))
-            return self._system(row, decode(ANY, data), at)
+            return self._system(row, data, at)
+        elif row.type == "rate_limit_event":
+            self._quota(data, at)
         elif row.type not in _CHATTER:
             self._other(row, data, at)
         return False
@@ -110,12 +109,8 @@ class Router:
     def answered(self, data: bytes, at: float) -> None:
         """The program has answered a hook's callback or a request for permission."""
         match decode(ANY, data):
-            case {"response": {"request_id": str(request_id)} as response}:
-                question, arguments = self._questions.get(request_id), toolcalls.new_arguments(response.get("response"))
-                # A permission callback that changes nothing gives back the input that it was shown.
-                if question and arguments not in (None, question[1]):
-                    toolcalls.rewritten(self._session, question[0], Rewrite(arguments, at, question[2]))
-                self._closed(request_id, at)
+            case {"response": dict(response)}:
+                self._phase(self.callbacks.answered(response, at), at)
 
     def _message(self, row: Row, at: float) -> None:
         assert isinstance(row.message, Body)
@@ -139,7 +134,10 @@ class Router:
             self._out.append(call.event())
         if (call or row.error) and row.uuid:
             run.expect(actor, row.uuid)
+        if call and not row.aborted:
+            self.callbacks.went_on(actor)
         if turn and call:
+            self._session.claim_hooks(run)
             state = run.actor(actor)
             state.after, state.retries = call.id, 0
             self.stream.block_arrived()
@@ -174,8 +172,24 @@ class Router:
             if was_running and task.task_id not in owner.background and not owner.successor:
                 self._turns.notices.append(Notice(owner, task.task_id, task.run_id))
 
-    def _system(self, row: Row, frame: dict[str, Any], at: float) -> bool:
-        session, turn = self._session, self._turns.current
+    def _quota(self, data: bytes, at: float) -> None:
+        windows = quota.windows_in(data)
+        self._session.quota |= {window.name: window for window in windows}
+        if windows and (run := self._turns.running or self._turns.latest):
+            self._out.append(e.QuotaReported(run.number, at, windows=windows))
+
+    def _run_of_hook(self, event: object, tool_call_id: str | None) -> ClaudeRun | None:
+        """None for a hook that prepares a turn which has not begun, or a prompt which may split this one."""
+        if event in hooks.BEFORE_A_TURN and (self._turns.current is None or self._turns.may_be_split):
+            return None
+        return self._session.run_of_tool(tool_call_id) or self._turns.running or self._turns.latest
+
+    def _system(self, row: Row, data: bytes, at: float) -> bool:
+        session, turn, frame = self._session, self._turns.current, decode(ANY, data)
+        for act in hooks.in_frame(frame):
+            session.hooks_acted(self._run_of_hook(*act.call), [act], at)
+        if frame.get("tag") == "hook_callback_failed":
+            self.callbacks.rejected(frame.get("content"), at)
         if "permissionMode" in frame:
             session.permission_mode = frame["permissionMode"]
         if row.subtype == "session_state_changed" and frame.get("state") == "idle":
@@ -191,6 +205,8 @@ class Router:
             turn.announced = True
             self._init(row, frame)
             session.state_facts(turn.run)
+            turn.run.init, turn.run.setup_revision = init_in(data), -1
+            session.state_setup(turn.run)
         elif row.announces_fallback:
             messages.model_changed(session, turn.run, row, frame.get("content"), at)
             if frame.get("retracted_message_uuids"):
@@ -211,7 +227,7 @@ class Router:
         if row.type == "control_request":
             self._request(frame, at)
         elif row.type == "control_cancel_request":
-            self._closed(str(frame.get("request_id")), at)
+            self._phase(self.callbacks.cancelled(str(frame.get("request_id")), at), at)
         elif row.type == "control_response":
             session.route.state(_dig(frame, "response", "response", "account", "apiProvider"))
         elif row.type == "tool_progress":
@@ -241,24 +257,15 @@ class Router:
     def _request(self, frame: dict[str, Any], at: float) -> None:
         request, request_id = frame.get("request"), str(frame.get("request_id"))
         tool = _dig(request, "tool_use_id") or _dig(request, "message", "params", "_meta", "claudecode/toolUseId")
-        run = self.calling = self._session.run_of_tool(tool) or self._turns.running
-        match request:
-            case {"subtype": "can_use_tool", **asked}:
-                self._questions[request_id] = str(tool), asked.get("input"), True
-                if run:
-                    self._approvals[request_id] = run
-                    self._phase(run, at)
-            case {"input": {"hook_event_name": "PreToolUse" | "PermissionRequest", "tool_input": arguments}} if tool:
-                self._questions[request_id] = tool, arguments, False
+        self.calling = self._session.run_of_tool(tool) or self._turns.running
+        run = self._run_of_hook(_dig(request, "input", "hook_event_name"), tool)
+        self._phase(self.callbacks.asked(request_id, request, run), at)
 
-    def _closed(self, request_id: str, at: float) -> None:
-        self._questions.pop(request_id, None)
-        if run := self._approvals.pop(request_id, None):
-            self._phase(run, at)
-
-    def _phase(self, run: ClaudeRun, at: float) -> None:
+    def _phase(self, run: ClaudeRun | None, at: float) -> None:
+        if run is None:
+            return
         phase: e.Phase = "planning" if self._session.permission_mode == "plan" else "running"
-        if run in self._approvals.values():
+        if self.callbacks.blocks(run):
             phase = "blocked"
         elif not self._turns.is_answering(run):
             phase = "finalizing"

@@ -82,11 +82,25 @@ class Cause(Struct, gc=False):
     senderTaskId: str | None = None
 
 
+class Decision(Struct, gc=False):
+    """On whether a tool may run."""
+
+    decision: str | None = None
+    source: str | None = None
+    reason_type: str | None = None
+    reasonType: str | None = None
+
+    @property
+    def reason(self) -> str | None:
+        return self.reason_type or self.reasonType
+
+
 class ResultMeta(Struct, gc=False):
     id: str | None = None
     non_execution_kind: str | None = None
     call_ended: str | None = None
     input_changed: bool | None = None
+    permission_decision: Decision | None = None
 
 
 class Attachment(Struct, gc=False):
@@ -96,12 +110,19 @@ class Attachment(Struct, gc=False):
     toolUseID: str | None = None
     toolName: str | None = None
     toolInput: Raw = _ABSENT
+    hookEvent: str | None = None
     stdout: Any = None  # of a hook
+
+
+class OutputConfig(Struct, gc=False):
+    effort: str | None = None
 
 
 class Params(Struct, gc=False):
     model: str | None = None
     max_tokens: int | None = None
+    betas: list[str] | None = None
+    output_config: OutputConfig | None = None
 
 
 class Forked(Struct, gc=False):
@@ -166,6 +187,9 @@ class Row(Struct, gc=False):
     queueTranscriptOnly: bool | None = None
     toolUseResult: Raw = _ABSENT
     toolDenialKind: str | None = None
+    permissionDecision: Decision | None = None
+    permissionMode: str | None = None
+    sandboxed: bool | None = None
     toolCallEnded: str | None = None
     toolEndsTurn: bool | None = None
     attachment: Attachment | None = None
@@ -215,6 +239,7 @@ class Spend(Struct, gc=False):
     costUSD: float | None = None
     costBasis: str | None = None
     provider: str | None = None
+    contextWindow: int | None = None
 
     def tokens(self) -> Tokens:
         read, write = self.cacheReadInputTokens, self.cacheCreationInputTokens

@@ -7,7 +7,8 @@ from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from harnesslog.normalize.claude.rows import Block, Row
-from harnesslog.normalize.events import Fault, MessageAdded, Responded, Tokens, TurnEnded
+from harnesslog.normalize.claude.setup import Init
+from harnesslog.normalize.events import Fault, MessageAdded, Refuser, Responded, Tokens, TurnEnded
 from harnesslog.normalize.runbook import OpenRun
 from harnesslog.record import MAIN_ACTOR
 
@@ -35,6 +36,7 @@ class Call:
     final: bool = False  # the stream's rows hold a placeholder for the output count
     broken: bool = False
     copied: bool = False  # from the session that this one was forked from
+    window: int | None = None
     account: str | None = None  # the entry of the harness's totals that it has been found in
 
     def event(self) -> Responded:
@@ -52,6 +54,7 @@ class Call:
             stop_reason=None if self.broken else self.stop_reason,
             complete=self.final and not self.broken,
             started_at=self.started_at,
+            context_window=self.window,
         )
 
 
@@ -122,6 +125,8 @@ class ClaudeRun(OpenRun):
     written: set[str | None] = field(default_factory=set)  # the rows that the transcript has
     maybe_billed: dict[str, bool] = field(default_factory=dict)  # for each retried attempt
     unexplained: list[str] = field(default_factory=list)  # the main agent's failed attempts of unknown cause
+    init: Init | None = None  # of its latest turn
+    setup_revision: int = -1  # of the set-up that it was last told
     output_guessed: bool = False  # the totals did not say whose some output was
     was_judged: bool = False  # in auto mode, it made a call that a model may have been asked about
     used_helpers: bool = False  # it did something that spends tokens in calls which no witness shows
@@ -204,8 +209,10 @@ class ToolUse:
     model_call_id: str | None
     arguments: object  # what it runs with
     is_rewritten: bool = False
+    rewritten_by: str = "PreToolUse"
     ran_as_asked: bool = False  # whatever a hook answered
     is_answered: bool = False
     is_rejected: bool = False  # by the user, as an old CLI also says of a call that it interrupts
+    refused_by: Refuser | None = None
     is_unfinished: bool = False
     started_an_agent: bool = False

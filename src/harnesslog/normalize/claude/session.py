@@ -11,6 +11,8 @@ workflow starts now bears run 1's prompt id, but its file lies in the workflow's
 """
 
 import re
+from collections import deque
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -18,11 +20,14 @@ from msgspec.structs import replace
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Output
 from harnesslog.normalize.claude.entries import AgentMeta, Opener, agent_meta
+from harnesslog.normalize.claude.hooks import PERMISSION, Act
 from harnesslog.normalize.claude.ledger import Ledger
 from harnesslog.normalize.claude.providers import Route
 from harnesslog.normalize.claude.rows import SDK, Block
 from harnesslog.normalize.claude.run import ClaudeRun, TaskEnding, TaskKind
+from harnesslog.normalize.claude.setup import Given
 from harnesslog.normalize.runbook import RunBook
+from harnesslog.record import QuotaWindow
 
 _TASK_ENDINGS: dict[str | None, TaskEnding] = {
     "completed": "completed",
@@ -39,7 +44,12 @@ _MOST_NOTES = 1000  # of schedules, and of rewrites whose call has not been read
 class Rewrite(NamedTuple):
     arguments: object
     at: float  # of several hooks, the last to answer wins
-    is_final: bool = False  # the answer to a request for permission comes after every hook
+    event: str = "PreToolUse"
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """The answer to a request for permission comes after every hook."""
+        return self.event == PERMISSION, self.at
 
 
 class Session(RunBook[ClaudeRun]):
@@ -48,6 +58,9 @@ class Session(RunBook[ClaudeRun]):
         self.ledger = Ledger()
         self.facts = e.RunInfo(0, 0)  # what holds for every run from now on
         self.route = Route()
+        self.given = Given()
+        self.quota: dict[str, QuotaWindow] = {}
+        self._early_hooks: deque[tuple[Act, float]] = deque(maxlen=_MOST_NOTES)  # their turn has yet to begin
         self.memory_folder: str | None = None  # shows where the CLI itself keeps its files
         self.seen: dict[str, ClaudeRun] = {}  # by the uuid of each row that has been told
         self.tasks: dict[str, ClaudeRun] = {}  # by task id, which for an agent is its agent id
@@ -132,7 +145,7 @@ class Session(RunBook[ClaudeRun]):
     def note_rewrite(self, tool_call_id: str, rewrite: Rewrite) -> bool:
         """False if a later word on that call is known already."""
         earlier = self.rewrites.get(tool_call_id)
-        if earlier and (earlier.is_final, earlier.at) > (rewrite.is_final, rewrite.at):
+        if earlier and earlier.rank > rewrite.rank:
             return False
         self.rewrites[tool_call_id] = rewrite
         _drop_oldest(self.rewrites)
@@ -140,6 +153,26 @@ class Session(RunBook[ClaudeRun]):
 
     def state_facts(self, run: ClaudeRun) -> None:
         self.out.append(replace(self.facts, run=run.number))
+
+    def state_setup(self, run: ClaudeRun) -> None:
+        if run.setup_revision != self.given.revision:
+            run.setup_revision = self.given.revision
+            if setup := self.given.setup(run.init, self.facts.cwd, self.route.model):
+                self.out.append(e.SetupKnown(run.number, 0, setup=setup))
+
+    def hooks_acted(self, run: ClaudeRun | None, acts: Iterable[Act], at: float) -> None:
+        """Without a run, they are kept for the next to get going."""
+        for act in acts:
+            if run is None:
+                self._early_hooks.append((act, at))
+            else:
+                is_of_a_tool = act.call.id in run.tools or "ToolUse" in act.call.event
+                self.out.append(act.event(run.number, at, run.tool_key(str(act.call.id)) if is_of_a_tool else None))
+
+    def claim_hooks(self, run: ClaudeRun) -> None:
+        while self._early_hooks:
+            act, at = self._early_hooks.popleft()
+            self.hooks_acted(run, [act], at)
 
     def unrecognized(self, run: ClaudeRun | None, what: str) -> None:
         if run:
@@ -213,6 +246,8 @@ class Session(RunBook[ClaudeRun]):
                 if ending == "failed" and run.ended_tasks.get(agent) == "completed":
                     del run.ended_tasks[agent]  # an old CLI hands on the API's error as the agent's answer
                 self.end_task(run, ended_at, agent, ending, state.failure and state.failure[1].message)
+        if run.setup_revision < 0:  # it has had no turn of its own
+            self.state_setup(run)
         provider = None if run.calls else self.route.provider(self.route.model)
         self.out += [
             *self.ledger.close(run, self.route),

@@ -14,10 +14,12 @@ from collections.abc import Container
 from msgspec.structs import replace
 
 from harnesslog.normalize import events as e
-from harnesslog.normalize.claude import tools
+from harnesslog.normalize.claude import refusals, tools
+from harnesslog.normalize.claude.hooks import PERMISSION
 from harnesslog.normalize.claude.rows import Block, ResultMeta, Row
 from harnesslog.normalize.claude.run import ClaudeRun, EarlyResult, TaskKind, ToolUse
 from harnesslog.normalize.claude.session import Rewrite, Session
+from harnesslog.normalize.sandboxes import is_sandbox_refusal
 from harnesslog.record import MAIN_ACTOR, MUTATING_KINDS
 
 _MARKS_STOPPED_CALLS = (2, 1, 348)  # the first CLI that was seen to; 2.1.328 does not
@@ -39,14 +41,14 @@ def asked(session: Session, run: ClaudeRun, actor: str, block: Block, at: float,
         run.answer = []
     _announce(session, run, use, at)
     if rewrite := session.rewrites.get(native_id):
-        _rewrite(session, run, use, rewrite.arguments)
+        _rewrite(session, run, use, rewrite.arguments, rewrite.event)
     if run.early_results and (early := run.early_results.pop(native_id, None)):
         answered(session, run, early.actor, early.row, early.block, max(early.at, at))
 
 
 def rewritten(session: Session, native_id: str, rewrite: Rewrite) -> None:
     if session.note_rewrite(native_id, rewrite) and (run := session.run_of_tool(native_id)):
-        _rewrite(session, run, run.tools[native_id], rewrite.arguments)
+        _rewrite(session, run, run.tools[native_id], rewrite.arguments, rewrite.event)
 
 
 def deferred(session: Session, run: ClaudeRun, native_id: str) -> None:
@@ -126,6 +128,8 @@ def _announce(session: Session, run: ClaudeRun, use: ToolUse, at: float) -> None
             kind=tools.kind_of(name),
             arguments=use.arguments,
             requested_arguments=use.block.input if use.is_rewritten else None,
+            rewritten_by=use.rewritten_by,
+            waits=name in tools.WAITERS,
             mutates=False if name in tools.BOOKKEEPING else None,
             actor_id=use.actor,
             model_call_id=use.model_call_id,
@@ -133,18 +137,20 @@ def _announce(session: Session, run: ClaudeRun, use: ToolUse, at: float) -> None
     )
 
 
-def _rewrite(session: Session, run: ClaudeRun, use: ToolUse, arguments: object) -> None:
+def _rewrite(session: Session, run: ClaudeRun, use: ToolUse, arguments: object, by: str = "PreToolUse") -> None:
     if arguments != use.arguments and not use.ran_as_asked:
-        use.arguments, use.is_rewritten = arguments, True
+        use.arguments, use.is_rewritten, use.rewritten_by = arguments, True, by
         _announce(session, run, use, 0)
 
 
 def _end(session: Session, run: ClaudeRun, use: ToolUse, row: Row, block: Block, at: float) -> None:
     native_id, kind = str(block.tool_use_id), tools.kind_of(str(use.block.name))
     meta = next((meta for meta in row.tool_result_meta or () if meta.id == native_id), _NO_META)
+    decision = meta.permission_decision or row.permissionDecision
     if meta.input_changed or row.executedInput is not None:
         if not use.is_rewritten:
-            _rewrite(session, run, use, None)  # neither witness gives the new arguments in this row
+            by = PERMISSION if decision and str(decision.source).startswith("user") else "PreToolUse"
+            _rewrite(session, run, use, None, by)  # neither witness gives the new arguments in this row
     elif native_id in session.rewrites and session.cli_version >= _MARKS_CHANGED_INPUT:
         _rewrite(session, run, use, use.block.input)  # the hook's answer came too late, or was refused
         use.ran_as_asked = True
@@ -155,10 +161,18 @@ def _end(session: Session, run: ClaudeRun, use: ToolUse, row: Row, block: Block,
     status = tools.status_of(block, result, denial, ended)
     use.is_answered, use.is_unfinished = True, status == "unfinished"
     use.started_an_agent = status == "ok" and use.block.name in ("Agent", "Task")
-    use.is_rejected = status == "denied" and str(result).startswith(tools.REJECTED)
+    use.is_rejected = status == "denied" and str(result).startswith(refusals.REJECTED)
     exit_code = tools.exit_code_of(result) if block.is_error and kind == "shell" else None
-    key = run.tool_key(native_id)
-    session.out.append(e.ToolEnded(run.number, at, tool_call_id=key, status=status, result=result, exit_code=exit_code))
+    if status == "denied":
+        marks_decisions = session.cli_version >= _MARKS_CHANGED_INPUT
+        use.refused_by = refusals.refuser(str(result), denial, decision, marks_decisions=marks_decisions)
+    elif exit_code and (row.sandboxed or (run.init and run.init.sandbox_enabled)) and is_sandbox_refusal(result):
+        use.refused_by = "sandbox"
+    if block.is_error and isinstance(result, str):
+        session.hooks_acted(run, refusals.hooks_in(native_id, result, decision), at)
+    ending = e.ToolEnded(run.number, at, tool_call_id=run.tool_key(native_id), status=status, result=result)
+    ending.exit_code, ending.refused_by = exit_code, use.refused_by
+    session.out.append(ending)
     if kind == "agent" and status == "error":
         for agent in [agent for agent, state in run.actors.items() if state.spawn == native_id]:
             session.end_task(run, at, agent, "failed", str(result).partition("\n\n")[0])  # the rest is advice

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from harnesslog.normalize.base import decode
+from harnesslog.normalize.claude.refusals import is_refusal
 from harnesslog.normalize.claude.rows import Block
 from harnesslog.normalize.events import ArtifactAdded, TaskChanged, TaskState
 from harnesslog.normalize.media import without_media
@@ -29,9 +30,7 @@ _PLAN_STATES: dict[object, TaskState] = {
     "completed": "completed",
     "deleted": "cancelled",
 }
-REJECTED = "The user doesn't want to"
-# How the CLI worded a refusal before it began to mark one.
-_REFUSALS = (REJECTED, "Claude requested permissions to", "Permission to use ")
+WAITERS = frozenset({"BashOutput", "TaskOutput", "TaskGet", "TaskList", "ListAgents", "Monitor", "Sleep"})
 PLAN_TOOLS = frozenset({"TodoWrite", "TaskCreate", "TaskUpdate"})
 CALL_HELPERS = ("WebFetch", "WebSearch")  # their model calls have no rows
 SCHEDULERS = ("CronCreate", "ScheduleWakeup")
@@ -114,7 +113,7 @@ def status_of(block: Block, result: Any, denial: str | None, ended: str | None) 
     if not block.is_error:
         hosted_error = isinstance(result, dict) and str(result.get("type")).endswith("_error")
         return "error" if hosted_error else "ok"
-    return "denied" if denial or (isinstance(result, str) and result.startswith(_REFUSALS)) else "error"
+    return "denied" if denial or is_refusal(result) else "error"
 
 
 def exit_code_of(result: Any) -> int | None:

@@ -16,11 +16,11 @@ import msgspec
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Unreadable, decode
-from harnesslog.normalize.claude import attempts, messages, toolcalls
+from harnesslog.normalize.claude import attempts, hooks, messages, toolcalls
 from harnesslog.normalize.claude import entries as rows
 from harnesslog.normalize.claude.entries import Entry, Opener
 from harnesslog.normalize.claude.faults import logged_fault
-from harnesslog.normalize.claude.rows import ANY, SYNTHETIC, Block, Body, Row, text_of
+from harnesslog.normalize.claude.rows import ANY, SYNTHETIC, Block, Body, Params, Row, text_of
 from harnesslog.normalize.claude.run import ClaudeRun, Requests
 from harnesslog.normalize.claude.session import Rewrite, Session
 from harnesslog.record import MAIN_ACTOR
@@ -44,6 +44,8 @@ class Transcript:
                 self._out.append(e.MessageAdded(run.number, at, message_id="prompt", role="user", content=opener.text))
             if row.forkedFrom:
                 self._out.append(e.RunInfo(run.number, 0, copied=True))
+        self._session.claim_hooks(run)
+        self._session.given.note("permission_mode", row.permissionMode)
         if row.promptId:
             run.prompt_ids.add(row.promptId)
         run.used_helpers |= opener.is_command and opener.text.startswith(_SPENDING_COMMANDS)
@@ -60,6 +62,7 @@ class Transcript:
     def read(self, run: ClaudeRun, actor: str, entry: Entry) -> None:
         row, at, data = entry
         if row.type == "assistant":
+            self._state_setup(run, actor)
             self._assistant(run, actor, row, at)
         elif row.type == "user":
             self._user(run, actor, row, at)
@@ -67,13 +70,25 @@ class Transcript:
             attempts.requested(self._session, run, actor, row, at)
             if actor == MAIN_ACTOR:
                 run.apparent_ending = None
-                self._session.route.model = (row.params and row.params.model) or self._session.route.model
+                if row.params:
+                    self._requested(row.params)
+                self._state_setup(run, actor)
         elif row.type == "system":
             self._system(run, actor, row, at, data)
         elif row.attachment:
             self._attachment(run, actor, entry)
         elif run.resumes_call and row.toolUseId not in run.tools and not run.tools:
             self._resume(run, Block(id=row.toolUseId, name=row.name, input=decode(ANY, row.input)), at)
+
+    def _requested(self, params: Params) -> None:
+        route = self._session.route
+        if params.model and not (route.model or "").startswith(params.model + "["):  # as in `[1m]`, which it lacks
+            route.model = params.model
+        self._session.given.requested(params)
+
+    def _state_setup(self, run: ClaudeRun, actor: str) -> None:
+        if actor == MAIN_ACTOR:
+            self._session.state_setup(run)
 
     def read_route(self, data: bytes) -> None:
         stated, route = decode(ANY, data), self._session.route
@@ -144,6 +159,8 @@ class Transcript:
         elif reason := rows.interruption_in(text):
             self._ends(run, row, e.TurnEnded(run.number, at, outcome="cancelled", stop_reason=reason))
         elif text.startswith(rows.STOPPED_BY_HOOK):
+            stop = hooks.Call("UserPromptSubmit").acted("stopped", text.partition(": ")[2])
+            self._session.hooks_acted(run, stop, at)
             self._ends(run, row, e.TurnEnded(run.number, at, outcome="completed", stop_reason="stopped_by_hook"))
         elif row.toolEndsTurn or text.startswith(rows.OUTPUT):
             cause = state.last_call.stop_reason if state.last_call and row.toolEndsTurn else None
@@ -183,12 +200,19 @@ class Transcript:
         row, at, _ = entry
         attachment = row.attachment
         assert attachment
-        if attachment.type == "queued_command":
+        if hooks.is_worth_reading(attachment.type, attachment.hookEvent):
+            self._session.hooks_acted(run, hooks.in_attachment(entry.data), at)
+        if attachment.type in rows.SETUP_ATTACHMENTS:
+            if actor == MAIN_ACTOR:
+                self._session.given.read(entry.data)
+        elif attachment.type == "queued_command":
             if not rows.queued_prompt(row):
                 self._notification(run, row, rows.queued_text(row) or "", at, actor)
         elif attachment.type == "hook_success":
             if attachment.toolUseID and (arguments := _arguments_from_hook(attachment.stdout)) is not None:
-                toolcalls.rewritten(self._session, attachment.toolUseID, Rewrite(arguments, at))
+                toolcalls.rewritten(
+                    self._session, attachment.toolUseID, Rewrite(arguments, at, str(attachment.hookEvent))
+                )
         elif not rows.is_useful("attachment", attachment.type):
             if rows.has_usage(entry.data):
                 self._session.unrecognized(run, rows.describe_unknown(f"attachment/{attachment.type}"))

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from harnesslog.normalize.codex.refusals import is_refusal
 from harnesslog.normalize.codex.shapes import Item, text_of
 from harnesslog.normalize.media import described, printed_without_media, text_without_media, without_media
 from harnesslog.record import ToolKind, ToolStatus
@@ -25,6 +26,7 @@ _NAMES: dict[ToolKind, str] = {
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 BOOKKEEPING = ("update_plan", "get_goal", "sleep", "curr_time")  # these stay inside the conversation
+_WAITERS = ("wait", "wait_agent", "list_agents", "sleep", "curr_time")
 _GOAL_TOOLS = ("create_goal", "get_goal", "update_goal")
 IMAGE_GENERATION = "image_generation"
 # With a ChatGPT login, Codex has tools of its own in place of two hosted ones.
@@ -61,10 +63,6 @@ _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$
 _OLD_EXIT_CODE = re.compile(r'"metadata": ?\{"exit_code": ?(-?\d{1,10})')
 _STILL_RUNNING = re.compile(r"^(?:Process running with session|Script running with cell) ID (\S+)", re.MULTILINE)
 _ABORTED = re.compile(r"(?:Wall time: .*\n)?aborted(?: by user|\Z)")
-_DENIED = re.compile(
-    r"approval policy is |(?:exec command|patch) rejected|\w+ failed.*Rejected\(|user rejected "
-    r"|[\w ]{1,30} blocked by PreToolUse hook"
-)
 _FAILED = re.compile(
     r"Script (?:failed|terminated)|unsupported (?:custom tool )?call|failed (?:to|in) |unable to |invalid |err(?:or)?: "
     r"|execution error|[\w ]{1,30} failed\b|Full-history forked agents|[\w `/-]{1,80} (?:not found|is unavailable)"
@@ -124,6 +122,12 @@ def command_of(call: Call) -> str | None:
     return command if isinstance(command, str) else None
 
 
+def waits(call: Call) -> bool:
+    """Writing nothing to a process is how the model reads its output."""
+    is_poll = call.name == "write_stdin" and isinstance(call.arguments, dict) and not call.arguments.get("chars")
+    return is_poll or call.name in _WAITERS
+
+
 def item_status(item: Item) -> ToolStatus:
     return _STATUSES.get(item.status, "ok") if isinstance(item.status, str) else "ok"
 
@@ -167,7 +171,7 @@ def judge_output(result: Any, call: Call | None = None) -> Verdict:
         return Verdict("error" if int(exited[1]) else "ok", int(exited[1]))
     if _ABORTED.match(head):
         return Verdict("unfinished")
-    if _DENIED.match(head):
+    if is_refusal(head):
         return Verdict("denied")
     # These answer in JSON or not at all, so any words are a refusal.
     is_refused = call and (call.kind == "agent" or call.name in _GOAL_TOOLS) and head[:1] not in ("", "{", "[")

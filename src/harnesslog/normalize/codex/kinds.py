@@ -14,7 +14,7 @@ SPOKEN_ITEMS = _names(
 
 # These repeat what other rows say, or are Codex's own bookkeeping.
 QUIET_ROWS = frozenset(
-    b"""state world_state inter_agent_communication inter_agent_communication_metadata ghost_snapshot compaction
+    b"""state inter_agent_communication inter_agent_communication_metadata ghost_snapshot compaction
     compaction_summary compaction_trigger context_compaction context_compacted agent_message agent_reasoning
     agent_reasoning_raw_content exited_review_mode thread_rolled_back thread_name_updated thread_goal_updated
     undo_completed item_started guardian_assessment dynamic_tool_call_request dynamic_tool_call_response
@@ -39,10 +39,10 @@ QUIET_NOTIFICATIONS = _names(
     thread/realtime/item/started thread/realtime/item/transcript/delta thread/realtime/itemAdded
     thread/realtime/outputAudio/delta thread/realtime/sdp thread/realtime/transcript/delta
     thread/realtime/transcript/done account/gatewayOAuth/changed account/login/completed
-    account/rateLimits/updated account/updated app/list/updated command/exec/outputDelta process/exited
+    account/updated app/list/updated command/exec/outputDelta process/exited
     process/outputDelta configWarning deprecationNotice externalAgentConfig/import/completed
     externalAgentConfig/import/progress fs/changed fuzzyFileSearch/sessionCompleted
     fuzzyFileSearch/sessionUpdated mcpServer/event/stream/notification mcpServer/oauthLogin/completed
-    mcpServer/startupStatus/updated project/changed remoteControl/status/changed skills/changed
+    project/changed remoteControl/status/changed skills/changed
     windows/worldWritableWarning windowsSandbox/setupCompleted"""
 )

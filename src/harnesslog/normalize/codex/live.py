@@ -59,7 +59,7 @@ class CodexLive(Normalizer):
         self._endings = Endings(self._runs, settle_timeout)
         self._threads = LiveThreads(self._runs, self._prompts, self._endings)
         self._asides = Asides(self._runs, self._endings)
-        self._approvals: dict[str, LiveTurn] = {}
+        self._approvals: dict[str, tuple[LiveTurn, str | None]] = {}  # with the id of the call
         self._calling: LiveTurn | None = None
         self._origin: object = None
         self._has_spoken = False
@@ -88,6 +88,7 @@ class CodexLive(Normalizer):
             case "opened":
                 opened = decode(_opened, frame.data or b"{}")
                 self._origin, self._has_spoken = frame.origin, opened.running or frame.source == "late"
+                self._threads.api_hosts = opened.api_hosts
                 self._runs.versions = {"sdk": opened.sdk_version} if opened.sdk_version else {}
             case "missing":
                 if turn := self._threads[frame.source].turn:
@@ -195,8 +196,8 @@ class CodexLive(Normalizer):
 
     def _sent(self, message: wire.Envelope, frame: Frame) -> None:
         if message.method is None:
-            if turn := self._approvals.pop(str(message.id), None):
-                turn.enter_phase(turn.phase, frame.at)
+            if asked := self._approvals.pop(str(message.id), None):
+                asked[0].approval_answered(asked[1], decode(_fields, message.result).get("decision"), frame.at)
             return
         place, params = decode(_place, message.params), decode(_fields, message.params)
         prompt = Prompt(str(message.id), message.method, place.thread_id, params, frame.at, frame.origin)
@@ -252,7 +253,7 @@ class CodexLive(Normalizer):
     def _called_back(self, request_id: str, place: wire.Place, at: float) -> None:
         self._calling = self._threads.turn(place.thread_id, place.turn_id) or self._threads[place.thread_id].turn
         if self._calling:
-            self._approvals[request_id] = self._calling
+            self._approvals[request_id] = self._calling, place.item_id
             self._calling.active(at)
             self._calling.enter_phase("blocked", at)
 
@@ -270,7 +271,18 @@ class CodexLive(Normalizer):
         live.configure(updated.thread_settings)
         if live.turn and live.turn.ending is None:
             live.turn.describe(at)
+            live.turn.state_setup()
             live.show_mode(at)
+
+    def _server_changed(self, server: wire.ServerChanged, at: float) -> None:
+        if server.thread_id:
+            self._threads[server.thread_id].server_changed(server)
+
+    def _quota_updated(self, updated: wire.QuotaUpdated, at: float) -> None:
+        """It names no thread, so it is only for those whose rollout will not tell."""
+        for turn in self._endings.unfinished:
+            if not turn.in_rollout:
+                turn.state_quota(updated.rate_limits, at)
 
     def _warned(self, notice: wire.Notice, at: float) -> None:
         if UNSAVED in notice.message and notice.thread_id and (turn := self._threads[notice.thread_id].turn):
@@ -315,5 +327,7 @@ _IN_THREAD: dict[str, tuple[msgspec.json.Decoder[Any], Callable[[CodexLive, Any,
     "turn/completed": (msgspec.json.Decoder(wire.TurnChanged), CodexLive._turn_completed),
     "thread/tokenUsage/updated": (msgspec.json.Decoder(wire.UsageUpdated), CodexLive._usage_updated),
     "thread/settings/updated": (msgspec.json.Decoder(wire.SettingsUpdated), CodexLive._settings_updated),
+    "mcpServer/startupStatus/updated": (msgspec.json.Decoder(wire.ServerChanged), CodexLive._server_changed),
+    "account/rateLimits/updated": (msgspec.json.Decoder(wire.QuotaUpdated), CodexLive._quota_updated),
     "warning": (_notice, CodexLive._warned),
 }

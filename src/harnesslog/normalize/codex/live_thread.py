@@ -3,6 +3,8 @@
 A helper works for a turn and never shows on the wire. It is an approval reviewer, or a code review's delegate.
 """
 
+from collections.abc import Mapping
+
 from harnesslog.normalize import events as e
 from harnesslog.normalize.codex import rows, wire
 from harnesslog.normalize.codex.follower import Follower
@@ -10,9 +12,10 @@ from harnesslog.normalize.codex.live_turn import LiveTurn
 from harnesslog.normalize.codex.rollout import Rollout
 from harnesslog.normalize.codex.runs import CodexRuns, Thread
 from harnesslog.normalize.codex.turn import Turn
-from harnesslog.record import MAIN_ACTOR
+from harnesslog.record import MAIN_ACTOR, ServerStatus
 from harnesslog.record.totals import less
 
+_SERVER_STATUSES: dict[str, ServerStatus] = {"ready": "connected", "failed": "failed"}
 _CLOCK_SLACK = 1.0  # seconds between the time of a request and that of a row which it caused
 
 
@@ -21,6 +24,7 @@ class LiveThread:
         self._runs = runs
         self.thread: Thread[Turn] = Thread(thread_id)
         self.ephemeral = False
+        self.api_hosts: Mapping[str, str] = {}
         self.planning = False
         self.has_rows = False
         self.turn: LiveTurn | None = None  # the latest, until it is finished
@@ -40,11 +44,15 @@ class LiveThread:
         thread = self.thread
         thread.model, thread.cwd = settings.model or thread.model, settings.cwd or thread.cwd
         thread.provider = settings.model_provider or thread.provider
+        sandbox, effort = settings.sandbox or settings.sandbox_policy, settings.effort or settings.reasoning_effort
+        thread.given.configure(settings.approval_policy, sandbox, effort)
+        thread.given.note(api_host=self.api_hosts.get(thread.provider or ""))
         if settings.collaboration_mode:
             self.planning = settings.collaboration_mode.mode == "plan"
 
     def began(self, turn: LiveTurn) -> None:
         self.turn, self._latest_turn_id = turn, turn.native_id
+        turn.state_setup()
         self.show_mode(turn.began_at)
         self.catch_up()
 
@@ -53,6 +61,13 @@ class LiveThread:
         if self.turn and self.turn.actor == MAIN_ACTOR and phase != self.turn.phase:
             self.turn.phase = phase
             self.turn.enter_phase(phase, at)
+
+    def server_changed(self, server: wire.ServerChanged) -> None:
+        needs_login = server.failure_reason or "not logged in" in (server.error or "")
+        status = "needs_auth" if needs_login else _SERVER_STATUSES.get(server.status, "pending")
+        self.thread.given.note_servers({server.name: status}, {server.name: server.error or ""})
+        if self.turn:
+            self.turn.state_setup()
 
     def catch_up(self) -> None:
         for follower in self._followers.values():
@@ -69,6 +84,8 @@ class LiveThread:
         turn = self.find(updated.turn_id)
         if turn is None or turn.ending:  # a resume or a fork gives its baseline under an old turn's id
             return
+        if not turn.in_rollout and self.thread.given.note(context_window=updated.token_usage.model_context_window):
+            turn.state_setup()
         if before is None and self.likely_total and self.likely_total[:2] in (total[:2], less(total, last)[:2]):
             before = self.likely_total
         if before is None:

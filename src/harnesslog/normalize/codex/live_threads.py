@@ -33,6 +33,7 @@ class LiveThreads:
     def __init__(self, runs: CodexRuns[Turn], prompts: Prompts, endings: Endings) -> None:
         self._runs = runs
         self._prompts = prompts
+        self.api_hosts: dict[str, str] = {}  # by provider
         self._endings = endings
         self._threads: OrderedDict[str, LiveThread] = OrderedDict()
 
@@ -60,16 +61,24 @@ class LiveThreads:
             return live.turn
         return None
 
-    def loaded(self, prompt: Prompt, info: wire.ThreadInfo, settings: wire.Settings) -> None:
+    def loaded(self, prompt: Prompt, info: wire.ThreadInfo, settings: wire.Result) -> None:
         """A thread has been started, resumed, forked or reverted."""
         live = self[info.id]
+        given, params = live.thread.given, prompt.params
+        if (source := self._threads.get(prompt.thread_id)) and source is not live:
+            given.inherit(source.thread.given)
+        developers = params.get("developerInstructions") if prompt.method == "thread/start" else None
+        given.instruct(base=params.get("baseInstructions"), developers=developers)
+        if settings.agents_md_hash is not None:
+            given.note_agents_md(settings.agents_md_hash)
+        live.api_hosts = {**self.api_hosts, **params.get("apiHosts", {})}
         live.configure(settings)
         live.ephemeral = info.ephemeral
         live.thread.previous_model = live.thread.previous_model or info.model or settings.model
         live.thread.version = self._runs.versions.get("cli") or info.cli_version
         if prompt.method == "thread/start":
             live.total = NOTHING
-        elif source := self._threads.get(prompt.thread_id):
+        elif source:
             # Another process may have added to a thread that is resumed. A fork or a revert may leave out turns.
             live.likely_total = source.total
             live.thread.previous_model = source.thread.previous_model or live.thread.previous_model

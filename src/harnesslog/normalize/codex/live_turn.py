@@ -15,9 +15,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from harnesslog.normalize import events as e
-from harnesslog.normalize.codex import wire
+from harnesslog.normalize.codex import hooks, wire
+from harnesslog.normalize.codex.cells import NESTED_PREFIX
 from harnesslog.normalize.codex.faults import fault_of
 from harnesslog.normalize.codex.runs import CodexRun, CodexRuns, Ending, Thread
 from harnesslog.normalize.codex.shapes import from_milliseconds, text_of
@@ -66,6 +68,8 @@ class LiveTurn(Turn):
         self._interrupted_in_tools = False
         self._compacting_from: int | None = None
         self._drafts: dict[str, list[str]] = {}
+        # A call that is blocked inside a cell is no call of the record. The cell's output most often tells of it.
+        self._blocked: list[e.HookActed] = []
 
     @property
     def may_start_calls(self) -> bool:
@@ -186,10 +190,22 @@ class LiveTurn(Turn):
 
     def hook_completed(self, completed: wire.HookCompleted, at: float) -> None:
         hook = completed.run
-        if hook.event_name == "userPromptSubmit" and not self._has_prompt:
+        for act in hooks.acts_of(hook, self.active(at).number, at):
+            if act.outcome == "denied" and (act.tool_call_id or "").startswith(NESTED_PREFIX):
+                self._blocked.append(act)
+            else:
+                self.run.out.append(act)
+        if hook.event_name == "userPromptSubmit" and hook.status in ("blocked", "stopped") and not self._has_prompt:
             self._hook_verdict = "blocked_by_hook"
         elif hook.status == "stopped":
             self._hook_verdict = "hook_stopped"
+
+    def approval_answered(self, call_id: str | None, decision: object, at: float) -> None:
+        self.enter_phase(self.phase, at)
+        if decision in ("decline", "cancel"):
+            self.run.out.append(
+                e.HookActed(self.run.number, at, event=hooks.APPROVAL, outcome="denied", tool_call_id=call_id)
+            )
 
     def report_unsaved(self, evidence: str, at: float) -> None:
         self.unsaved = True
@@ -257,6 +273,8 @@ class LiveTurn(Turn):
             self._bill_beyond(recorded)
         if self.unseen_helpers > 0:
             self.inexact("unseen_calls")
+        untold = (act for act in self._blocked if act.message not in self.tools.blocked)
+        self.run.out += [replace(act, tool_call_id=None) for act in untold]
         self.thread.previous_model = self.thread.model
         super().finish()
 

@@ -22,12 +22,13 @@ import msgspec
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Unreadable, decode, seconds
-from harnesslog.normalize.codex import legacy, rows
+from harnesslog.normalize.codex import legacy, rows, setup_rows
 from harnesslog.normalize.codex.calls import TOOL_ITEMS
 from harnesslog.normalize.codex.cells import NESTED_PREFIX
 from harnesslog.normalize.codex.faults import fault_of
 from harnesslog.normalize.codex.kinds import QUIET_ROWS
 from harnesslog.normalize.codex.runs import Ending, Thread
+from harnesslog.normalize.codex.setup import World
 from harnesslog.normalize.codex.shapes import Error, from_milliseconds, text_of
 from harnesslog.normalize.codex.turn import Turn
 from harnesslog.normalize.codex.turn_rows import TurnRows
@@ -82,6 +83,7 @@ class Rollout:
         if kind == b"token_count":
             if turn_rows:
                 turn_rows.round_ended(has_total=line.find(b'"info":null', 0, 200) < 0)
+                turn_rows.turn.state_quota(setup_rows.limits_in(line), self.at)
             if self._has_records:
                 return None
         try:
@@ -125,6 +127,7 @@ class Rollout:
         self.leave_turn()
         self._turn_id, self._is_recent = started.turn_id, started.root_turn_id is not None
         self._has_records, self.is_damaged, self.prompts = False, False, 0
+        self.thread.given.note(context_window=started.model_context_window)
         turn = self._latest = self._begin(self, started, self.at)
         doubts, self._doubts = self._doubts, []
         if turn:
@@ -137,6 +140,7 @@ class Rollout:
         self.open = TurnRows(turn, self._model, self.at, is_recent=is_recent, is_delegate=is_delegate)
         self._latest, turn.in_rollout = turn, True
         turn.describe(self.at)
+        turn.state_setup()
         return self.open
 
     def _current(self) -> TurnRows | None:
@@ -181,6 +185,13 @@ class Rollout:
             self._marks_turns = bool(meta.history_mode or (meta.parent_id and meta.forked_from_id))
             if meta.history_base is None:
                 self._totals.begin_at_zero()
+            self._on_instructions(meta)
+
+    def _on_instructions(self, meta: rows.Meta) -> None:
+        self.thread.given.instruct(base=meta.base_instructions.text if meta.base_instructions else None)
+
+    def _on_world(self, world: World) -> None:
+        self.thread.given.read(world)
 
     def _on_unwrapped_meta(self, meta: rows.Meta) -> None:
         self._unwrapped = True
@@ -229,7 +240,9 @@ class Rollout:
             self.thread.cwd = context.cwd
             if turn:
                 turn.describe(self.at)
+        self.thread.given.configure(context.approval_policy, context.sandbox_policy, context.effort)
         if self.open:
+            self.open.turn.state_setup()
             self.open.context(self._model, self.at)
             self.open.turn.model = self._model
 
@@ -312,6 +325,8 @@ class Rollout:
             text = text_of(message.content) or ""
             if not text.startswith(legacy.INJECTED):
                 self._on_prompt(legacy.Prompt(text))
+        else:
+            setup_rows.read_message(self.thread.given, self.open.turn if self.open else None, message, self.at)
 
     def _on_output(self, output: rows.Output) -> None:
         if turn_rows := self.open:
@@ -360,6 +375,8 @@ _ITEMS = " ".join(["Extension", *(kind for kind in TOOL_ITEMS if kind[0].isupper
 _TABLE: list[tuple[str, Any, Callable[[Rollout, Any], None], bool]] = [
     ("session_meta", rows.Row[rows.Meta], Rollout._on_meta, False),
     ("unwrapped_meta", rows.Row[rows.Meta], Rollout._on_unwrapped_meta, False),
+    (setup_rows.EARLIER_META.decode(), rows.Row[rows.Meta], Rollout._on_instructions, False),
+    ("world_state", rows.Row[World], Rollout._on_world, False),
     ("task_started turn_started", rows.Row[rows.Started], Rollout._on_started, False),
     ("EnteredReviewMode entered_review_mode", rows.Row[rows.ReviewStarted], Rollout._on_review, False),
     ("task_complete turn_complete turn_aborted", rows.Row[rows.Ended], Rollout._on_ended, True),

@@ -8,6 +8,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from harnesslog.normalize.base import Unreadable, decode
+from harnesslog.normalize.codex.quota import Limits
+from harnesslog.normalize.codex.setup import Base
 from harnesslog.normalize.codex.shapes import Error, Item, Usage
 
 P = TypeVar("P")
@@ -41,6 +43,7 @@ class Meta(Struct):
     agent_nickname: str | None = None
     history_base: Any = None
     history_mode: Any = None
+    base_instructions: Base | None = None
 
     @property
     def parent_id(self) -> str | None:
@@ -73,6 +76,7 @@ class Started(Struct):
     turn_id: str | None = None
     root_turn_id: str | None = None
     turn_attribution: Attribution | None = None
+    model_context_window: int | None = None
 
     @property
     def is_root(self) -> bool:
@@ -102,6 +106,9 @@ class Context(Struct):
     root_turn_id: str | None = None
     model: str | None = None
     cwd: str | None = None
+    approval_policy: Any = None
+    sandbox_policy: Any = None
+    effort: Any = None
 
 
 class Settings(Struct):
@@ -118,11 +125,27 @@ class Record(Struct, gc=False):
     turn_id: str | None = None
 
 
+class Parts(Struct, gc=False):
+    content_item_kinds: Any = None
+
+
 class Message(Struct, gc=False):
     role: str
     content: Any = None
     id: str | None = None
     phase: str | None = None
+    internal_chat_message_metadata_passthrough: Parts | None = None
+
+    def parts(self, kind: str) -> list[Any]:
+        """Of a message that Codex has put together from several sources."""
+        told = self.internal_chat_message_metadata_passthrough
+        if not (told and isinstance(told.content_item_kinds, list) and isinstance(self.content, list)):
+            return []
+        return [part for part, its in zip(self.content, told.content_item_kinds, strict=False) if its == kind]
+
+
+class Quota(Struct, gc=False):
+    rate_limits: Limits | None = None
 
 
 class Reasoning(Struct, gc=False):

@@ -12,6 +12,7 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Output
+from harnesslog.normalize.codex.setup import Given
 from harnesslog.normalize.codex.shapes import SDK
 from harnesslog.normalize.runbook import OpenRun, RunBook
 
@@ -52,6 +53,7 @@ class Thread(Generic[T]):
     provider: str | None = None  # its key in Codex's configuration
     cwd: str | None = None
     version: str | None = None
+    given: Given = field(default_factory=Given)
     last_root_id: str | None = None
     turns: dict[str, T] = field(default_factory=dict)  # until they are over and their run has settled
 

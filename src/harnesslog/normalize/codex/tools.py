@@ -19,6 +19,7 @@ from harnesslog.normalize import events as e
 from harnesslog.normalize.codex import calls
 from harnesslog.normalize.codex.cells import NESTED_PREFIX, Cells
 from harnesslog.normalize.codex.ids import CallIds, Report, Tool
+from harnesslog.normalize.codex.refusals import refusal_in
 from harnesslog.normalize.codex.rewrites import ran_instead
 from harnesslog.normalize.codex.runs import Caller, CodexRun
 from harnesslog.normalize.codex.shapes import Item
@@ -28,6 +29,9 @@ class Owner(Protocol):
     """What the calls need to know of their turn."""
 
     actor: str
+
+    @property
+    def is_sandboxed(self) -> bool: ...
 
     def active(self, at: float) -> CodexRun[Any]: ...
 
@@ -41,6 +45,7 @@ class Tools:
         self.running: dict[str, Tool] = {}
         self.background: set[str] = set()  # commands that the run waits for after its turn
         self.has_loose_ends = False  # a command that began in a cell may be told of after the turn
+        self.blocked: set[str | None] = set()  # the words of each hook that an output has told of
         self._handles: dict[str, Tool] = {}
 
     def asked(self, call_id: str, call: calls.Call, model_call_id: str, round: int, at: float) -> Tool:
@@ -176,6 +181,7 @@ class Tools:
                 actor_id=self._turn.actor,
                 parent_tool_call_id=tool.parent_id,
                 model_call_id=tool.model_call_id,
+                waits=calls.waits(tool.call),
                 mutates=False if name in calls.BOOKKEEPING else None,
             )
         )
@@ -184,11 +190,15 @@ class Tools:
         run = tool.run
         tool.ended, tool.has_result = at, tool.has_result or result is not None
         self.running.pop(tool.id, None)
-        run.out.append(
-            e.ToolEnded(
-                run.number, at, tool_call_id=tool.id, status=verdict.status, result=result, exit_code=verdict.exit_code
+        refusal = refusal_in(tool.call.kind, verdict.status, result, is_sandboxed=self._turn.is_sandboxed)
+        ending = e.ToolEnded(run.number, at, tool_call_id=tool.id, status=verdict.status, result=result)
+        ending.exit_code, ending.refused_by = verdict.exit_code, refusal.by
+        run.out.append(ending)
+        if words := refusal.hooks_words:
+            self.blocked.add(words)
+            run.out.append(
+                e.HookActed(run.number, at, event="PreToolUse", outcome="denied", tool_call_id=tool.id, message=words)
             )
-        )
         if tool.call.name == calls.IMAGE_GENERATION and verdict.status == "ok":
             run.out.append(e.Inexact(run.number, at, reason="unseen_calls"))  # Codex drops the image model's usage
         if tool.is_task:

@@ -19,10 +19,11 @@ from msgspec.structs import replace
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.codex.providers import provider_name
+from harnesslog.normalize.codex.quota import Limits, windows_of
 from harnesslog.normalize.codex.runs import CodexRun, CodexRuns, Ending, Thread
 from harnesslog.normalize.codex.shapes import Step
 from harnesslog.normalize.codex.tools import Tools
-from harnesslog.record import MAIN_ACTOR, IncompleteReason
+from harnesslog.record import MAIN_ACTOR, IncompleteReason, Setup
 
 _STEP_STATES: dict[str, e.TaskState] = {"completed": "completed", "in_progress": "running", "inProgress": "running"}
 # The provider may have billed a request that failed in these ways.
@@ -61,6 +62,8 @@ class Turn:
         self._failures = 0
         self._steps = 0
         self._described: object = None
+        self._setup: Setup | None = None
+        self._limits: Limits | None = None
         self._is_task = False
         thread.turns[turn_id] = self
         thread.last_root_id = run.root_id
@@ -69,6 +72,10 @@ class Turn:
     @property
     def busy(self) -> bool:
         return not self.finished or bool(self.tools.background)
+
+    @property
+    def is_sandboxed(self) -> bool:
+        return self.thread.given.is_sandboxed
 
     def run_settled(self) -> None:
         if all(part.finished and part.run.settled for part in self.parts):
@@ -111,6 +118,17 @@ class Turn:
             run.out.append(e.ActorChanged(run.number, at, actor_id=self.actor, name=thread.name))
             if self._is_task:
                 run.out.append(e.TaskChanged(run.number, at, task_id=self.id, description=thread.name))
+
+    def state_setup(self) -> None:
+        self.thread.given.cwd = self.thread.cwd
+        if self.actor == MAIN_ACTOR and (setup := self.thread.given.setup) is not self._setup and setup:
+            self._setup = setup
+            self.run.out.append(e.SetupKnown(self.run.number, 0, setup=setup))
+
+    def state_quota(self, limits: Limits | None, at: float) -> None:
+        if limits != self._limits and (windows := windows_of(limits, at)):
+            self._limits = limits
+            self.run.out.append(e.QuotaReported(self.run.number, at, windows=windows))
 
     def prompted(self, message_id: str, text: str | None, at: float) -> None:
         if self.thread.is_reviewer:
@@ -194,6 +212,7 @@ class Turn:
             actor_id=self.actor,
             purpose="review" if self.thread.is_reviewer else "compaction" if compaction else "turn",
             complete=tokens[0] is not None,
+            context_window=self.thread.given.facts.get("context_window"),
             # A run that nobody asked for starts when the wire tells of it, which can be after the rollout's time.
             started_at=max(began, self.run.opened.at if self.run.number == run_number else 0) if began else None,
         )

@@ -133,7 +133,10 @@ class TurnRows:
 
     def on_hook_prompt(self, completed: rows.Completed, at: float) -> None:
         """A `Stop` hook has sent the agent back to work."""
-        self.turn.system_said(completed.item.id or self._new_id(), text_of(completed.item.fragments), at)
+        turn, key, words = self.turn, completed.item.id or self._new_id(), text_of(completed.item.fragments)
+        turn.system_said(key, words, at)
+        if not turn.wired:
+            turn.run.out.append(e.HookActed(turn.run.number, at, event="Stop", outcome="denied", message=words))
 
     def on_record(self, record: rows.Record, at: float) -> None:
         if self.spoke_at is None:

@@ -1,7 +1,10 @@
 """The messages of the app-server's JSON-RPC stream, as far as the tap passes them on."""
 
+from typing import Any
+
 from msgspec import Raw, Struct
 
+from harnesslog.normalize.codex.quota import WireLimits
 from harnesslog.normalize.codex.shapes import Step, WireError, WireItem, WireUsage
 
 
@@ -24,6 +27,7 @@ class Envelope(Wire):
 
 class Opened(Wire):
     sdk_version: str | None = None
+    api_hosts: dict[str, str] = {}  # by provider
     running: bool = False  # the process was started before it was tapped
 
 
@@ -36,6 +40,7 @@ class Place(Wire):
 
     thread_id: str = ""
     turn_id: str = ""
+    item_id: str | None = None
 
 
 class ThreadInfo(Wire):
@@ -50,6 +55,12 @@ class Settings(Wire):
     model_provider: str | None = None
     cwd: str | None = None
     collaboration_mode: Mode | None = None
+    approval_policy: Any = None
+    # A response and a notification have different names for these two.
+    sandbox: Any = None
+    sandbox_policy: Any = None
+    reasoning_effort: Any = None
+    effort: Any = None
 
 
 class TurnInfo(Wire):
@@ -69,6 +80,7 @@ class Result(Settings):
     turn: TurnInfo | None = None
     review_thread_id: str | None = None
     queued_submission: Queued | None = None
+    agents_md_hash: str | None = None  # the tap's own, for a thread without a rollout
     # Of a sample.
     response_id: str | None = None
     text: str | None = None
@@ -111,6 +123,7 @@ class Delta(InTurn):
 class Counts(Wire):
     total: WireUsage
     last: WireUsage
+    model_context_window: int | None = None
 
 
 class UsageUpdated(InTurn):
@@ -127,9 +140,29 @@ class Rerouted(InTurn):
     from_model: str | None = None
 
 
+class ServerChanged(Wire):
+    name: str
+    status: str
+    thread_id: str | None = None
+    error: str | None = None
+    failure_reason: Any = None
+
+
+class QuotaUpdated(Wire):
+    rate_limits: WireLimits
+
+
+class HookEntry(Wire):
+    kind: str = ""
+    text: str = ""
+
+
 class HookRun(Wire):
+    id: str = ""
+    source_path: str = ""
     event_name: str = ""
     status: str = ""
+    entries: list[HookEntry] = []
 
 
 class HookCompleted(InTurn):

@@ -16,9 +16,10 @@ import msgspec
 from harnesslog.harnesses.claude import sdk, steering, tap
 from harnesslog.harnesses.claude.files import projects_folder
 from harnesslog.normalize.base import Unreadable, decode
-from harnesslog.normalize.claude import META
-from harnesslog.normalize.claude.entries import AgentMeta, is_useful
+from harnesslog.normalize.claude import MAIN, META
+from harnesslog.normalize.claude.entries import SETUP_ATTACHMENTS, AgentMeta, is_useful
 from harnesslog.normalize.claude.rows import ANY, CostState, Row
+from harnesslog.normalize.claude.setup import change_in
 from harnesslog.testing.cassette.connection import CassetteConnection, RecordingConnection, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
@@ -91,7 +92,10 @@ class Claude(Dialect):
             row = decode(ANY, line)
             if source.endswith(META):
                 return {key: row[key] for key in AgentMeta.__struct_fields__ if key in row}
-            if is_useful(row["type"], row.get("attachment", {}).get("type")) or row["type"] == "cost-state":
+            kind = row.get("attachment", {}).get("type")
+            if source == MAIN and kind in SETUP_ATTACHMENTS and (change := change_in(line)):
+                return {"type": "attachment", "timestamp": row["timestamp"], "attachment": msgspec.to_builtins(change)}
+            if is_useful(row["type"], kind) or row["type"] == "cost-state":
                 return {key: value for key, value in row.items() if key in _ROW_FIELDS}
         except (Unreadable, msgspec.ValidationError, LookupError, TypeError, AttributeError):
             pass  # the normalizer has no use for it either

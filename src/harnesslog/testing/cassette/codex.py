@@ -19,6 +19,7 @@ from harnesslog.harnesses.codex.files import codex_home
 from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.codex import requests, rows
 from harnesslog.normalize.codex.rollout import fields_read
+from harnesslog.normalize.codex.setup_rows import without_prompts
 from harnesslog.testing.cassette.connection import DeadConnection, RecordingConnection, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
@@ -78,13 +79,14 @@ class Codex(Dialect):
     def trimmed_row(self, source: str, line: bytes) -> Json | None:
         try:
             kind, line = rows.classify(line)
-            fields, row = fields_read(kind), decode(_JSON, line)
+            if (fields := fields_read(kind)) is None:
+                return None
+            row, fields = decode(_JSON, line), (*fields, "type", "thread_id")  # by which `classify` knows the row
+            payload = without_prompts(kind, line, {key: item for key, item in row["payload"].items() if key in fields})
         except (Unreadable, msgspec.ValidationError):
             return None
-        if fields is None or (kind == b"message" and row["payload"].get("role") != "assistant"):
+        if payload is None:
             return None
-        fields = (*fields, "type", "thread_id")  # by which `classify` knows the row
-        payload = {key: value for key, value in row["payload"].items() if key in fields}
         if settings := payload.get("thread_settings"):
             payload["thread_settings"] = {key: settings.get(key) for key in rows.Settings.__struct_fields__}
         return {"timestamp": row.get("timestamp"), "type": row.get("type"), "payload": payload}

@@ -1,0 +1,51 @@
+"""Who kept a tool call from running. A recent CLI marks that on the result, and an older one's words have to tell."""
+
+import re
+from collections.abc import Iterator
+
+from harnesslog.normalize.claude import hooks
+from harnesslog.normalize.claude.rows import Decision
+from harnesslog.normalize.events import Refuser
+
+REJECTED = "The user doesn't want to"
+_BY_HOOK = re.compile(r"(?:PreToolUse:\S+ hook error: |Hook PreToolUse:\S+ denied this tool)(.*)", re.DOTALL)
+_CALLBACK_RAISED = re.compile(r"Tool permission request failed: (?:Error: )?(.*)", re.DOTALL)
+_UNANSWERED = "PreToolUse hook did not respond"
+_BY_NOBODY = re.compile(
+    r"Claude requested permissions to|Tool permission request failed|This command requires approval"
+    r"|This Bash command contains multiple operations\. The following parts? requires? approval"
+    r"|Permission to use \S+ has been (?:auto-denied|denied because Claude Code is running in don't ask)"
+)
+_GUARDS = ("rule", "hook", "classifier")
+
+
+def is_refusal(result: object) -> bool:
+    if not isinstance(result, str):
+        return False
+    return bool(
+        result.startswith((REJECTED, "Permission to use ")) or _BY_NOBODY.match(result) or _BY_HOOK.match(result)
+    )
+
+
+def refuser(result: str, kind: str | None, decision: Decision | None, *, marks_decisions: bool) -> Refuser:
+    if decision is None or decision.decision != "reject":
+        if _BY_NOBODY.match(result):
+            return "nobody"
+        return "ending" if marks_decisions or hooks.STOPPED_BY_US in result else "guard"
+    if decision.source != "config":
+        return "ending" if decision.source == "user_abort" or hooks.STOPPED_BY_US in result else "guard"
+    # A rule or a hook that says to ask leaves the call to a user, who was not there.
+    return "guard" if decision.reason in _GUARDS and kind != "user-rejected" else "nobody"
+
+
+def hooks_in(tool_call_id: str, result: str, decision: Decision | None) -> Iterator[hooks.Act]:
+    """What the result of a call that failed tells of its hooks."""
+    before, asked = hooks.Call("PreToolUse", tool_call_id), hooks.Call(hooks.PERMISSION, tool_call_id)
+    if denial := _BY_HOOK.match(result):
+        yield from before.acted("denied", denial[1])
+    elif result.startswith(_UNANSWERED):
+        yield from before.acted("failed", hooks.TIMED_OUT)
+    elif failure := _CALLBACK_RAISED.match(result):
+        yield from asked.acted("failed", failure[1])
+    elif decision and decision.source == "user_reject" and not result.startswith(REJECTED):
+        yield from asked.acted("denied", result)
