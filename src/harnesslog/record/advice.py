@@ -23,6 +23,10 @@ RENEWED = (
     "The provider rejected the credentials, and accepted them once they were renewed.",
     "Nothing, unless it is frequent.",
 )
+GOT_PAST = (
+    "A command was refused at first, and ran when the agent tried it again.",
+    "Nothing, unless it is frequent. Each refusal costs a request, so allow what the agent needs from the start.",
+)
 
 ADVICE = {
     "transcript_persistence_failed": (

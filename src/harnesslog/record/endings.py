@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
-from harnesslog.record.advice import ADVICE, CHECK_EFFECTS, FAILURES, RENEWED
+from harnesslog.record.advice import ADVICE, CHECK_EFFECTS, FAILURES
 from harnesslog.record.findings import Finding, Warnings, describe_error
-from harnesslog.record.parts import RunWarning, ToolCall
+from harnesslog.record.hindsight import in_hindsight
+from harnesslog.record.parts import ToolCall
 from harnesslog.record.run import Run
 
 # What `lose` may add. They no longer hold once the run's ending turns up.
@@ -36,7 +37,7 @@ def finish(run: Run, warnings: Warnings, findings: Iterable[Finding] = (), at: f
     """
     for finding in (*_ending_findings(run), *findings):
         warnings.add(finding, at)
-    judged = [_in_hindsight(warning, run) for warning in warnings.by_type.values() if _stands(warning, run)]
+    judged = list(filter(None, (in_hindsight(warning, run) for warning in warnings.by_type.values())))
     changes: dict[str, Any] = {"warnings": judged} if warnings.by_type else {}
     for name, field in (("actors", "status"), ("tasks", "state")):
         parts = getattr(run, name)
@@ -60,25 +61,6 @@ def calls_without_result(run: Run) -> list[ToolCall]:
     # A call whose arguments are the run's structured output was never meant to be run.
     answers = {artifact.tool_call_id for artifact in run.artifacts if artifact.kind == "structured_output"}
     return [call for call in run.tools if call.status == "unfinished" and call.tool_call_id not in answers]
-
-
-def _stands(warning: RunWarning, run: Run) -> bool:
-    """An old Claude words an interrupted call as a refusal, and only the turn's ending shows what it was."""
-    if warning.type != "tool_denied":
-        return True
-    return not {call.tool_call_id for call in calls_without_result(run)}.issuperset(warning.tool_call_ids)
-
-
-def _in_hindsight(warning: RunWarning, run: Run) -> RunWarning:
-    """Only the ending shows whether rejected credentials were the end of the run, or were renewed."""
-    if warning.type != "auth_failure":
-        return warning
-    severity, (message, action) = "error", ADVICE[warning.type]
-    if run.status == "completed":
-        rejected = [attempt for attempt in run.attempts if attempt.cause == "authentication"]
-        is_renewed = bool(rejected) and all(attempt.retried for attempt in rejected)
-        severity, (message, action) = ("notice", RENEWED) if is_renewed else ("warning", (message, action))
-    return warning.model_copy(update={"severity": severity, "message": message, "action": action})
 
 
 def _ending_findings(run: Run) -> Iterator[Finding]:

@@ -3,11 +3,9 @@
 from typing import Any
 
 from harnesslog.record.endings import Call
+from harnesslog.record.hindsight import command_of
 
 
 def essence(tool: Call) -> Any:
     """Its arguments, less the description that the model words anew for a command each time."""
-    arguments = tool.arguments
-    if tool.kind == "shell" and isinstance(arguments, dict):
-        return arguments.get("command") or arguments.get("cmd") or arguments
-    return arguments
+    return (tool.kind == "shell" and command_of(tool.arguments)) or tool.arguments

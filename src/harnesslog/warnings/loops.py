@@ -30,6 +30,7 @@ _PASSING = re.compile(
     r"|\b(?:0x|(?=[a-f-]*\d)(?=[\d-]*[a-f]))[\da-f-]{8,}\b"  # an address or an id
     r"|(?i:\b(?:p?id)\W{1,3})\w+"
 )
+_NOT_YET = re.compile(r"\b(?:pending|queued|in.progress|running|waiting|processing|not ready)\b", re.IGNORECASE)
 _COMPARED = 2000  # characters at each end of a result that differs
 
 
@@ -87,9 +88,9 @@ class ToolLoops:
         return ()
 
     def _failures(self, calls: _Calls, tool: Tool) -> Sequence[Tool]:
-        if _polls([tool]) or (tool.status == "ok" and tool.mutates):
+        if (tool.status == "ok" and tool.mutates) or (calls.failures and _polls([tool])):
             calls.failures.clear()
-        elif tool.status != "ok":
+        elif tool.status != "ok" and not _polls([tool]):
             if (alike := next((each for each in calls.failures if _repeats(tool, each[-1])), None)) is None:
                 if tool.mutates:  # it may have changed something before it failed
                     calls.failures.clear()
@@ -137,7 +138,14 @@ def _polls(cycle: Sequence[Tool]) -> bool:
     commands = " ".join(str(essence(tool)) for tool in cycle if tool.kind in ("shell", "code"))
     all_succeed = all(tool.status == "ok" for tool in cycle)
     is_pause = (all_succeed or not re.fullmatch(r"0?\.\d*s?|0s?", time) for time in _SLEEP.findall(commands))
-    return any(tool.waits and tool.status == "ok" for tool in cycle) or any(is_pause)
+    return any(map(_awaits_something, cycle)) or any(is_pause)
+
+
+def _awaits_something(tool: Tool) -> bool:
+    if tool.status != "ok" or tool.waits:
+        return tool.status == "ok"
+    said = str(tool.result) if tool.kind in ("shell", "mcp", "web", "other") else ""
+    return len(said) <= _COMPARED and _NOT_YET.search(said) is not None
 
 
 def _describe(tool: Tool) -> str:

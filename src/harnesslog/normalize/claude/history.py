@@ -174,7 +174,7 @@ class ClaudeHistory(Normalizer):
         if row.attachment and (text := rows.queued_prompt(row)):
             self.out.append(e.MessageAdded(run.number, entry.at, message_id=str(row.uuid), role="user", content=text))
         if row.type in ("assistant", "user", "api-request"):
-            self._queue_step = None
+            self._queue_step = "resume" if row.is_made_up_by_resume else None
         self._transcript.read(run, MAIN_ACTOR, entry)
 
     def _open_turn(self, entry: Entry, opener: Opener) -> None:

@@ -138,6 +138,9 @@ class ClaudeLive(Normalizer):
             if row.type == "result":  # with `--output-format json`, nothing comes before it
                 self._session.facts.native_session_id = self._session.facts.native_session_id or row.session_id
             try:
+                if self._router.may_clean_up_again(row) and not self._knows_if_cleanup(frame, force):
+                    self._endings.due = True
+                    return
                 if frame.kind == "received" and self._router.is_resume_cleanup(row):
                     self._inbox.popleft()
                     continue
@@ -153,6 +156,13 @@ class ClaudeLive(Normalizer):
                 if self._inbox and self._inbox[0].frame is frame:
                     self._inbox.popleft()
                 self._misshapen(error)
+
+    def _knows_if_cleanup(self, init: Frame, force: bool) -> bool:
+        """An empty turn's result follows its `init` at once."""
+        outcome = next((held.row for held in self._inbox if held.row.type in ("result", "assistant")), None)
+        if outcome and outcome.type == "result" and outcome.cause:
+            self._router.clean_up_again()
+        return bool(outcome) or force or self._now - init.at > LONGEST_HOLD
 
     def _find_turn(self, frame: Frame, row: Row, at: float, force: bool) -> bool:
         """Begins or splits a turn, if the frame calls for that. False if it has to wait for the transcript."""

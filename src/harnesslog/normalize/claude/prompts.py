@@ -17,6 +17,7 @@ from harnesslog.normalize.claude.session import Session
 from harnesslog.normalize.events import Inexact, MessageAdded, TurnEnded
 
 _RANKS: dict[str | None, int] = {"now": -1, "later": 1}
+_TOGETHER = 0.01  # seconds. While background work goes on, the CLI looks at its queue only now and then.
 
 
 @dataclass(slots=True, eq=False)
@@ -78,6 +79,7 @@ class Prompts:
         run = self.run_of(first)
         merged = self.by_uuid(uuids) or self.by_words(first.rest_of((text or "").split()) or [])
         if text is None and not uuids and first.waited and not first.is_command:
+            taken_at = max(taken_at, first.at + _TOGETHER)
             likely = [p for p in self.queue if p.rank == first.rank and not p.is_command and p.at <= taken_at]
             if any(other.needs_own_run(run.origin) for other in likely):
                 merged = likely

@@ -33,6 +33,8 @@ class Router:
         self.stream = Stream(session)
         # A resumed process is about to note, in an empty turn, what the last one left running.
         self._in_resume_cleanup = False
+        self._left_running: set[str] = set()
+        self._cleanups = 0
         self.callbacks = Callbacks(session)
         self.calling: ClaudeRun | None = None  # the run whose tool last called into the program
 
@@ -40,8 +42,18 @@ class Router:
         """Whether the row is of that empty turn, which is no run."""
         if self._turns.latest or not self._in_resume_cleanup:
             return False
-        self._in_resume_cleanup = row.type != "result"
+        if row.type == "result":
+            self._in_resume_cleanup = False
+            self._cleanups += 1
         return row.subtype == "init" or (row.type == "result" and row.cause is not None)
+
+    def may_clean_up_again(self, row: Row) -> bool:
+        """Whether the row may begin a further empty turn. One turn notes all the tasks, or each gets its own."""
+        is_due = 0 < self._cleanups < len(self._left_running)
+        return is_due and row.subtype == "init" and not (self._in_resume_cleanup or self._turns.latest)
+
+    def clean_up_again(self) -> None:
+        self._in_resume_cleanup = True
 
     def resumes_call(self, row: Row) -> bool:
         """Whether the process begins with the result of a call that an earlier one deferred."""
@@ -166,6 +178,7 @@ class Router:
                 self.stream.task_started(session.current(owner, at), task, at)
         elif task.reason == "unfinished_at_resume" or not self._turns.latest:
             self._in_resume_cleanup = True
+            self._left_running.add(task.task_id)
         elif owner := session.tasks.get(task.task_id):
             was_running = task.task_id in owner.background
             self.stream.task_changed(owner, task, at)

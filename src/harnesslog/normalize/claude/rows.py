@@ -222,7 +222,9 @@ class Row(Struct, gc=False):
 
     @property
     def is_made_up_by_resume(self) -> bool:
-        """A resume closes the tool calls and the tasks that the process before it left open."""
+        """A resume closes the turn, the tool calls and the tasks that the process before it left open."""
+        if isinstance(self.message, Body) and self.message.model == SYNTHETIC:
+            return text_of(self.message.content) == "No response requested."
         if self.queueTranscriptOnly and isinstance(self.origin, Cause):
             return self.origin.kind == "task-notification" and self.origin.producer is None
         return self.toolCallEnded == "end_unknown"

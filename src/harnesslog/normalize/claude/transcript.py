@@ -20,7 +20,7 @@ from harnesslog.normalize.claude import attempts, hooks, messages, toolcalls
 from harnesslog.normalize.claude import entries as rows
 from harnesslog.normalize.claude.entries import Entry, Opener
 from harnesslog.normalize.claude.faults import logged_fault
-from harnesslog.normalize.claude.rows import ANY, SYNTHETIC, Block, Body, Params, Row, text_of
+from harnesslog.normalize.claude.rows import ANY, Block, Body, Params, Row
 from harnesslog.normalize.claude.run import ClaudeRun, Requests
 from harnesslog.normalize.claude.session import Rewrite, Session
 from harnesslog.record import MAIN_ACTOR
@@ -109,8 +109,8 @@ class Transcript:
         body, state = row.message, run.actor(actor)
         requests = state.requests
         assert isinstance(body, Body)
-        if body.model == SYNTHETIC and text_of(body.content) == "No response requested.":
-            return  # made up by a later resume
+        if row.is_made_up_by_resume:
+            return
         final = bool(body.stop_reason) or (row.version or "").startswith(_WITHOUT_STOP_REASONS)
         if call := messages.assistant(self._session, run, actor, row, at, final=final):
             call.started_at = requests.open_at or call.started_at
