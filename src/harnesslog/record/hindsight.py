@@ -42,8 +42,8 @@ def _refused_calls(warning: RunWarning, run: Run) -> RunWarning | None:
             ran_later.add(_command(call) if call.status in ("ok", "error") else "")
         elif call.kind == "code":
             verdicts.append(any(command and command in str(call.arguments) for command in ran_later))
-        elif call.kind != "shell" or _command(call):  # else it only read the output of a command
-            verdicts.append(call.kind == "shell" and _command(call) in ran_later)
+        else:
+            verdicts.append(bool(_command(call)) and _command(call) in ran_later)
     return (
         _judged(warning, "notice", GOT_PAST) if verdicts and all(verdicts) and warning.severity != "notice" else warning
     )

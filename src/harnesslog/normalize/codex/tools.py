@@ -101,7 +101,7 @@ class Tools:
         self._end(tool, verdict, result, at)
         handle = str(arguments.get("session_id") or arguments.get("cell_id"))
         if not verdict.handle and (polled := self._handles.get(handle)):
-            self._polled(polled, verdict, at)
+            self._polled(polled, verdict, result, at)
         if verdict.status == "ok" and call.kind == "edit":
             self._changed(tool, calls.changes_in_patch(call.arguments), at)
 
@@ -186,11 +186,13 @@ class Tools:
             )
         )
 
-    def _end(self, tool: Tool, verdict: calls.Verdict, result: Any, at: float) -> None:
+    def _end(self, tool: Tool, verdict: calls.Verdict, result: Any, at: float, polled: Any = None) -> None:
+        """`polled` is the end of its output, which is the result of the call that read it."""
         run = tool.run
         tool.ended, tool.has_result = at, tool.has_result or result is not None
         self.running.pop(tool.id, None)
-        refusal = refusal_in(tool.call.kind, verdict.status, result, is_sandboxed=self._turn.is_sandboxed)
+        output = None if calls.waits(tool.call) else polled or result
+        refusal = refusal_in(tool.call.kind, verdict.status, output, is_sandboxed=self._turn.is_sandboxed)
         ending = e.ToolEnded(run.number, at, tool_call_id=tool.id, status=verdict.status, result=result)
         ending.exit_code, ending.refused_by = verdict.exit_code, refusal.by
         run.out.append(ending)
@@ -223,13 +225,13 @@ class Tools:
                 )
             )
 
-    def _polled(self, tool: Tool, verdict: calls.Verdict, at: float) -> None:
+    def _polled(self, tool: Tool, verdict: calls.Verdict, output: Any, at: float) -> None:
         """A later call saw the end of a process or a cell. Old rollouts tell of it in no other way."""
         if tool.call.kind == "code":
             self.cells.close(tool, at)
-            self._end(tool, verdict, None, at)
+            self._end(tool, verdict, None, at, output)
         elif verdict.exit_code is not None and not tool.item_verdict:
-            self._end(tool, verdict, None, at)
+            self._end(tool, verdict, None, at, output)
 
     def _changed(self, tool: Tool, changes: Iterable[calls.FileChange], at: float) -> None:
         for index, (path, change, diff) in enumerate(changes):
