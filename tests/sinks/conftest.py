@@ -2,9 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from harnesslog.record import Actor, Attempt, Message
+from harnesslog.record import Actor, Attempt, Hook, Message, QuotaWindow
 from tests.support.collector import Receiver
-from tests.support.runs import START, make_call, make_run, make_tool, make_warning
+from tests.support.runs import START, make_call, make_run, make_setup, make_tool, make_warning
 
 
 @pytest.fixture
@@ -67,5 +67,8 @@ def nested_run():
             Message(message_id="m2", role="assistant", content="private answer", model_call_id="c4", at=at(10)),
         ],
         attempts=[Attempt(attempt_id="a1", cause="overloaded", http_status=529, message="private error", at=at(7.5))],
+        setup=make_setup("private instructions"),
+        hooks=[Hook(hook_id="h1", event="PreToolUse", outcome="rewrote", tool_call_id="t2", message="private reason")],
+        quota=[QuotaWindow(name="five_hour", minutes=300, used=0.4)],
         warnings=[make_warning(evidence=["private evidence"], at=at(7.5))],
     )

@@ -77,7 +77,7 @@ def test_cost_is_absent_when_it_is_unset(receiver):
 def test_warnings_and_failed_attempts_are_events_of_a_run_that_succeeded(receiver, nested_run):
     export(nested_run)
     [root] = receiver.named("invoke_agent support")
-    attempt, warning = map(attributes_of, root.events)
+    _, attempt, warning = map(attributes_of, root.events)
     assert (attempt["error.type"], attempt["http.response.status_code"]) == ("overloaded", 529)
     assert warning["harnesslog.warning.type"] == "retry"
     assert root.status.code == 0

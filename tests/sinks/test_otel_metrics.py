@@ -106,7 +106,7 @@ def test_the_interval_is_kept_but_flush_and_close_send_at_once(receiver, setenv,
     # This one's report is the clock: it is due after the default interval would have passed.
     setenv({"OTEL_METRIC_EXPORT_INTERVAL": "1500"})
     fast = OtelSink()
-    fast.write([make_run()] * 5)
+    fast.write([make_run() for _ in range(5)])
     wait_until(lambda: 10_000 in reports(receiver))
     assert reports(receiver) == [10_000]
     assert slow.flush()

@@ -7,7 +7,7 @@ import structlog
 from harnesslog.record import Run
 from harnesslog.sinks import JsonlSink, LogSink
 from harnesslog.sinks.registry import find_sink
-from tests.support.runs import make_run
+from tests.support.runs import make_run, make_setup, make_warning
 
 PRELUDE = "import sys; from harnesslog.sinks import JsonlSink; from tests.support.runs import make_run\n"
 
@@ -87,12 +87,20 @@ else:
     assert [run.run_id for run in read(tmp_path / "runs")] == ["a", "b", "c"]
 
 
+def test_a_warning_is_logged_at_the_level_of_its_severity():
+    run = make_run(warnings=[make_warning(kind) for kind in ("retry", "tool_loop", "error")], setup=make_setup())
+    with structlog.testing.capture_logs() as events:
+        LogSink().write([run])
+    assert [event["log_level"] for event in events[:3]] == ["info", "warning", "error"]
+    assert events[3]["fingerprint"] == run.setup.fingerprint
+
+
 @pytest.mark.parametrize("content", [False, True])
 def test_the_log_has_an_event_for_each_warning_and_run_with_content_only_if_asked(nested_run, content):
     with structlog.testing.capture_logs() as events:
         LogSink(content=content).write([nested_run, make_run(sdk="codex", status="failed")])
     assert [(event["event"], event["log_level"], event.get("cost")) for event in events] == [
-        ("harnesslog.warning", "warning", None),
+        ("harnesslog.warning", "info", None),
         ("harnesslog.run", "info", 0.01),
         ("harnesslog.run", "error", None),
     ]

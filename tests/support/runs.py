@@ -7,12 +7,15 @@ from harnesslog.record import (
     PART_KEYS,
     TOKEN_FIELDS,
     Actor,
+    InstructionFile,
+    McpServer,
     Message,
     Metrics,
     ModelCall,
     ModelUsage,
     Run,
     RunWarning,
+    Setup,
     ToolCall,
     known_sum,
 )
@@ -49,6 +52,28 @@ def make_call(model_call_id="msg_1", **fields):
 def make_warning(type="retry", **fields):
     defaults = {"message": "A model request failed and was repeated.", "action": "Check the provider's status."}
     return RunWarning(type=type, **defaults | fields)
+
+
+def make_setup(text="Be brief.", **fields):
+    """`text` is its content."""
+    defaults = {
+        "fingerprint": "f1f1f1f1f1f1f1f1",
+        "instructions": text,
+        "instructions_hash": "a1a1a1a1a1a1a1a1",
+        "instruction_files": [InstructionFile(name="CLAUDE.md", hash="b1b1b1b1b1b1b1b1")],
+        "tools": ["Bash", "Read"],
+        "mcp_servers": [McpServer(name="crm", status="failed", error=text)],
+        "skills": ["deploy"],
+        "skill_hashes": {"deploy": "c1c1c1c1c1c1c1c1"},
+        "agents": ["explorer"],
+        "plugins": [],
+        "permission_mode": "default",
+        "sandbox": "off",
+        "effort": "high",
+        "context_window": 200_000,
+        "api_host": "api.anthropic.com",
+    }
+    return Setup(**defaults | fields)
 
 
 def metrics_of(calls, cost, duration):

@@ -29,7 +29,8 @@ class LogSink:
         for run in runs:
             identity = {name: getattr(run, name) for name in _IDENTITY} | {"sdk": run.metadata.get("sdk")}
             for warning in run.warnings:
-                logger.warning("harnesslog.warning", **_printable(identity | self._warning_fields(warning)))
+                log = getattr(logger, "info" if warning.severity == "notice" else warning.severity)
+                log("harnesslog.warning", **_printable(identity | self._warning_fields(warning)))
             log = logger.error if run.status in {"failed", "lost"} else logger.info
             log("harnesslog.run", **_printable(identity | self._run_fields(run)))
 
@@ -40,6 +41,7 @@ class LogSink:
             "error_type": run.error and run.error.type,
             "model": run.model,
             "model_provider": run.model_provider,
+            "fingerprint": run.setup and run.setup.fingerprint,
             "started_at": run.started_at.isoformat(),
             **run.metrics.model_dump(exclude={"by_model"}),
             "tool_calls": len(run.tools),

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.trace.v1 import trace_pb2
-from opentelemetry.sdk.metrics.export import Histogram, MetricsData, Sum
+from opentelemetry.sdk.metrics.export import Gauge, Histogram, MetricsData, NumberDataPoint, Sum
 
 from harnesslog._text import well_formed
 from harnesslog.record import Run
@@ -17,6 +17,7 @@ from harnesslog.sinks.otel.spans import Attributes, Span
 # In characters. At four bytes each, a piece still passes a proxy that takes 1 MB.
 _PIECE = 200_000
 _KEPT = 16_000
+_HISTOGRAM_FIGURES = ("count", "sum", "min", "max", "bucket_counts", "explicit_bounds")
 
 Answer = TypeVar("Answer", bound=Message)
 
@@ -49,7 +50,7 @@ def encode_spans(run: Run, spans: list[Span], max_length: int | None) -> Iterato
 
 
 def encode_metrics(data: MetricsData) -> bytes:
-    """Covers our counters and histograms. The SDK's encoder imports its tracing, which raises on a bad variable."""
+    """Covers our instruments. The SDK's encoder imports its tracing, which raises on a bad variable."""
     request = ExportMetricsServiceRequest()
     for source in data.resource_metrics:
         target = request.resource_metrics.add()
@@ -60,10 +61,11 @@ def encode_metrics(data: MetricsData) -> bytes:
                 message = add_metric(name=metric.name, unit=metric.unit or "")
                 if isinstance(metric.data, Sum):
                     message.sum.is_monotonic = True
-                    _add_points(message.sum, metric.data, as_int="value")
+                    _add_points(message.sum, metric.data)
+                elif isinstance(metric.data, Gauge):
+                    _add_points(message.gauge, metric.data)
                 elif isinstance(metric.data, Histogram):
-                    fields = ("count", "sum", "min", "max", "bucket_counts", "explicit_bounds")
-                    _add_points(message.histogram, metric.data, **{name: name for name in fields})
+                    _add_points(message.histogram, metric.data)
     return request.SerializeToString()
 
 
@@ -117,11 +119,14 @@ def split_off_content(span: trace_pb2.Span) -> list[trace_pb2.Span]:
     return children
 
 
-def _add_points(message: Any, data: Sum | Histogram, **fields: str) -> None:
-    """`fields` maps OTLP's name for each figure of a point to the SDK's."""
-    message.aggregation_temporality = data.aggregation_temporality.value
+def _add_points(message: Any, data: Sum | Gauge | Histogram) -> None:
+    if not isinstance(data, Gauge):
+        message.aggregation_temporality = data.aggregation_temporality.value
     for point in data.data_points:
-        figures = {name: getattr(point, source) for name, source in fields.items()}
+        if isinstance(point, NumberDataPoint):
+            figures = {"as_int" if isinstance(point.value, int) else "as_double": point.value}
+        else:
+            figures = {name: getattr(point, name) for name in _HISTOGRAM_FIGURES}
         times = {"start_time_unix_nano": point.start_time_unix_nano, "time_unix_nano": point.time_unix_nano}
         add_attributes(message.data_points.add(**times, **figures), dict(point.attributes or {}))
 

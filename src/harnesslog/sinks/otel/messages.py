@@ -36,7 +36,10 @@ def as_text(value: Any) -> str | None:
 def agent_content(run: Run) -> Json:
     inputs = [] if run.input is None else [{"role": "user", "parts": [_text_part(run.input)]}]
     outputs = [] if run.content is None else [_text_part(run.content)]
-    return _attributes(inputs, outputs, "error" if run.status == "failed" else run.stop_reason)
+    attributes = _attributes(inputs, outputs, "error" if run.status == "failed" else run.stop_reason)
+    if run.setup and run.setup.instructions:
+        attributes[names.SYSTEM_INSTRUCTIONS] = as_text([_text_part(run.setup.instructions)])
+    return attributes
 
 
 def tool_content(tool: ToolCall) -> Json:

@@ -1,6 +1,7 @@
-"""The GenAI metrics of a run."""
+"""The metrics of a run. Those of the GenAI conventions are here, and our own in `health`."""
 
-from collections import Counter
+from collections import Counter, OrderedDict
+from weakref import WeakValueDictionary
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import Histogram, MeterProvider
@@ -8,6 +9,7 @@ from opentelemetry.metrics import Histogram, MeterProvider
 from harnesslog.record import MAIN_ACTOR, Actor, ModelCall, Run, ToolCall
 from harnesslog.record.content import without_chosen_names
 from harnesslog.sinks.otel import names
+from harnesslog.sinks.otel.health import Health
 from harnesslog.sinks.otel.spans import Attributes, known, run_error_type, tool_error_type
 
 _SECONDS = [0.01 * 2**n for n in range(20)]
@@ -15,12 +17,22 @@ _CALLS = [0.0, *(float(2**n) for n in range(13))]
 _TOKENS = [float(4**n) for n in range(14)]
 # The sink's thread has no current span. Saying so saves the SDK a look-up for each value.
 _NO_CONTEXT = Context({"harnesslog": True})
+_REMEMBERED_RUNS = 10_000
+# By the id of their provider, which they keep alive, as its gauge does them. A provider need not be hashable.
+_SHARED: WeakValueDictionary[int, "Instruments"] = WeakValueDictionary()
+
+
+def instruments_of(provider: MeterProvider) -> "Instruments":
+    """Sinks with one provider share them, since it keeps only the first callback that is given for a gauge."""
+    return _SHARED.get(id(provider)) or _SHARED.setdefault(id(provider), Instruments(provider))
 
 
 class Instruments:
     def __init__(self, provider: MeterProvider) -> None:
         self.provider = provider
         meter = provider.get_meter(names.SCOPE)
+        self._health = Health(meter)
+        self._counted: OrderedDict[str, None] = OrderedDict()
 
         def histogram(name: str, unit: str, buckets: list[float]) -> Histogram:
             return meter.create_histogram(f"gen_ai.{name}", unit, explicit_bucket_boundaries_advisory=buckets)
@@ -39,6 +51,13 @@ class Instruments:
         }
 
     def record(self, run: Run) -> None:
+        """Delivery is at least once, and a backend cannot tell a run that is counted again from a new one."""
+        if run.run_id in self._counted:
+            return
+        self._counted[run.run_id] = None
+        if len(self._counted) > _REMEMBERED_RUNS:
+            self._counted.popitem(last=False)
+        self._health.record(run)
         # Even where content is wanted, each name that a model makes up would start a new series.
         run = without_chosen_names(run)
         self._record_agents(run)

@@ -18,7 +18,14 @@ TOOL_RESULT = "gen_ai.tool.call.result"
 INPUT_MESSAGES = "gen_ai.input.messages"
 OUTPUT_MESSAGES = "gen_ai.output.messages"
 MODALITY = "gen_ai.token.modality"
+SYSTEM_INSTRUCTIONS = "gen_ai.system_instructions"
 ERROR_TYPE = "error.type"
+
+# Our own, where spans and metrics share them.
+SDK = "harnesslog.sdk"
+STATUS = "harnesslog.status"
+WARNING_TYPE = "harnesslog.warning.type"
+SEVERITY = "harnesslog.warning.severity"
 
 # How each count of the record ends its attribute's name, and its counter's.
 USAGE = {

@@ -15,7 +15,7 @@ from harnesslog.record import Run
 from harnesslog.sinks.otel import transport
 from harnesslog.sinks.otel.direct import SpanExport, make_resource
 from harnesslog.sinks.otel.direct_metrics import MetricExport
-from harnesslog.sinks.otel.metrics import Instruments
+from harnesslog.sinks.otel.metrics import Instruments, instruments_of
 from harnesslog.sinks.otel.provider import emit, force_flush
 from harnesslog.sinks.otel.settings import Settings, Signal, is_exported, read_settings
 from harnesslog.sinks.otel.spans import Attributes
@@ -190,7 +190,7 @@ class _Process:
 
     def instruments(self, provider: MeterProvider) -> Instruments:
         if self._instruments is None or self._instruments.provider is not provider:
-            self._instruments = Instruments(provider)
+            self._instruments = instruments_of(provider)
         return self._instruments
 
     def span_export(self) -> SpanExport:

@@ -100,7 +100,8 @@ class _Tree:
             names.REQUEST_MODEL: run.model,
             names.ERROR_TYPE: run_error_type(run),
             "user.id": run.user_id,
-            "harnesslog.sdk": as_text(run.metadata.get("sdk")),
+            names.SDK: as_text(run.metadata.get("sdk")),
+            "harnesslog.setup.fingerprint": run.setup and run.setup.fingerprint,
             "harnesslog.metadata": as_text(run.metadata or None),
             **{f"harnesslog.{name}": getattr(run, name) for name in _RUN_FIELDS},
             # Under names of our own: some backends add up `gen_ai.usage` over all of a trace's spans.
@@ -126,7 +127,7 @@ class _Tree:
             names.ERROR_TYPE: "subagent_failed" if actor.status == "failed" else None,
             "harnesslog.actor.id": actor.actor_id,
             "harnesslog.actor.kind": actor.kind,
-            "harnesslog.status": actor.status,
+            names.STATUS: actor.status,
         }
         starter = self._tools.get(actor.tool_call_id or "")
         parent = f"tool:{starter.tool_call_id}" if starter else self._agent_key(actor.parent_actor_id)
@@ -181,7 +182,7 @@ class _Tree:
             names.ERROR_TYPE: tool_error_type(tool),
             "process.exit.code": tool.exit_code,
             "harnesslog.tool.kind": tool.kind,
-            "harnesslog.status": tool.status,
+            names.STATUS: tool.status,
         }
         if self._content:
             attributes |= tool_content(tool)
@@ -194,8 +195,16 @@ class _Tree:
     def _events(self, end: int) -> list[Event]:
         """Warnings come last, because an SDK keeps only a span's last 128 events."""
         events = []
-        for attempt in self._run.attempts:
+        for hook in self._run.hooks:
             attributes: Attributes = {
+                "harnesslog.hook.event": hook.event,
+                "harnesslog.hook.outcome": hook.outcome,
+                names.TOOL_CALL_ID: hook.tool_call_id,
+                "harnesslog.hook.message": hook.message if self._content else None,
+            }
+            events.append(Event("harnesslog.hook", _nanoseconds(hook.at) if hook.at else end, attributes))
+        for attempt in self._run.attempts:
+            attributes = {
                 names.ERROR_TYPE: attempt.cause,
                 "http.response.status_code": attempt.http_status,
                 "harnesslog.actor.id": attempt.actor_id,
@@ -205,8 +214,8 @@ class _Tree:
             events.append(Event("harnesslog.attempt", _nanoseconds(attempt.at) if attempt.at else end, attributes))
         for warning in self._run.warnings:
             attributes = {
-                "harnesslog.warning.type": warning.type,
-                "harnesslog.warning.severity": warning.severity,
+                names.WARNING_TYPE: warning.type,
+                names.SEVERITY: warning.severity,
                 "harnesslog.warning.message": warning.message,
                 "harnesslog.warning.action": warning.action,
                 "harnesslog.warning.count": warning.count,
