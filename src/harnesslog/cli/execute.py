@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from harnesslog.cli.errors import report
-from harnesslog.cli.options import Agent, Build, Db, NoContent, Project, Sinks, User
+from harnesslog.cli.options import Agent, Build, Db, Ignored, NoContent, Project, Sinks, Thresholds, User
+from harnesslog.cli.warning_options import read_warning_options
 from harnesslog.harnesses.commandline import CommandLine, find_invocation
 from harnesslog.harnesses.registry import Harness, find_harness
 from harnesslog.ingest.piping.process import exit_like, run_command, signals_ignored
@@ -19,6 +20,7 @@ from harnesslog.ingest.piping.process import exit_like, run_command, signals_ign
 if TYPE_CHECKING:
     from harnesslog.ingest.piping.after_exit import LaterRecording
     from harnesslog.ingest.piping.stream import StreamRecording
+    from harnesslog.warnings.thresholds import WarningSettings
 
 SETTINGS = {"allow_interspersed_args": False}
 
@@ -30,6 +32,8 @@ def command(
     db: Db = None,
     sinks: Sinks = None,
     no_content: NoContent = False,
+    ignored: Ignored = None,
+    thresholds: Thresholds = None,
     agent: Agent = None,
     project: Project = None,
     user: User = None,
@@ -46,10 +50,11 @@ def command(
     given = {"agent_id": agent, "project": project, "user_id": user, "build": build, "session_id": session}
     labels = {name: value for name, value in given.items() if value}
     named = None if harness is None else _named(harness)
+    warnings = read_warning_options(ignored, thresholds)
     if not shutil.which(words[0]):
         report(f"cannot run {words[0]}: there is no such program")
         raise typer.Exit(_NOT_EXECUTABLE if shutil.which(words[0], mode=0) else _NOT_FOUND)
-    recording = _begin(words, named, db, sinks or [], not no_content, labels)
+    recording = _begin(words, named, db, sinks or [], not no_content, labels, warnings)
     failure = None
     try:
         code = run_command(words, recording.on_output, recording.on_input) if recording else run_command(words)
@@ -81,6 +86,7 @@ def _begin(
     names: Sequence[str],
     content: bool,
     labels: Mapping[str, str],
+    warnings: WarningSettings,
 ) -> StreamRecording | LaterRecording | None:
     try:
         from harnesslog.sinks.registry import find_sink
@@ -94,11 +100,11 @@ def _begin(
         if invoked and prints == "stream":
             from harnesslog.ingest.piping.stream import StreamRecording
 
-            return StreamRecording(invoked, sinks, content, labels)
+            return StreamRecording(invoked, sinks, content, labels, warnings)
         from harnesslog.ingest.piping.after_exit import LaterRecording
 
         line = invoked.line if invoked else CommandLine(words[1:], os.environ)
-        return LaterRecording(line, prints == "result", sinks, content, labels)
+        return LaterRecording(line, prints == "result", sinks, content, labels, warnings)
     except Exception as error:
         _warn(f"the command runs unrecorded: {error}")
         return None

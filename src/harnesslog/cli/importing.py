@@ -12,7 +12,8 @@ from typing import Annotated
 import typer
 
 from harnesslog.cli.errors import CommandError, report
-from harnesslog.cli.options import Agent, Build, Db, Json, NoContent, Project, Sinks, User
+from harnesslog.cli.options import Agent, Build, Db, Ignored, Json, NoContent, Project, Sinks, Thresholds, User
+from harnesslog.cli.warning_options import read_warning_options
 from harnesslog.ingest.summary import ImportFailed, ImportSummary
 from harnesslog.inspector.text import one_line, plural
 from harnesslog.sinks.protocol import SinkError
@@ -30,6 +31,8 @@ def command(
     watch: Annotated[bool, typer.Option("--watch", help="Go on following the files until interrupted.")] = False,
     sinks: Sinks = None,
     no_content: NoContent = False,
+    ignored: Ignored = None,
+    thresholds: Thresholds = None,
     agent: Agent = None,
     project: Project = None,
     user: User = None,
@@ -44,6 +47,7 @@ def command(
     from harnesslog.ingest.api import import_runs
     from harnesslog.ingest.pool import dedicate_process
 
+    warnings = read_warning_options(ignored, thresholds)
     dedicate_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
@@ -62,6 +66,8 @@ def command(
                     db=db,
                     sinks=sinks or None,
                     content=not no_content,
+                    ignore_warnings=warnings.ignored,
+                    thresholds=warnings.thresholds,
                     agent_id=agent,
                     project=project,
                     user_id=user,

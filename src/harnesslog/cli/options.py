@@ -35,6 +35,13 @@ Agent = Annotated[str | None, typer.Option("--agent", metavar="ID", help="Label 
 Project = Annotated[str | None, typer.Option("--project", metavar="NAME", help="Label the runs with this project.")]
 User = Annotated[str | None, typer.Option("--user", metavar="ID", help="Label the runs with this user.")]
 Build = Annotated[str | None, typer.Option("--build", metavar="NAME", help="Label the runs with this build.")]
+Ignored = Annotated[
+    list[str] | None, typer.Option("--ignore-warning", metavar="TYPE", help="Leave out warnings of this type.")
+]
+Thresholds = Annotated[
+    list[str] | None,
+    typer.Option("--threshold", metavar="TYPE=VALUE", help="When a warning arises, such as tool_loop=8."),
+]
 
 _FILTERS = {
     "since": ("WHEN", "From this date (2026-03-01), time (2026-03-01T09:30) or age (12h, 7d)."),

@@ -18,6 +18,7 @@ from harnesslog.record import Run
 from harnesslog.redaction import Redactor, secret_values
 from harnesslog.sinks.protocol import Sink, direct_address
 from harnesslog.store.writer import StoreWriter
+from harnesslog.warnings.thresholds import WarningSettings
 
 Imported = tuple[Run, ImportedVersion]
 
@@ -26,13 +27,20 @@ _COARSEST_FILE_CLOCK = 2.0  # seconds
 
 class LaterRecording:
     def __init__(
-        self, line: CommandLine, prints_result: bool, sinks: list[Sink], content: bool, labels: Mapping[str, Any]
+        self,
+        line: CommandLine,
+        prints_result: bool,
+        sinks: list[Sink],
+        content: bool,
+        labels: Mapping[str, Any],
+        warnings: WarningSettings,
     ) -> None:
         self._line = line
         self._sinks = sinks
         self._redactor = Redactor(content)
         self._redactor.add_secrets(secret_values(line.env))
         self._labels = labels
+        self._warnings = warnings
         self._began = time.time()
         self._output: list[bytes] = []
         self.on_output: Observer | None = self._output.append if prints_result else None
@@ -63,13 +71,13 @@ class LaterRecording:
     def _printed(self, path: str) -> list[Imported]:
         with open(path, "wb") as file:
             file.write(b"\n".join(self._output))
-        return _read([describe(path, os.stat(path))])
+        return self._read([describe(path, os.stat(path))])
 
     def _written(self) -> list[Imported]:
         """The turns that began while the command ran."""
         folders = histories.default_folders(self._line.env)
         files = (file for folder in folders for file in walk(folder, histories.passed_over(), lambda *_: None))
-        found = _read([file for file in files if file.modified >= self._began - _COARSEST_FILE_CLOCK])
+        found = self._read([file for file in files if file.modified >= self._began - _COARSEST_FILE_CLOCK])
         return [(run, how) for run, how in found if run.started_at.timestamp() >= self._began and not how.copied]
 
     def _own(self, found: list[Imported], printed: list[Imported]) -> tuple[list[Imported], bool]:
@@ -85,7 +93,7 @@ class LaterRecording:
                 return [], False
         return [(run, how) for run, how in found if run.native_session_id in sessions], len(sessions) == 1
 
-
-def _read(found: list[Found]) -> list[Imported]:
-    sessions = plan.sessions(plan.identify(found, {}, {}, ImportSummary()))
-    return [each for session in sessions for each in Reader(session, {}, [], watching=False).runs()]
+    def _read(self, found: list[Found]) -> list[Imported]:
+        sessions = plan.sessions(plan.identify(found, {}, {}, ImportSummary()))
+        readers = (Reader(each, {}, [], watching=False, thresholds=self._warnings.thresholds) for each in sessions)
+        return [(self._warnings.without_ignored(run), how) for reader in readers for run, how in reader.runs()]

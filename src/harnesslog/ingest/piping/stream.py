@@ -13,14 +13,22 @@ from harnesslog.runtime.exits import SECONDS_AT_EXIT
 from harnesslog.runtime.recording import Recording
 from harnesslog.runtime.scopes import Scope
 from harnesslog.sinks.protocol import Sink
+from harnesslog.warnings.thresholds import WarningSettings
 
 
 class StreamRecording:
-    def __init__(self, invoked: Invocation, sinks: list[Sink], content: bool, labels: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        invoked: Invocation,
+        sinks: list[Sink],
+        content: bool,
+        labels: Mapping[str, Any],
+        warnings: WarningSettings,
+    ) -> None:
         self._labels = labels
         launch = invoked.adapter.launch(invoked.line)
         harness = invoked.harness._replace(normalizer=launch.normalizer or invoked.harness.normalizer)
-        self._recording = Recording([harness], sinks, Redactor(content), taps=False)
+        self._recording = Recording([harness], sinks, Redactor(content), warning_settings=warnings, taps=False)
         runtime.open(self._recording)
         self.on_output: Observer | None = self._received
         self.on_input: Observer | None = self._sent if launch.reads_prompts else None
