@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 
 import atif
 import pytest
@@ -8,7 +9,7 @@ from harnesslog.cli.main import run
 from harnesslog.record import RunError
 from harnesslog.sinks import StoreSink
 from tests.ingest.support import stored
-from tests.support.runs import make_run
+from tests.support.runs import make_run, make_setup, make_warning
 
 
 @pytest.fixture
@@ -54,3 +55,13 @@ def test_runs_without_content_or_without_any_step_are_valid(claude, export):
     assert "First." not in json.dumps(export())
     [failed] = export("never-began")
     assert (failed["extra"]["status"], failed["extra"]["error"]) == ("failed", {"type": "network"})
+
+
+def test_the_setup_and_the_severity_of_a_warning_are_in_extra(export):
+    with closing(StoreSink()) as sink:
+        sink.write([make_run(setup=make_setup(), warnings=[make_warning("retry")])])
+    [document] = export()
+    assert (document["extra"]["setup"]["skills"], document["extra"]["warnings"][0]["severity"]) == (
+        ["deploy"],
+        "notice",
+    )
