@@ -14,27 +14,8 @@ from rich.cells import cell_len
 
 from harnesslog.cli.main import run
 from harnesslog.record import Run, RunError
-from harnesslog.sinks.store import StoreSink
 from tests.support.postgres import db, postgres_url  # noqa: F401
-from tests.support.runs import START, make_progress, make_run, make_tool, make_warning
-
-HOSTILE = "=\x1b]0;x\x07\x9b31m\u202e\r[/bold][link=x]:smile:"
-
-
-@pytest.fixture
-def sink():
-    with closing(StoreSink()) as sink:
-        yield sink
-
-
-@pytest.fixture
-def cli(capsys):
-    def call(*arguments, code=0):
-        assert run(arguments) == code
-        out, err = capsys.readouterr()
-        return out + err
-
-    return call
+from tests.support.runs import HOSTILE, START, make_progress, make_run, make_tool, make_warning
 
 
 @pytest.fixture

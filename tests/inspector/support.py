@@ -9,8 +9,8 @@ from socket import create_server
 
 import uvicorn
 
-from harnesslog.record import Actor, Artifact, Attempt, Task
-from tests.support.runs import START, make_call, make_run, make_tool, make_warning
+from harnesslog.record import Actor, Artifact, Attempt, Hook, QuotaWindow, Task
+from tests.support.runs import START, make_call, make_run, make_setup, make_tool, make_warning
 
 COMMAND = [sys.executable, "-m", "harnesslog"]
 MARKUP = "<img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>"
@@ -87,6 +87,9 @@ def rich_run(run_id="rich", text="plain", **fields):
             Artifact(artifact_id="output", kind="structured_output", value={"answer": text}),
             Artifact(artifact_id="bare", path="/etc/hostname"),
         ],
+        "setup": make_setup(text),
+        "hooks": [Hook(hook_id="h1", event="PreToolUse", outcome="failed", tool_call_id="edit", message=text)],
+        "quota": [QuotaWindow(name="five_hour", minutes=300, used=0.97)],
         "warnings": [make_warning(evidence=[text], tool_call_ids=["edit"])],
     }
     return make_run(run_id, **parts | fields)

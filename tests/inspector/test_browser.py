@@ -16,7 +16,7 @@ from tests.inspector.support import MARKUP, ODD_ID, hosting, rich_run, serving
 from tests.support.runs import make_progress, make_run, make_tool, make_warning
 
 SECTIONS = ("Overview", "Runs", "Sessions", "Agents", "Builds", "Warnings")
-TABS = ("Transcript", "Artifacts", "Usage", "Related", "Details", "Timeline")
+TABS = ("Transcript", "Artifacts", "Usage", "Setup", "Related", "Details", "Timeline")
 
 expect.set_options(timeout=30_000)
 

@@ -7,9 +7,10 @@ from mcp import Client, StdioServerParameters
 
 from harnesslog.inspector.mcp import REPLY_CHARS, Tools
 from harnesslog.inspector.reading import Reader
+from harnesslog.record import Hook
 from harnesslog.store import Store
 from tests.inspector.support import DIFF, long_run, rich_run
-from tests.support.runs import make_progress, make_run, make_tool, make_warning
+from tests.support.runs import make_progress, make_run, make_setup, make_tool, make_warning
 
 
 def drive(path, scenario, **options):
@@ -50,7 +51,10 @@ def test_a_client_drives_every_tool(sink, path, options):
         compact = await call("inspect_run", run_id="ric")
         assert (compact["done"], compact["call_again"], compact["run"]["status"]) == (True, False, "completed")
         assert [step["depth"] for step in compact["steps"]["items"]] == [0, 0, 1, 1, 1]
+        assert (compact["setup"]["instructions"], compact["hooks"][0]["message"]) == ("key [REDACTED]",) * 2
+        assert [(each["type"], each["severity"]) for each in compact["problems"]] == [("retry", "notice")]
         expanded = await call("inspect_run", run_id="rich", step="edit")
+        assert expanded["hooks"] == compact["hooks"]
         assert (expanded["tool"]["result"], expanded["artifacts"][0]["path"]) == ("key [REDACTED]", "page.html")
         assert (await call("inspect_run", run_id="rich", step="rich_first"))["attempts"][0]["cause"] == "overloaded"
         assert (await call("get_transcript", run_id="rich", actor_id="sub/1"))["total"] == 1
@@ -126,3 +130,14 @@ def test_an_unknown_argument_is_refused_and_not_dropped(sink, path):
         assert {tool.input_schema["additionalProperties"] for tool in (await client.list_tools()).tools} == {False}
 
     drive(path, scenario)
+
+
+def test_a_huge_setup_and_many_hooks_leave_room_for_the_steps(sink, path):
+    setup = make_setup("word " * 100_000, tools=[f"mcp__crm__tool_{n}" for n in range(5000)])
+    hooks = [Hook(hook_id=str(n), event="Stop", outcome="denied", message="word " * 1000) for n in range(500)]
+    sink.write([make_run("big", tools=20, setup=setup, hooks=hooks)])
+    with Store(path) as store:
+        text = asyncio.run(Tools(Reader(store)).inspect_run("big"))
+    reply = json.loads(text)
+    assert (len(text) <= REPLY_CHARS, len(reply["steps"]["items"]), len(reply["hooks"])) == (True, 41, 20)
+    assert (reply["setup"]["fingerprint"], reply["run"]["hook_count"]) == (setup.fingerprint, 500)

@@ -10,13 +10,13 @@ from harnesslog.inspector.caps import shorten
 from harnesslog.inspector.steps import gist, steps_of
 from harnesslog.inspector.web.charts import overview_charts, periods
 from harnesslog.inspector.web.diffs import read_diff
-from harnesslog.record import TOKEN_FIELDS, Message, Metrics, ModelCall, ToolCall
+from harnesslog.record import TOKEN_FIELDS, Message, Metrics, ModelCall, RunError, ToolCall
 from harnesslog.record.content import size_of
 from harnesslog.store import Store
 from tests.inspector.support import DIFF, during, long_run, rich_run
-from tests.support.runs import START, make_call, make_run, make_tool
+from tests.support.runs import START, make_call, make_run, make_tool, make_warning
 
-TABS = ("timeline", "transcript", "artifacts", "usage", "related", "details")
+TABS = ("timeline", "transcript", "artifacts", "usage", "setup", "related", "details")
 LISTS = ("/ui", "/ui/runs", "/ui/sessions", "/ui/agents", "/ui/builds", "/ui/warnings")
 
 
@@ -93,6 +93,26 @@ def test_a_run_of_which_almost_nothing_is_known_has_every_page(sink, client):
         text = client.get(route).raise_for_status().text
         assert ("None" in text, "$0" in text) == (False, False), route
     assert client.get("/ui/runs/bare?step=m").text.count("not reported") == 8
+
+
+def test_the_setup_tab_has_the_setup_the_quota_and_the_hooks_as_text(sink, client):
+    sink.write([rich_run(text="<b>bold</b>")])
+    page = client.get("/ui/runs/rich?tab=setup").text
+    assert all(words in page for words in ("CLAUDE.md", "crm (failed: &lt;b&gt;", "97% used", "PreToolUse · Edit"))
+    assert "<b>bold" not in page
+    assert "PreToolUse" in client.get("/ui/runs/rich/evidence?step=edit").text
+    assert [hook["outcome"] for hook in client.get("/runs/rich/hooks").json()["items"]] == ["failed"]
+
+
+def test_pages_show_one_cause_and_keep_notices_quiet(sink, client):
+    body = '{"error": {"message": "No such key."}}'
+    warnings = [make_warning(kind, evidence=[body]) for kind in ("retry", "auth_failure", "error")]
+    sink.write([make_run("a", status="failed", error=RunError(type="authentication", message=body), warnings=warnings)])
+    page, expected = client.get("/ui/runs/a").text, [("error", "auth_failure"), ("quiet", "retry")]
+    assert re.findall(r'class="notice (\w+)"(?: data-key="warning:(\w+))?', page) == expected
+    assert "<pre>No such key.</pre>" in page
+    assert re.findall(r'<span class="tag (\w+)">(\w+)', client.get("/ui/runs").text) == expected
+    assert re.findall(r'<a class="tag (\w+)"[^>]*>retry', client.get("/ui").text) == ["quiet"]
 
 
 def test_wild_dates_break_no_page(sink, client):

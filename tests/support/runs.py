@@ -21,6 +21,7 @@ from harnesslog.record import (
 )
 
 START = datetime(2026, 3, 2, 9, 30, tzinfo=UTC)
+HOSTILE = "=\x1b]0;x\x07\x9b31m\u202e\r[/bold][link=x]:smile:"
 
 
 def make_tool(tool_call_id="toolu_1", **fields):

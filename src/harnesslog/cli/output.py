@@ -14,6 +14,8 @@ from harnesslog.inspector.text import one_line
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from harnesslog.store import Store
+
 # Text, or text with its style.
 Cell = str | tuple[str, str]
 
@@ -22,6 +24,7 @@ STATUS_STYLES = {
     **dict.fromkeys(("failed", "error", "lost"), "red"),
     **dict.fromkeys(("cancelled", "stopped", "denied", "unfinished", "blocked"), "yellow"),
 }
+SEVERITY_STYLES = {"error": "red", "warning": "yellow", "notice": "dim"}
 _GAP = 2
 # JSON may hold these as they are, but terminals obey them and some readers take them for line ends.
 _UNSAFE_IN_JSON = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
@@ -46,6 +49,12 @@ def make_console() -> Console:
 
 def status_cell(status: str) -> tuple[str, str]:
     return status, STATUS_STYLES.get(status, "cyan")
+
+
+def nothing_found(store: Store) -> str:
+    if store.count():
+        return "No runs match."
+    return f"No runs in {one_line(store.location)} yet. Call harnesslog.instrument(), or run harnesslog import."
 
 
 def write_json(data: bytes) -> None:

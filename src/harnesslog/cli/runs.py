@@ -6,8 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from harnesslog.analysis.problems import needs_a_look, problems
 from harnesslog.cli.options import Db, Json, with_filters
-from harnesslog.cli.output import Cell, Column, make_console, print_table, status_cell, write_json
+from harnesslog.cli.output import (
+    SEVERITY_STYLES,
+    Cell,
+    Column,
+    make_console,
+    nothing_found,
+    print_table,
+    status_cell,
+    write_json,
+)
 from harnesslog.inspector import text
 from harnesslog.store import Filters, Store
 from harnesslog.store.codec import to_json
@@ -52,19 +62,13 @@ def command(
             print(nothing_found(store))
 
 
-def nothing_found(store: Store) -> str:
-    if store.count():
-        return "No runs match."
-    return f"No runs in {text.one_line(store.location)} yet. Call harnesslog.instrument(), or run harnesslog import."
-
-
 def print_runs(store: Store, runs: Sequence["RunSummary"], zone: Zone = None) -> None:
     short_ids = store.short_ids(run.run_id for run in runs)
     rows = [_row(run, short_ids[run.run_id], zone) for run in runs]
     used = [index for index in range(len(_COLUMNS)) if any(row[index] for row in rows)]
     console = make_console()
     print_table(console, [_COLUMNS[index] for index in used], [[row[index] for index in used] for row in rows])
-    if any(run.warnings for run in runs):
+    if any(map(needs_a_look, runs)):
         console.print("\n! has warnings: see harnesslog show RUN", style="dim")
 
 
@@ -72,17 +76,19 @@ def _row(run: "RunSummary", short_id: str, zone: Zone) -> list[Cell]:
     known = [tokens for tokens in (run.metrics.input_tokens, run.metrics.output_tokens) if tokens is not None]
     status, style = status_cell(run.status)
     this_year = text.local_time(run.started_at, zone, "%Y") == text.local_time(datetime.now(UTC), zone, "%Y")
-    warnings = ", ".join(warning.type for warning in run.warnings)
+    found = problems(run)
+    # Where there is no colour, the brackets still set a notice apart.
+    warnings = ", ".join(f"({each.type})" if each.severity == "notice" else each.type for each in found)
     return [
         (short_id, "bold"),
         text.local_time(run.started_at, zone, "%m-%d %H:%M" if this_year else "%Y-%m-%d"),
-        (f"{status}!" if warnings else status, style),
+        (f"{status}!" if needs_a_look(run) else status, style),
         run.agent_id or "",
         run.model or "",
         text.seconds(run.metrics.duration),
         text.count(run.tool_count),
         text.short_count(sum(known) if known else None) + ("+" if known and not run.metrics.complete else ""),
         text.dollars(run.metrics.cost),
-        (warnings, "yellow") if warnings else "",
+        (warnings, SEVERITY_STYLES[found[0].severity]) if found else "",
         run.input_preview or "",
     ]

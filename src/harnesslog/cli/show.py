@@ -6,26 +6,29 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from harnesslog.analysis.problems import problems, unexplained_error
 from harnesslog.cli.options import Db, Json, RunId
-from harnesslog.cli.output import Cell, Column, make_console, print_table, status_cell, write_json
+from harnesslog.cli.output import SEVERITY_STYLES, Cell, Column, make_console, print_table, status_cell, write_json
 from harnesslog.inspector import text
+from harnesslog.inspector.setups import quota_fact, setup_facts
 from harnesslog.inspector.steps import gist
-from harnesslog.record import TOKEN_FIELDS, Metrics, ModelUsage, OperatorAction, Run, ToolCall
+from harnesslog.record import TOKEN_FIELDS, Metrics, ModelUsage, OperatorAction, Run, RunWarning, ToolCall
 from harnesslog.record.views import tool_tree
 from harnesslog.store.codec import to_json
 from harnesslog.store.control import Checkpoint, ControlStore
 
 _SHORT_LINES = 12
 _SHORT_LENGTH = 1200
+_SHORT_FACT = 240
 
 
 def command(
     run_id: RunId,
     db: Db = None,
-    full: Annotated[bool, typer.Option("--full", help="Print the prompt and the answer whole.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Print the prompt, the answer and the set-up whole.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show one run: its tools, its usage by model and its warnings."""
+    """Show one run: its set-up, its tools and hooks, its usage by model and its warnings."""
     with ControlStore(db) as store:
         run = store.get(run_id)
         marks, actions = ([], []) if as_json else (store.checkpoints(run.run_id), store.actions(run))
@@ -36,12 +39,14 @@ def command(
         _print_control(marks, actions)
 
 
-def print_run(run: Run, *, full: bool = False) -> None:
+def print_run(run: Run, *, full: bool = False, with_setup: bool = True) -> None:
     console = make_console()
     console.print(Text.assemble((text.one_line(run.run_id), "bold"), "  ", status_cell(run.status)))
-    for name, value in _facts(run).items():
-        if value:
-            _paragraph(console, text.one_line(value), label=f"{name:<9}")
+    _print_facts(console, {name: text.one_line(value) for name, value in _facts(run).items() if value})
+    if run.setup and with_setup:
+        _heading(console, "Set-up")
+        facts = setup_facts(run.setup).items()
+        _print_facts(console, {name: text.printable(value) if full else _short_fact(value) for name, value in facts})
     for title, content in (("Prompt", run.input), ("Answer", run.content)):
         if content:
             _heading(console, title)
@@ -51,12 +56,58 @@ def print_run(run: Run, *, full: bool = False) -> None:
         columns = [Column("Tool", shrink_to=24), Column("Status"), Column("Time", right=True)]
         rows = [_tool_row(call, depth) for depth, call in tool_tree(run)]
         print_table(console, [*columns, Column("Arguments", shrink_to=16)], rows)
+    if run.hooks:
+        _print_hooks(console, run)
     _print_usage(console, run.metrics)
-    if run.warnings:
+    if run.quota:
+        _heading(console, "Quota")
+        _print_facts(console, {text.one_line(window.name, 40): quota_fact(window) for window in run.quota})
+    found = problems(run)
+    _print_notices(console, [warning for warning in found if warning.severity == "notice"])
+    # These come last, since the end of the output is what stays on the screen.
+    _print_warnings(console, [warning for warning in found if warning.severity != "notice"])
+
+
+def _print_facts(console: Console, facts: dict[str, str]) -> None:
+    width = max(map(len, facts)) + 2
+    for name, value in facts.items():
+        _paragraph(console, value, label=name.ljust(width))
+
+
+def _short_fact(value: str) -> str:
+    return text.one_line(value, _SHORT_FACT) + (" use --full" if len(value) > _SHORT_FACT else "")
+
+
+def _print_hooks(console: Console, run: Run) -> None:
+    tools: dict[str | None, str] = {call.tool_call_id: f"{call.name} {gist(call.arguments)}" for call in run.tools}
+    rows: list[list[Cell]] = []
+    for hook in run.hooks:
+        outcome = hook.outcome, "red" if hook.outcome == "failed" else ""
+        rows.append([hook.event, outcome, tools.get(hook.tool_call_id, ""), hook.message or ""])
+    _heading(console, "Hooks")
+    columns = [Column("Event", shrink_to=18), Column("Outcome"), Column("Tool call", shrink_to=12)]
+    print_table(console, [*columns, Column("Message", shrink_to=16)], rows)
+
+
+def _print_notices(console: Console, notices: list[RunWarning]) -> None:
+    if notices:
+        _heading(console, "Notices")
+    for notice in notices:
+        seen = "".join(f" Seen: {text.one_line(evidence, 300)}" for evidence in notice.evidence[:1])
+        _paragraph(console, text.one_line(f"{notice.type}{_repeats(notice)}: {notice.message}{seen}"), style="dim")
+        _paragraph(console, text.one_line(notice.action), label="  To do: ", style="dim")
+
+
+def _repeats(warning: RunWarning) -> str:
+    return f" ({warning.count:,} times)" if warning.count > 1 else ""
+
+
+def _print_warnings(console: Console, warnings: list[RunWarning]) -> None:
+    if warnings:
         _heading(console, "Warnings")
-    for warning in run.warnings:
-        repeats = f" ({warning.count:,} times)" if warning.count > 1 else ""
-        console.print(Text.assemble((text.one_line(warning.type), "yellow"), f" [{warning.severity}]", repeats))
+    for warning in warnings:
+        name = text.one_line(warning.type), SEVERITY_STYLES[warning.severity]
+        console.print(Text.assemble(name, f" [{warning.severity}]", _repeats(warning)))
         _paragraph(console, text.one_line(warning.message), label="  ")
         for evidence in warning.evidence[:1]:
             _paragraph(console, text.one_line(evidence, 300), label="  Seen: ")
@@ -77,7 +128,6 @@ def _print_control(marks: list[Checkpoint], actions: list[OperatorAction]) -> No
 
 def _facts(run: Run) -> dict[str, str | None]:
     started = text.local_time(run.started_at, None, "%Y-%m-%d %H:%M:%S %Z")
-    error = run.error and [run.error.type, run.error.http_status and f"HTTP {run.error.http_status}", run.error.message]
     return {
         "Started": started,
         "Took": None if run.metrics.duration is None else text.seconds(run.metrics.duration),
@@ -91,7 +141,7 @@ def _facts(run: Run) -> dict[str, str | None]:
         "Branch": run.checkpoint_id and f"from checkpoint {run.checkpoint_id}",
         "Retry of": run.retry_of,
         "Ended by": run.stop_reason,
-        "Error": _joined(error or []),
+        "Error": unexplained_error(run),
         "Content": None if run.content_recorded else "not recorded",
     }
 
@@ -104,8 +154,8 @@ def _heading(console: Console, title: str) -> None:
     console.print(f"\n{title}", style="bold")
 
 
-def _paragraph(console: Console, content: str, label: str = "") -> None:
-    lines = Text(content).wrap(console, max(console.width - len(label), 10), tab_size=4)
+def _paragraph(console: Console, content: str, label: str = "", style: str = "") -> None:
+    lines = Text(content, style).wrap(console, max(console.width - len(label), 10), tab_size=4)
     for line in lines:
         line.rstrip()
     console.print(Text.assemble((label, "dim"), Text("\n" + " " * len(label)).join(lines)), soft_wrap=True)

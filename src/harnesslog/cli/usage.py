@@ -11,8 +11,7 @@ import typer
 
 from harnesslog.cli.errors import CommandError
 from harnesslog.cli.options import Db, Json, with_filters
-from harnesslog.cli.output import Cell, Column, make_console, print_table, write_json
-from harnesslog.cli.runs import nothing_found
+from harnesslog.cli.output import Cell, Column, make_console, nothing_found, print_table, write_json
 from harnesslog.inspector import text
 from harnesslog.store import Filters, Store
 

@@ -14,11 +14,12 @@ from mcp.types import Tool, ToolAnnotations
 from pydantic import ConfigDict, Field
 from pydantic_core import to_json
 
+from harnesslog.analysis.problems import problems
 from harnesslog.inspector import views
 from harnesslog.inspector.caps import FIELD, PREVIEW, as_text, cap_entries, cap_parts, shorten
 from harnesslog.inspector.reading import Reader, RunFilters
 from harnesslog.inspector.steps import Step, find_step, gist, steps_of
-from harnesslog.record import FINAL_STATUSES, Run
+from harnesslog.record import FINAL_STATUSES, Run, RunWarning
 from harnesslog.record.content import size_of
 from harnesslog.store import Grouping, StoreError
 from harnesslog.store.control import ControlStore
@@ -27,6 +28,7 @@ REPLY_CHARS = 40_000
 DEFAULT_WAIT = 45
 # Clients commonly give up on a call after a minute.
 LONGEST_WAIT = 55
+_MOST_HOOKS = 20
 
 _INSTRUCTIONS = (
     "Recorded runs of Claude Code and Codex. Find one with list_runs, then read it with inspect_run. "
@@ -94,7 +96,7 @@ class Tools:
         wait: Annotated[bool, Field(description="First wait until the run settles or is blocked.")] = False,
         max_wait_seconds: Annotated[float, Field(ge=0, description=f"{LONGEST_WAIT} at most.")] = DEFAULT_WAIT,
     ) -> str:
-        """Inspect a run: outcome, usage, warnings and a compact list of its model and tool calls.
+        """Inspect a run: outcome, problems, usage, set-up, hooks and a compact list of its model and tool calls.
 
         Name a `step` to expand it. With `wait`, the reply's `call_again` says whether to wait again.
         """
@@ -157,10 +159,16 @@ class Tools:
         if step:
             return _fitted(lambda limit: progress | _expanded(run, step, limit), FIELD)
         head = progress | {
+            "problems": [_problem(warning) for warning in problems(run)],
             "run": summary,
             "input": shorten(run.input, PREVIEW),
             "content": shorten(run.content, PREVIEW),
         }
+        if not offset:
+            head |= {
+                "setup": run.setup and shorten(run.setup.model_dump(exclude_defaults=True), 4 * PREVIEW),
+                "hooks": cap_parts("hooks", run.hooks[:_MOST_HOOKS], PREVIEW // 10),
+            }
 
         def page(count: int) -> object:
             listed = [_compact(step) for step in steps[offset : offset + count]]
@@ -175,6 +183,11 @@ def _progress(status: str) -> dict[str, Any]:
     if status == "blocked":
         return {"done": False, "call_again": False, "hint": "The run waits for an approval. Waiting will not help."}
     return {"done": False, "call_again": True, "hint": "The run is live. Call again with wait=true."}
+
+
+def _problem(warning: RunWarning) -> dict[str, Any]:
+    fields = warning.model_dump(include={"type", "severity", "message", "action"})
+    return fields | {"seen": shorten(warning.evidence[0], PREVIEW // 4) if warning.evidence else None}
 
 
 def _compact(step: Step) -> dict[str, Any]:
@@ -196,6 +209,8 @@ def _expanded(run: Run, step: Step, limit: int) -> dict[str, Any]:
         artifacts = [artifact for artifact in run.artifacts if artifact.tool_call_id == step.step_id]
         fields["tool"] = cap_entries([step.tool], limit)[0]
         fields["artifacts"] = cap_parts("artifacts", artifacts[:20], limit // 4)
+        hooks = [hook for hook in run.hooks if hook.tool_call_id == step.step_id]
+        fields["hooks"] = cap_parts("hooks", hooks[:_MOST_HOOKS], limit // 4)
     if step.call:
         said = [message for message in run.messages if message.model_call_id == step.step_id]
         fields |= {"model_call": step.call, "messages": cap_entries(said, limit)}

@@ -11,7 +11,7 @@ from harnesslog.inspector.caps import EXPANDED, FIELD, as_text, cap_entries, cap
 from harnesslog.inspector.http.parameters import PROBLEMS, PathId, Reading, RunId, StoredRun, reply
 from harnesslog.inspector.reading import BranchedCheckpoint
 from harnesslog.inspector.views import ArtifactEntry, Counts, Slice, find_part, sliced
-from harnesslog.record import Actor, Message, OperatorAction, Run, Task, ToolCall
+from harnesslog.record import Actor, Hook, Message, OperatorAction, Run, Task, ToolCall
 from harnesslog.record.content import cut_mark
 from harnesslog.store import NotFound
 
@@ -115,6 +115,12 @@ def list_tasks(run: StoredRun, offset: Offset = 0, limit: Limit = 200) -> Respon
 def count_tasks(run: StoredRun) -> Response:
     """How many tasks there are of each state and kind."""
     return reply(views.counts([task.state for task in run.tasks], [task.kind for task in run.tasks]))
+
+
+@router.get("/runs/{run_id}/hooks", response_model=Slice[Hook])
+def list_hooks(run: StoredRun, offset: Offset = 0, limit: Limit = 200) -> Response:
+    """The hooks and permission callbacks that acted or failed."""
+    return _parts(run, "hooks", offset, limit, FIELD)
 
 
 @router.get("/runs/{run_id}/artifacts", response_model=Slice[ArtifactEntry])

@@ -7,14 +7,15 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import RedirectResponse, Response
 from pydantic import Field
 
+from harnesslog.analysis.problems import gravity
 from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.inspector.http.parameters import Reading
 from harnesslog.inspector.reading import Reader, RunFilters
 from harnesslog.inspector.web import charts
 from harnesslog.inspector.web.render import page
-from harnesslog.record import Status, known_sum
+from harnesslog.record import RunWarning, Status, known_sum
 from harnesslog.record.advice import ADVICE
-from harnesslog.store import Filters, UsageRow
+from harnesslog.store import Filters, RunSummary, UsageRow
 
 router = APIRouter()
 
@@ -129,12 +130,18 @@ def warnings(request: Request, reader: Reading, query: Ranged) -> Response:
         narrowed = filters.copy()
         narrowed["warning"] = row.key
         latest = reader.runs(3, **narrowed).items
-        # The advice is the recorded one, so that a third party's detector has its own.
-        example = next((warning for run in latest for warning in run.warnings if warning.type == row.key), None)
-        groups.append((row, example, latest))
+        groups.append((row, _example(row.key, latest), latest))
+    groups.sort(key=lambda group: group[1] is not None and group[1].severity == "notice")
     if not groups:
         return _empty(request, reader, "Warnings", chosen)
     return page(request, "warnings.html", range=chosen, groups=groups, filters=filters)
+
+
+def _example(warning_type: str | None, runs: list[RunSummary]) -> RunWarning | None:
+    """The advice is the recorded one, so that a third party's detector has its own. That of `error` fits one cause."""
+    if warning_type == "error":
+        return RunWarning(type="error", message=ADVICE["error"][0], action="Each run has advice for its own cause.")
+    return min((each for run in runs for each in run.warnings if each.type == warning_type), key=gravity, default=None)
 
 
 def _empty(request: Request, reader: Reader, title: str, chosen: str | None = None) -> Response:

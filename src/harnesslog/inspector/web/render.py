@@ -10,13 +10,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from harnesslog.analysis.problems import plain_message, problems, unexplained_error
 from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.inspector import text
 from harnesslog.inspector.caps import FIELD, PREVIEW, as_text, shorten
+from harnesslog.inspector.setups import quota_fact, setup_facts
 from harnesslog.inspector.steps import gist
 from harnesslog.inspector.web.diffs import read_diff
 from harnesslog.record import FINAL_STATUSES, known_sum
+from harnesslog.record.advice import SEVERITIES
 
+_TONES = {"error": "error", "warning": "warn", "notice": "quiet"}
 _TITLES = {400: "That filter makes no sense", 404: "Not found", 503: "The store cannot be read"}
 
 
@@ -103,5 +107,12 @@ def _templates() -> Environment:
         gist=gist,
         code_spans=re.compile(r"`([^`\n]{1,200})`").split,
         diff=read_diff,
+        problems=problems,
+        unexplained_error=unexplained_error,
+        plain_message=plain_message,
+        setup_facts=setup_facts,
+        quota_fact=quota_fact,
+        tone=_TONES.get,
+        usual_tone=lambda warning_type: _TONES[SEVERITIES.get(warning_type, "warning")],  # sums know only the type
     )
     return templates

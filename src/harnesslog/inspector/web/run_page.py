@@ -113,6 +113,7 @@ def _evidence(run: Run, step: Step) -> Values:
         "said": [message for message in run.messages if step.call and message.model_call_id == step.step_id],
         "asked": [tool for tool in run.tools if step.call and tool.model_call_id == step.step_id],
         "changes": [artifact for artifact in run.artifacts if artifact.tool_call_id == step.step_id],
+        "hooks": [hook for hook in run.hooks if hook.tool_call_id == step.step_id],
     }
 
 
@@ -125,6 +126,15 @@ def _artifacts(reader: Reader, run: Run, query: RunQuery) -> Values:
     offset = query.offset or 0
     paging = (offset, ARTIFACTS_SHOWN, len(run.artifacts))
     return {"artifacts": run.artifacts[offset : offset + ARTIFACTS_SHOWN], "paging": paging}
+
+
+def _setup(reader: Reader, run: Run, query: RunQuery) -> Values:
+    offset = query.offset or 0
+    return {
+        "hooks": run.hooks[offset : offset + ENTRIES_SHOWN],
+        "paging": (offset, ENTRIES_SHOWN, len(run.hooks)),
+        "tool_names": {tool.tool_call_id: tool.name for tool in run.tools},
+    }
 
 
 def _related(reader: Reader, run: Run, query: RunQuery) -> Values:
@@ -153,6 +163,7 @@ TABS: dict[str, Callable[[Reader, Run, RunQuery], Values]] = {
     "transcript": _transcript,
     "artifacts": _artifacts,
     "usage": _record_alone,
+    "setup": _setup,
     "related": _related,
     "details": _record_alone,
 }
