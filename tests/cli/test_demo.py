@@ -24,11 +24,14 @@ def test_the_demo_shows_both_harnesses_and_uses_nothing_of_the_users(tmp_path):
     with Store(tmp_path / "demo.db") as store:
         runs = list(store.iter_runs())
     raised = {warning.type for run in runs for warning in run.warnings}
-    assert raised == {"retry", "auth_failure", "missing_thread", "transcript_persistence_failed", "error"}
+    assert raised == {"retry", "auth_failure", "missing_thread", "transcript_persistence_failed", "error", "tool_loop"}
     assert all(name in done.stdout for name in (*raised, "not reported", "└ Bash"))
     assert {(run.metadata["sdk"], run.metrics.cost is None) for run in runs if run.status == "completed"} == {
         ("claude-agent-sdk", False),
         ("codex", True),
     }
+    [caught] = [run for run in runs if run.agent_id == "migrator"]
+    assert (caught.status, [warning.type for warning in caught.warnings]) == ("completed", ["tool_loop"])
+    assert f"Look at {caught.run_id[:8]}" in done.stdout
     assert all(run.agent_id for run in runs)
     assert [fault for run in runs for fault in invariants(run)] == []

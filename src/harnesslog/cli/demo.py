@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from harnesslog.analysis.problems import needs_a_look
 from harnesslog.cli.errors import CommandError
 from harnesslog.cli.output import make_console
 from harnesslog.cli.runs import print_runs
@@ -57,9 +58,17 @@ def _record(scratch: Path) -> list[Run]:
 
 def _show(store: Store, runs: list[Run]) -> None:
     console = make_console()
-    for run in sorted(runs, key=lambda run: bool(run.warnings)):
+    caught = [run for run in runs if any(warning.type == "tool_loop" for warning in run.warnings)]
+    for run in sorted(runs, key=lambda run: (run in caught, needs_a_look(run))):
         if run.tools or run.warnings:
             console.rule(style="dim")
-            print_run(run)
+            print_run(run, with_setup=run in caught)
     console.rule(style="dim")
     print_runs(store, [store.summary(run.run_id) for run in runs])
+    for run in caught:
+        failures = sum(call.status == "error" for call in run.tools)
+        console.print(
+            f'\nLook at {run.run_id[:8]}, the {run.agent_id}. It {run.status} and answered "{run.content}" '
+            f"But its one command had failed {failures} times, and tool_loop caught that.",
+            style="bold",
+        )

@@ -26,6 +26,7 @@ CHECK = """\
 if grep -q '(1 - discount)' cart.py; then echo '1 passed'; else echo 'FAILED total([10, 5]) is 0, not 15'; exit 1; fi
 """
 TICKET = "<h1>Wrong total</h1><p>My cart says <b>$0.00</b> & I cannot pay.</p><script>alert('ticket')</script>\n"
+MIGRATE = "echo 'permission denied for table orders' >&2; exit 1\n"
 NOTES = "*** Begin Patch\n*** Add File: RELEASE.md\n+# 1.4.1\n+\n+- Cart totals apply the discount.\n*** End Patch\n"
 
 
@@ -103,6 +104,15 @@ async def use_a_bad_key() -> None:
         await ask("Sort today's tickets.", model.options(model=MODEL, env={"CLAUDE_CODE_MAX_RETRIES": "1"}))
 
 
+async def claim_success() -> None:
+    """A run that completes, and says that all is well, after the same command has failed six times."""
+    script = [shell("sh migrate.sh", **spent(step, 40)) for step in range(6)]
+    script.append(say("All done. The orders table is migrated.", **spent(6, 12)))
+    with ScriptedClaude(script) as model, Scope({"agent_id": "migrator"}):
+        (model.cwd / "migrate.sh").write_text(MIGRATE)
+        await ask("Migrate the orders table.", model.options(model=MODEL))
+
+
 def write_release_notes() -> None:
     """Codex's tools, and its cost, which it does not report."""
     script = [
@@ -128,7 +138,7 @@ def lose_a_thread() -> None:
 
 async def run_all() -> None:
     in_threads = map(asyncio.to_thread, (write_release_notes, lose_a_thread))
-    await asyncio.gather(fix_a_bug(), retry_when_overloaded(), use_a_bad_key(), *in_threads)
+    await asyncio.gather(fix_a_bug(), retry_when_overloaded(), use_a_bad_key(), claim_success(), *in_threads)
 
 
 def main(path: str) -> None:
