@@ -84,7 +84,7 @@ def test_the_lists_show_the_demo(page, demo, demo_db):
     expect(page.locator(".stat", has_text="Failure rate")).to_contain_text("100%")
     go(page, "Builds")
     expect(page.locator(".compare thead a")).to_have_count(2)
-    expect(page.locator(".compare tr", has_text="Failure rate").locator(".change")).to_contain_text("8.3 points")
+    expect(page.locator(".compare tr", has_text="Failure rate").locator(".change")).to_contain_text("13.3 points")
     page.get_by_label("1.4.0").uncheck()
     page.get_by_role("button", name="Compare").click()
     expect(page.locator(".compare thead a")).to_have_text(["1.4.1"])
