@@ -115,7 +115,7 @@ def test_a_prompt_is_added_only_where_the_other_run_is_known_to_have_had_none(di
 def test_what_only_one_run_knows_is_no_difference(diff):
     unsure = make_setup(tools=None, effort=None, mcp_servers=[McpServer(name="crm", status="pending")])
     assert diff(make_setup(), unsure, code=0) == [
-        "The runs are the same.",
+        "The runs are the same in all that both know.",
         "",
         "Known for only one run, so not compared: MCP server crm, Tools, Effort.",
     ]

@@ -115,6 +115,17 @@ def test_pages_show_one_cause_and_keep_notices_quiet(sink, client):
     assert re.findall(r'<a class="tag (\w+)"[^>]*>retry', client.get("/ui").text) == ["quiet"]
 
 
+@pytest.mark.parametrize(("severity", "looks_broken"), [("notice", False), ("warning", True)])
+def test_a_call_that_a_guard_refused_is_no_failure_in_a_list(sink, client, severity, looks_broken):
+    sink.write(
+        [make_run("a", tools=[make_tool(status="denied")], warnings=[make_warning("tool_denied", severity=severity)])]
+    )
+    assert ("1 failed" in client.get("/ui/runs").text, "1 denied" in client.get("/ui/runs/a").text) == (
+        looks_broken,
+        True,
+    )
+
+
 def test_wild_dates_break_no_page(sink, client):
     sink.write([make_run(f"y{year}", started_at=datetime(year, 6, 1, tzinfo=UTC)) for year in (1, 2026, 9999)])
     for route in (*LISTS, "/ui?range=24h", "/ui?range=all", "/ui/runs/y1", "/ui/runs/y9999"):

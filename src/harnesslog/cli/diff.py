@@ -34,7 +34,7 @@ def command(first: RunId, second: RunId, db: Db = None, as_json: Json = False) -
     else:
         blocks = [[f"- {old.run_id}", f"+ {new.run_id}"], [*map(_in_words, changed)], [*map(str, found)]]
         if not (changed or found):
-            blocks = [["The runs are the same."]]
+            blocks = [["The runs are the same in all that both know." if setup else "The runs are the same."]]
         if unknown := ", ".join(subject(change) for change in setup if change not in changed):
             blocks.append([one_line(f"Known for only one run, so not compared: {unknown}.")])
         print(printable("\n\n".join("\n".join(lines) for lines in blocks if lines)))

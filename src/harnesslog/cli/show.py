@@ -75,7 +75,7 @@ def _print_facts(console: Console, facts: dict[str, str]) -> None:
 
 
 def _short_fact(value: str) -> str:
-    return text.one_line(value, _SHORT_FACT) + (" use --full" if len(value) > _SHORT_FACT else "")
+    return text.one_line(value, _SHORT_FACT) + (" (--full)" if len(value) > _SHORT_FACT else "")
 
 
 def _print_hooks(console: Console, run: Run) -> None:
