@@ -21,7 +21,7 @@ _VOLATILE = frozenset(
     | {"trace_id", "parent_span_id", "trace_sampled", "cwd", "started_at", "ended_at", "at", "action"}
     | {"duration", "time_to_first_token", "mutates", "setup", "quota"}
 )
-_OF_THE_HOUR = ("stalled", "quota_low")  # these warnings say nothing about the program
+_OF_THE_HOUR = ("stalled", "quota_low", "folder_shared")  # these warnings say nothing about the program
 _LINKS = frozenset({"parent_run_id", "retry_of", "checkpoint_id"})
 _SHORTEST_QUOTED_ID = 8  # a shorter id could be an ordinary word of a text
 # Each pattern comes after a sign that it needs, so that a text without the sign is spared the slower search.
@@ -57,6 +57,8 @@ def stable(run: Run, folders: Mapping[str, str] | None = None) -> dict[str, Any]
     record["warnings"] = sorted(
         (each for each in record["warnings"] if each["type"] not in _OF_THE_HOUR), key=itemgetter("type")
     )
+    for artifact in record["artifacts"]:
+        del artifact["commit"]  # the hash covers the time
     record["hooks"].sort(key=lambda hook: (hook["event"], hook["outcome"]))
     if run.session_id == run.native_session_id:
         del record["session_id"]

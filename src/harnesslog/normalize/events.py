@@ -19,6 +19,7 @@ from harnesslog.record import (
     ToolKind,
     ToolStatus,
 )
+from harnesslog.record.parts import ArtifactKind, Omission
 from harnesslog.record.totals import Tokens as Tokens
 
 LATEST_TIME = 2e10  # in the year 2603. pydantic would read a larger number as milliseconds.
@@ -195,12 +196,16 @@ class TaskChanged(Event, kw_only=True):
 
 class ArtifactAdded(Event, kw_only=True):
     artifact_id: str
-    kind: Literal["file", "structured_output"] = "file"
+    kind: ArtifactKind = "file"
     path: str | None = None
     change: Literal["add", "update", "delete"] | None = None
     diff: str | None = None
     value: Any = None
     tool_call_id: str | None = None
+    name: str | None = None
+    commit: str | None = None
+    size: int | None = None
+    omitted: Omission | None = None
 
 
 class WarningSignal(Event, kw_only=True):

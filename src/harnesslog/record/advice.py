@@ -8,6 +8,7 @@ Severity = Literal["error", "warning", "notice"]
 SEVERITIES: dict[str, Severity] = {
     **dict.fromkeys(("error", "auth_failure", "missing_thread"), "error"),
     **dict.fromkeys(("retry", "model_changed", "cache_miss", "context_pressure"), "notice"),
+    **dict.fromkeys(("folder_shared", "files_incomplete"), "notice"),
 }
 # These stand in for the advice of `auth_failure` where the harness can get new credentials by itself.
 RENEWING = (
@@ -123,6 +124,14 @@ ADVICE = {
     "empty_answer": (
         "The run completed with no answer.",
         "Do not take it for a result. Ask again, and say in the prompt what the final message has to hold.",
+    ),
+    "folder_shared": (
+        "Another run worked in the same folder at the same time, so some of the changes listed may be its own.",
+        "Give each run a folder or a git worktree of its own. The evidence has the other runs' ids.",
+    ),
+    "files_incomplete": (
+        "The run may have changed files or made commits that are not among its artifacts.",
+        "The evidence and the log say why. Give the agent a smaller folder, or have git ignore what is generated.",
     ),
 }
 

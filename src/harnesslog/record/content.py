@@ -20,7 +20,7 @@ PART_CONTENT = {
     "attempts": ("message",),
     "actors": ("error",),
     "tasks": ("description",),
-    "artifacts": ("path", "diff", "value"),
+    "artifacts": ("path", "diff", "value", "name"),
     "hooks": ("message",),
     "operator_actions": ("text",),
 }

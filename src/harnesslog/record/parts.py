@@ -13,6 +13,8 @@ MAIN_ACTOR = "main"
 ToolKind = Literal["shell", "read", "edit", "search", "web", "mcp", "agent", "code", "other"]
 ToolStatus = Literal["ok", "error", "denied", "unfinished"]
 HookOutcome = Literal["denied", "rewrote", "added_context", "stopped", "failed"]
+ArtifactKind = Literal["file", "structured_output", "commit", "attachment", "link"]
+Omission = Literal["binary", "too_large", "secret", "unreadable"]
 MUTATING_KINDS = frozenset({"shell", "edit", "mcp", "code", "other"})
 
 
@@ -120,17 +122,24 @@ class Task(Model):
 
 
 class Artifact(Model):
-    """A change to a file, or the run's structured output."""
+    """A change to a file, a commit, the run's structured output, or what the program attached."""
 
     artifact_id: str
-    kind: Literal["file", "structured_output"] = "file"
-    path: str | None = Field(default=None, description="Content.")
+    kind: ArtifactKind = "file"
+    path: str | None = Field(default=None, description="Content. The file, or a commit's repository.")
     change: Literal["add", "update", "delete"] | None = None
-    diff: str | None = Field(
-        default=None, description="Content. Unified diff hunks, where the harness gives the change."
+    diff: str | None = Field(default=None, description="Content. Unified diff hunks, where the change is known.")
+    value: Any = Field(
+        default=None,
+        description="Content. The structured output, a commit's `message` and `files`, an attachment's text or a URL.",
     )
-    value: Any = Field(default=None, description="Content. The structured output.")
-    tool_call_id: str | None = None
+    tool_call_id: str | None = Field(default=None, description="Null for a change that was found in the folder.")
+    name: str | None = Field(default=None, description="Content. What an attachment or a link is called.")
+    commit: str | None = Field(default=None, description="A commit's hash.")
+    size: int | None = Field(default=None, description="The bytes of a tracked file or of an attachment.")
+    omitted: Omission | None = Field(
+        default=None, description="Why a tracked file has no diff, or an attachment no text."
+    )
 
 
 class Hook(Model):

@@ -1,0 +1,1 @@
+"""Pictures of a working folder, what changed between two of them, and attachments. Nothing here writes a file."""
