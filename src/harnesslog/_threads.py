@@ -92,6 +92,17 @@ class Service:
             return True
 
 
+def in_background(name: str, job: Callable[[], object]) -> None:
+    """On a thread of its own, or here if Python refuses one."""
+
+    def once() -> bool:
+        job()
+        return False
+
+    if not Service(name, once).wake():
+        job()
+
+
 def seconds_until(deadline: float) -> float:
     """A timeout that any wait accepts, for a deadline by `time.monotonic`."""
     return min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)

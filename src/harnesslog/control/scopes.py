@@ -34,6 +34,7 @@ def scope(
     budget: Budget | Sequence[Budget] | None = None,
     operator: bool | None = None,
     recover: bool | None = None,
+    track_files: bool | None = None,
 ) -> Scope:
     """Labels each run whose prompt is sent inside the `with` block. Values are recorded as strings.
 
@@ -43,11 +44,15 @@ def scope(
         budget: Limits for each run, for all the scope's runs together, or for a day or a month.
         operator: True lets `harnesslog stop` and `harnesslog send` reach the runs.
         recover: True answers the resume of a missing session with a new one, given history from the store.
+        track_files: True adds to each run's artifacts what changed in its working folder, and the commits made there.
     """
+    for name, value in (("operator", operator), ("recover", recover), ("track_files", track_files)):
+        if not isinstance(value, bool | None):
+            raise TypeError(f"{name} must be True or False, not {value!r}")
     labels = {"agent_id": agent_id, "session_id": session_id, "user_id": user_id, "project": project, "build": build}
     asks = not (budget is None and operator is None and recover is None)
     policy = _policy(budget, operator, recover) if asks else None
-    return Scope({**labels, "parent_run_id": parent_run_id, "retry_of": retry_of}, metadata, policy)
+    return Scope({**labels, "parent_run_id": parent_run_id, "retry_of": retry_of}, metadata, policy, track_files)
 
 
 def _policy(budget: Budget | Sequence[Budget] | None, operator: bool | None, recover: bool | None) -> Policy:
@@ -55,9 +60,6 @@ def _policy(budget: Budget | Sequence[Budget] | None, operator: bool | None, rec
     checked = [each for each in budgets if isinstance(each, Budget)]
     if len(checked) != len(budgets):
         raise TypeError(f"budget must be a harnesslog.Budget or a list of them, not {budget!r}")
-    for name, value in (("operator", operator), ("recover", recover)):
-        if not isinstance(value, bool | None):
-            raise TypeError(f"{name} must be True or False, not {value!r}")
     policy = Policy(checked, operator, recover)
     if checked or operator or recover:
         _check_recorded()

@@ -1,9 +1,11 @@
 """What the runtime offers a tap: one link for each connection to a harness."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from harnesslog.normalize.frames import Frame, Kind
+
+Wait = Callable[[], None]  # blocks, for a bounded time
 
 
 class Transcripts(Protocol):
@@ -15,8 +17,24 @@ class Transcripts(Protocol):
     def close(self) -> None: ...
 
 
+class Folders(Protocol):
+    """Looks at working folders for `scope(track_files=True)`. A method gives None if there is nothing to wait for."""
+
+    def before_prompt(self, folder: str, homes: Iterable[str] = ()) -> Wait | None:
+        """Call it and wait in the caller's context, just before `emit_prompt`. `homes` are the harness's own places."""
+
+    def after_turn(self, folder: str) -> Wait | None:
+        """Call it and wait once a turn's ending has been emitted, before the caller gets it."""
+
+    def after_close(self) -> Wait | None:
+        """Call it and wait once the harness has ended, before the caller goes on."""
+
+
 class Link(Protocol):
     """Carries one connection's frames to the worker. No method blocks or raises."""
+
+    @property
+    def folders(self) -> Folders: ...
 
     @property
     def transcripts(self) -> Transcripts | None:

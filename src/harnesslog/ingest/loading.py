@@ -224,7 +224,10 @@ class _Loader:
         """An export of a live run, which stands as it would have had it been recorded here."""
         stored = next((other for other in related if other.run_id == run.run_id), None)
         if stored and (stored.status != "lost" or matching.rank(stored, False) >= matching.rank(run, False)):
-            self._summary.known += 1
+            if (amended := merging.with_attachments(stored, run)) is stored:
+                self._summary.known += 1
+            else:
+                self._replace([stored], [amended], is_update=True)
             return
         self._replace(
             [other for other in related if other.source != "live" or other is stored], [run], is_update=bool(stored)

@@ -125,3 +125,10 @@ def _lifetime_total(run: Run) -> int | None:
     if len(run.model_calls) != 1 or run.model_calls[0].purpose != "unattributed":
         return None
     return input_so_far(run.model_calls[0].response_id or "")
+
+
+def with_attachments(stored: Run, export: Run) -> Run:
+    """A run is exported again if something is attached to it later."""
+    known = {artifact.artifact_id for artifact in stored.artifacts}
+    new = [each for each in export.artifacts if each.kind in ("attachment", "link") and each.artifact_id not in known]
+    return keep_content_off(stored.model_copy(update={"artifacts": stored.artifacts + new}), export) if new else stored

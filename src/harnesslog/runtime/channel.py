@@ -16,10 +16,13 @@ from harnesslog.normalize.frames import Frame
 from harnesslog.normalize.snapshot import progress, snapshot
 from harnesslog.record import Run, RunWarning
 from harnesslog.record.content import weight
+from harnesslog.runtime.attaching import Delivered
+from harnesslog.runtime.looks import Folders
 from harnesslog.runtime.origin import Origin, scopes_of
 from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.runtime.recording import Recording
 from harnesslog.runtime.routes import Route, checks_of, routes
+from harnesslog.runtime.tracking import Comparisons, review_claims
 from harnesslog.sinks.delivery import Delivery
 from harnesslog.warnings.detector import Check
 
@@ -34,6 +37,7 @@ class Source(Protocol):
     harness: Harness
     opened: Frame
     closed: bool
+    folders: Folders
     heard_at: dict[str, float]
 
     def secrets(self) -> Collection[str]: ...
@@ -42,7 +46,14 @@ class Source(Protocol):
 
 
 class Channel:
-    def __init__(self, source: Source, recordings: Callable[[], Sequence[Recording]], repeats: Check) -> None:
+    def __init__(
+        self,
+        source: Source,
+        recordings: Callable[[], Sequence[Recording]],
+        repeats: Check,
+        comparisons: "Comparisons[Channel]",
+    ) -> None:
+        self._comparisons = comparisons
         self._source = source
         self._all_recordings = recordings
         self._run_ids: OrderedDict[int, str] = OrderedDict()
@@ -77,6 +88,8 @@ class Channel:
             self.pipeline.feed(Frame("tick", now))
             self._note_silences(now)
             self._report_progress()
+        if self._source.folders.albums:
+            review_claims(self._source.folders, self.waiting(), self.pipeline.folds.values())
 
     def as_it_stands(self, fold: Fold) -> Run:
         return self.recordings[-1].shown(snapshot(fold), self._secrets(fold))
@@ -107,14 +120,19 @@ class Channel:
 
     def settled(self, fold: Fold, run: Run) -> None:
         self._reported_at.pop(fold.run_id, None)
-        delivered = self._deliver(fold, run, self._routes())
-        if delivered and (scopes := scopes_of(fold.origin)):
-            size = weight(delivered[0])
-            for scope in scopes:
-                scope.keep(delivered[0], size)
+        self._comparisons.pass_on(fold, run, self)
 
     def skipped(self, reason: str) -> None:
         """Where a live frame mattered, its run has been warned."""
+
+    def hand_over(self, fold: Fold, run: Run) -> None:
+        chosen = self._routes()
+        delivered = self._deliver(fold, run, chosen)
+        if delivered and (scopes := scopes_of(fold.origin)):
+            kept = Delivered(fold, list(zip(chosen, delivered, strict=True)), self._secrets(fold))
+            size = weight(kept.run)
+            for scope in scopes:
+                scope.keep(kept, size)
 
     def _deliver(self, fold: Fold, run: Run, chosen: Sequence[Route]) -> list[Run]:
         secrets = self._secrets(fold)

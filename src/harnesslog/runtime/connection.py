@@ -17,6 +17,7 @@ from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame, Kind
 from harnesslog.record.content import cut_mark
 from harnesslog.redaction import secret_values
+from harnesslog.runtime.looks import Folders, take_claim
 from harnesslog.runtime.origin import Origin, enter_callbacks
 from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.runtime.recording import Recording
@@ -56,6 +57,7 @@ class Connection:
         """The arguments after `harness` are those of `harnesses.link.Connect`."""
         self.harness = harness
         self.transcripts = transcripts
+        self.folders = Folders(lambda: owner.recordings)
         self.closed = False
         self.heard_at: dict[str, float] = {}  # by session, and under "" for the connection as a whole
         self._owner = owner
@@ -107,7 +109,8 @@ class Connection:
         self.heard_at[session] = wall_time()
 
     def emit_prompt(self, message: Any, *, source: str = "") -> None:
-        self.emit("sent", message, source=source, urgent=True, origin=Origin(self._owner.secrets.latest))
+        origin = Origin(self._owner.secrets.latest, take_claim())
+        self.emit("sent", message, source=source, urgent=True, origin=origin)
 
     def emit_failure(self, error: BaseException) -> None:
         code = getattr(error, "exit_code", None)
@@ -120,7 +123,7 @@ class Connection:
         self._owner.worker().put(self, gap, False)
 
     def serve_callbacks(self) -> None:
-        enter_callbacks(self)
+        enter_callbacks(self, self.folders)
 
 
 def _copy(message: Any) -> bytes:

@@ -9,15 +9,15 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, Token
 from functools import cache
 from itertools import count
-from typing import Any
+from typing import Any, Protocol
 
 from harnesslog._log import logger
-from harnesslog.record import Run
+from harnesslog.record import Artifact, Run
 
 MAX_RUNS = 1000
 MAX_BYTES = 64 << 20
@@ -52,20 +52,47 @@ class Caller:
         return task is None or (hasattr(task, "done") and task.done())
 
 
+class Kept(Protocol):
+    """A settled run, which can still take attachments."""
+
+    caller: Caller | None
+
+    @property
+    def run(self) -> Run: ...
+
+    def attach(self, artifact: Artifact) -> None: ...
+
+
 class Block:
     """The state of one `with scope(...)`: its labels, and the runs that have settled inside it."""
 
-    def __init__(self, fields: Mapping[str, str], metadata: Mapping[str, Any], policy: object = None) -> None:
+    def __init__(
+        self,
+        fields: Mapping[str, str],
+        metadata: Mapping[str, Any],
+        policy: object = None,
+        track_files: bool | None = None,
+    ) -> None:
         self.number = next(_numbers)
         self.fields = fields
         self.metadata = metadata
         self.policy = policy  # what control is asked to do, of which the runtime knows nothing
-        self._settled: deque[tuple[Run, int]] = deque()
+        self._track_files = track_files
+        self._settled: deque[tuple[Kept, int]] = deque()
         self._bytes = 0
         self._opener: Caller | None = None
         self._token: Token[Blocks] | None = None
         self._is_stale = False  # it has ended, and its opener's context still lists it
         self.has_prompts = False
+
+    @property
+    def track_files(self) -> bool | None:
+        """None leaves it to the scopes around it."""
+        return self._track_files
+
+    @property
+    def has_ended(self) -> bool:
+        return self._opener is not None and self._token is None
 
     def open(self) -> None:
         if self._opener:
@@ -82,15 +109,18 @@ class Block:
             self._close_from_elsewhere(token)
         _blocks.set(self._others(listed))
 
-    def keep(self, run: Run, size: int) -> None:
+    def keep(self, run: Kept, size: int) -> None:
         """Takes a settled run, on the worker."""
         self._settled.append((run, size))
         self._bytes += size
         while len(self._settled) > MAX_RUNS or (self._bytes > MAX_BYTES and len(self._settled) > 1):
             self._bytes -= self._settled.popleft()[1]
 
+    def settled(self) -> list[Kept]:
+        return [each for each, _ in self._settled.copy()]
+
     def kept(self) -> list[Run]:
-        return [run for run, _ in self._settled.copy()]
+        return [each.run for each in self.settled()]
 
     def _others(self, blocks: Blocks) -> Blocks:
         return tuple(block for block in blocks if block is not self)
@@ -111,6 +141,11 @@ class Block:
 
 def current_blocks() -> Blocks:
     return tuple(block for block in _blocks.get() if block._applies())
+
+
+def tracks_files(blocks: Iterable[Block]) -> bool:
+    """The innermost that says so decides."""
+    return [False, *(block.track_files for block in blocks if block.track_files is not None)][-1]
 
 
 def replace_blocks(blocks: Blocks) -> None:

@@ -19,8 +19,9 @@ from harnesslog.harnesses import seams
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.harnesses.registry import Harness
 from harnesslog.harnesses.wrapping import Undo
-from harnesslog.record import Run, RunWarning
+from harnesslog.record import Artifact, Run, RunWarning
 from harnesslog.runtime import handover
+from harnesslog.runtime.attaching import Attachment
 from harnesslog.runtime.connection import Connection
 from harnesslog.runtime.context import Block, Caller, current_blocks
 from harnesslog.runtime.controllers import Watcher
@@ -198,6 +199,17 @@ class Runtime:
             with suppress(TimeoutError):
                 return worker.ask(partial(worker.live.runs_of, scope), _ANSWER_SECONDS)
         return scope.kept()
+
+    def attach(self, artifact: Artifact, scope: Block, run_id: str | None) -> None:
+        if self.recordings or self._worker.peek():
+            worker = self.worker()
+            worker.call_soon(partial(worker.live.attach, Attachment(artifact, scope, Origin(), run_id)))
+
+    def folder_of(self, scope: Block, run_id: str | None) -> str | None:
+        if worker := self._worker.peek():
+            with suppress(TimeoutError):
+                return worker.ask(partial(worker.live.folder_of, scope, Origin(), run_id), _ANSWER_SECONDS)
+        return None
 
     def count_live(self, recording: Recording) -> int:
         if worker := self._worker.peek():

@@ -24,7 +24,7 @@ from harnesslog.runtime.patches import Patch
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
-_Packed = tuple[tuple[int, int], dict[str, str], dict[str, Any], bool]
+_Packed = tuple[tuple[int, int], dict[str, str], dict[str, Any], bool | None, bool]
 
 # The blocks that a pool of processes has been started in. A forked worker finds them here, with their budgets.
 _inherited: WeakValueDictionary[tuple[int, int], Block] = WeakValueDictionary()
@@ -51,13 +51,14 @@ def _pack(block: Block) -> _Packed:
     metadata = {}
     with suppress(TypeError, ValueError, RecursionError):  # nothing of ours may keep a job from being sent
         metadata = msgspec.to_builtins(dict(block.metadata), enc_hook=str)
-    return _key(block), dict(block.fields), metadata, block.policy is not None
+    return _key(block), dict(block.fields), metadata, block.track_files, block.policy is not None
 
 
 def _unpack_job(function: Callable[..., Any], packed: list[_Packed]) -> _Job:
-    if any(has_policy and key not in _inherited for key, _, _, has_policy in packed):
+    if any(has_policy and key not in _inherited for key, *_, has_policy in packed):
         logger.warning("harnesslog: a scope's budget and control do not reach this process. Open the scope in the job.")
-    return _Job(function, tuple(_inherited.get(key) or Block(fields, meta) for key, fields, meta, _ in packed))
+    blocks = (_inherited.get(key) or Block(fields, meta, None, track) for key, fields, meta, track, _ in packed)
+    return _Job(function, tuple(blocks))
 
 
 def _thread_starts(start: Any, thread: threading.Thread, args: Arguments, kwargs: Keywords) -> Any:

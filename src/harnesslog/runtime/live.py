@@ -3,16 +3,19 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from harnesslog._clock import wall_time
-from harnesslog._log import report_once
+from harnesslog._log import logger, report_once
 from harnesslog.normalize.fold import Fold
 from harnesslog.normalize.frames import Frame
 from harnesslog.record import Run
+from harnesslog.runtime import attaching
+from harnesslog.runtime.attaching import Attachment, Target
 from harnesslog.runtime.channel import Channel, Source
 from harnesslog.runtime.context import Block, Caller
 from harnesslog.runtime.controllers import Watcher
 from harnesslog.runtime.origin import Origin, scopes_of
 from harnesslog.runtime.recording import Recording
 from harnesslog.runtime.repeats import Repeats
+from harnesslog.runtime.tracking import Comparisons
 
 
 class LiveRuns:
@@ -20,6 +23,8 @@ class LiveRuns:
         self._recordings = recordings
         self._repeats = Repeats(recordings)
         self._channels: dict[object, Channel] = {}
+        self._comparisons: Comparisons[Channel] = Comparisons(self._open_runs)
+        self._attachments: list[Attachment] = []  # those whose run has not opened yet
 
     def feed(self, source: Source, frame: Frame) -> None:
         channel = self._channels.get(source) or self._open(source, frame)
@@ -29,15 +34,20 @@ class LiveRuns:
             self.resolve(frame.origin)
         if frame.kind == "closed":
             source.closed = True
-            self._channels.pop(source).pipeline.close(frame.at)
+            self._close(source, frame.at)
         elif frame.kind == "gap":
             channel.pipeline.note_gap(frame.source, frame.at)
         else:
+            before = len(channel.pipeline.folds)
             channel.pipeline.feed(frame)
+            if self._attachments and len(channel.pipeline.folds) != before:
+                self._place_attachments()
 
     def tick(self, now: float) -> None:
         for channel in self._channels.values():
             guarded("reporting on a live run", channel.tick, now)
+        guarded("attaching", self._place_attachments)
+        guarded("settling a run", self._comparisons.deliver_ready)
 
     def review(self) -> bool:
         """Lets the watchers act. Says whether one of them wants to be called again at once."""
@@ -48,6 +58,17 @@ class LiveRuns:
 
     def resolve(self, origin: Origin) -> None:
         origin.resolve(self._calling_run)
+
+    def attach(self, attachment: Attachment) -> None:
+        self.resolve(attachment.asker)
+        self._attachments.append(attachment)
+        self._place_attachments()
+
+    def folder_of(self, scope: Block, asker: Origin, run_id: str | None) -> str | None:
+        """That of the run which an attachment would go to."""
+        self.resolve(asker)
+        target = attaching.choose(self._targets(scope), asker, run_id)
+        return target and target.cwd
 
     def release_paused(self, waiter: Caller, scope: Block | None) -> None:
         """Settles the runs that wait for tool outputs, once the code that would bring them waits for the runs instead.
@@ -71,9 +92,10 @@ class LiveRuns:
             if all(recording in closing for recording in channel.recordings):
                 for watcher in list(channel.pipeline.watchers.values()):
                     guarded("steering a run", watcher.abandon)
-                guarded("settling a run", self._channels.pop(source).pipeline.close, wall_time())
+                guarded("settling a run", self._close, source, wall_time())
             elif any(recording in closing for recording in channel.recordings):
                 guarded("settling a run", channel.cut_short, closing)
+        guarded("settling a run", self._comparisons.deliver_all)
 
     def is_busy(self) -> bool:
         return any(channel.busy for channel in self._channels.values())
@@ -83,8 +105,8 @@ class LiveRuns:
         return bool(self.watchers() or self._waiting()) or not self.has_caught_up()
 
     def has_caught_up(self, scope: Block | None = None) -> bool:
-        """Whether no run, or none of this scope's, has ended and still waits for its transcript."""
-        return not any(fold.is_about_to_settle for _, fold in self._folds(scope))
+        """Whether no run, or none of this scope's, has ended and still waits for its transcript or its files."""
+        return not any(fold.settled or fold.is_about_to_settle for _, fold in self._folds(scope))
 
     def has_placed_frames(self, connection: object) -> bool:
         channel = self._channels.get(connection)
@@ -107,15 +129,45 @@ class LiveRuns:
         return [origin for channel in self._channels.values() for origin in channel.waiting()]
 
     def _folds(self, scope: Block | None = None) -> Iterator[tuple[Channel, Fold]]:
+        """Of the runs that have not been delivered."""
         for channel in self._channels.values():
             for fold in channel.pipeline.folds.values():
                 if scope is None or scope in scopes_of(fold.origin):
                     yield channel, fold
+        for comparison, channel in self._comparisons.pending.items():
+            if scope is None or scope in scopes_of(comparison.fold.origin):
+                yield channel, comparison.fold
+
+    def _open_runs(self) -> Iterator[Fold]:
+        return (fold for channel in self._channels.values() for fold in channel.pipeline.folds.values())
+
+    def _targets(self, scope: Block) -> Iterator[Target]:
+        yield from map(attaching.of_kept, scope.settled())
+        held_back = {comparison.fold: comparison.attach for comparison in self._comparisons.pending}
+        yield from (attaching.of_fold(fold, held_back.get(fold)) for _, fold in self._folds(scope))
+        yield from (attaching.of_prompt(origin) for origin in self._waiting() if scope in scopes_of(origin))
+
+    def _place_attachments(self) -> None:
+        unplaced, self._attachments = self._attachments, []
+        for each in unplaced:
+            target = attaching.choose(self._targets(each.scope), each.asker, each.run_id)
+            if target and target.attach:
+                target.attach(each.artifact)
+            elif target or not each.scope.has_ended:
+                self._attachments.append(each)
+            else:
+                logger.warning("harnesslog: an attachment is dropped, because its scope has ended without a run.")
+
+    def _close(self, source: object, at: float) -> None:
+        try:  # it stays listed meanwhile, so that its runs are seen to have overlapped
+            self._channels[source].pipeline.close(at)
+        finally:
+            del self._channels[source]
 
     def _open(self, source: Source, frame: Frame) -> Channel | None:
         if source.closed or not any(source.harness.name in recording.names for recording in self._recordings()):
             return None
-        channel = self._channels[source] = Channel(source, self._recordings, self._repeats.detect)
+        channel = self._channels[source] = Channel(source, self._recordings, self._repeats.detect, self._comparisons)
         if frame.kind != "opened":  # the connection has outlived an earlier recorder, or this is a forked child
             self.feed(source, source.opened._replace(at=frame.at, source="late", origin=None))
         return channel

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from harnesslog.normalize.fold import Fold
-from harnesslog.runtime.context import Block, Caller, current_blocks, replace_blocks
+from harnesslog.runtime.context import Block, Caller, current_blocks, replace_blocks, tracks_files
 from harnesslog.runtime.controllers import current_controller
+from harnesslog.runtime.looks import Claim, Folders
 
 _LABELS = ("user_id", "session_id", "agent_id", "project")
 
@@ -14,14 +15,20 @@ _LABELS = ("user_id", "session_id", "agent_id", "project")
 class _Callbacks(Block):
     """Stands in for the scopes of whichever run calls back into the program over a connection."""
 
-    def __init__(self, connection: object) -> None:
+    def __init__(self, connection: object, folders: Folders) -> None:
         super().__init__({}, {})
         self.connection = connection
         self.trace = _current_trace()
+        self._folders = folders
+
+    @property
+    def track_files(self) -> bool:
+        """Only the worker knows which run it is, so this errs towards a look."""
+        return self._folders.are_tracked
 
 
-def enter_callbacks(connection: object) -> None:
-    replace_blocks((_Callbacks(connection),))
+def enter_callbacks(connection: object, folders: Folders) -> None:
+    replace_blocks((_Callbacks(connection, folders),))
     current_controller.set(None)
 
 
@@ -33,20 +40,26 @@ def may_have_policy() -> bool:
 class Origin:
     """Implements `normalize.frames.Asker`."""
 
-    def __init__(self, secrets: tuple[str, ...] = ()) -> None:
+    def __init__(self, secrets: tuple[str, ...] = (), claim: Claim | None = None) -> None:
         self._blocks = current_blocks()
         for block in self._blocks:
             block.has_prompts = True
         self._trace = _current_trace()
         self.secrets = secrets  # those known at the prompt, which its runs need however many follow
         self.controller = current_controller.get()
+        self.claim = claim
         self.caller = Caller()
+        self.called_back_by: str | None = None  # the id of that run
         self.scopes: list[Block] = []  # outermost first
         self.fields: dict[str, Any] = {}
 
     @property
     def user(self) -> str | None:
         return self.fields.get("user_id")
+
+    @property
+    def tracks_files(self) -> bool:
+        return tracks_files(self.scopes)
 
     def has_labels_of(self, other: object) -> bool:
         return isinstance(other, Origin) and all(self.fields.get(name) == other.fields.get(name) for name in _LABELS)
@@ -60,6 +73,8 @@ class Origin:
     def resolve(self, calling_run: Callable[[object], Fold | None]) -> None:
         """Fills in `scopes` and `fields`. Runs on the worker, which knows the run behind a callback."""
         self.scopes, self.fields = [], dict(self._trace)
+        if self.claim:
+            self.claim.is_known = True
         for block in self._blocks:
             if isinstance(block, _Callbacks):
                 self._inherit(block, calling_run(block.connection))
@@ -75,7 +90,7 @@ class Origin:
             if isinstance(parent.origin, Origin):
                 self.scopes = list(parent.origin.scopes)
                 self.fields = {**parent.origin.fields, **own_trace, "retry_of": None, "checkpoint_id": None}
-            self.fields["parent_run_id"] = parent.run_id
+            self.fields["parent_run_id"] = self.called_back_by = parent.run_id
 
 
 def scopes_of(origin: object) -> list[Block]:

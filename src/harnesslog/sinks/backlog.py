@@ -6,6 +6,7 @@ behind failed ones.
 
 from collections import OrderedDict, deque
 from dataclasses import dataclass
+from typing import Literal
 
 from harnesslog.record import Run, merge_progress
 from harnesslog.record.content import shed_content, weight
@@ -14,15 +15,21 @@ MAX_BYTES = 128 * 2**20
 _BATCH_RUNS = 256
 _BATCH_BYTES = 8 * 2**20
 
+Method = Literal["write", "progress", "amend"]
+
 
 @dataclass(eq=False)
 class Entry:
     number: int
     run: Run
     size: int
-    live: bool
+    method: Method  # of the sink
     writing: bool = False
     failing_since: float | None = None
+
+    @property
+    def live(self) -> bool:
+        return self.method == "progress"
 
 
 class Backlog:
@@ -44,14 +51,24 @@ class Backlog:
     def holds_any_up_to(self, number: int) -> bool:
         return bool(self._all) and next(iter(self._all)) <= number
 
-    def add(self, run: Run, size: int) -> None:
+    def add(self, run: Run, size: int, method: Method = "write") -> None:
         for entry in list(self._progress.get(run.run_id, ())):
             self._remove(entry)
         if self._make_room():
-            self._append(run, size, live=False)
+            self._append(run, size, method)
             self.pending += 1
         else:
             self.dropped += 1
+
+    def amend(self, run: Run) -> bool:
+        """Changes a settled run where it is still held, so that no retry brings back the old one.
+
+        Says whether the sink is sure to get it that way.
+        """
+        held = [entry for entry in self._all.values() if entry.run.run_id == run.run_id and not entry.live]
+        for entry in held:
+            self._replace(entry, run if entry.number in self._with_content else shed_content(run))
+        return any(not entry.writing for entry in held)
 
     def add_progress(self, run: Run, size: int) -> None:
         room = self._make_room()
@@ -59,7 +76,7 @@ class Backlog:
         if earlier and not earlier[-1].writing:
             self._merge(earlier[-1], run)
         elif room:
-            self._progress.setdefault(run.run_id, []).append(self._append(run, size, live=True))
+            self._progress.setdefault(run.run_id, []).append(self._append(run, size, "progress"))
 
     def take_untried(self) -> list[Entry]:
         """The oldest entries that are of one kind."""
@@ -67,7 +84,7 @@ class Backlog:
         size = 0
         for entry in self._untried.values():
             size += entry.size
-            if batch and (entry.live != batch[0].live or len(batch) == _BATCH_RUNS or size > _BATCH_BYTES):
+            if batch and (entry.method != batch[0].method or len(batch) == _BATCH_RUNS or size > _BATCH_BYTES):
                 break
             batch.append(entry)
         for entry in batch:
@@ -85,7 +102,7 @@ class Backlog:
 
     def succeeded(self, batch: list[Entry]) -> None:
         for entry in self._still_held(batch):
-            self.delivered += not entry.live
+            self.delivered += entry.method == "write"
             self._remove(entry)
 
     def failed(self, batch: list[Entry], now: float, patience: float) -> None:
@@ -124,9 +141,9 @@ class Backlog:
                 self.content_shed += not entry.live
         return True
 
-    def _append(self, run: Run, size: int, *, live: bool) -> Entry:
+    def _append(self, run: Run, size: int, method: Method) -> Entry:
         self.last_number += 1
-        entry = Entry(self.last_number, run, size, live)
+        entry = Entry(self.last_number, run, size, method)
         self._all[entry.number] = self._with_content[entry.number] = self._untried[entry.number] = entry
         self._bytes += size
         return entry

@@ -91,6 +91,16 @@ class Delivery:
         if self.wants_progress:
             self._put(self._backlog.add_progress, run, settled=False)
 
+    def amend(self, run: Run) -> bool:
+        """Queues a settled run that has changed. False if the sink has had it, and cannot take it again."""
+        with self._lock:
+            if self._backlog.amend(run):
+                return True
+        if self._give_up_at is not None or not callable(getattr(self.sink, "amend", None)):
+            return False
+        self._put(partial(self._backlog.add, method="amend"), run, settled=True)
+        return True
+
     def flush(self, timeout: float) -> bool:
         """Waits for what has been queued. True only if every run so far has reached the sink whole."""
         return self.begin_flush(timeout)()
@@ -231,7 +241,7 @@ class Delivery:
 
     def _write(self, batch: list[Entry]) -> None:
         try:
-            getattr(self.sink, "progress" if batch[0].live else "write")([entry.run for entry in batch])
+            getattr(self.sink, batch[0].method)([entry.run for entry in batch])
         except BaseException as error:  # A sink's SystemExit or CancelledError must not end this thread.
             self._note_failure("write", error)
             with self._lock:

@@ -47,6 +47,10 @@ class JsonlSink:
                     file.truncate(size)
                 raise
 
+    def amend(self, runs: Sequence[Run]) -> None:
+        """A line is never changed, so the last one with a run's id is the one that counts."""
+        self.write(runs)
+
     @contextmanager
     def _open_locked(self) -> Iterator[BinaryIO]:
         if sys.platform == "win32":

@@ -13,3 +13,8 @@ class MemorySink:
 
     def write(self, runs: Sequence[Run]) -> None:
         self.runs.extend(runs)
+
+    def amend(self, runs: Sequence[Run]) -> None:
+        newer = {run.run_id: run for run in runs}
+        for index, run in enumerate(self.runs):
+            self.runs[index] = newer.get(run.run_id, run)

@@ -16,6 +16,7 @@ class Sink(Protocol):
     - `flush()` and `close()`, which raise or return False where something was not delivered;
     - `stats()`, which returns a mapping of its own counters and may be called from any thread;
     - `progress(runs)`, which opts in to updates of live runs: the whole header, and only the parts that changed;
+    - `amend(runs)`, which gets a run again, whole, if something was attached to it after `write` had it;
     - `store`, a `harnesslog.Store` in which its runs can be read back, as control needs to;
     - `destination`, a property. Of two recorders' sinks with the same class and destination, one gets each run.
 

@@ -37,6 +37,9 @@ class StoreSink:
     def write(self, runs: Sequence[Run]) -> None:
         self._writer.get().write(runs)
 
+    def amend(self, runs: Sequence[Run]) -> None:
+        self.write(runs)
+
     def progress(self, runs: Sequence[Run]) -> None:
         self._writer.get().progress(runs)
 
