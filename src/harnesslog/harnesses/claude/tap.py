@@ -2,16 +2,17 @@
 
 import json
 import os
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 from harnesslog._log import report_loss, report_once
+from harnesslog._threads import in_thread
 from harnesslog.harnesses.claude import sdk
 from harnesslog.harnesses.claude.files import ClaudeFiles, persists, projects_folder, with_settings
 from harnesslog.harnesses.claude.setup import of_options
-from harnesslog.harnesses.link import Connect, Link
+from harnesslog.harnesses.link import Connect, Link, Wait
 from harnesslog.harnesses.seams import Seam
 from harnesslog.harnesses.variables import secrets_in
 
@@ -177,6 +178,8 @@ class TransportTap:
         if self.files and options.resume and not options.fork_session:
             self.files.skip_history(str(options.resume))
         self.closed = False
+        self._cwd: str = settings["cwd"]
+        self._homes = _homes(options, self._cwd)
         self._mirrored: bool = settings["mirrored"]
         self._session: str | None = None
         self._held: Json | None = None
@@ -211,6 +214,9 @@ class TransportTap:
             self._received(message)
         except Exception as error:
             self.link.report("tapping a Claude frame", error)
+        else:
+            if message.get("type") == "result":
+                await _look(self.link.folders.after_turn, self._cwd)
         return message
 
     async def write(self, data: str) -> None:
@@ -220,6 +226,8 @@ class TransportTap:
 
     async def send(self, data: str, in_its_place: str | None = None) -> None:
         """Records the line and writes it. The record shows nothing of a line that is written in its place."""
+        if not data.startswith('{"type": "control_'):
+            await _look(self.link.folders.before_prompt, self._cwd, self._homes)
         try:
             self._sending(data)
         except Exception as error:
@@ -251,6 +259,7 @@ class TransportTap:
             self.link.emit("left", self._unnamed_session(), urgent=True)
         try:
             await self._inner["close"]()
+            await _look(self.link.folders.after_close)
         finally:
             self._closed()
 
@@ -333,6 +342,19 @@ class TransportTap:
         # A start that fails closes the transport first and raises afterwards.
         if self._startup is None or self._startup.over:
             self.link.emit("closed", urgent=True)
+
+
+async def _look(begin: Callable[..., Wait | None], *args: object) -> None:
+    try:
+        if wait := begin(*args):
+            await in_thread(wait)
+    except Exception as error:
+        report_once("looking at a folder", error)
+
+
+def _homes(options: Any, cwd: str) -> list[str]:
+    home = os.path.dirname(projects_folder({**os.environ, **_env(options)}, cwd))
+    return [home, f"{home}.json", f"{home}.json.backup"]
 
 
 def _env(options: Any) -> dict[str, str]:

@@ -10,6 +10,7 @@ from harnesslog._forks import PerProcess
 from harnesslog._log import report_once
 from harnesslog.harnesses.codex import sdk
 from harnesslog.harnesses.codex.files import codex_home
+from harnesslog.harnesses.codex.folders import ThreadFolders
 from harnesslog.harnesses.codex.relay import STARTERS, Relay
 from harnesslog.harnesses.codex.rollouts import Rollouts
 from harnesslog.harnesses.codex.setup import api_hosts, configured
@@ -24,6 +25,7 @@ Keywords = dict[str, Any]
 SCRIPTED_TURN = "harnesslog.testing.codex:scripted_turn"  # for `harnesslog doctor`
 
 _RELAY = "_harnesslog_relay"  # kept on the router, which the client and its subscriptions can both reach
+_FOLDERS = "_harnesslog_folders"  # and so is this
 
 
 def seams(connect: Connect) -> list[Seam]:
@@ -75,6 +77,7 @@ class _Tap:
         try:
             return wrapped(*args, **kwargs)
         finally:
+            _safely(_folders(sdk.router_of(client)).closed)
             _safely(relay.end, None)
 
     def write(self, wrapped: Callable[..., Any], client: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -91,6 +94,7 @@ class _Tap:
         try:
             if relay := sdk.router_of(client).__dict__.get(_RELAY) or self._attach(client):
                 relay.notified(*args, **kwargs)
+                _folders(sdk.router_of(client)).notified(*args, **kwargs)
         except Exception as error:
             (relay.link.report if relay else report_once)("tapping Codex", error)
         return wrapped(*args, **kwargs)
@@ -107,7 +111,9 @@ class _Tap:
 
     def response(self, wrapped: Callable[..., Any], router: Any, args: Arguments, kwargs: Keywords) -> Any:
         if relay := _relay(router):
-            _safely(relay.responded, args[0] if args else kwargs.get("msg"))
+            message = args[0] if args else kwargs.get("msg")
+            _safely(relay.responded, message)
+            _safely(_folders(router).responded, message)
         return wrapped(*args, **kwargs)
 
     def reader_ended(self, wrapped: Callable[..., Any], router: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -123,6 +129,7 @@ class _Tap:
         overrides = _overrides(config)
         settings["apiHosts"] = api_hosts(configured(home) if rollouts.is_local else {}, *overrides)
         link = self._connect(settings, rollouts, secrets_in({"env": config.env}, *overrides), client)
+        setattr(sdk.router_of(client), _FOLDERS, ThreadFolders(link.folders, config.cwd, home))
         return Relay(link, rollouts if link.transcripts else _NoRollouts(home, is_local=False))
 
     def _starting(self, client: Any) -> Relay | None:
@@ -143,6 +150,7 @@ class _Tap:
     def _sending(self, client: Any, message: Any) -> Relay | None:
         relay = _relay(sdk.router_of(client)) or self._attach(client)
         if relay:
+            _safely(_folders(sdk.router_of(client)).sending, message)
             relay.sending(message)
             if message.get("method") == "account/login/start":
                 relay.link.mask(_login_secrets(message.get("params") or {}))
@@ -178,6 +186,12 @@ def _overrides(config: Any) -> list[dict[str, Any]]:
 def _relay(router: Any) -> Relay | None:
     relay: Relay | None = getattr(router, _RELAY, None)
     return relay if relay and not relay.closed else None
+
+
+def _folders(router: Any) -> ThreadFolders:
+    """For a router that has a relay."""
+    folders: ThreadFolders = getattr(router, _FOLDERS)
+    return folders
 
 
 def _left(router: Any, turn_id: str) -> None:

@@ -1,0 +1,3 @@
+from tests.control.conftest import agent, db
+
+__all__ = ["agent", "db"]
