@@ -40,7 +40,7 @@ def specific(event, **answer):
 
 
 def test_a_command_hook_that_refuses_is_a_notice(either):
-    for run in either(RUNS, hooks={"PreToolUse": "echo Not that >&2; exit 2"}).both:
+    for run in either(RUNS, commands={"PreToolUse": "echo Not that >&2; exit 2"}).both:
         [hook] = run.hooks
         assert (hook.event, hook.outcome, warned(run)) == ("PreToolUse", "denied", {"tool_denied": "notice"})
         assert hook.message.endswith("Not that")
@@ -50,14 +50,14 @@ def test_a_command_hook_that_refuses_is_a_notice(either):
 @pytest.mark.parametrize("command", ["echo broken >&2; exit 1", "sleep 30"])
 @pytest.mark.parametrize("event", ["SessionStart", "PreToolUse", "Stop"])
 def test_a_command_hook_that_fails(either, event, command):
-    seen = either(RUNS, hooks={event: command})
+    seen = either(RUNS, commands={event: command})
     for run in seen.both if either.harness.name == "claude" else seen.runs:
         assert ([act[:2] for act in acts(run)], warned(run)) == ([(event, "failed")], {"hook_failed": "warning"})
         assert run.hooks[0].tool_call_id == (run.tools[-1].tool_call_id if event == "PreToolUse" else None)
 
 
 def test_context_from_the_start_of_a_session_goes_to_its_first_run_alone(either):
-    seen = either(["One.", "Two."], "One.", "Two.", hooks={"SessionStart": "echo On call: Ann", "Stop": "true"})
+    seen = either(["One.", "Two."], "One.", "Two.", commands={"SessionStart": "echo On call: Ann", "Stop": "true"})
     assert [[act[1:] for act in acts(run)] for run in seen.both] == [[("added_context", "On call: Ann")], []] * 2
 
 
@@ -135,12 +135,12 @@ def test_a_slow_callback_is_no_stall(claude):
 
 def test_a_permission_callback_that_refuses_is_a_notice(claude):
     for run in claude(WRITES, allowed_tools=[], can_use_tool=answering(sdk.PermissionResultDeny(message="No."))).both:
-        assert (acts(run), warned(run)) == ([("can_use_tool", "denied", "No.")], {"tool_denied": "notice"})
+        assert (acts(run), warned(run)) == ([("PermissionRequest", "denied", "No.")], {"tool_denied": "notice"})
 
 
 def test_a_permission_callback_that_raises_leaves_nobody_to_approve(claude):
     for run in claude(WRITES, allowed_tools=[], can_use_tool=raises).both:
-        assert acts(run) == [("can_use_tool", "failed", "the policy service is down")]
+        assert acts(run) == [("PermissionRequest", "failed", "the policy service is down")]
         assert warned(run) == {"hook_failed": "warning", "tool_denied": "warning"}
 
 

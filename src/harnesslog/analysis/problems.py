@@ -5,18 +5,11 @@ import re
 from typing import Any, get_args
 
 from harnesslog.record import RunHeader, RunWarning
-from harnesslog.record.advice import CHECK_EFFECTS, FAILURES, Severity
+from harnesslog.record.advice import CHECK_EFFECTS, FAILURES, OWN_WARNINGS, Severity
 from harnesslog.record.findings import describe_error
 
-# The warning that a cause has of its own, by the type of the run's error.
-_OWN_WARNINGS = {
-    "authentication": "auth_failure",
-    "rate_limit": "rate_limited",
-    "plan_limit": "rate_limited",
-    "missing_thread": "missing_thread",
-}
 # The evidence of any other type may be a tool's JSON, which has to stay as it is.
-_QUOTE_A_PROVIDER = {"error", "retry", "subagent_failed", "model_changed", *_OWN_WARNINGS.values()}
+_QUOTE_A_PROVIDER = {"error", "retry", "subagent_failed", "model_changed", *OWN_WARNINGS.values()}
 _JSON_START = re.compile(r'(?:\[\s*)?\{\s*"')
 _MESSAGE_KEYS = ("message", "Message", "detail", "error")  # beside a message, `error` is only a code
 
@@ -26,7 +19,7 @@ def problems(run: RunHeader) -> list[RunWarning]:
     by_type = {warning.type: _readable(warning) for warning in run.warnings}
     cause = run.error.type if run.error else run.status
     if "error" in by_type and cause in FAILURES:
-        own = by_type.pop(_OWN_WARNINGS.get(cause, ""), None)
+        own = by_type.pop(OWN_WARNINGS.get(cause, ""), None)
         by_type["error"] = _folded(by_type["error"], cause, own)
     return sorted(by_type.values(), key=gravity)
 

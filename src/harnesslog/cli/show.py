@@ -12,6 +12,7 @@ from harnesslog.cli.output import SEVERITY_STYLES, Cell, Column, make_console, p
 from harnesslog.inspector import text
 from harnesslog.inspector.setups import quota_fact, setup_facts
 from harnesslog.inspector.steps import gist
+from harnesslog.inspector.views import artifact_title
 from harnesslog.record import TOKEN_FIELDS, Metrics, ModelUsage, OperatorAction, Run, RunWarning, ToolCall
 from harnesslog.record.views import tool_tree
 from harnesslog.store.codec import to_json
@@ -58,6 +59,8 @@ def print_run(run: Run, *, full: bool = False, with_setup: bool = True) -> None:
         print_table(console, [*columns, Column("Arguments", shrink_to=16)], rows)
     if run.hooks:
         _print_hooks(console, run)
+    if run.artifacts:
+        _print_artifacts(console, run, full=full)
     _print_usage(console, run.metrics)
     if run.quota:
         _heading(console, "Quota")
@@ -87,6 +90,17 @@ def _print_hooks(console: Console, run: Run) -> None:
     _heading(console, "Hooks")
     columns = [Column("Event", shrink_to=18), Column("Outcome"), Column("Tool call", shrink_to=12)]
     print_table(console, [*columns, Column("Message", shrink_to=16)], rows)
+
+
+def _print_artifacts(console: Console, run: Run, *, full: bool) -> None:
+    _heading(console, "Artifacts")
+    shown = run.artifacts if full else run.artifacts[:_SHORT_LINES]
+    for each in shown:
+        title = artifact_title(each, run.cwd) + (f" {each.value}" if each.kind == "link" and each.value else "")
+        label = each.change or each.kind.rpartition("_")[2]
+        _paragraph(console, text.one_line(title, _SHORT_FACT), label=label.ljust(12))
+    if more := len(run.artifacts) - len(shown):
+        console.print(f"… {more:,} more: use --full")
 
 
 def _print_notices(console: Console, notices: list[RunWarning]) -> None:

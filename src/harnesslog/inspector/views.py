@@ -11,10 +11,13 @@ from pydantic import Field
 from harnesslog.inspector.caps import PREVIEW
 from harnesslog.record import PART_KEYS, Artifact, Message, Model, Run, ToolCall
 from harnesslog.record.content import cut
+from harnesslog.record.parts import ArtifactKind, Omission
 from harnesslog.record.views import transcript
 from harnesslog.store import Grouping, NotFound, UsageRow
 
 T = TypeVar("T")
+
+ContentType = Literal["text/x-diff", "text/plain", "application/json"]
 
 
 class Slice(Model, Generic[T]):
@@ -32,14 +35,17 @@ class Counts(Model):
 
 
 class ArtifactEntry(Model):
-    """An artifact without its content, which is a file's diff or the structured output."""
+    """An artifact without its content, which is a file's diff or else its `value`."""
 
     artifact_id: str
-    kind: Literal["file", "structured_output"]
+    kind: ArtifactKind
+    name: str | None
+    commit: str | None
+    omitted: Omission | None
     path: str | None
     change: Literal["add", "update", "delete"] | None
     tool_call_id: str | None
-    content_type: Literal["text/x-diff", "application/json"] | None = Field(description="Null if it has no content.")
+    content_type: ContentType | None = Field(description="Null if it has no content.")
     size_bytes: int | None = Field(description="Of the whole masked content, in UTF-8.")
     sha256: str | None = Field(description="Of the same bytes.")
 
@@ -79,7 +85,24 @@ def counts(states: Sequence[str], kinds: Sequence[str]) -> Counts:
 
 
 def artifact_text(artifact: Artifact) -> str | None:
-    return artifact.diff if artifact.value is None else json.dumps(artifact.value, ensure_ascii=False, indent=2)
+    if _content_type(artifact) == "application/json":
+        return json.dumps(artifact.value, ensure_ascii=False, indent=2)
+    return artifact.diff if artifact.value is None else str(artifact.value)
+
+
+def artifact_title(artifact: Artifact, cwd: str | None) -> str:
+    if artifact.kind == "structured_output":
+        return "Structured output"
+    if artifact.kind == "commit":
+        message = artifact.value.get("message") if isinstance(artifact.value, dict) else None
+        return " ".join([(artifact.commit or "")[:8], *str(message or "").splitlines()[:1]])
+    return artifact.name or (artifact.path or "(path not recorded)").removeprefix(f"{cwd}/" if cwd else "")
+
+
+def _content_type(artifact: Artifact) -> ContentType:
+    if artifact.value is None:
+        return "text/x-diff"
+    return "text/plain" if artifact.kind in ("attachment", "link") else "application/json"
 
 
 def artifact_content(run: Run, artifact_id: str) -> str:
@@ -99,10 +122,13 @@ def _entry(artifact: Artifact) -> ArtifactEntry:
     return ArtifactEntry(
         artifact_id=artifact.artifact_id,
         kind=artifact.kind,
+        name=artifact.name and cut(artifact.name, PREVIEW),
+        commit=artifact.commit,
+        omitted=artifact.omitted,
         path=artifact.path and cut(artifact.path, PREVIEW),
         change=artifact.change,
         tool_call_id=artifact.tool_call_id,
-        content_type=None if data is None else "text/x-diff" if artifact.value is None else "application/json",
+        content_type=None if data is None else _content_type(artifact),
         size_bytes=None if data is None else len(data),
         sha256=None if data is None else hashlib.sha256(data).hexdigest(),
     )

@@ -18,7 +18,7 @@ _LONGEST_ERROR = 2000
 class Facts(TypedDict, total=False):
     """As in `Setup`."""
 
-    instructions: str | None
+    instructions: str | None  # empty where there are known to be none
     instruction_files: Mapping[str, str] | None  # the hash of each, by name
     tools: list[str] | None
     skills: list[str] | None
@@ -78,7 +78,7 @@ class SetupNotes:
 
     def _fields(self) -> dict[str, Any]:
         fields = {name: _in_order(value) for name, value in self.facts.items()}
-        instructions = fields.pop("instructions", None) or None
+        instructions = fields.pop("instructions", None)
         fields["instructions_hash"] = instructions and text_hash(instructions, self.cwd)
         window, servers = fields.pop("context_window", None), sorted((self._servers or {}).items())
         # Not knowing of any is taken for having none, since which of the two holds can depend on timing.
@@ -88,7 +88,7 @@ class SetupNotes:
             fields["instruction_files"] = [{"name": name, "hash": digest} for name, digest in files.items()]
         if self._servers is not None:
             fields["mcp_servers"] = [{"name": name, "status": how, "error": why} for name, (how, why) in servers]
-        return {**fields, "instructions": instructions, "context_window": window}
+        return {**fields, "instructions": instructions or None, "context_window": window}
 
 
 def text_hash(text: str, cwd: str | None = None) -> str:

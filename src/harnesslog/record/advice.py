@@ -10,6 +10,13 @@ SEVERITIES: dict[str, Severity] = {
     **dict.fromkeys(("retry", "model_changed", "cache_miss", "context_pressure"), "notice"),
     **dict.fromkeys(("folder_shared", "files_incomplete"), "notice"),
 }
+# The warning that a cause has of its own, by the type of the error.
+OWN_WARNINGS = {
+    "authentication": "auth_failure",
+    "rate_limit": "rate_limited",
+    "plan_limit": "rate_limited",
+    "missing_thread": "missing_thread",
+}
 # These stand in for the advice of `auth_failure` where the harness can get new credentials by itself.
 RENEWING = (
     "The provider rejected the credentials, and the harness is renewing them.",

@@ -2,9 +2,11 @@
 
 import re
 
-from harnesslog.record.advice import ADVICE, GOT_PAST, RENEWED, Severity
+from harnesslog.record.advice import ADVICE, GOT_PAST, OWN_WARNINGS, RENEWED, Severity
+from harnesslog.record.findings import MAX_EVIDENCE
 from harnesslog.record.parts import RunWarning, ToolCall
 from harnesslog.record.run import Run
+from harnesslog.record.setup import Setup
 
 _VARIABLES = re.compile(r"(?:env )?(?:\w+=\S* )*")
 
@@ -12,7 +14,18 @@ _VARIABLES = re.compile(r"(?:env )?(?:\w+=\S* )*")
 def in_hindsight(warning: RunWarning, run: Run) -> RunWarning | None:
     if warning.type == "auth_failure":
         return _rejected_credentials(warning, run)
+    if warning.type == "rate_limited" and run.error and OWN_WARNINGS.get(run.error.type) == warning.type:
+        return warning.model_copy(update={"severity": "error"})
+    if warning.type == "mcp_server_failed" and run.setup and (failures := failed_servers(run.setup)):
+        return warning.model_copy(update={"evidence": list(failures.values())[:MAX_EVIDENCE]})  # the cause comes late
     return _refused_calls(warning, run) if warning.type == "tool_denied" else warning
+
+
+def failed_servers(setup: Setup) -> dict[str, str]:
+    """The evidence against each, by name."""
+    causes = {"failed": "it did not start", "needs_auth": "it needs a login"}
+    failed = (server for server in setup.mcp_servers or () if server.status in causes)
+    return {server.name: f"{server.name}: {server.error or causes[server.status]}" for server in failed}
 
 
 def command_of(arguments: object) -> object:

@@ -34,7 +34,7 @@ class Setup(Model):
     instructions: str | None = Field(
         default=None, description="Content. The caller's own system prompt or instructions, never the harness's."
     )
-    instructions_hash: str | None = None
+    instructions_hash: str | None = Field(default=None, description="Empty where there are known to be none.")
     instruction_files: list[InstructionFile] | None = None
     tools: list[str] | None = None
     mcp_servers: list[McpServer] | None = None

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from harnesslog.normalize.events import ActorChanged, AttemptFailed, Fault, TurnEnded, WarningSignal
 from harnesslog.normalize.fold import Fold
-from harnesslog.record.advice import PLAN_USED_UP, RENEWING
+from harnesslog.record.advice import OWN_WARNINGS, PLAN_USED_UP, RENEWING
 from harnesslog.record.findings import Finding, describe_error
 from harnesslog.warnings import health
 from harnesslog.warnings.cache import CacheMisses
@@ -12,8 +12,6 @@ from harnesslog.warnings.detector import Check, watches
 from harnesslog.warnings.loops import ToolLoops
 from harnesslog.warnings.repeats import repeated_after_retry
 from harnesslog.warnings.thresholds import DEFAULTS
-
-_FAULT_WARNINGS = {"authentication": "auth_failure", "rate_limit": "rate_limited", "missing_thread": "missing_thread"}
 
 
 @watches(WarningSignal)
@@ -51,7 +49,7 @@ def _cause(fault: Fault, key: str | None) -> Finding | None:
     evidence = describe_error(*fault)
     if fault.type == "plan_limit":
         return Finding("rate_limited", evidence, key, (), *PLAN_USED_UP, severity="error")
-    return Finding(_FAULT_WARNINGS[fault.type], evidence, key) if fault.type in _FAULT_WARNINGS else None
+    return Finding(OWN_WARNINGS[fault.type], evidence, key) if fault.type in OWN_WARNINGS else None
 
 
 def built_in(thresholds: Mapping[str, float] | None = None) -> list[Check]:

@@ -8,6 +8,7 @@ from harnesslog.normalize.fold import Fold
 from harnesslog.record import MAIN_ACTOR
 from harnesslog.record.advice import REFUSALS
 from harnesslog.record.findings import Finding
+from harnesslog.record.hindsight import failed_servers
 from harnesslog.warnings.detector import watches
 
 _NATURAL_ENDINGS = ("end_turn", "stop_sequence", "completed", "stop")  # the model had no more to say
@@ -30,10 +31,8 @@ def failed_hook(event: HookActed, run: Fold) -> Iterator[Finding]:
 
 @watches(SetupKnown)
 def failed_server(event: SetupKnown, run: Fold) -> Iterator[Finding]:
-    for server in event.setup.mcp_servers or ():
-        if server.status in ("failed", "needs_auth"):
-            cause = server.error or ("it needs a login" if server.status == "needs_auth" else "it did not start")
-            yield Finding("mcp_server_failed", f"{server.name}: {cause}", server.name)
+    for name, evidence in failed_servers(event.setup).items():
+        yield Finding("mcp_server_failed", evidence, name)
 
 
 @watches(Settled)

@@ -42,7 +42,7 @@ def of_flags(flags: Mapping[str, Any], cwd: str, env: Mapping[str, str] | None) 
             with suppress(OSError):
                 texts.append(path.read_text("utf-8-sig", "replace"))
     effort = flags.get("effort")
-    return Options("\n\n".join(texts) or None, effort=effort and str(effort), api_host=_api_host(env) if env else None)
+    return Options("\n\n".join(texts), effort=effort and str(effort), api_host=_api_host(env) if env else None)
 
 
 def _api_host(env: Mapping[str, str]) -> str | None:

@@ -16,6 +16,7 @@ from harnesslog.inspector import text
 from harnesslog.inspector.caps import FIELD, PREVIEW, as_text, shorten
 from harnesslog.inspector.setups import quota_fact, setup_facts
 from harnesslog.inspector.steps import gist
+from harnesslog.inspector.views import artifact_title
 from harnesslog.inspector.web.diffs import read_diff
 from harnesslog.record import FINAL_STATUSES, known_sum
 from harnesslog.record.advice import SEVERITIES
@@ -105,6 +106,7 @@ def _templates() -> Environment:
         text=as_text,
         shorten=shorten,
         gist=gist,
+        artifact_title=artifact_title,
         code_spans=re.compile(r"`([^`\n]{1,200})`").split,
         diff=read_diff,
         problems=problems,

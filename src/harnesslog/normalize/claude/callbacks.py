@@ -22,7 +22,7 @@ class _Callback(NamedTuple):
     call: hooks.Call | None  # none for a tool
     actor: str = MAIN_ACTOR
     arguments: Any = None  # of the tool call that it may change
-    name: str | None = None
+    name: str | None = None  # only a hook has one
 
 
 class Callbacks:
@@ -96,4 +96,4 @@ class Callbacks:
 
 
 def _is_approval(callback: _Callback) -> bool:
-    return callback.call is not None and callback.call.event == hooks.PERMISSION
+    return callback.call is not None and callback.name is None

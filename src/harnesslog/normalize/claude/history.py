@@ -209,6 +209,7 @@ class ClaudeHistory(Normalizer):
 
     def _end_turn(self) -> None:
         if run := self._turn:
+            self._session.state_setup(run)  # the tools are listed after the first response
             # A process that takes up a prompt which came during the turn has not died: an urgent prompt ended the turn.
             outcome: e.Outcome = "cancelled" if self._queue_step == "dequeue" else "lost"
             self.out.append(apparent_ending(run) or e.TurnEnded(run.number, 0, outcome=outcome))

@@ -13,7 +13,7 @@ from harnesslog.normalize.claude.rows import ANY
 from harnesslog.normalize.events import HookActed
 from harnesslog.record import HookOutcome
 
-PERMISSION = "can_use_tool"  # the event of a permission callback
+PERMISSION = "PermissionRequest"  # also the event of a permission callback
 TIMED_OUT = "it did not answer in time"
 # Control steers through hooks with these words. They are ours, and the record tells of them elsewhere.
 STOPPED_BY_US, FROM_THE_OPERATOR = "Stopped by harnesslog.", "Message from the operator: "
@@ -94,8 +94,8 @@ def in_frame(frame: dict[str, Any]) -> Iterator[Act]:
     """A `system` frame of the stream."""
     match frame:
         # Those of other events come only if the program asks for them, and do not name their tool call.
-        case {"subtype": "hook_response", "hook_event": "SessionStart" | "Setup" as event, "outcome": "error"}:
-            yield from Call(event).acted("failed", frame.get("stderr"))
+        case {"hook_event": "SessionStart" | "Setup" as event, "outcome": "error" | "cancelled" as ending}:
+            yield from Call(event).acted("failed", frame.get("stderr") if ending == "error" else TIMED_OUT)
         case {"subtype": "hook_response", "hook_event": "SessionStart", "stdout": str(printed)} if printed.strip():
             yield from _in_output(Call("SessionStart"), printed)
         case {"hook_no_verdict": {"hook_event": str(event), "timed_out": True} as told}:

@@ -16,7 +16,6 @@ _BY_NOBODY = re.compile(
     r"|This Bash command contains multiple operations\. The following parts? requires? approval"
     r"|Permission to use \S+ has been (?:auto-denied|denied because Claude Code is running in don't ask)"
 )
-_GUARDS = ("rule", "hook", "classifier")
 
 
 def is_refusal(result: object) -> bool:
@@ -28,14 +27,12 @@ def is_refusal(result: object) -> bool:
 
 
 def refuser(result: str, kind: str | None, decision: Decision | None, *, marks_decisions: bool) -> Refuser:
-    if decision is None or decision.decision != "reject":
-        if _BY_NOBODY.match(result):
-            return "nobody"
-        return "ending" if marks_decisions or hooks.STOPPED_BY_US in result else "guard"
-    if decision.source != "config":
-        return "ending" if decision.source == "user_abort" or hooks.STOPPED_BY_US in result else "guard"
-    # A rule or a hook that says to ask leaves the call to a user, who was not there.
-    return "guard" if decision.reason in _GUARDS and kind != "user-rejected" else "nobody"
+    source = decision.source if decision and decision.decision == "reject" else None
+    # The CLI itself rejects in a user's name what it would have asked a user about.
+    if _BY_NOBODY.match(result) or (source, kind) == ("config", "user-rejected"):
+        return "nobody"
+    is_cut_off = source == "user_abort" or (source is None and marks_decisions)
+    return "ending" if is_cut_off or hooks.STOPPED_BY_US in result else "guard"
 
 
 def hooks_in(tool_call_id: str, result: str, decision: Decision | None) -> Iterator[hooks.Act]:

@@ -87,12 +87,6 @@ class Decision(Struct, gc=False):
 
     decision: str | None = None
     source: str | None = None
-    reason_type: str | None = None
-    reasonType: str | None = None
-
-    @property
-    def reason(self) -> str | None:
-        return self.reason_type or self.reasonType
 
 
 class ResultMeta(Struct, gc=False):

@@ -31,7 +31,7 @@ _SMALL_WINDOW = re.compile(r"claude-(?:3|(?:haiku|sonnet|opus)-4(?:-[015])?(?!-\
 class Options(Struct):
     """What the tap has read from the program's options."""
 
-    instructions: str | None = None
+    instructions: str | None = None  # empty if there are none
     keeps_prompt: bool = True  # a resumed session goes on with the prompt that it began with
     effort: str | None = None
     agent_hashes: dict[str, str] | None = None
@@ -120,6 +120,7 @@ class Given:
         self.windows: dict[str, int] = {}  # each model's context window, once a result has stated it
         self._notes = SetupNotes()
         self._has_long_context = False
+        self._has_snapshot = False
         self._prompt: str | None = None
         self._facts = Facts()
         self._files: dict[str, File] | None = None
@@ -143,7 +144,7 @@ class Given:
         elif change.type == "agent_listing_delta":
             self._agents = {*(self._agents or ()), *change.addedTypes} - set(change.removedTypes)
         elif change.type == "prompt_snapshot":
-            self._prompt = next(iter(change.systemPrompt), None)
+            self._has_snapshot, self._prompt = True, next(iter(change.systemPrompt), None)
             self._tools = [tool.name for tool in change.tools] if change.tools else self._tools
         elif change.type == "deferred_tools_delta":
             self._deferred = {*self._deferred, *change.addedNames} - set(change.removedNames)
@@ -200,7 +201,7 @@ class Given:
 
     def _file_hashes(self, cwd: str | None) -> dict[str, str] | None:
         if self._files is None:  # a version that saves its prompt would have listed the files as well
-            return None if self._tools is None and self._prompt is None else {}
+            return {} if self._has_snapshot else None
         return {_label(file) + file_name(file.path, cwd): file.hash for file in self._files.values()}
 
     def _servers(self, init: Init, tools: list[str]) -> list[Named] | None:

@@ -6,7 +6,7 @@ from harnesslog.normalize.codex.wire import HookRun
 from harnesslog.normalize.events import HookActed
 from harnesslog.record import HookOutcome
 
-APPROVAL = "requestApproval"  # the event of the program's handler of approvals
+APPROVAL = "PermissionRequest"  # also the event of the program's handler of approvals
 _OUTCOMES: dict[str, HookOutcome] = {"blocked": "denied", "stopped": "stopped", "failed": "failed"}
 
 

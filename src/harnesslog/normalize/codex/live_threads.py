@@ -67,8 +67,9 @@ class LiveThreads:
         given, params = live.thread.given, prompt.params
         if (source := self._threads.get(prompt.thread_id)) and source is not live:
             given.inherit(source.thread.given)
-        developers = params.get("developerInstructions") if prompt.method == "thread/start" else None
-        given.instruct(base=params.get("baseInstructions"), developers=developers)
+        is_new = prompt.method == "thread/start"
+        developers = params.get("developerInstructions") if is_new else None
+        given.instruct(base=params.get("baseInstructions"), developers=developers, is_all=is_new)
         if settings.agents_md_hash is not None:
             given.note_agents_md(settings.agents_md_hash)
         live.api_hosts = {**self.api_hosts, **params.get("apiHosts", {})}
@@ -76,7 +77,7 @@ class LiveThreads:
         live.ephemeral = info.ephemeral
         live.thread.previous_model = live.thread.previous_model or info.model or settings.model
         live.thread.version = self._runs.versions.get("cli") or info.cli_version
-        if prompt.method == "thread/start":
+        if is_new:
             live.total = NOTHING
         elif source:
             # Another process may have added to a thread that is resumed. A fork or a revert may leave out turns.

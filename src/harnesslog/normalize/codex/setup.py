@@ -67,9 +67,10 @@ class Given(SetupNotes):
         self._developers: str | None = None
         self._tools: set[str] = set()
 
-    def instruct(self, *, base: str | None = None, developers: str | None = None) -> None:
+    def instruct(self, *, base: str | None = None, developers: str | None = None, is_all: bool = False) -> None:
         self._base, self._developers = base or self._base, developers or self._developers
-        self.note(instructions="\n\n".join(filter(None, (self._base, self._developers))) or None)
+        text = "\n\n".join(filter(None, (self._base, self._developers)))
+        self.note(instructions=text if text or is_all else None)
 
     def inherit(self, source: "Given") -> None:
         self.note(**source.facts)
@@ -83,6 +84,7 @@ class Given(SetupNotes):
 
     def read(self, world: World) -> None:
         notes, skills, tools = world.state.agents_md, world.state.host_skills, world.state.top_level_tools
+        self.instruct(is_all=world.full)
         if isinstance(notes, Notes) and notes.hash is not None:
             self.note_agents_md(notes.hash)
         elif notes is None or world.full:
