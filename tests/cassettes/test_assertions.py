@@ -28,9 +28,9 @@ def test_the_tool_sequence_has_to_be_exact():
 
 
 def test_a_warning_fails_unless_it_is_allowed():
-    run = made(warnings=[RunWarning(type="retry", message="It retried.", action="", evidence=["HTTP 529"])])
-    assert_no_warnings(run, allow=["retry"])
-    with pytest.raises(AssertionError, match=r"run 1: retry: It retried\. 'HTTP 529'"):
+    run = made(warnings=[RunWarning(type="stalled", message="It hung.", action="", evidence=["600 s"])])
+    assert_no_warnings(run, allow=["stalled"])
+    with pytest.raises(AssertionError, match=r"run 1: stalled: It hung\. '600 s'"):
         assert_no_warnings(run)
 
 

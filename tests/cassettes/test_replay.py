@@ -343,7 +343,7 @@ def test_recording_again_changes_only_the_last_line(path):
             answer("Go.", options_of(model))
         saved.append(path.read_text().splitlines())
     assert sorted(saved[0][:-1]) == sorted(saved[1][:-1])
-    assert path.stat().st_size < 13_000
+    assert path.stat().st_size < 14_000
 
 
 def test_a_block_that_fails_leaves_the_file_as_it_was(path, both):

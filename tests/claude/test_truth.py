@@ -415,7 +415,8 @@ def limits(**values):
 def test_a_limit_is_named_for_what_it_is(record, step, env, cause, warnings):
     result = record([Forever(step)], chat("Go.", env=env))
     told = [(run.error and run.error.type, warnings_of(run), run.metrics.complete) for run in result.both]
-    assert told == [(cause, warnings, True)] * 2
+    of_the_plan = {"quota_low"} if env else set()  # only the stream has the plan's windows
+    assert told == [(cause, warnings | of_the_plan, True), (cause, warnings, True)]
 
 
 @pytest.mark.parametrize(

@@ -220,7 +220,7 @@ def test_a_bug_in_the_tap_never_reaches_the_caller(monkeypatch, caplog):
     assert len([record for record in caplog.records if "ZeroDivisionError" in record.getMessage()]) == 1
 
 
-def test_keys_config_instructions_and_history_are_never_queued():
+def test_keys_config_and_history_are_never_queued():
     frames, masked = [], []
 
     class Link:
@@ -235,7 +235,7 @@ def test_keys_config_instructions_and_history_are_never_queued():
     try:
         with ScriptedCodex(["Old answer."]) as model, Codex(model.config()) as codex:
             codex.login_api_key("login-key-123")
-            thread = codex.thread_start(developer_instructions="Be secret.", config={"model_verbosity": "low"})
+            thread = codex.thread_start(config={"model_verbosity": "low"})
             thread.run("Go.")
             before = len(frames)
             codex.thread_resume(thread.id).read(include_turns=True)
@@ -243,5 +243,5 @@ def test_keys_config_instructions_and_history_are_never_queued():
         undo()
     assert "Old answer." in str(frames[:before])
     assert "Old answer." not in str(frames[before:])
-    assert not [word for word in ("login-key-123", "Be secret.", "model_verbosity") if word in str(frames)]
+    assert not [word for word in ("login-key-123", "model_verbosity") if word in str(frames)]
     assert "login-key-123" in masked

@@ -1,6 +1,7 @@
 """Hooks, permission callbacks and sandboxes: what they did to a run, and what is worth a warning."""
 
 import asyncio
+import time
 
 import claude_agent_sdk as sdk
 import pytest
@@ -99,6 +100,14 @@ def test_a_callback_that_fails(claude, event, callback, words):
     run = claude(RUNS, **on(event, callback, timeout=1)).run
     assert (event, "failed", words) in acts(run)
     assert (warned(run), run.warnings[0].evidence) == ({"hook_failed": "warning"}, [f"{event}: {words}"])
+
+
+def test_a_callback_that_blocks_the_event_loop_past_its_timeout_has_failed(claude):
+    async def blocks(*_):
+        time.sleep(3)
+        return {}
+
+    assert acts(claude(RUNS, **on("PostToolUse", blocks, timeout=1)).run) == [("PostToolUse", "failed", TIMED_OUT)]
 
 
 def test_a_guard_whose_answer_has_the_wrong_shape_has_failed(claude):

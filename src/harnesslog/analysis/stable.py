@@ -59,6 +59,8 @@ def stable(run: Run, folders: Mapping[str, str] | None = None) -> dict[str, Any]
     )
     for artifact in record["artifacts"]:
         del artifact["commit"]  # the hash covers the time
+    for warning in record["warnings"]:  # advice gets reworded
+        del warning["message"]
     record["hooks"].sort(key=lambda hook: (hook["event"], hook["outcome"]))
     if run.session_id == run.native_session_id:
         del record["session_id"]

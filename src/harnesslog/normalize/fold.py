@@ -181,8 +181,9 @@ class Fold:
     def _hook(self, event: e.HookActed) -> None:
         self._changed["hooks"][event.hook_id] = None
         first = self.hooks.setdefault(event.hook_id, event)
-        if event.message and event.message not in (first.message or ""):  # it is another hook's
-            first.message = f"{first.message}\n\n{event.message}" if first.message else event.message
+        old, new = first.message or "", event.message or ""
+        if new not in old:  # one witness may have more of the words, or they are another hook's
+            first.message = new if old in new else f"{old}\n\n{new}"
 
     def _tool_ended(self, event: e.ToolEnded) -> None:
         if tool := self.tools.get(event.tool_call_id):

@@ -119,7 +119,7 @@ def _in_format_1(run: dict[str, Any]) -> dict[str, Any]:
     if warnings := [warning for warning in run.pop("warnings", ()) if warning["type"] not in _LATER_WARNINGS]:
         run["warnings"] = warnings
     for warning in warnings:
-        del warning["severity"], warning["message"]
+        del warning["severity"]
     for call in run.get("model_calls", ()):
         call.pop("requested_model", None)
     return run

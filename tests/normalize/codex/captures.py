@@ -43,6 +43,9 @@ class Capture:
     def emit_delta(self, message):
         self.emit("received", message)
 
+    def note_activity(self, session):
+        pass
+
     def serve_callbacks(self):
         pass
 
@@ -124,7 +127,7 @@ def _capture(tape):
         if not next(numbers):
             made.emit("opened", {})
         if event.kind == "send":
-            relay.sending(message) if "method" in message else relay.answering(message)
+            relay.sending(message) if "method" in message else relay.answering(message, message.get("result"))
         elif event.kind == "receive" and "method" not in message:
             relay.responded(message)
         elif event.kind == "receive":

@@ -2,6 +2,7 @@
 
 import gc
 import json
+from unittest.mock import Mock
 
 import pytest
 from openai_codex import Codex
@@ -18,6 +19,8 @@ from tests.codex.helpers import Offline, rollouts, served, spent, warned
 class Recording:
     """One turn with a command: its frames up to the ending, and its rollout."""
 
+    folders = Mock(**{f"{look}.return_value": None for look in ("before_prompt", "after_turn", "after_close")})
+
     def __init__(self):
         self.frames = []
         undo = patch(tap.seams(self._connect))
@@ -33,6 +36,9 @@ class Recording:
     def _connect(self, settings, transcripts, *args):
         self.transcripts = transcripts
         return self
+
+    def note_activity(self, session):
+        pass
 
     def emit(self, kind, message=None, **options):
         if message:

@@ -295,6 +295,8 @@ class TransportTap:
 
     def _sending(self, data: str) -> None:
         if data.startswith('{"type": "control_request"'):
+            if '"subtype": "interrupt"' in data or '"subtype": "stop_task"' in data:
+                self.link.emit("sent", {"type": "control_request"})
             return
         message = json.loads(data)
         if message.get("type") == "user":

@@ -1,11 +1,11 @@
 """Chooses which of one client's messages become frames. All of it runs on the SDK's threads."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from harnesslog.harnesses.codex.rollouts import Rollouts
-from harnesslog.harnesses.codex.setup import agents_md_hash, api_hosts
+from harnesslog.harnesses.codex.setup import Clues, Config
 from harnesslog.harnesses.link import Link
 from harnesslog.normalize.codex import requests
 from harnesslog.normalize.codex.kinds import QUIET_NOTIFICATIONS
@@ -44,12 +44,13 @@ _TURN_KEYS = ("id", "rootTurnId", "status", "error")
 
 
 class Relay:
-    def __init__(self, link: Link, rollouts: Rollouts) -> None:
+    def __init__(self, link: Link, rollouts: Rollouts, overrides: Sequence[Config] = ()) -> None:
         self.link = link
         self.rollouts = rollouts
         self.closing = False
         self.closed = False
-        self._awaited: set[str] = set()  # the ids of requests whose responses matter
+        self._overrides = overrides
+        self._awaited: dict[str, Config] = {}  # the requests whose responses matter, each with its thread's config
         self._direct_reviews: dict[str, str] = {}  # the thread of each request for one
         self._subagents: dict[str, str] = {}  # the root turn of each one that is in a turn
 
@@ -65,20 +66,19 @@ class Relay:
                     self.rollouts.expect_helper(thread_id)
                 if method == requests.GUARDIAN:
                     self._direct_reviews[message["id"]] = thread_id
-            self._awaited.add(message["id"])
+            self._awaited[message["id"]] = params.get("config") or {}
             self.link.emit_prompt(_request(message))
 
     def not_sent(self, message: Json, error: BaseException) -> None:
         if message.get("id") in self._awaited:
-            self._awaited.discard(message["id"])
+            self._awaited.pop(message["id"], None)
             failure = {"type": type(error).__name__, "message": str(error)}
             self.link.emit("failed", failure, source=str(message["id"]), urgent=True)
 
     def responded(self, message: Json) -> None:
-        request_id = message.get("id")
-        if request_id not in self._awaited:
+        request_id = message.get("id", "")
+        if (config := self._awaited.pop(request_id, None)) is None:
             return
-        self._awaited.discard(request_id)
         if thread_id := self._direct_reviews.pop(request_id, None):
             self.rollouts.pin(thread_id)
         if "error" in message:
@@ -92,8 +92,10 @@ class Relay:
         if thread := result.get("thread"):
             self.rollouts.follow(thread["id"], thread.get("path"), thread.get("forkedFromId"))
             kept["thread"] = _only(thread, _THREAD_KEYS)
-            if thread.get("ephemeral") and self.rollouts.is_local and "instructionSources" in result:
-                kept["agentsMdHash"] = agents_md_hash(result["instructionSources"])
+            paths = result.get("instructionSources") if thread.get("ephemeral") else None
+            self.rollouts.note_clues(
+                thread["id"], Clues(result.get("modelProvider"), (*self._overrides, config), paths)
+            )
         if turn := result.get("turn"):
             kept["turn"] = _only(turn, _TURN_KEYS)
         if queued := result.get("queuedSubmission"):
@@ -181,7 +183,7 @@ def _request(message: Json) -> Json:
     method, params = message["method"], message.get("params") or {}
     kept = _only(params, ("threadId", "prompt", "model") if method == requests.SAMPLE else _REQUEST_KEYS + _QUEUE_KEYS)
     if method in requests.OPEN_A_THREAD:
-        kept |= _only(params, _INSTRUCTION_KEYS) | {"apiHosts": api_hosts(params.get("config") or {})}
+        kept |= _only(params, _INSTRUCTION_KEYS)
     return {"id": message["id"], "method": method, "params": kept}
 
 

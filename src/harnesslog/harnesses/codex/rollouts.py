@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice, starmap
 
+import msgspec
+
 from harnesslog.harnesses.codex.files import (
     find_rollout,
     guess_rollout,
@@ -16,7 +18,9 @@ from harnesslog.harnesses.codex.files import (
     memory_work,
     rollouts_around,
 )
+from harnesslog.harnesses.codex.setup import Clues
 from harnesslog.harnesses.tail import Tail, picked_lines
+from harnesslog.normalize.codex.setup import UNSAID
 from harnesslog.normalize.codex.setup_rows import as_earlier
 from harnesslog.normalize.frames import Frame
 
@@ -38,6 +42,7 @@ class _Files:
     # Files and their lengths. A turn that changes the model first compacts on the one that only they name,
     # and the set-up is in their first turn.
     histories: list[tuple[str, int]] = field(default_factory=list)
+    clues: Clues | None = None  # until they have been followed up
     helpers: dict[str, Tail] = field(default_factory=dict)  # threads that work for it, and that the wire hides
     replaced: list[Tail] = field(default_factory=list)  # by a revert. They may have lines that are still unread.
 
@@ -65,6 +70,9 @@ class Rollouts:
             if forked_from and (source := latest_rollout(self.home, forked_from)):
                 histories.append(_from_end(source))
             files.histories = [(tail.path, tail.offset) for tail in histories if tail.offset]
+
+    def note_clues(self, thread_id: str, clues: Clues) -> None:
+        self._files(thread_id).clues = clues if self.is_local else None
 
     def expect_turn(self, thread_id: str) -> None:
         """Before a prompt, for a thread whose start we may not have seen."""
@@ -112,6 +120,9 @@ class Rollouts:
 
     def read(self, source: str) -> Iterator[Frame]:
         files = self._active.get(source) or self._threads.get(source)
+        if files and (clues := files.clues):
+            files.clues = None
+            yield Frame("line", 0, msgspec.json.encode(clues.look_up(self.home)), f"{source}/{UNSAID}")
         if files is None or files.ephemeral:
             return
         if files.tail is None and (path := guess_rollout(self.home, source)):

@@ -13,7 +13,6 @@ from harnesslog.harnesses.codex.files import codex_home
 from harnesslog.harnesses.codex.folders import ThreadFolders
 from harnesslog.harnesses.codex.relay import STARTERS, Relay
 from harnesslog.harnesses.codex.rollouts import Rollouts
-from harnesslog.harnesses.codex.setup import api_hosts, configured
 from harnesslog.harnesses.link import Connect
 from harnesslog.harnesses.seams import Seam
 from harnesslog.harnesses.variables import secrets_in
@@ -125,12 +124,11 @@ class _Tap:
         config = client.config
         home = codex_home({**os.environ, **(config.env or {})}, config.cwd)
         rollouts = Rollouts(home, is_local=config.launch_args_override is None)
-        settings: Keywords = {"sdkVersion": sdk.RELEASE.version, "running": sdk.process_of(client) is not None}
+        settings = {"sdkVersion": sdk.RELEASE.version, "running": sdk.process_of(client) is not None}
         overrides = _overrides(config)
-        settings["apiHosts"] = api_hosts(configured(home) if rollouts.is_local else {}, *overrides)
         link = self._connect(settings, rollouts, secrets_in({"env": config.env}, *overrides), client)
         setattr(sdk.router_of(client), _FOLDERS, ThreadFolders(link.folders, config.cwd, home))
-        return Relay(link, rollouts if link.transcripts else _NoRollouts(home, is_local=False))
+        return Relay(link, rollouts if link.transcripts else _NoRollouts(home, is_local=False), overrides)
 
     def _starting(self, client: Any) -> Relay | None:
         if sdk.process_of(client) is not None:

@@ -30,6 +30,8 @@ class Callbacks:
         self._session = session
         self._open: dict[str, _Callback] = {}  # by request id
         self._answered: dict[str | None, _Callback] = {}  # the latest call of each hook, if it did not raise
+        self._last_answered: tuple[str, _Callback] | None = None  # a hook that blocks the event loop answers too late
+        self.is_interrupted = False  # the program has asked for that, since the last turn ended
         self._dropped: list[tuple[_Callback, float]] = []
 
     def __bool__(self) -> bool:
@@ -56,10 +58,11 @@ class Callbacks:
 
     def answered(self, response: dict[str, Any], at: float) -> ClaudeRun | None:
         """Returns the run, if it waited for this approval. So does `cancelled`."""
-        callback = self._open.pop(str(response.get("request_id")), None)
+        callback = self._open.pop(request_id := str(response.get("request_id")), None)
         if callback is None or (call := callback.call) is None:
             return None
         self._answered.pop(callback.name, None)
+        self._last_answered = request_id, callback
         if "error" in response:
             self._session.hooks_acted(callback.run, call.acted("failed", str(response["error"])), at)
         else:
@@ -71,9 +74,12 @@ class Callbacks:
         return callback.run if _is_approval(callback) else None
 
     def cancelled(self, request_id: str, at: float) -> ClaudeRun | None:
-        if (callback := self._open.pop(request_id, None)) and _is_approval(callback):
+        callback = self._open.pop(request_id, None)
+        if self._last_answered and self._last_answered[0] == request_id:
+            callback = self._last_answered[1]
+        if callback and _is_approval(callback):
             return callback.run
-        if callback and callback.call:
+        if callback and not self.is_interrupted:
             self._dropped.append((callback, at))
         return None
 
@@ -83,16 +89,16 @@ class Callbacks:
         if named and (callback := self._answered.pop(named[1], None)) and callback.call:
             self._session.hooks_acted(callback.run, callback.call.acted("failed", "its answer was not valid"), at)
 
-    def went_on(self, actor: str) -> None:
+    def went_on(self, run: ClaudeRun | None, actor: str) -> None:
         for callback, at in self._dropped:
             if callback.actor == actor and callback.call:
-                self._session.hooks_acted(callback.run, callback.call.acted("failed", hooks.TIMED_OUT), at)
+                self._session.hooks_acted(callback.run or run, callback.call.acted("failed", hooks.TIMED_OUT), at)
         self._dropped = [each for each in self._dropped if each[0].actor != actor]
 
-    def turn_ended(self, *, was_interrupted: bool) -> None:
-        if not was_interrupted:
-            self.went_on(MAIN_ACTOR)
-        self._dropped.clear()
+    def turn_ended(self, run: ClaudeRun | None, *, completed: bool) -> None:
+        if completed:
+            self.went_on(run, MAIN_ACTOR)
+        self._dropped, self.is_interrupted = [], False
 
 
 def _is_approval(callback: _Callback) -> bool:

@@ -210,6 +210,8 @@ class ClaudeLive(Normalizer):
             self._endings.first_prompt = None
         elif row.type == "control_response":
             self._router.answered(frame.data, frame.at)
+        elif row.type == "control_request":  # the tap passes on only those that interrupt
+            self._router.callbacks.is_interrupted = True
 
     def _received(self, row: Row, data: bytes, at: float) -> None:
         facts = self._session.facts
@@ -237,7 +239,7 @@ class ClaudeLive(Normalizer):
                 self._misshapen(odd)
             elif result.modelUsage is None and result.model_usage_since_last_result is None and not result.is_error:
                 self._misshapen("result: it has no modelUsage")
-        self._router.callbacks.turn_ended(was_interrupted=result.subtype == "error_during_execution")
+        self._router.callbacks.turn_ended(self._turns.running, completed=result.subtype != "error_during_execution")
         self._endings.result(result, at, self._now)
 
     def _misshapen(self, error: Exception | str) -> None:

@@ -147,7 +147,7 @@ class Router:
         if (call or row.error) and row.uuid:
             run.expect(actor, row.uuid)
         if call and not row.aborted:
-            self.callbacks.went_on(actor)
+            self.callbacks.went_on(run, actor)
         if turn and call:
             self._session.claim_hooks(run)
             state = run.actor(actor)

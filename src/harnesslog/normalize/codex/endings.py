@@ -84,7 +84,8 @@ class Endings:
                 self._runs.settle(run, now)
 
     def _read(self, live: LiveThread) -> None:
-        if not live.ephemeral:
+        if live.has_unsaid or not live.ephemeral:
+            live.has_unsaid = False
             self._read_thread(live.thread.id)
 
     def _read_thread(self, thread_id: str) -> None:

@@ -88,7 +88,6 @@ class CodexLive(Normalizer):
             case "opened":
                 opened = decode(_opened, frame.data or b"{}")
                 self._origin, self._has_spoken = frame.origin, opened.running or frame.source == "late"
-                self._threads.api_hosts = opened.api_hosts
                 self._runs.versions = {"sdk": opened.sdk_version} if opened.sdk_version else {}
             case "missing":
                 if turn := self._threads[frame.source].turn:

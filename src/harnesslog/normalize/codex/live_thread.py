@@ -3,7 +3,7 @@
 A helper works for a turn and never shows on the wire. It is an approval reviewer, or a code review's delegate.
 """
 
-from collections.abc import Mapping
+import msgspec
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.codex import rows, wire
@@ -11,6 +11,7 @@ from harnesslog.normalize.codex.follower import Follower
 from harnesslog.normalize.codex.live_turn import LiveTurn
 from harnesslog.normalize.codex.rollout import Rollout
 from harnesslog.normalize.codex.runs import CodexRuns, Thread
+from harnesslog.normalize.codex.setup import UNSAID, Unsaid
 from harnesslog.normalize.codex.turn import Turn
 from harnesslog.record import MAIN_ACTOR, ServerStatus
 from harnesslog.record.totals import less
@@ -24,7 +25,7 @@ class LiveThread:
         self._runs = runs
         self.thread: Thread[Turn] = Thread(thread_id)
         self.ephemeral = False
-        self.api_hosts: Mapping[str, str] = {}
+        self.has_unsaid = False  # the next read brings what the tap has looked up
         self.planning = False
         self.has_rows = False
         self.turn: LiveTurn | None = None  # the latest, until it is finished
@@ -46,7 +47,6 @@ class LiveThread:
         thread.provider = settings.model_provider or thread.provider
         sandbox, effort = settings.sandbox or settings.sandbox_policy, settings.effort or settings.reasoning_effort
         thread.given.configure(settings.approval_policy, sandbox, effort)
-        thread.given.note(api_host=self.api_hosts.get(thread.provider or ""))
         if settings.collaboration_mode:
             self.planning = settings.collaboration_mode.mode == "plan"
 
@@ -97,10 +97,20 @@ class LiveThread:
             turn.bill_unwitnessed()
 
     def take_line(self, helper_id: str, line: bytes) -> None:
+        if helper_id == UNSAID:
+            self._take_unsaid(msgspec.json.decode(line, type=Unsaid))
+            return
         self.has_rows |= not helper_id
         if helper_id not in self._followers:
             self._followers[helper_id] = self._follow_helper(helper_id) if helper_id else self._follow_own()
         self._followers[helper_id].take(line)
+
+    def _take_unsaid(self, unsaid: Unsaid) -> None:
+        self.thread.given.note(api_host=unsaid.api_host)
+        if unsaid.agents_md_hash is not None:
+            self.thread.given.note_agents_md(unsaid.agents_md_hash)
+        if self.turn:
+            self.turn.state_setup()
 
     def _follow_own(self) -> Follower:
         return Follower(Rollout(self.thread, self._own_turn), self._is_announced, self._has_shown_prompt)

@@ -33,7 +33,6 @@ class LiveThreads:
     def __init__(self, runs: CodexRuns[Turn], prompts: Prompts, endings: Endings) -> None:
         self._runs = runs
         self._prompts = prompts
-        self.api_hosts: dict[str, str] = {}  # by provider
         self._endings = endings
         self._threads: OrderedDict[str, LiveThread] = OrderedDict()
 
@@ -61,7 +60,7 @@ class LiveThreads:
             return live.turn
         return None
 
-    def loaded(self, prompt: Prompt, info: wire.ThreadInfo, settings: wire.Result) -> None:
+    def loaded(self, prompt: Prompt, info: wire.ThreadInfo, settings: wire.Settings) -> None:
         """A thread has been started, resumed, forked or reverted."""
         live = self[info.id]
         given, params = live.thread.given, prompt.params
@@ -70,9 +69,7 @@ class LiveThreads:
         is_new = prompt.method == "thread/start"
         developers = params.get("developerInstructions") if is_new else None
         given.instruct(base=params.get("baseInstructions"), developers=developers, is_all=is_new)
-        if settings.agents_md_hash is not None:
-            given.note_agents_md(settings.agents_md_hash)
-        live.api_hosts = {**self.api_hosts, **params.get("apiHosts", {})}
+        live.has_unsaid = True
         live.configure(settings)
         live.ephemeral = info.ephemeral
         live.thread.previous_model = live.thread.previous_model or info.model or settings.model

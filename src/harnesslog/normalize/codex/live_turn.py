@@ -273,7 +273,7 @@ class LiveTurn(Turn):
             self._bill_beyond(recorded)
         if self.unseen_helpers > 0:
             self.inexact("unseen_calls")
-        untold = (act for act in self._blocked if act.message not in self.tools.blocked)
+        untold = (act for act in self._blocked if (act.message or "").rstrip(". ") not in self.tools.blocked)
         self.run.out += [replace(act, tool_call_id=None) for act in untold]
         self.thread.previous_model = self.thread.model
         super().finish()

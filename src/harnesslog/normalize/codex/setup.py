@@ -15,6 +15,7 @@ from msgspec import UNSET, Struct, UnsetType
 from harnesslog.normalize.setups import SetupNotes, text_hash
 
 DEVELOPERS = "generic.developer_instructions"  # the kind of a message's part
+UNSAID = "unsaid"
 AGENTS_MD = "AGENTS.md"  # Codex joins all such files into one text
 _SKILL = re.compile(r"^- (\S+): (.*) \(\w[\w ]*: [^\n]*\)$", re.MULTILINE)
 _CAPITAL = re.compile("[A-Z]")
@@ -58,6 +59,13 @@ class Base(Struct, omit_defaults=True):
     def __post_init__(self) -> None:
         if self.provenance != {"type": "custom"}:
             self.text = None  # Codex's own
+
+
+class Unsaid(Struct):
+    """What the tap has looked up. It comes as the one line of the source `thread id/UNSAID`."""
+
+    api_host: str | None = None
+    agents_md_hash: str | None = None
 
 
 class Given(SetupNotes):

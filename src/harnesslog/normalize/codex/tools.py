@@ -45,7 +45,7 @@ class Tools:
         self.running: dict[str, Tool] = {}
         self.background: set[str] = set()  # commands that the run waits for after its turn
         self.has_loose_ends = False  # a command that began in a cell may be told of after the turn
-        self.blocked: set[str | None] = set()  # the words of each hook that an output has told of
+        self.blocked: set[str] = set()  # the words of each hook that an output has told of
         self._handles: dict[str, Tool] = {}
 
     def asked(self, call_id: str, call: calls.Call, model_call_id: str, round: int, at: float) -> Tool:
@@ -197,7 +197,7 @@ class Tools:
         ending.exit_code, ending.refused_by = verdict.exit_code, refusal.by
         run.out.append(ending)
         if words := refusal.hooks_words:
-            self.blocked.add(words)
+            self.blocked.add(words.rstrip(". "))
             run.out.append(
                 e.HookActed(run.number, at, event="PreToolUse", outcome="denied", tool_call_id=tool.id, message=words)
             )

@@ -27,7 +27,6 @@ class Envelope(Wire):
 
 class Opened(Wire):
     sdk_version: str | None = None
-    api_hosts: dict[str, str] = {}  # by provider
     running: bool = False  # the process was started before it was tapped
 
 
@@ -80,7 +79,6 @@ class Result(Settings):
     turn: TurnInfo | None = None
     review_thread_id: str | None = None
     queued_submission: Queued | None = None
-    agents_md_hash: str | None = None  # the tap's own, for a thread without a rollout
     # Of a sample.
     response_id: str | None = None
     text: str | None = None

@@ -19,6 +19,7 @@ from harnesslog.harnesses.codex.files import codex_home
 from harnesslog.normalize.base import Unreadable, decode
 from harnesslog.normalize.codex import requests, rows
 from harnesslog.normalize.codex.rollout import fields_read
+from harnesslog.normalize.codex.setup import UNSAID
 from harnesslog.normalize.codex.setup_rows import without_prompts
 from harnesslog.testing.cassette.connection import DeadConnection, RecordingConnection, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
@@ -77,6 +78,8 @@ class Codex(Dialect):
         return trimmed
 
     def trimmed_row(self, source: str, line: bytes) -> Json | None:
+        if source.endswith(f"/{UNSAID}"):
+            return dict(decode(_JSON, line))
         try:
             kind, line = rows.classify(line)
             if (fields := fields_read(kind)) is None:
