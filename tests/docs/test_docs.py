@@ -49,6 +49,6 @@ def test_each_link_has_its_file_and_its_heading(page):
 
 
 def test_every_warning_is_explained():
-    table = (ROOT / "docs" / "warnings.md").read_text().partition("| Type |")[2]
+    table = (ROOT / "docs" / "warnings.md").read_text().partition("| Type |")[2].partition("## Choosing")[0]
     explained = re.findall(r"^\| `(\w+)` \|", table, re.M)
     assert sorted(explained) == sorted(ADVICE)
