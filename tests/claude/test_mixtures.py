@@ -5,12 +5,17 @@ import threading
 import time
 import uuid
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import claude_agent_sdk as sdk
 import pytest
 
+import harnesslog
 from harnesslog.harnesses.claude.files import ClaudeFiles
+from harnesslog.normalize.claude.prompts import Prompt, Prompts
+from harnesslog.normalize.claude.session import Session
 from harnesslog.runtime.core import runtime
+from harnesslog.sinks import MemorySink
 from harnesslog.testing import Forever, HttpError, Reply, Tokens, call, say, shell
 from harnesslog.testing.script import Tool
 from tests.support.recording import (
@@ -139,6 +144,37 @@ def test_what_a_resume_says_of_unfinished_tasks_is_no_run():
         ("Two.", "Second.", "prompt"),
     ]
     assert tokens_of(runs[1].metrics) == served(model, 2)
+
+
+def test_a_resume_after_a_kill_notes_each_task_in_a_turn_that_is_no_run():
+    async def program(model):
+        async with client_of(model, session_id=SESSION) as client:
+            await client.query("One.")
+            await started(model, "go")
+            await until(lambda: any("go.started" in path.read_text() for path in model.config_dir.rglob("*.jsonl")))
+            client._transport._process.kill()
+            (model.cwd / "go").touch()
+        await ask(model, "Two.", resume=SESSION)
+        harnesslog.import_runs([model.config_dir / "projects"], sinks=[imported], strict=False)
+
+    waits = "while [ ! -e go ]; do sleep 0.05; done"
+    launches = [shell(waits, {"run_in_background": True}), Reply([spawn("general-purpose", run_in_background=True)])]
+    script = {"main": [*launches, shell(until_file("go")), "Second."], "subagent": [say("Never.", fault="hang")]}
+    imported = MemorySink()
+    with recording(script) as (model, runs):
+        asyncio.run(program(model))
+
+    assert [(run.input, run.content, run.trigger) for run in runs[1:]] == [("Two.", "Second.", "prompt")]
+    assert {run.input: run.status for run in imported.runs} == {"One.": "lost", "Two.": "completed"}
+
+
+@pytest.mark.parametrize(("gap", "payer"), [(0.001, "bob"), (0.1, "ann")])
+def test_prompts_that_come_together_during_background_work_share_a_turn(gap, payer):
+    """With no transcript, only their times tell."""
+    prompts = Prompts(Session([]))
+    for user, at in (("ann", 10), ("bob", 10 + gap)):
+        prompts.add(Prompt("Go.", at, SimpleNamespace(user=user)), busy=True)
+    assert prompts.start([], None, at=10.15, taken_at=9).origin.user == payer
 
 
 @pytest.mark.parametrize("options", [{}, {"extra_args": {"no-session-persistence": None}}], ids=["files", "stream"])

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from harnesslog.record import Hook, InstructionFile, McpServer, QuotaWindow, RunError
+from harnesslog.record import Artifact, Hook, InstructionFile, McpServer, QuotaWindow, RunError
 from harnesslog.record.content import without_content
 from tests.support.runs import HOSTILE, make_run, make_setup, make_warning
 
@@ -20,6 +20,15 @@ def diff(cli, sink):
         return cli("diff", "old", "new", code=code).splitlines()
 
     return lines
+
+
+def test_show_lists_the_artifacts(cli, sink):
+    files = [Artifact(artifact_id=str(n), path=f"/work/{n}.md", change="add") for n in range(12)]
+    link = Artifact(artifact_id="link", kind="link", name="Pull request", value="https://example.com/7")
+    sink.write([make_run("a", cwd="/work", artifacts=[link, *files])])
+    lines = set(re.sub(" +", " ", cli("show", "a")).splitlines())
+    assert {"link Pull request https://example.com/7", "add 0.md", "… 1 more: use --full"} <= lines
+    assert "11.md" in cli("show", "a", "--full")
 
 
 def test_show_has_the_setup_the_hooks_and_the_quota(cli, sink, monkeypatch):

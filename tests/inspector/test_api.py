@@ -12,7 +12,7 @@ from starlette.testclient import TestClient
 from harnesslog.cli.main import run as run_command
 from harnesslog.inspector import create_app
 from harnesslog.inspector.caps import FIELD, REPLY
-from harnesslog.record import RunError
+from harnesslog.record import Artifact, RunError
 from harnesslog.sinks.store import StoreSink
 from harnesslog.store import times
 from tests.inspector.support import DIFF, MARKUP, ODD_ID, hosting, rich_run, serving
@@ -134,6 +134,23 @@ def test_the_parts_of_a_run_have_routes(sink, client):
     assert get("actors/counts")["by_state"] == {"completed": 1, "failed": 1}
     assert get("tasks/counts") == {"total": 1, "by_state": {"completed": 1}, "by_kind": {"plan": 1}}
     assert (get("tasks")["items"][0]["task_id"], get("tools/edit")["result"]) == ("t1", "plain")
+
+
+def test_commits_attachments_and_links_are_served_as_text(sink, client):
+    artifacts = [
+        Artifact(artifact_id="c", kind="commit", commit="a" * 40, value={"message": "Fix it\n\nWhy.", "files": []}),
+        Artifact(artifact_id="r", kind="attachment", name="Report", value=MARKUP),
+        Artifact(artifact_id="l", kind="link", name="Odd", value="javascript:alert(1)"),
+        Artifact(artifact_id="e", path=".env", change="add", omitted="secret"),
+    ]
+    sink.write([make_run("a", artifacts=artifacts)])
+    listed = client.get("/runs/a/artifacts").json()["items"]
+    assert [each["content_type"] for each in listed] == ["application/json", "text/plain", "text/plain", None]
+    assert client.get("/runs/a/artifacts/r/content").text == MARKUP
+    page = client.get("/ui/runs/a?tab=artifacts").text
+    assert all(words in page for words in ("aaaaaaaa Fix it", "Report", "left out: secret"))
+    assert MARKUP not in page
+    assert 'href="javascript' not in page
 
 
 def test_artifact_content_is_plain_text_from_the_store(sink, client):
