@@ -5,6 +5,7 @@ import copy
 import json
 import shutil
 import subprocess
+import threading
 import time
 from dataclasses import replace
 from types import SimpleNamespace
@@ -198,6 +199,30 @@ def test_a_session_that_enters_a_worktree_is_followed_there(record):
 
     result = record([call("EnterWorktree", {"name": "w"}), Forever("Done.")], main)
     assert [(run.warnings, run.native_turn_id is None) for run in result.runs] == [([], False)] * 2
+
+
+def test_notices_that_share_a_turn_cancel_nothing(record):
+    async def main(model):
+        async with client_of(model) as client:
+            await turn(client, "Start.")
+            await client.query("Wait.")
+            await until(is_asked.is_set)
+            (model.cwd / "go").touch()
+            files = model.config_dir / "projects"
+            await until(lambda: sum(path.read_text().count("<task-id>") for path in files.rglob("*.jsonl")) >= 2)
+            may_answer.set()
+            while (await read_turn(client))[-1].result != "Noted.":
+                pass
+
+    def slow(request):
+        is_asked.set()
+        assert may_answer.wait(60)
+        return "Waited."
+
+    is_asked, may_answer = threading.Event(), threading.Event()
+    launch = shell(until_file("go"), {"run_in_background": True})
+    result = record([launch, launch, "Started.", slow, Forever("Noted.")], main)
+    assert [(run.input, run.status) for run in result.both] == [("Start.", "completed"), ("Wait.", "completed")] * 2
 
 
 def write_skill(model):

@@ -49,9 +49,9 @@ class ClaudeHistory(Normalizer):
         self._responses: OrderedDict[tuple[str, int | None], None] = OrderedDict()  # the main agent's, with their input
         self._totals: tuple[float | None, Totals] = (None, {})  # the last `cost-state`, with its start time
         self._has_unseen_spender = False  # a run of this process has settled that made calls without rows
-        self._queue_step: str | None = (
-            None  # the first that the CLI has taken with its prompts since the turn's last row
-        )
+        # The first step that the CLI has taken with its prompts since the turn's last row.
+        self._queue_step: str | None = None
+        self._is_bare_notice = False  # the turn's only row so far tells of work that has ended
 
     def take(self, frame: Frame) -> None:
         if frame.kind == "closed":
@@ -174,7 +174,7 @@ class ClaudeHistory(Normalizer):
         if row.attachment and (text := rows.queued_prompt(row)):
             self.out.append(e.MessageAdded(run.number, entry.at, message_id=str(row.uuid), role="user", content=text))
         if row.type in ("assistant", "user", "api-request"):
-            self._queue_step = "resume" if row.is_made_up_by_resume else None
+            self._queue_step, self._is_bare_notice = "resume" if row.is_made_up_by_resume else None, False
         self._transcript.read(run, MAIN_ACTOR, entry)
 
     def _open_turn(self, entry: Entry, opener: Opener) -> None:
@@ -190,6 +190,7 @@ class ClaudeHistory(Normalizer):
         self._settle_finished(keep=run)
         run = run or self._session.begin(entry.at, opener.text if opener.prompted else None, prompted=opener.prompted)
         self._transcript.open_turn(self._begin_turn(run, entry.at), entry, opener)
+        self._is_bare_notice = bool(opener.tasks)
 
     def _begin_turn(self, run: ClaudeRun, at: float) -> ClaudeRun:
         self._turn, self._queue_step = run, None
@@ -211,7 +212,10 @@ class ClaudeHistory(Normalizer):
         if run := self._turn:
             self._session.state_setup(run)  # the tools are listed after the first response
             # A process that takes up a prompt which came during the turn has not died: an urgent prompt ended the turn.
-            outcome: e.Outcome = "cancelled" if self._queue_step == "dequeue" else "lost"
+            # Or it gives one turn to several notices, and writes each as if it began its own.
+            outcome: e.Outcome = "lost"
+            if self._queue_step == "dequeue":
+                outcome = "completed" if self._is_bare_notice else "cancelled"
             self.out.append(apparent_ending(run) or e.TurnEnded(run.number, 0, outcome=outcome))
         self._turn = None
 

@@ -54,6 +54,8 @@ class Ledger:
         self.unreported: list[Call] = []
         self._reported_at = 0.0
         self._shares: dict[ClaudeRun, dict[str, list[Share]]] = {}
+        # A run's remainder may hold the output of others' responses, whose counts were placeholders at the time.
+        self._borrowed: dict[ClaudeRun, list[tuple[Call, Tokens]]] = {}
 
     def report(
         self,
@@ -104,6 +106,7 @@ class Ledger:
         if run.was_judged and not self.has_helper_calls(run):
             yield Inexact(run.number, 0, reason="unseen_calls")
         shares, calls = self._shares.pop(run, None), list(run.calls.values())
+        borrowed = self._borrowed.pop(run, [])
         costs: dict[str | None, list[float | None]] = defaultdict(list)
         whole: list[float | None] = []
         for account, parts in (shares or {}).items():
@@ -111,7 +114,10 @@ class Ledger:
             name = next(iter(names)) if len(names) == 1 else account
             own = [call for call in calls if call.account == account or (call.account is None and call.model in names)]
             provider = own[0].provider if own else route.provider(name)
-            yield from _remainder(run, account, name, provider, total(part.tokens for part in parts), own)
+            reported = total(part.tokens for part in parts)
+            for call, placeholder in borrowed:
+                reported = less(reported, less(call.tokens, placeholder)) if call.account == account else reported
+            yield from _remainder(run, account, name, provider, reported, own)
             whole += [part.cost for part in parts]
             for each in {name, *names}:
                 costs[each] += [part.cost if len(names) == 1 else None for part in parts]
@@ -145,9 +151,12 @@ class Ledger:
             for run in rivals:
                 run.output_guessed = True
         if rest.input_tokens or not calls:
-            owned[remainder_owner].append(rest)
+            taker = remainder_owner
         else:  # only output is left over, which belongs to a response whose final count was not seen
-            owned[next((call for call in calls if not call.final), calls[-1]).run].append(rest)
+            taker = next((call for call in calls if not call.final), calls[-1]).run
+        owned[taker].append(rest)
+        if not taker.settled and (lent := [call for call in calls if not call.final and call.run is not taker]):
+            self._borrowed.setdefault(taker, []).extend((call, call.tokens) for call in lent)
         for run, counts in owned.items():
             if not run.settled:
                 part = share if len(owned) == 1 else Share(total(counts), None)
