@@ -348,7 +348,12 @@ def test_a_budget_stops_whatever_can_spend(record, name):
     assert (run.status, run.stop_reason) == ("stopped", "token_budget")
     assert warnings_of(run) - {"tool_effect_unknown"} == {"limit_reached"}  # the stop may meet a call as it starts
     # A goal's judge runs beside the budget's hook, so its last request may be out before the stop arrives.
-    assert run.metrics.input_tokens == served < (5100 if name == "goal" else 4100)
+    assert served < (5100 if name == "goal" else 4100)
+    if name == "goal":  # the stop may cut off a judge whose answer was already on its way
+        assert served - run.metrics.input_tokens in (0, 1000)
+        assert "response_cut" in run.metrics.incomplete_reasons
+    else:
+        assert run.metrics.input_tokens == served
 
 
 def workflow(body):

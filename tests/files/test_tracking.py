@@ -216,13 +216,20 @@ def test_a_file_of_an_edit_tool_is_listed_once_unless_a_shell_then_deletes_it(ag
         async for _ in sdk.query(prompt="Go.", options=model.options(permission_mode="acceptEdits")):
             pass
 
-    script = [lambda request: write("new"), read, edit, shell("rm old; touch other"), "Done."]
+    script = [lambda _: write("new"), lambda _: write("tmp"), read, edit, shell("rm old tmp; touch other"), "Done."]
     with agent(script) as model, harnesslog.scope(track_files=True) as scope:
         (model.cwd / "old").write_text("1\n")
         model.run() if agent is CodexAgent else asyncio.run(ask())
     [run] = settled(scope)
-    assert changed(run.artifacts, model.cwd) == [("new", "add"), ("old", "delete"), ("old", "update"), ("other", "add")]
-    assert [each.tool_call_id is None for each in run.artifacts] == [False, False, True, True]
+    assert changed(run.artifacts, model.cwd) == [
+        ("new", "add"),
+        ("old", "delete"),
+        ("old", "update"),
+        ("other", "add"),
+        ("tmp", "add"),
+        ("tmp", "delete"),
+    ]
+    assert [each.tool_call_id is None for each in run.artifacts] == [False] * 3 + [True] * 3
 
 
 @pytest.mark.parametrize("other_is_tracked", [True, False])

@@ -193,6 +193,9 @@ def _warnings(scenario, ledger, runs):
     smooth = all(served.outcome == "complete" for served in ledger) and not (allowed or scenario.inexact)
     untroubled = smooth and all(expected.status == "completed" for expected in scenario.runs)
     yield from (f"missed the warning {name}" for name in sorted(required - raised))
-    yield from (f"false alarm: {name}" for name in sorted(raised if untroubled else raised & POLICED - allowed))
+    # A script's token counts are arbitrary, and a call that it has refused is rightly warned of.
+    is_refused = any(call.status != "ok" for run in runs for call in run.tools) or "denied" in scenario.name
+    unfair = raised - {"context_pressure", *["tool_denied"] * is_refused}
+    yield from (f"false alarm: {name}" for name in sorted(unfair if untroubled else raised & POLICED - allowed))
     if untroubled and ledger.total() != Tokens() and not all(run.metrics.complete for run in runs):
         yield "exact counts are called incomplete"

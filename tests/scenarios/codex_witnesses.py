@@ -130,7 +130,7 @@ def the_cause_of_a_kill(live, imported):
 def a_prompt_that_a_hook_refused(live, imported):
     if live.get("stop_reason") == "blocked_by_hook":
         live["stop_reason"] = "completed"
-        del live["input"]
+        del live["input"], live["hooks"]
 
 
 def the_failure_to_save(live, imported):

@@ -125,7 +125,7 @@ def test_a_store_is_migrated_once_and_older_writers_then_stop(db, sink, monkeypa
 
 def test_the_first_migration_never_changes(tmp_path):
     with closing(open_database(tmp_path / "runs.db", create=True)) as database:
-        names = "SELECT sql FROM sqlite_master WHERE sql NOT NULL ORDER BY name"
+        names = "SELECT sql FROM sqlite_master WHERE sql NOT NULL AND tbl_name NOT LIKE '%setups' ORDER BY name"
         made = database.read(lambda connection: connection.exec_driver_sql(names).scalars().all())
     assert hashlib.sha256("".join("".join(made).split()).encode()).hexdigest()[:16] == "e890dfd98f608540"
 

@@ -82,14 +82,28 @@ class Seen:
 class Stage:
     harness: object
 
-    def __call__(self, script, *prompts, files=None, commands=None, scope=None, recorder=None, then=None, **options):
+    def __call__(
+        self,
+        script,
+        *prompts,
+        files=None,
+        commands=None,
+        hook_timeout=2,
+        scope=None,
+        recorder=None,
+        then=None,
+        **options,
+    ):
         """`commands` are hooks, by event. `then(model, session)` may go on with the session."""
         harness, sink = self.harness, MemorySink()
         with harness.Model(script) as model:
             seen = Seen(model)
             write(model.cwd, files or {})
             if commands:
-                hooks = {e: [{"hooks": [{"type": "command", "command": c, "timeout": 2}]}] for e, c in commands.items()}
+                hooks = {
+                    e: [{"hooks": [{"type": "command", "command": c, "timeout": hook_timeout}]}]
+                    for e, c in commands.items()
+                }
                 options |= harness.set_hooks(model, json.dumps({"hooks": hooks}))
             settings = {"on_warning": seen.heard.append, **(recorder or {})}
             with harnesslog.instrument([sink], **settings) as active, harnesslog.scope(**scope or {}):

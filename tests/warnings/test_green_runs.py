@@ -36,8 +36,9 @@ def quota(stage, percent):
         [FAILS] * 5,
         [shell("echo a"), shell("echo b")] * 5,
         [shell("date +%T.%N; false")] * 5,
+        [shell("echo Running 3 tests; date '+1 failed in 0.%Ns'")] * 5,
     ],
-    ids=["one call", "a cycle", "with the time in its output"],
+    ids=["one call", "a cycle", "with the time in its output", "with its exit code hidden"],
 )
 def test_a_loop_is_caught(either, steps):
     seen = either([*steps, "All done."], scope={"agent_id": "fixer", "user_id": "ann"})
@@ -57,11 +58,29 @@ def test_a_loop_is_caught(either, steps):
         [shell("echo x >> log; wc -l log")] * 6,
         [step for n in range(6) for step in (shell(f"echo {n} > value"), shell("test $(cat value) = 5"))],
         [Reply([Shell("false")] * 6)],
+        [shell("date '+created order id=%N'")] * 6,
+        [shell("echo 'ci/build pending'; exit 8")] * 6,
+        [shell("sleep 0.1"), shell("cat ready")] * 6,
     ],
-    ids=["too few", "sleeping", "asking for a status", "progress", "a test after each edit", "all in one response"],
+    ids=[
+        "too few",
+        "sleeping",
+        "asking for a status",
+        "progress",
+        "a test after each edit",
+        "all in one response",
+        "new ids",
+        "a status with an exit code",
+        "sleeping in between",
+    ],
 )
 def test_what_only_looks_like_a_loop_is_none(either, steps):
     assert [warned(run) for run in either([*steps, "Done."]).both] == [{}, {}]
+
+
+def test_cells_that_call_nothing_can_loop(codex):
+    cell = call("exec", "try { await tools.nope({}) } catch (error) { text(String(error)) }")
+    assert [warned(run) for run in codex([cell] * 5 + ["Done."]).both] == [{"tool_loop": "warning"}] * 2
 
 
 def test_a_threshold_can_be_set_and_a_type_switched_off(either):
@@ -105,6 +124,13 @@ def test_a_long_command_is_no_stall(either):
     assert warned(either([shell("sleep 6"), "Built."], recorder={"stall_timeout": 4}).run) == {}
 
 
+def test_a_long_hook_is_no_stall(either):
+    assert (
+        warned(either(["Done."], commands={"Stop": "sleep 6"}, hook_timeout=60, recorder={"stall_timeout": 4}).run)
+        == {}
+    )
+
+
 def test_a_server_that_does_not_start(either):
     seen = either([say("Added it.", delay=1), "Again."], "One.", "Two.", **either.harness.server("crm", "/no/such"))
     for run in seen.both if either.harness.name == "claude" else seen.runs:
@@ -144,6 +170,22 @@ def test_a_cache_miss_between_two_runs_blames_no_set_up_that_is_the_same(either)
     seen = either(script, "One.", "Two.", files={either.harness.notes: "Use tabs."})
     messages = [[warning.message for warning in run.warnings] for run in seen.both]
     assert messages == [[], ["A large prefix that was in the cache was paid for again."]] * 2
+
+
+def test_a_cache_miss_at_a_resume_names_its_cause(either):
+    def again(model, session):
+        other = {"claude": "claude-sonnet-5-6", "codex": "gpt-6.2-luna"}[either.harness.name]
+        either.harness.ask(model, "Two.", resume=session, model=other)
+
+    script = [say("One.", **cached(60_000, 0, 59_000)), Forever(say("Two.", **cached(62_000, 0, 61_000)))]
+    for _, second in (seen := either(script, then=again)).runs, seen.imported:
+        assert "the model changed" in second.warnings[0].message
+
+
+def test_a_compaction_is_no_cache_miss(claude):
+    main = [say("One.", **cached(42_000, 0, 41_000)), say("Two.", **cached(39_000, 15_000, 23_000))]
+    seen = claude({"main": main, "compact": ["<summary>So far.</summary>"]}, "One.", "/compact", "Two.")
+    assert [warned(run) for run in seen.both] == [{}] * 6
 
 
 def test_a_provider_without_a_cache_misses_nothing(either):

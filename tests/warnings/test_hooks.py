@@ -167,6 +167,10 @@ def test_a_refusal_is_a_warning_where_nobody_could_approve(claude, options, seve
         assert (run.hooks, warned(run)) == ([], {"tool_denied": severity})
 
 
+def test_plan_mode_is_the_programs_own_guard(claude):
+    assert [warned(run) for run in claude(WRITES, permission_mode="plan").both] == [{"tool_denied": "notice"}] * 2
+
+
 @pytest.mark.parametrize("arguments", [{}, {"sandbox_permissions": "require_escalated", "justification": "Needed."}])
 @pytest.mark.parametrize("model", [None, "gpt-5.4"], ids=["in a cell", "directly"])
 def test_codexs_sandbox_refuses(codex, arguments, model):
@@ -174,6 +178,12 @@ def test_codexs_sandbox_refuses(codex, arguments, model):
     for run in codex([shell("echo hi > a.txt", arguments), "Done."], **locked).both:
         assert (run.setup.sandbox, run.setup.permission_mode) == ("read-only", "never")
         assert warned(run) == {"tool_denied": "warning"}
+
+
+def test_a_refusal_is_seen_though_the_command_goes_on(codex):
+    for run in codex([shell("echo hi > a.txt; echo done"), "Done."], sandbox=Sandbox.read_only).both:
+        assert warned(run) == {"tool_denied": "warning"}
+        assert "echo hi > a.txt" in run.warnings[0].evidence[0]
 
 
 def test_a_command_that_runs_once_it_is_approved_is_only_a_notice(codex):

@@ -5,7 +5,7 @@ import json
 import claude_agent_sdk as sdk
 import pytest
 
-from harnesslog.testing import use_cassette
+from harnesslog.testing import say, use_cassette
 from tests.support.stages import write
 
 
@@ -101,6 +101,25 @@ def test_claudes_options_are_in_the_set_up(claude):
     assert (first.instructions, first.effort, first.permission_mode) == ("Be brief.", "low", "acceptEdits")
     assert "critic" in first.agents
     assert first.fingerprint != second.fingerprint
+
+
+def test_claudes_other_options_and_agent_files_are_in_the_fingerprint(claude):
+    def agent(description):
+        return {"files": {".claude/agents/r.md": f"---\nname: r\ndescription: {description}\n---\nReview."}}
+
+    preset, rule = {"instructions": {"type": "preset", "preset": "claude_code"}}, {"disallowed_tools": ["Bash(rm:*)"]}
+    variants = [{}, preset, rule, agent("Reviews code"), agent("Reviews prose")]
+    assert len({claude(["Done."], **options).run.setup.fingerprint for options in variants}) == len(variants)
+
+
+def test_a_key_in_a_servers_address_is_a_secret(either, tmp_path):
+    with either.harness.Model([say("Done.", delay=1)]) as model, use_cassette(tmp_path / "tape.jsonl", "all"):
+        url = f"{model.url}/s/path4key4path/mcp?k=query7key7query"
+        options = {"mcp_servers": {"crm": {"type": "http", "url": url}}}
+        is_claude = either.harness.name == "claude"
+        either.harness.ask(model, "Go.", **options if is_claude else {"overrides": [f'mcp_servers.crm.url="{url}"']})
+    text = (tmp_path / "tape.jsonl").read_text()
+    assert ("/mcp" in text, "path4key" in text, "query7key" in text) == (True, False, False)
 
 
 def test_a_replay_has_the_set_up_and_the_cassette_no_prompts(either, tmp_path):

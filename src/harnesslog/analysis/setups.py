@@ -56,6 +56,7 @@ def _lists(setup: Setup) -> dict[str, Items | None]:
         "instruction_files": None if files is None else {file.name: file.hash for file in files},
         "skills": named(setup.skills, setup.skill_hashes),
         "agents": named(setup.agents, setup.agent_hashes),
+        "option_hashes": setup.option_hashes,
         "plugins": named(setup.plugins, {}),
         "mcp_servers": None if servers is None else statuses,
         "tools": named(setup.tools, {}),

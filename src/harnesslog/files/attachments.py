@@ -53,8 +53,9 @@ def _find(given: str, run_folder: Callable[[], str | None]) -> str:
     path = os.path.expanduser(given)
     if not given:
         raise ValueError("attach() was given an empty path")
-    if os.path.exists(path) or ((folder := run_folder()) and os.path.exists(path := os.path.join(folder, path))):
-        return os.path.abspath(path)
+    places = [path] if os.path.isabs(path) else [path, os.path.join(run_folder() or "", path)]
+    if found := list(filter(os.path.exists, places)):
+        return os.path.abspath(max(found, key=os.path.getmtime))
     # What has several lines is most likely the text itself, which has no place in a log.
     raise FileNotFoundError(errno.ENOENT, "no such file to attach (give text as text=)", given.partition("\n")[0])
 

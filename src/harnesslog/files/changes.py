@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from harnesslog.files.contents import Content
@@ -31,7 +31,7 @@ def between(pictures: Sequence[Picture], reported: Mapping[str, str | None], dea
     gaps = [gap for picture in pictures for gap in picture.gaps]
     changed = [
         (path, change)
-        for path, change in sorted(_changed(before, after))
+        for path, change in sorted([*_changed(before, after), *_came_and_went(before, after, reported)])
         if path not in reported or (change == "delete") != (reported[path] == "delete")
     ]
     if len(changed) > MAX_CHANGES:
@@ -63,6 +63,14 @@ def _changed(before: Picture, after: Picture) -> Iterator[tuple[str, Change]]:
             yield path, "update"
     for path in before.files.keys() - after.files.keys() - after.hidden:
         if not _is_under(path, after.unreadable):
+            yield path, "delete"
+
+
+def _came_and_went(before: Picture, after: Picture, reported: Iterable[str]) -> Iterator[tuple[str, Change]]:
+    """An edit tool made them, and something else removed them."""
+    unseen = before.ignored | after.ignored | after.unreadable
+    for path in set(reported) - before.files.keys() - after.files.keys():
+        if _is_under(path, {after.folder}) and not (_is_under(path, unseen) or os.path.lexists(path)):
             yield path, "delete"
 
 

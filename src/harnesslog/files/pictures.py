@@ -54,6 +54,7 @@ class Picture:
     """All paths are absolute."""
 
     at: float
+    folder: str = ""
     files: dict[str, File] = field(default_factory=dict)
     ignored: set[str] = field(default_factory=set)  # files and folders
     unreadable: set[str] = field(default_factory=set)  # folders
@@ -66,6 +67,7 @@ class Picture:
 def take(folder: str, previous: Picture | None, left_out: Collection[str], deadline: float) -> Picture:
     """Raises `OSError` if the folder cannot be listed, `TooManyFiles`, or `TimeoutError` after the deadline."""
     survey = _Survey(previous, left_out, deadline)
+    survey.picture.folder = folder
     survey.list_files(folder)
     survey.read_files()
     if previous:

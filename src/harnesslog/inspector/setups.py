@@ -15,6 +15,7 @@ _TITLES = {
     "agents": "Agents",
     "plugins": "Plugins",
     "tools": "Tools",
+    "option_hashes": "Options",
     "permission_mode": "Permission mode",
     "sandbox": "Sandbox",
     "effort": "Effort",
@@ -30,6 +31,7 @@ def setup_facts(setup: Setup) -> dict[str, str]:
         "instructions": setup.instructions or (setup.instructions_hash and f"not recorded ({setup.instructions_hash})"),
         "instruction_files": files and [f"{file.name} ({file.hash[:8]})" for file in files],
         "mcp_servers": servers and [_server(server) for server in servers],
+        "option_hashes": setup.option_hashes and list(setup.option_hashes),
         "context_window": setup.context_window and f"{setup.context_window:,} tokens",
     }
     values = {title: worded.get(field, getattr(setup, field)) for field, title in _TITLES.items()}

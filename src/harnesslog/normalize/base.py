@@ -55,7 +55,7 @@ class Normalizer(ABC):
 
     @property
     def waits_for_program(self) -> bool:
-        """Whether the harness is silent because the program has yet to answer it, or to read what it has said."""
+        """Whether the harness is silent because a hook is at work, or the program has yet to read what it has said."""
         return False
 
     def waiting(self) -> Iterable[object]:

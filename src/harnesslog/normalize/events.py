@@ -109,6 +109,12 @@ class Responded(Event, kw_only=True):
     context_window: int | None = None  # of its model
 
 
+class Compacted(Event, kw_only=True):
+    """The actor goes on from a summary. Only detectors have a use for this."""
+
+    actor_id: str = MAIN_ACTOR
+
+
 class Priced(Event, kw_only=True):
     cost: float | None
     by_model: dict[str | None, float | None]

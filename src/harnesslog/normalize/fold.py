@@ -262,7 +262,7 @@ def _advance(part: Actor | Task, event: e.Event, state: str | None) -> None:
 # These come when we get round to them, so their times say nothing about the run.
 _TIMELESS = frozenset(
     {e.RunInfo, e.Priced, e.Inexact, e.WarningSignal, e.PhaseChanged, e.Continued, e.Steered, e.Settled}
-    | {e.SetupKnown, e.QuotaReported, e.HookActed}
+    | {e.SetupKnown, e.QuotaReported, e.HookActed, e.Compacted}
 )
 _HANDLERS: dict[type[e.Event], Callable[[Fold, Any], None]] = {
     e.RunInfo: Fold._facts,

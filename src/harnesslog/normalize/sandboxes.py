@@ -5,9 +5,12 @@ import re
 _COMPLAINT = re.compile(
     r"(?i:: (?:read-only file system|operation not permitted))|\[Errno (?:1|30)\]|\bEROFS\b|<sandbox_violations>"
 )
+# A later command of the same line hides the exit code of one that the shell could not redirect.
+_OF_THE_SHELL = re.compile(r"\b(?:ba|z)?sh: ?(?:line )?\d+: [^\n]{0,200}(?i:read-only file system)")
 _SEARCHED = 2000  # characters at the end
 
 
-def is_sandbox_refusal(output: object) -> bool:
-    """For a command that failed inside a sandbox."""
-    return isinstance(output, str) and _COMPLAINT.search(output[-_SEARCHED:]) is not None
+def is_sandbox_refusal(output: object, *, has_failed: bool) -> bool:
+    """For a command that ran inside a sandbox."""
+    complaint = _COMPLAINT if has_failed else _OF_THE_SHELL
+    return isinstance(output, str) and complaint.search(output[-_SEARCHED:]) is not None

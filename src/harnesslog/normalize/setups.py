@@ -25,6 +25,7 @@ class Facts(TypedDict, total=False):
     skill_hashes: Mapping[str, str] | None
     agents: list[str] | None
     agent_hashes: Mapping[str, str] | None
+    option_hashes: Mapping[str, str] | None
     plugins: list[str] | None
     permission_mode: str | None
     sandbox: str | None

@@ -31,6 +31,10 @@ RENEWED = (
     "The provider rejected the credentials, and accepted them once they were renewed.",
     "Nothing, unless it is frequent.",
 )
+STOPPED_AT_WARNING = (
+    "A budget stopped the run at a warning.",
+    "The work is probably unfinished. Follow the advice of the warning that the evidence names.",
+)
 GOT_PAST = (
     "A command was refused at first, and ran when the agent tried it again.",
     "Nothing, unless it is frequent. Each refusal costs a request, so allow what the agent needs from the start.",
@@ -89,7 +93,7 @@ ADVICE = {
         "Run fewer agents at once, or ask the provider for a higher limit.",
     ),
     "limit_reached": (
-        "The run was stopped by a limit on turns, tokens, cost or time, or at a warning.",
+        "The run was stopped by a limit on turns, tokens, cost or time.",
         "The work may be unfinished. See the stop reason, then raise that limit or split the task.",
     ),
     "unrecognized_format": (

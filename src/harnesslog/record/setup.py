@@ -43,7 +43,10 @@ class Setup(Model):
         default_factory=dict, description="Of what the model is told of each skill before it uses it."
     )
     agents: list[str] | None = Field(default=None, description="The kinds of subagent that it may start.")
-    agent_hashes: dict[str, str] = Field(default_factory=dict, description="Of those that the program defined.")
+    agent_hashes: dict[str, str] = Field(default_factory=dict, description="Of those that are not built in.")
+    option_hashes: dict[str, str] | None = Field(
+        default=None, description="Of the program's other options that shape what the agent does, by name."
+    )
     plugins: list[str] | None = None
     permission_mode: str | None = Field(default=None, description="Claude's mode, or Codex's approval policy.")
     sandbox: str | None = Field(default=None, description="`off`, `on`, or Codex's name for a kind of sandbox.")

@@ -15,6 +15,7 @@ from harnesslog.redaction import Redactor
 from harnesslog.sinks.delivery import Delivery
 from harnesslog.sinks.protocol import Sink
 from harnesslog.warnings import Detector
+from harnesslog.warnings.cache import LatestRequests
 from harnesslog.warnings.thresholds import WarningSettings
 
 SETTLE_TIMEOUT = 300.0
@@ -88,6 +89,7 @@ class Recording:
 
     def __post_init__(self) -> None:
         self.names = frozenset(harness.name for harness in self.harnesses)
+        self.latest_requests = LatestRequests()  # only the worker touches it
         self._pid = os.getpid()
         self._queues = PerProcess(self._make_queues)
         self._queues.get()

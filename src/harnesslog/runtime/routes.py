@@ -54,7 +54,10 @@ def checks_of(recordings: Sequence[Recording]) -> list[Check]:
     """Of recordings that are given oldest first. They share each run's warnings, so the newest threshold holds."""
     thresholds = {name: value for each in recordings for name, value in each.warning_settings.thresholds.items()}
     detectors = {_identity(each): each for recording in recordings for each in recording.detectors}
-    return [*built_in(thresholds), *map(Guest, detectors.values())]
+    return [
+        *built_in(thresholds, recordings[-1].latest_requests if recordings else None),
+        *map(Guest, detectors.values()),
+    ]
 
 
 def serving(recordings: Sequence[Recording], recording: Recording) -> list[Delivery]:

@@ -58,7 +58,7 @@ class Scope:
         """Adds a file, a link or a text to the artifacts of a run, which may be under way or have ended.
 
         Args:
-            source: A URL, or a file, which is read now. A relative path is tried here, then in the run's folder.
+            source: A URL, or a file, which is read now. A relative path is tried here and in the run's folder.
             text: Given in place of `source`.
             name: What to call it. A file has its own by default.
             run_id: One of `runs`. By default it is the run whose tool or hook is calling, else that of the newest

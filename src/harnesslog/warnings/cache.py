@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from harnesslog.normalize.events import Responded, SetupKnown
+from harnesslog.normalize.events import Compacted, Responded, SetupKnown
 from harnesslog.normalize.fold import Fold
 from harnesslog.record import MAIN_ACTOR
 from harnesslog.record.advice import CACHE_MISSES
@@ -16,27 +16,32 @@ _REMEMBERED_ACTORS = 1000
 
 class _Request(NamedTuple):
     call: Responded
-    run: int
+    run_id: str
     fingerprint: str | None
 
 
+LatestRequests = OrderedDict[object, _Request]  # by session and actor
+
+
 class CacheMisses:
-    """A conversation goes on from one run to the next, so one of these follows all the runs of a connection."""
+    """A conversation goes on from one run to the next, so one of these follows many runs."""
 
-    watches = (Responded, SetupKnown)
+    watches = (Responded, SetupKnown, Compacted)
 
-    def __init__(self, tokens: float) -> None:
+    def __init__(self, tokens: float, latest: LatestRequests) -> None:
         self._tokens = tokens
-        self._latest: OrderedDict[object, _Request] = OrderedDict()
+        self._latest = latest
 
-    def __call__(self, event: Responded | SetupKnown, run: Fold) -> Iterator[Finding]:
+    def __call__(self, event: Responded | SetupKnown | Compacted, run: Fold) -> Iterator[Finding]:
         if isinstance(event, Responded):
             yield from self._responded(event, run)
-        elif (latest := self._latest.get(key := _key(run, MAIN_ACTOR))) and latest.run == run.number:
+        elif isinstance(event, Compacted):
+            self._latest.pop(_key(run, event.actor_id), None)
+        elif (latest := self._latest.get(key := _key(run, MAIN_ACTOR))) and latest.run_id == run.run_id:
             self._latest[key] = latest._replace(fingerprint=event.setup.fingerprint)  # the second witness knows more
 
     def _responded(self, call: Responded, run: Fold) -> Iterator[Finding]:
-        if call.purpose == "unattributed" or call.tokens.cache_read_tokens is None or not call.tokens.input_tokens:
+        if call.purpose != "turn" or call.tokens.cache_read_tokens is None or not call.tokens.input_tokens:
             return
         seen: set[str] = run.notes.get(self) or run.notes.setdefault(self, set())
         if call.model_call_id in seen:
@@ -44,9 +49,9 @@ class CacheMisses:
         seen.add(call.model_call_id)
         key = _key(run, call.actor_id)
         before = self._latest.pop(key, None)
-        if call.purpose != "turn":  # after a compaction the conversation is another
-            return
-        now = self._latest[key] = _Request(call, run.number, run.setup.fingerprint if run.setup else None)
+        if before and before.run_id != run.run_id and 0 < call.at <= before.call.at:  # a cassette is played again
+            before = None
+        now = self._latest[key] = _Request(call, run.run_id, run.setup.fingerprint if run.setup else None)
         if len(self._latest) > _REMEMBERED_ACTORS:
             self._latest.popitem(last=False)
         if before and (again := _paid_again(before.call, call)) >= self._tokens:
@@ -55,7 +60,7 @@ class CacheMisses:
 
 
 def _key(run: Fold, actor: str | None) -> object:
-    return run.facts.native_session_id or run.number, actor
+    return run.facts.native_session_id or run.run_id, actor
 
 
 def _paid_again(before: Responded, call: Responded) -> int:
@@ -71,4 +76,4 @@ def _cause(before: _Request, now: _Request) -> str:
     if before.call.at and (now.call.started_at or now.call.at) - before.call.at >= _SHORTEST_LIFE:
         return "pause"
     # A run's set-up may still be arriving as its first response does.
-    return "setup" if before.run != now.run and before.fingerprint != now.fingerprint else "unknown"
+    return "setup" if before.run_id != now.run_id and before.fingerprint != now.fingerprint else "unknown"

@@ -9,6 +9,7 @@ from harnesslog.record import MAIN_ACTOR
 from harnesslog.record.advice import REFUSALS
 from harnesslog.record.findings import Finding
 from harnesslog.record.hindsight import failed_servers
+from harnesslog.warnings.calls import describe
 from harnesslog.warnings.detector import watches
 
 _NATURAL_ENDINGS = ("end_turn", "stop_sequence", "completed", "stop")  # the model had no more to say
@@ -19,7 +20,8 @@ def denied_tool(event: ToolEnded, run: Fold) -> Iterator[Finding]:
     refuser = event.refused_by or ("guard" if event.status == "denied" else None)
     if refuser in REFUSALS and (tool := run.tools.get(event.tool_call_id)):
         severity, message, action = REFUSALS[refuser]
-        yield Finding("tool_denied", tool.name, tool.tool_call_id, [tool.tool_call_id], message, action, severity)
+        evidence = describe(tool) if tool.kind in ("shell", "code") else tool.name
+        yield Finding("tool_denied", evidence, tool.tool_call_id, [tool.tool_call_id], message, action, severity)
 
 
 @watches(HookActed)
@@ -44,6 +46,8 @@ def empty_answer(event: Settled, run: Fold) -> Iterator[Finding]:
         return
     purposes = {call.purpose for call in run.model_calls.values() if call.actor_id in (MAIN_ACTOR, None)}
     has_output = any(artifact.kind == "structured_output" for artifact in run.artifacts.values())
+    made = next(reversed(run.tools.values())).result if run.tools else None
+    has_output |= isinstance(made, dict) and made.get("type") == "image"  # it was asked for a picture
     # Where the program runs the tools, a call that has no result is itself the answer.
     if not (purposes.isdisjoint(("turn", "unattributed")) or has_output or run.open_tools):
         yield Finding("empty_answer", None, "ending")
@@ -68,7 +72,7 @@ class ContextPressure:
 
     def __call__(self, call: Responded, run: Fold) -> Iterator[Finding]:
         size, window = call.tokens.input_tokens or 0, call.context_window
-        if window and size >= self.share * window and call.purpose == "turn":
+        if window and self.share * window <= size <= window and call.purpose == "turn":
             yield Finding("context_pressure", f"{size:,} of {window:,} tokens", call.model_call_id)
 
 

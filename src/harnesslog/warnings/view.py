@@ -30,7 +30,7 @@ from harnesslog.record.totals import total
 P = TypeVar("P", bound=Model)
 
 # Gets each event just after the run has. With `watches`, it gets only events of those types.
-Detector = Callable[[Any, "RunView"], Iterable[Finding]]
+Detector = Callable[[Any, "RunView"], Iterable[Finding] | None]
 
 
 class RunView:
@@ -175,4 +175,4 @@ class Guest:
     def __call__(self, event: e.Event, run: Fold) -> Iterable[Finding]:
         # An origin is the runtime's own, and cannot be copied.
         own = copy(event) if isinstance(event, e.RunOpened | e.Continued) else deepcopy(event)
-        return self._detector(own, RunView(run, self))
+        return self._detector(own, RunView(run, self)) or ()

@@ -211,7 +211,7 @@ def test_every_item_and_notification_of_the_installed_sdk_is_known():
     read = """item/started item/completed item/agentMessage/delta item/autoApprovalReview/completed error warning
         model/rerouted hook/completed turn/started turn/completed turn/plan/updated thread/settings/updated
         thread/tokenUsage/updated thread/realtime/started thread/realtime/closed thread/realtime/error
-        account/rateLimits/updated mcpServer/startupStatus/updated"""
+        hook/started account/rateLimits/updated mcpServer/startupStatus/updated"""
     assert set(notification_registry.NOTIFICATION_MODELS) - {*QUIET_NOTIFICATIONS, *read.split()} == set()
 
 

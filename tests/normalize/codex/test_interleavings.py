@@ -13,7 +13,7 @@ SEEDS = 25
 
 def told(runs):
     assert [fault for run in runs for fault in invariants(run)] == []
-    return [(stable(run), run.setup, run.quota) for run in runs]
+    return [(stable(run), run.setup and run.setup.fingerprint, run.quota) for run in runs]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -13,6 +13,7 @@ from harnesslog.normalize.claude.setup import Options
 from harnesslog.normalize.setups import host_of, text_hash
 
 PROMPT_FLAGS = ("system-prompt", "system-prompt-file", "append-system-prompt", "append-system-prompt-file")
+_SHAPING = ("allowed_tools", "disallowed_tools", "thinking", "max_thinking_tokens", "output_format")
 _CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY")
 
 
@@ -29,7 +30,11 @@ def of_options(options: Any, cwd: str, env: Mapping[str, str] | None) -> Options
     given = of_flags({"effort": getattr(options, "effort", None)} | flags, cwd, env)
     given.keeps_prompt = not (isinstance(prompt, Mapping) and prompt.get("snapshot") is False)
     if agents := getattr(options, "agents", None):
-        given.agent_hashes = {name: _hash(agent, cwd) for name, agent in agents.items()}
+        given.agent_hashes = {name: _hash(_without_servers(agent), cwd) for name, agent in agents.items()}
+    shaping = {name: getattr(options, name, None) for name in _SHAPING}
+    shaping |= {name: sorted(shaping[name] or ()) for name in ("allowed_tools", "disallowed_tools")}
+    shaping["preset"] = isinstance(prompt, Mapping) and prompt.get("preset")
+    given.option_hashes = {name: _hash(value, cwd) for name, value in shaping.items() if value}
     return given
 
 
@@ -51,7 +56,10 @@ def _api_host(env: Mapping[str, str]) -> str | None:
     return host_of(env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com")
 
 
-def _hash(agent: Any, cwd: str) -> str:
-    """Without the agent's MCP servers, whose credentials change."""
-    kept = {name: value for name, value in vars(agent).items() if value is not None and name != "mcpServers"}
-    return text_hash(msgspec.json.encode(kept, order="sorted", enc_hook=str).decode(), cwd)
+def _without_servers(agent: Any) -> dict[str, Any]:
+    """Their credentials change."""
+    return {name: value for name, value in vars(agent).items() if value is not None and name != "mcpServers"}
+
+
+def _hash(value: object, cwd: str) -> str:
+    return text_hash(msgspec.json.encode(value, order="sorted", enc_hook=str).decode(), cwd)

@@ -127,8 +127,8 @@ class Relay:
             settings = _only(params["threadSettings"], _SETTING_KEYS) | _mode(params["threadSettings"])
             params = {"threadId": params["threadId"], "threadSettings": settings}
             self.link.emit("received", {"method": method, "params": params})
-        elif method == "hook/completed":
-            if params.get("turnId") and (params["run"].get("status") != "completed" or params["run"].get("entries")):
+        elif method in ("hook/started", "hook/completed"):
+            if params.get("turnId"):
                 kept = _only(params, ("threadId", "turnId")) | {"run": _only(params["run"], _HOOK_KEYS)}
                 self.link.emit("received", {"method": method, "params": kept})
         elif method == "account/rateLimits/updated":

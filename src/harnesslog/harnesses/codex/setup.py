@@ -1,5 +1,6 @@
 """The parts of a thread's set-up that neither the wire nor a rollout holds. The worker looks them up."""
 
+import encodings.utf_8_sig  # noqa: F401  # the worker must not be the first to import it
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress

@@ -102,7 +102,9 @@ class ClaudeLive(Normalizer):
 
     @property
     def waits_for_program(self) -> bool:
-        return bool(self._router.callbacks) or self._follower.is_ahead
+        run = self._turns.running
+        has_answered = run and run.apparent_ending and not run.awaited  # so only a `Stop` hook can be at work
+        return bool(self._router.callbacks or has_answered or self._follower.is_ahead)
 
     def waiting(self) -> Iterable[object]:
         held = [held.frame.origin for held in self._inbox]
@@ -239,7 +241,10 @@ class ClaudeLive(Normalizer):
                 self._misshapen(odd)
             elif result.modelUsage is None and result.model_usage_since_last_result is None and not result.is_error:
                 self._misshapen("result: it has no modelUsage")
-        self._router.callbacks.turn_ended(self._turns.running, completed=result.subtype != "error_during_execution")
+        run, callbacks = self._turns.running, self._router.callbacks
+        if run and callbacks.is_interrupted and self._session.judges_stops:  # the judge's request may have been out
+            self.out.append(e.Inexact(run.number, 0, reason="response_cut"))
+        callbacks.turn_ended(run, completed=result.subtype != "error_during_execution")
         self._endings.result(result, at, self._now)
 
     def _misshapen(self, error: Exception | str) -> None:

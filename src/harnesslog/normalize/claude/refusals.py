@@ -13,6 +13,7 @@ _CALLBACK_RAISED = re.compile(r"Tool permission request failed: (?:Error: )?(.*)
 _UNANSWERED = "PreToolUse hook did not respond"
 _BY_NOBODY = re.compile(
     r"Claude requested permissions to|Tool permission request failed|This command requires approval"
+    r"|Auto mode is unavailable"
     r"|This Bash command contains multiple operations\. The following parts? requires? approval"
     r"|Permission to use \S+ has been (?:auto-denied|denied because Claude Code is running in don't ask)"
 )

@@ -220,6 +220,8 @@ class Router:
             session.state_facts(turn.run)
             turn.run.init, turn.run.setup_revision = init_in(data), -1
             session.state_setup(turn.run)
+        elif row.subtype == "compact_boundary" and not row.parent_tool_use_id:
+            self._out.append(e.Compacted(turn.run.number, at))
         elif row.announces_fallback:
             messages.model_changed(session, turn.run, row, frame.get("content"), at)
             if frame.get("retracted_message_uuids"):

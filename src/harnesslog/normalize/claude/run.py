@@ -103,6 +103,7 @@ class ClaudeRun(OpenRun):
     turn_id: str | None = None
     leaf_id: str | None = None
     has_turn: bool = False  # the main agent has worked in it, and not only background work
+    has_request: bool = False  # in the transcript
     resumes_call: bool = False  # it begins with a tool call that an earlier run deferred
     prompt_ids: set[str] = field(default_factory=set)
     uuids: list[str] = field(default_factory=list)

@@ -68,6 +68,7 @@ class Session(RunBook[ClaudeRun]):
         self.workflows: dict[str, str] = {}  # the task of each workflow, by the name of its folder
         self.schedules: dict[str, ClaudeRun] = {}  # who scheduled each prompt
         self.permission_mode: object = None
+        self.judges_stops = False  # a model decides whether the agent may stop
         self.deferred: dict[str, Block] = {}  # the call that waits for the session to be resumed
         self.rewrites: dict[str, Rewrite] = {}  # by tool call, until its result
 

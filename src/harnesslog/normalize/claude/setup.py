@@ -25,7 +25,7 @@ _STATUSES: dict[object, ServerStatus] = {
     "disabled": "disabled",
 }
 _OF_THE_ACCOUNT = "claude.ai "  # connectors that a login offers, whether or not anybody has set them up
-_SMALL_WINDOW = re.compile(r"claude-(?:3|(?:haiku|sonnet|opus)-4(?:-[015])?(?!-\d\b))")
+_SMALL_WINDOW = re.compile(r"claude-(?:3|(?:haiku|sonnet|opus)-4(?:-[0156])?(?!-\d\b))")
 
 
 class Options(Struct):
@@ -35,6 +35,7 @@ class Options(Struct):
     keeps_prompt: bool = True  # a resumed session goes on with the prompt that it began with
     effort: str | None = None
     agent_hashes: dict[str, str] | None = None
+    option_hashes: dict[str, str] | None = None
     api_host: str | None = None
 
 
@@ -80,6 +81,8 @@ class Change(Struct, omit_defaults=True):
     addedNames: list[str] = []
     removedNames: list[str] = []
     addedTypes: list[str] = []
+    addedLines: list[str] = []  # in our own field, `digests`, from `__post_init__` on
+    builtInTypes: list[str] = []
     removedTypes: list[str] = []
     failedMcpServers: list[Named] | None = None
     needsAuthMcpServers: list[str] = []
@@ -88,6 +91,9 @@ class Change(Struct, omit_defaults=True):
     def __post_init__(self) -> None:
         if len(self.systemPrompt) > 1:  # the harness's own comes in many sections
             self.systemPrompt = []
+        if self.addedTypes and self.addedLines:
+            self.digests = list(map(text_hash, self.addedLines))
+        self.addedLines = []
 
 
 class _ChangeRow(Struct):
@@ -125,7 +131,7 @@ class Given:
         self._facts = Facts()
         self._files: dict[str, File] | None = None
         self._skills: dict[str, str] | None = None
-        self._agents: set[str] | None = None
+        self._agents: dict[str, str] | None = None
         self._tools: list[str] | None = None
         self._deferred: set[str] = set()
         self._troubled: dict[str, Named] | None = None  # the servers that have not connected
@@ -139,10 +145,11 @@ class Given:
             self._files = {path: file for path, file in kept.items() if path not in change.removed}
             self._files |= {file.path: file for file in change.files}
         elif change.type == "skill_listing" and change.names:
-            listed = dict.fromkeys(change.names, "") | dict(zip(change.names, change.digests, strict=False))
+            listed = _hashes(change.names, change.digests)
             self._skills = listed if change.isInitial else (self._skills or {}) | listed
         elif change.type == "agent_listing_delta":
-            self._agents = {*(self._agents or ()), *change.addedTypes} - set(change.removedTypes)
+            kept_agents = {name: told for name, told in (self._agents or {}).items() if name not in change.removedTypes}
+            self._agents = kept_agents | _hashes(change.addedTypes, change.digests) | _hashes(change.builtInTypes, [])
         elif change.type == "prompt_snapshot":
             self._has_snapshot, self._prompt = True, next(iter(change.systemPrompt), None)
             self._tools = [tool.name for tool in change.tools] if change.tools else self._tools
@@ -161,9 +168,14 @@ class Given:
             self._facts[name] = value  # type: ignore[literal-required]
             self.revision += 1
 
-    def requested(self, params: Params) -> None:
-        self.note("effort", params.output_config and params.output_config.effort)
+    def requested(self, params: Params, *, is_first: bool) -> None:
+        if is_first:  # a later request of the run may be a fallback's
+            self.note("effort", params.output_config and params.output_config.effort)
         self._has_long_context = any(beta.startswith("context-1m") for beta in params.betas or ())
+
+    @property
+    def is_planning(self) -> bool:
+        return self._facts.get("permission_mode") == "plan"
 
     def window(self, model: str | None, asked_for: str | None) -> int | None:
         """Until the CLI has stated it, the largest that the model may have: too small a guess is a false alarm."""
@@ -184,9 +196,10 @@ class Given:
             instruction_files=self._file_hashes(cwd),
             tools=tools,
             skills=_either(told.skills, self._skills),
-            skill_hashes={name: digest for name, digest in (self._skills or {}).items() if digest} or None,
+            skill_hashes=_known(self._skills),
             agents=_either(told.agents, self._agents),
-            agent_hashes=options.agent_hashes,
+            agent_hashes=_known((self._agents or {}) | (options.agent_hashes or {})),
+            option_hashes=options.option_hashes,
             plugins=plugins,
             permission_mode=told.permissionMode or self._facts.get("permission_mode"),
             sandbox={True: "on", False: "off", None: None}[told.sandbox_enabled],
@@ -218,6 +231,14 @@ class Given:
             names = {name.split("__")[1] for name in tools if name.startswith("mcp__")}
             servers = [*(Named(name, "connected") for name in names), *troubled.values()]
         return [each for each in servers if each.status == "connected" or not each.name.startswith(_OF_THE_ACCOUNT)]
+
+
+def _hashes(names: list[str], digests: list[str]) -> dict[str, str]:
+    return dict.fromkeys(names, "") | dict(zip(names, digests, strict=False))
+
+
+def _known(hashes: dict[str, str] | None) -> dict[str, str] | None:
+    return {name: digest for name, digest in (hashes or {}).items() if digest} or None
 
 
 def _either(listed: list[str] | None, gathered: Any) -> list[str] | None:

@@ -166,8 +166,10 @@ def _end(session: Session, run: ClaudeRun, use: ToolUse, row: Row, block: Block,
     if status == "denied":
         marks_decisions = session.cli_version >= _MARKS_CHANGED_INPUT
         use.refused_by = refusals.refuser(str(result), denial, decision, marks_decisions=marks_decisions)
-    elif exit_code and (row.sandboxed or (run.init and run.init.sandbox_enabled)) and is_sandbox_refusal(result):
-        use.refused_by = "sandbox"
+        if use.refused_by == "nobody" and (session.permission_mode == "plan" or session.given.is_planning):
+            use.refused_by = "guard"  # plan mode is the program's own choice
+    elif kind == "shell" and (row.sandboxed or (run.init and run.init.sandbox_enabled)):
+        use.refused_by = "sandbox" if is_sandbox_refusal(result, has_failed=bool(exit_code)) else None
     if block.is_error and isinstance(result, str):
         session.hooks_acted(run, refusals.hooks_in(native_id, result, decision), at)
     ending = e.ToolEnded(run.number, at, tool_call_id=run.tool_key(native_id), status=status, result=result)

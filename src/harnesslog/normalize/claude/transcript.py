@@ -49,6 +49,7 @@ class Transcript:
         if row.promptId:
             run.prompt_ids.add(row.promptId)
         run.used_helpers |= opener.is_command and opener.text.startswith(_SPENDING_COMMANDS)
+        self._session.judges_stops |= opener.is_command and opener.text.startswith("/goal ")
         run.actor(MAIN_ACTOR).requests, self._skips_output = Requests(), False
         needs_no_answer = row.queueTranscriptOnly or opener.is_command
         run.apparent_ending = e.TurnEnded(run.number, at, outcome="completed") if needs_no_answer else None
@@ -71,7 +72,7 @@ class Transcript:
             if actor == MAIN_ACTOR:
                 run.apparent_ending = None
                 if row.params:
-                    self._requested(row.params)
+                    self._requested(run, row.params)
                 self._state_setup(run, actor)
         elif row.type == "system":
             self._system(run, actor, row, at, data)
@@ -80,11 +81,12 @@ class Transcript:
         elif run.resumes_call and row.toolUseId not in run.tools and not run.tools:
             self._resume(run, Block(id=row.toolUseId, name=row.name, input=decode(ANY, row.input)), at)
 
-    def _requested(self, params: Params) -> None:
+    def _requested(self, run: ClaudeRun, params: Params) -> None:
         route = self._session.route
         if params.model and not (route.model or "").startswith(params.model + "["):  # as in `[1m]`, which it lacks
             route.model = params.model
-        self._session.given.requested(params)
+        self._session.given.requested(params, is_first=not run.has_request)
+        run.has_request = True
 
     def _state_setup(self, run: ClaudeRun, actor: str) -> None:
         if actor == MAIN_ACTOR:
@@ -174,6 +176,7 @@ class Transcript:
             attempts.logged(self._session, run, actor, logged_fault(row.error), at)
         elif subtype == "compact_boundary":
             run.used_helpers = True
+            self._out.append(e.Compacted(run.number, at, actor_id=actor))
         elif row.announces_fallback:
             messages.model_changed(self._session, run, row, _content(data), at)
             if subtype == "model_refusal_fallback":
@@ -181,7 +184,8 @@ class Transcript:
         elif subtype == "local_command":
             self._command_output(run, row, _content(data) or "", at)
         elif subtype in _SUMMARIES:
-            run.used_helpers |= b'"promptText"' in data  # a model judged whether the agent may stop
+            if b'"promptText"' in data:
+                run.used_helpers = self._session.judges_stops = True
             if actor == MAIN_ACTOR and run.apparent_ending is None:
                 run.apparent_ending = e.TurnEnded(run.number, at, outcome="completed")
         elif subtype != "informational" and rows.may_have_spent(subtype, data):

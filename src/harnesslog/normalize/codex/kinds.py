@@ -28,7 +28,7 @@ QUIET_NOTIFICATIONS = _names(
     """item/commandExecution/outputDelta item/commandExecution/terminalInteraction item/fileChange/outputDelta
     item/fileChange/patchUpdated item/mcpToolCall/progress item/plan/delta item/reasoning/summaryPartAdded
     item/reasoning/summaryTextDelta item/reasoning/textDelta item/autoApprovalReview/started
-    autoApprovalReview/strictReviewRequired guardianWarning hook/started rawResponse/completed
+    autoApprovalReview/strictReviewRequired guardianWarning rawResponse/completed
     rawResponseItem/completed turn/diff/updated turn/moderationMetadata serverRequest/resolved
     model/safetyBuffering/updated model/verification modelProvider/authRecoveryCompleted
     modelProvider/authRecoveryStarted thread/started thread/archived thread/unarchived thread/closed

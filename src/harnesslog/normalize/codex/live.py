@@ -102,6 +102,10 @@ class CodexLive(Normalizer):
                 self._close(frame.at)
         self._endings.review(frame.at)
 
+    @property
+    def waits_for_program(self) -> bool:
+        return any(turn.running_hooks for turn in self._endings.unfinished)
+
     def waiting(self) -> Iterable[object]:
         return self._prompts.waiting()
 
@@ -319,7 +323,8 @@ _IN_TURN: dict[str, tuple[msgspec.json.Decoder[Any], Callable[[LiveTurn, Any, fl
     "error": (msgspec.json.Decoder(wire.Failed), LiveTurn.failed),
     "model/rerouted": (msgspec.json.Decoder(wire.Rerouted), LiveTurn.model_rerouted),
     "turn/plan/updated": (msgspec.json.Decoder(wire.PlanUpdated), LiveTurn.plan_updated),
-    "hook/completed": (msgspec.json.Decoder(wire.HookCompleted), LiveTurn.hook_completed),
+    "hook/started": (msgspec.json.Decoder(wire.HookChanged), LiveTurn.hook_started),
+    "hook/completed": (msgspec.json.Decoder(wire.HookChanged), LiveTurn.hook_completed),
 }
 _IN_THREAD: dict[str, tuple[msgspec.json.Decoder[Any], Callable[[CodexLive, Any, float], None]]] = {
     "turn/started": (msgspec.json.Decoder(wire.TurnChanged), CodexLive._turn_started),

@@ -84,7 +84,7 @@ class LiveThread:
         turn = self.find(updated.turn_id)
         if turn is None or turn.ending:  # a resume or a fork gives its baseline under an old turn's id
             return
-        if not turn.in_rollout and self.thread.given.note(context_window=updated.token_usage.model_context_window):
+        if self.thread.given.note(context_window=updated.token_usage.model_context_window):
             turn.state_setup()
         if before is None and self.likely_total and self.likely_total[:2] in (total[:2], less(total, last)[:2]):
             before = self.likely_total

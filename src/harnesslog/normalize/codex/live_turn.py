@@ -52,6 +52,7 @@ class LiveTurn(Turn):
         self.interrupted = False
         self.unsaved = False
         self.awaits_own_prompt = False  # its first message will be the prompt that started it
+        self.running_hooks: set[str] = set()
         self.prompts_shown = 0  # in all its parts so far
         self.has_output = False  # the model has produced something since its last usage
         self._spendings: list[_Spending] = []
@@ -116,6 +117,7 @@ class LiveTurn(Turn):
             if self._compacting_from == len(self._spendings):  # a remote one is left out of the total
                 self._gaps.add("unseen_calls")
             self._compacting_from = None
+            self.run.out += [] if self.in_rollout else [e.Compacted(self.run.number, at, actor_id=self.actor)]
             self._steer_drops_request = True  # the next request is made even if a steer is already waiting
         else:
             self.tools.completed(item, "completed", self._round, at, at)
@@ -188,8 +190,12 @@ class LiveTurn(Turn):
     def reviewed(self, _: wire.InTurn, at: float) -> None:
         self.unseen_helpers += 1
 
-    def hook_completed(self, completed: wire.HookCompleted, at: float) -> None:
+    def hook_started(self, started: wire.HookChanged, at: float) -> None:
+        self.running_hooks.add(started.run.id)
+
+    def hook_completed(self, completed: wire.HookChanged, at: float) -> None:
         hook = completed.run
+        self.running_hooks.discard(hook.id)
         for act in hooks.acts_of(hook, self.active(at).number, at):
             if act.outcome == "denied" and (act.tool_call_id or "").startswith(NESTED_PREFIX):
                 self._blocked.append(act)

@@ -31,6 +31,7 @@ def refusal_in(kind: ToolKind, status: ToolStatus, result: object, *, is_sandbox
         if hook := _BY_HOOK.match(words):
             return Refusal("guard", hook[1])
         return Refusal("nobody" if _BY_NOBODY.match(words) else "guard")
-    if is_sandboxed and kind in ("shell", "code") and is_sandbox_refusal(result):
-        return Refusal("sandbox" if status == "error" or (kind == "code" and _FAILED_INSIDE.search(result)) else None)
+    if is_sandboxed and kind in ("shell", "code"):
+        has_failed = status == "error" or (kind == "code" and _FAILED_INSIDE.search(result) is not None)
+        return Refusal("sandbox" if is_sandbox_refusal(result, has_failed=has_failed) else None)
     return Refusal()

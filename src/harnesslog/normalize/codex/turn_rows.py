@@ -148,6 +148,7 @@ class TurnRows:
     def on_compacted(self, has_records: bool, at: float) -> None:
         turn = self.turn
         turn.compacted = True
+        turn.run.out.append(e.Compacted(turn.run.number, at, actor_id=turn.actor))
         self.close_response(at)
         self._answered_since_prompt = False  # the next request is made, and dropped, even if a steer is already waiting
         # Codex also counts as a compaction begins, and again for the new context. Neither is a request.

@@ -163,7 +163,7 @@ class HookRun(Wire):
     entries: list[HookEntry] = []
 
 
-class HookCompleted(InTurn):
+class HookChanged(InTurn):
     run: HookRun
 
 

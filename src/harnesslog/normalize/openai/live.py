@@ -76,6 +76,10 @@ class OpenAILive(Normalizer):
         elif exchange := self._calls.get(frame.source):
             self._of_call(exchange, frame)
 
+    @property
+    def waits_for_program(self) -> bool:
+        return not all(exchange.awaited for exchange in self._calls.values())
+
     def paused(self) -> Iterator[tuple[int, object]]:
         yield from ((number, pause.origin) for number, pause in self._runs.paused.items())
         unread = (exchange for exchange in self._finished.values() if not exchange.request.usage_follows)
