@@ -92,6 +92,10 @@ class Service:
             return True
 
 
+def is_our_thread() -> bool:
+    return _running.get() is not None
+
+
 def in_background(name: str, job: Callable[[], object]) -> None:
     """On a thread of its own, or here if Python refuses one."""
 

@@ -51,6 +51,30 @@ def test_sigterm_delivers_an_open_run_to_every_sink_and_still_kills(code):
             assert warnings_of(run) == {"error", "tool_effect_unknown"}
 
 
+def test_sigterm_may_interrupt_the_greenlet_of_a_sink():
+    code = f"""{GEVENT}
+import os, signal, time, harnesslog
+from harnesslog.sinks import JsonlSink
+
+class Interrupted(JsonlSink):
+    def progress(self, runs):
+        while not os.path.exists("go.started"):
+            time.sleep(0.02)
+        if not vars(self).get("was_interrupted"):
+            self.was_interrupted = True
+            signal.raise_signal(signal.SIGTERM)
+
+harnesslog.instrument([Interrupted("runs.jsonl")])
+ask("Go.")
+"""
+    with ScriptedCodex(IN_A_TOOL) as model:
+        process = start(model, code)
+        process.wait(60)
+        (model.cwd / "go").touch()
+        finish(process)
+        assert (process.returncode, len(lines_of(model.cwd / "runs.jsonl"))) == (-signal.SIGTERM, 1)
+
+
 def test_a_sink_that_hangs_does_not_keep_a_terminated_program_alive():
     code = f"""{SET_UP}
 class Hangs:

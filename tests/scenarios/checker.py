@@ -194,7 +194,7 @@ def _warnings(scenario, ledger, runs):
     untroubled = smooth and all(expected.status == "completed" for expected in scenario.runs)
     yield from (f"missed the warning {name}" for name in sorted(required - raised))
     # A script's token counts are arbitrary, and a call that it has refused is rightly warned of.
-    is_refused = any(call.status != "ok" for run in runs for call in run.tools) or "denied" in scenario.name
+    is_refused = any(call.status != "ok" or "ead-only" in str(call.result) for run in runs for call in run.tools)
     unfair = raised - {"context_pressure", *["tool_denied"] * is_refused}
     yield from (f"false alarm: {name}" for name in sorted(unfair if untroubled else raised & POLICED - allowed))
     if untroubled and ledger.total() != Tokens() and not all(run.metrics.complete for run in runs):

@@ -117,7 +117,7 @@ def items_that_never_completed(live, imported):
     _drop(live, "tools", lacking.__contains__)
     _drop(live, "tasks", lambda task: task["state"] == "unfinished" and task not in imported.get("tasks", ()))
     for record in (live, imported) if lacking else ():
-        _drop_warnings(("tool_effect_unknown",), record)
+        _drop_warnings(("tool_effect_unknown", "tool_denied"), record)
         for warning in record.get("warnings", ()):
             warning.pop("tool_call_ids", None)
 
@@ -131,6 +131,13 @@ def a_prompt_that_a_hook_refused(live, imported):
     if live.get("stop_reason") == "blocked_by_hook":
         live["stop_reason"] = "completed"
         del live["input"], live["hooks"]
+
+
+def what_the_wire_says_of_hooks(live, imported):
+    """A rollout has only what the model was told: nothing of an approval's handler, and no last full stop."""
+    _drop(live, "hooks", lambda hook: hook["event"] == "PermissionRequest")
+    for hook in (*live.get("hooks", ()), *imported.get("hooks", ())):
+        hook["message"] = hook.get("message", "").rstrip(".")
 
 
 def the_failure_to_save(live, imported):
@@ -156,5 +163,6 @@ ROLLOUT_LACKS = (
     items_that_never_completed,
     the_cause_of_a_kill,
     a_prompt_that_a_hook_refused,
+    what_the_wire_says_of_hooks,
     the_failure_to_save,
 )

@@ -147,6 +147,12 @@ def test_a_permission_callback_that_refuses_is_a_notice(claude):
         assert (acts(run), warned(run)) == ([("PermissionRequest", "denied", "No.")], {"tool_denied": "notice"})
 
 
+def test_a_hook_that_answers_a_request_for_permission_is_listed_once(claude):
+    for run in claude(WRITES, **specific("PermissionRequest", decision={"behavior": "deny", "message": "No."})).both:
+        assert (acts(run), warned(run)) == ([("PermissionRequest", "denied", "No.")], {"tool_denied": "notice"})
+        assert run.hooks[0].tool_call_id == run.tools[0].tool_call_id
+
+
 def test_a_permission_callback_that_raises_leaves_nobody_to_approve(claude):
     for run in claude(WRITES, allowed_tools=[], can_use_tool=raises).both:
         assert acts(run) == [("PermissionRequest", "failed", "the policy service is down")]

@@ -17,7 +17,7 @@ from functools import partial
 from typing import Protocol
 
 from harnesslog._forks import PerProcess
-from harnesslog._threads import seconds_until
+from harnesslog._threads import is_our_thread, seconds_until
 from harnesslog.harnesses.wrapping import Undo, wrap_function
 from harnesslog.runtime.sigterm import Sigterm
 
@@ -84,6 +84,8 @@ class Exits:
                 _thread.start_new_thread(deliver, ())
             except RuntimeError:
                 deliver()
+        if is_our_thread():  # under gevent a signal interrupts any greenlet, and the delivery needs this one to go on
+            return
         # gevent refuses to let its hub sleep. The hub then goes on, and runs `deliver` as a greenlet.
         with suppress(Exception):
             while left := seconds_until(deadlines[0]):

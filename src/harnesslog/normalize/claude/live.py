@@ -242,6 +242,7 @@ class ClaudeLive(Normalizer):
             elif result.modelUsage is None and result.model_usage_since_last_result is None and not result.is_error:
                 self._misshapen("result: it has no modelUsage")
         run, callbacks = self._turns.running, self._router.callbacks
+        self._session.judges_stops |= bool(run and (run.prompt or "").startswith("/goal "))
         if run and callbacks.is_interrupted and self._session.judges_stops:  # the judge's request may have been out
             self.out.append(e.Inexact(run.number, 0, reason="response_cut"))
         callbacks.turn_ended(run, completed=result.subtype != "error_during_execution")

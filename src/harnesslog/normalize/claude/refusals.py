@@ -41,6 +41,8 @@ def hooks_in(tool_call_id: str, result: str, decision: Decision | None) -> Itera
     before, asked = hooks.Call("PreToolUse", tool_call_id), hooks.Call(hooks.PERMISSION, tool_call_id)
     if denial := _BY_HOOK.match(result):
         yield from before.acted("denied", denial[1])
+    elif decision and (decision.decision, decision.source) == ("reject", "hook"):  # its words need no framing
+        yield from (asked if decision.reasonCode == f"hook:{asked.event}" else before).acted("denied", result)
     elif result.startswith(_UNANSWERED):
         yield from before.acted("failed", hooks.TIMED_OUT)
     elif failure := _CALLBACK_RAISED.match(result):

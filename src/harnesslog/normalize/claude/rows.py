@@ -87,6 +87,7 @@ class Decision(Struct, gc=False):
 
     decision: str | None = None
     source: str | None = None
+    reasonCode: str | None = None  # only in the transcript
 
 
 class ResultMeta(Struct, gc=False):

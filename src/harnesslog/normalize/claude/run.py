@@ -215,5 +215,6 @@ class ToolUse:
     is_answered: bool = False
     is_rejected: bool = False  # by the user, as an old CLI also says of a call that it interrupts
     refused_by: Refuser | None = None
+    has_known_denial: bool = False  # a hook is listed for it already
     is_unfinished: bool = False
     started_an_agent: bool = False

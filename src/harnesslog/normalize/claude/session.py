@@ -167,7 +167,9 @@ class Session(RunBook[ClaudeRun]):
             if run is None:
                 self._early_hooks.append((act, at))
             else:
-                is_of_a_tool = act.call.id in run.tools or "ToolUse" in act.call.event
+                if use := run.tools.get(str(act.call.id)):
+                    use.has_known_denial |= act.outcome == "denied"
+                is_of_a_tool = use or "ToolUse" in act.call.event
                 self.out.append(act.event(run.number, at, run.tool_key(str(act.call.id)) if is_of_a_tool else None))
 
     def claim_hooks(self, run: ClaudeRun) -> None:

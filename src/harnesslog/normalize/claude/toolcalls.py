@@ -170,7 +170,7 @@ def _end(session: Session, run: ClaudeRun, use: ToolUse, row: Row, block: Block,
             use.refused_by = "guard"  # plan mode is the program's own choice
     elif kind == "shell" and (row.sandboxed or (run.init and run.init.sandbox_enabled)):
         use.refused_by = "sandbox" if is_sandbox_refusal(result, has_failed=bool(exit_code)) else None
-    if block.is_error and isinstance(result, str):
+    if block.is_error and isinstance(result, str) and not use.has_known_denial:
         session.hooks_acted(run, refusals.hooks_in(native_id, result, decision), at)
     ending = e.ToolEnded(run.number, at, tool_call_id=run.tool_key(native_id), status=status, result=result)
     ending.exit_code, ending.refused_by = exit_code, use.refused_by

@@ -49,7 +49,6 @@ class Transcript:
         if row.promptId:
             run.prompt_ids.add(row.promptId)
         run.used_helpers |= opener.is_command and opener.text.startswith(_SPENDING_COMMANDS)
-        self._session.judges_stops |= opener.is_command and opener.text.startswith("/goal ")
         run.actor(MAIN_ACTOR).requests, self._skips_output = Requests(), False
         needs_no_answer = row.queueTranscriptOnly or opener.is_command
         run.apparent_ending = e.TurnEnded(run.number, at, outcome="completed") if needs_no_answer else None
