@@ -9,6 +9,7 @@ from pathlib import Path
 from harnesslog.analysis.stable import temporary_folders
 from harnesslog.redaction import Redactor, secret_values
 from harnesslog.testing.cassette import file
+from harnesslog.testing.cassette.matching import Matching
 from harnesslog.testing.cassette.places import checkout_of, surroundings
 from harnesslog.testing.cassette.pool import TapePool
 from harnesslog.testing.cassette.tape import CassetteError
@@ -18,7 +19,15 @@ _MADE_BY_TEMPFILE = re.compile(r"[/\\]tmp\w{8}|pytest-\d")
 
 
 class CassetteContext:
-    def __init__(self, path: Path, rerun_callbacks: bool, redact: Callable[[str], str] | None, patience: float) -> None:
+    def __init__(
+        self,
+        path: Path,
+        rerun_callbacks: bool,
+        redact: Callable[[str], str] | None,
+        patience: float,
+        matching: Matching,
+    ) -> None:
+        self.matching = matching
         self.path = path
         self.rerun_callbacks = rerun_callbacks
         self.patience = patience

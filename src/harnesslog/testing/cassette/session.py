@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
@@ -23,6 +23,7 @@ from harnesslog.testing.cassette import file
 from harnesslog.testing.cassette.connection import CassetteConnection, CassetteLink, RecordingConnection
 from harnesslog.testing.cassette.context import CassetteContext
 from harnesslog.testing.cassette.dialect import Dialect
+from harnesslog.testing.cassette.matching import EVERYTHING, Aspect, Matching, Pattern, matching
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.pool import TapePool
 from harnesslog.testing.cassette.scrub import scrubbed
@@ -39,9 +40,15 @@ class Cassette(CassetteContext):
     """Made by `use_cassette`. `path`, `recording` and `runs` are for users, and the rest is for its connections."""
 
     def __init__(
-        self, path: Path, mode: Mode, rerun_callbacks: bool, redact: Callable[[str], str] | None, patience: float
+        self,
+        path: Path,
+        mode: Mode,
+        rerun_callbacks: bool,
+        redact: Callable[[str], str] | None,
+        patience: float,
+        matching: Matching,
     ) -> None:
-        super().__init__(path, rerun_callbacks, redact, patience)
+        super().__init__(path, rerun_callbacks, redact, patience, matching)
         self.recording = mode == "all" or (mode == "once" and not os.path.lexists(path))
         self.recordings: list[RecordingConnection] = []
         self.players: list[Player] = []
@@ -202,6 +209,8 @@ def use_cassette(
     path: str | os.PathLike[str],
     mode: Mode | None = None,
     *,
+    match: Iterable[Aspect] = EVERYTHING,
+    ignore: Iterable[Pattern] = (),
     rerun_callbacks: bool = False,
     redact: Callable[[str], str] | None = None,
     patience: float = 2,
@@ -212,6 +221,8 @@ def use_cassette(
         path: The cassette's file. It is written only if the block ends without an exception.
         mode: "once" records if there is no file, "none" never records, and "all" always does. The default is "once",
             and "none" where the variable CI is set.
+        match: What has to be as recorded, of "prompt", "setup" and "results".
+        ignore: Regular expressions for text that may vary, such as a date.
         rerun_callbacks: Whether hooks, permission callbacks and in-process tools run in a replay. Their answers then
             have to match the recording.
         redact: Gets each text after the built-in masking, and returns what to keep.
@@ -221,4 +232,4 @@ def use_cassette(
         mode = "none" if in_ci() else "once"
     if mode not in get_args(Mode):
         raise ValueError(f'mode must be "once", "none" or "all", not {mode!r}')
-    return Cassette(Path(path).absolute(), mode, rerun_callbacks, redact, patience)
+    return Cassette(Path(path).absolute(), mode, rerun_callbacks, redact, patience, matching(match, ignore))
