@@ -19,6 +19,7 @@ import pytest
 from openai_codex import AsyncCodex, Codex, CodexConfig
 
 import harnesslog
+from harnesslog.control.supervisors import Supervisor
 from harnesslog.sinks import MemorySink
 from harnesslog.testing import (
     DUMMY_KEY,
@@ -495,6 +496,24 @@ def test_a_budget_acts_in_a_replay_as_it_did(path, budget, command, status, monk
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 86400)
     assert program() == recorded
     assert [run[0] for run in recorded] == [status] * 2
+
+
+def test_a_deadline_that_passes_between_a_tick_and_its_review_passes_in_the_replay_too(path, monkeypatch):
+    def late(supervisor, review=Supervisor.review):
+        if supervisor.fold.open_tools:
+            time.sleep(max(supervisor.orders.limits.deadline - time.time(), 0))
+        review(supervisor)
+
+    def program(model=None):
+        with use_cassette(path) as cassette, harnesslog.scope(budget=harnesslog.Budget(seconds=2)):
+            with codex_of(model) as client:
+                client.thread_start().run("Go.")
+            return [run.status for run in cassette.runs]
+
+    with ScriptedCodex([shell("sleep 60")]) as model, monkeypatch.context() as patch:
+        patch.setattr(Supervisor, "review", late)
+        assert program(model) == ["stopped"]
+    assert program() == ["stopped"]
 
 
 @pytest.mark.parametrize("times", [1, 3])

@@ -158,13 +158,20 @@ class DeadConnection(CassetteConnection):
 
 class _Timed(Pipeline):
     timings: list[FrameTiming]
+    _latest = 0.0
+
+    def now(self) -> float:
+        """A replay has only the frames' times, so a budget must not act on a later one."""
+        return self._latest
 
     def feed(self, frame: Frame) -> None:
         source = frame.source if frame.kind == "missing" else ""
         if frame.kind == "left" and frame.data:
             source = json.loads(frame.data)
         self.timings.append(FrameTiming(frame.kind, micros(frame.at), source))
-        super().feed(frame._replace(at=self.timings[-1].at / 1e6))
+        at = self.timings[-1].at / 1e6
+        self._latest = max(self._latest, at)
+        super().feed(frame._replace(at=at))
 
 
 class _Copied:

@@ -61,6 +61,7 @@ class Sequenced(Pipeline):
         self._held: dict[object, deque[list[Frame]]] = defaultdict(deque)
         self._newest: list[Frame] = []  # a frame with no timing follows the one that came before it
         self._now = tape.timings[0].at / 1e6 if tape.timings else time.time()
+        self._latest = self._now  # a frame may be older than the tick before it
         self._moved_at = time.monotonic()
 
     def feed(self, frame: Frame) -> None:
@@ -86,7 +87,7 @@ class Sequenced(Pipeline):
         self._advance(skip=False)
 
     def now(self) -> float:
-        return self._now
+        return self._latest
 
     def note_silence(self, fold: Fold, since: float, now: float) -> None:
         """A replay waits for no model."""
@@ -115,6 +116,7 @@ class Sequenced(Pipeline):
             self._timings.popleft()
             self._lines.position += 1
             self._now = timing.at / 1e6
+            self._latest = max(self._latest, self._now)
             for frame in frames:
                 super().feed(frame._replace(at=self._now))
             frames.clear()
