@@ -273,7 +273,7 @@ def test_temporary_folders_are_mapped_to_this_runs(path, tmp_path_factory):
         answer(f"Look in {new}/elsewhere.", options_of())
 
 
-def test_callbacks_run_again_only_if_asked_and_then_have_to_agree(path):
+def test_tools_run_again_only_if_asked_and_then_have_to_agree(path):
     calls = []
 
     def options(model=None, total="3", description="Adds"):
@@ -294,7 +294,8 @@ def test_callbacks_run_again_only_if_asked_and_then_have_to_agree(path):
         answer("Add.", options(model))
     with use_cassette(path):
         assert answer("Add.", options(total="4")) == "Done."
-    assert calls == ["hook", "tool"]
+    assert calls == ["hook", "tool", "hook"]
+    calls.pop()
     with use_cassette(path, rerun_callbacks=True):
         answer("Add.", options())
     assert calls == ["hook", "tool"] * 2

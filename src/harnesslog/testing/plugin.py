@@ -72,6 +72,8 @@ def harness_cassette(
     yield cassette
     request.config.pluginmanager.unregister(verdict)
     cassette.finish(passed=verdict.passed)
+    if cassette.masked:  # pytest shows no log of a test that passes
+        item.warn(pytest.PytestWarning(cassette.masked))
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,14 @@ from harnesslog.normalize.claude import MAIN, META
 from harnesslog.normalize.claude.entries import SETUP_ATTACHMENTS, AgentMeta, is_useful
 from harnesslog.normalize.claude.rows import ANY, CostState, Row
 from harnesslog.normalize.claude.setup import change_in
-from harnesslog.testing.cassette.connection import CassetteConnection, RecordingConnection, in_callback
+from harnesslog.testing.cassette.connection import CassetteConnection, RecordingConnection, enter_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
+from harnesslog.testing.cassette.file import dumps
+from harnesslog.testing.cassette.matching import Aspect
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.session import Cassette
-from harnesslog.testing.cassette.tape import Json, from_exception
+from harnesslog.testing.cassette.tape import Callback, CassetteError, Json, from_exception
 
 _STAND_IN = "_harnesslog_stand_in"
 _POLL_SECONDS = 0.1
@@ -35,6 +37,7 @@ _UNMATCHED_OPTIONS = frozenset(
     {"cwd", "cli_path", "env", "user", "stderr", "debug_stderr", "client_app", "hooks", "agents", "load_timeout_ms"}
 )
 _FOLDER_VARIABLES = ("HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR")
+_SETUP_REQUESTS = ("initialize", "set_model", "set_permission_mode")
 _CATALOGUES = ("commands", "agents", "models")  # each entry has the harness's own description of it
 # The digest differs between two recordings of one program.
 _ROW_FIELDS = {*Row.__struct_fields__, *CostState.__struct_fields__, "content"} - {"requestDigest"}
@@ -73,6 +76,33 @@ class Claude(Dialect):
             }:
                 sent = {**sent, "request": {**request, "hooks": hooks | ({"SubagentStart": own} if own else {})}}
         return {key: value for key, value in sent.items() if key not in ("request_id", *self.made_up_ids)}
+
+    def matched(self, comparable: Json, aspects: Collection[Aspect]) -> Json:
+        if self.is_prompt(comparable) and "prompt" not in aspects:
+            return {"type": "user"}
+        if (name := self.name(comparable)) in _SETUP_REQUESTS and "setup" not in aspects:
+            return {"request": {"subtype": name}}
+        return comparable
+
+    def call(self, request: Json) -> str:
+        match request["request"]:
+            case {"subtype": "can_use_tool", "tool_name": tool, "input": arguments}:
+                return f"can_use_tool for {tool} {dumps(arguments)}"
+            case {"input": {"hook_event_name": event, "tool_name": tool, "tool_input": arguments}}:
+                return f"the {event} hook for {tool} {dumps(arguments)}"
+            case {"input": {"hook_event_name": event}}:
+                return f"the {event} hook"
+            case {"message": {"method": "tools/call", "params": {"name": tool} as params}}:
+                return f"tools/call of {tool} {dumps(params.get('arguments'))}"
+        return self.name(request)
+
+    def said(self, received: Json) -> Iterable[tuple[str, Any]]:
+        match received:
+            case {"type": "assistant", "message": {"content": list(blocks)}}:
+                for block in blocks:
+                    if "input" in block:
+                        yield f"a call of {block.get('name')}", block["input"]
+                    yield "an answer", block.get("text")
 
     def trimmed(self, received: Json) -> Json | None:
         match received:
@@ -143,6 +173,21 @@ def _launch(options: Any) -> tuple[Json, dict[str, object], dict[str, str]]:
     return kept, folders | {name: env.get(name) for name in _FOLDER_VARIABLES}, env
 
 
+def _callback(request: Json) -> Callback:
+    return "tool" if request["request"].get("subtype") == "mcp_message" else "guard"
+
+
+def _hook_places(initialize: Json) -> dict[str, tuple[str, str | None, int]]:
+    """By each hook's id: its event, its matcher, and how many others have come before it with both."""
+    places: dict[str, tuple[str, str | None, int]] = {}
+    for event, groups in (initialize["request"].get("hooks") or {}).items():
+        for group in groups:
+            for hook in group["hookCallbackIds"]:
+                where = event, group.get("matcher")
+                places[hook] = *where, sum(place[:2] == where for place in places.values())
+    return places
+
+
 def _stand_in(transport: object) -> Any:
     return getattr(transport, _STAND_IN, None)
 
@@ -205,6 +250,7 @@ class _Replayed:
         self._transport = transport
         self._moved = anyio.Event()
         self._compared: set[object] = set()
+        self._hooks: dict[object, str] = {}  # the ids of the program's own, by their places
 
     async def connect(self, wrapped: Call) -> None:
         self.connection.launch(*_launch(sdk.cli_options(self._transport)))
@@ -215,6 +261,8 @@ class _Replayed:
             await wrapped(data)  # raises as the SDK does
         message = json.loads(data)
         envelope = self.connection.dialect.envelope(message)
+        if self.connection.dialect.name(message) == "initialize":
+            self._hooks = {at: hook for hook, at in _hook_places(self.connection.dialect.comparable(message)).items()}
         try:
             self.connection.send(message, compare=bool(envelope and envelope.id in self._compared))
         except AssertionError:
@@ -257,17 +305,35 @@ class _Replayed:
                 idle = idle + 1 if left == len(self.connection.cursor.ready) else 0
 
     async def called_back(self, wrapped: Call, query: Any, request: Json) -> None:
-        name, request_id = self.connection.dialect.name(request), request["request_id"]
+        player, request_id = self.connection, request["request_id"]
+        name, aspects = player.dialect.name(request), player.cassette.matching.aspects
+        place = self._place_of(request["request"].get("callback_id"))
+        # Where the set-up need not match, one hook more or less changes the ids of the others.
+        if place in self._hooks:
+            request = {**request, "request": {**request["request"], "callback_id": self._hooks[place]}}
         hook = sdk.hook_of(query, request["request"].get("callback_id"))
         # Neither an in-process server's handshake nor a budget's hook is the program's code, and a replay needs both.
         is_ours = str(getattr(hook, "__module__", "")).startswith("harnesslog.")
         always = is_ours or name in ("initialize", "notifications/initialized")
-        if name == "tools/list" or (self.connection.cassette.rerun_callbacks and not always):
+        runs = name == "tools/list" or player.cassette.reruns(_callback(request))
+        if runs and not always and ("setup" if name == "tools/list" else "results") in aspects:
             self._compared.add(request_id)
-        if always or request_id in self._compared:
+        is_gone = name == "hook_callback" and not is_ours and place not in self._hooks
+        if is_gone and place and request_id in self._compared:
+            with suppress(CassetteError):  # nobody awaits this task, so the reader raises
+                player.cannot_answer(request_id, f"it has no such hook with the matcher {place[1]!r}")
+            self._moved.set()
+        elif always or (runs and not is_gone):
             await wrapped(request)
-        elif answer := self.connection.recorded_answer(request_id):
+        elif answer := player.recorded_answer(request_id):
             await self._transport.write(json.dumps(answer) + "\n")
+
+    def _place_of(self, hook: object) -> tuple[str, str | None, int] | None:
+        """Where the recorded program had the hook with this id."""
+        assert self.connection.cursor
+        sent = (event.value for event in self.connection.cursor.tape.events if event.kind == "send")
+        initialize = next((each for each in sent if self.connection.dialect.name(each) == "initialize"), None)
+        return _hook_places(initialize).get(str(hook)) if initialize else None
 
     def _last_stderr(self) -> None:
         while (
@@ -310,7 +376,7 @@ def install(cassette: Cassette, stack: ExitStack) -> None:
         return wrapped(*args, **kwargs)
 
     async def called_back(wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> None:
-        in_callback.set(True)
+        enter_callback(_callback(*args))
         stand_in = _stand_in(sdk.transport_of(query))
         await (
             stand_in.called_back(wrapped, query, *args) if isinstance(stand_in, _Replayed) else wrapped(*args, **kwargs)

@@ -5,7 +5,7 @@ import os
 import subprocess
 import time
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -21,12 +21,14 @@ from harnesslog.normalize.codex import requests, rows
 from harnesslog.normalize.codex.rollout import fields_read
 from harnesslog.normalize.codex.setup import UNSAID
 from harnesslog.normalize.codex.setup_rows import without_prompts
-from harnesslog.testing.cassette.connection import DeadConnection, RecordingConnection, in_callback
+from harnesslog.testing.cassette.connection import DeadConnection, RecordingConnection, enter_callback, in_callback
 from harnesslog.testing.cassette.dialect import Delta, Dialect, Envelope, without_credentials
+from harnesslog.testing.cassette.file import dumps
+from harnesslog.testing.cassette.matching import Aspect
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.session import Cassette
-from harnesslog.testing.cassette.tape import Event, Json, from_exception
+from harnesslog.testing.cassette.tape import Callback, Event, Json, from_exception
 
 _ATTACHED = "_harnesslog_cassette"  # kept on the router, which the client and its subscriptions can both reach
 _POLL_SECONDS = 0.1
@@ -34,6 +36,10 @@ _LONGEST_DRAIN = 10.0
 # They tell of the machine and the account, and belong to no turn.
 _PRIVATE = frozenset({"remoteControl/status/changed", "account/rateLimits/updated", "configWarning"})
 _STAND_INS = {"email": "user@example.com", "accountId": "account", "gitInfo": None, "developer_instructions": None}
+_PROMPT_KEYS = frozenset({"input", "toolOutput", "objective", "target", "prompt", "items"})
+_SET_UP = requests.OPEN_A_THREAD | {requests.START, requests.REVIEW, requests.GOAL}  # by their other parameters
+# The last two are how Codex asks before a call of an MCP tool.
+_GUARDS = ("Approval", "mcpServer/elicitation/request", "item/tool/requestUserInput")
 _JSON = msgspec.json.Decoder()
 
 _starting: ContextVar[Any] = ContextVar("harnesslog_cassette_codex_client")
@@ -66,6 +72,30 @@ class Codex(Dialect):
         elif "config" in (sent.get("params") or {}):
             kept["params"] = {**sent["params"], "config": without_credentials(sent["params"]["config"])}
         return kept
+
+    def matched(self, comparable: Json, aspects: Collection[Aspect]) -> Json:
+        def counts(key: str) -> bool:
+            if key in _PROMPT_KEYS:
+                return "prompt" in aspects
+            return "setup" in aspects or key == "threadId" or self.name(comparable) not in _SET_UP
+
+        if not isinstance(params := comparable.get("params"), dict):
+            return comparable
+        return {**comparable, "params": {key: value for key, value in params.items() if counts(key)}}
+
+    def call(self, request: Json) -> str:
+        params = request.get("params") or {}
+        about = [params[key] for key in ("command", "tool", "arguments", "message", "reason") if params.get(key)]
+        return f"{self.name(request)} for {' '.join(map(dumps, about or [params.get('itemId')]))}"
+
+    def said(self, received: Json) -> Iterable[tuple[str, Any]]:
+        match received:
+            case {"method": "item/completed", "params": {"item": {"type": "agentMessage" | "plan", "text": text}}}:
+                yield "an answer", text
+            case {"method": "item/started", "params": {"item": dict(item)}}:
+                yield "a command", item.get("command")
+                yield "a patch", item.get("changes")
+                yield f"a call of {item.get('tool')}", item.get("arguments")
 
     def trimmed(self, received: Json) -> Json | None:
         if received.get("method") in _PRIVATE:
@@ -110,6 +140,10 @@ def _without_account(value: Any) -> Any:
         key: item if key in ("item", "items") or not item else _STAND_INS.get(key, _without_account(item))
         for key, item in value.items()
     }
+
+
+def _callback(request: Json) -> Callback:
+    return "guard" if str(request.get("method")).endswith(_GUARDS) else "tool"
 
 
 def _override(setting: str) -> object:
@@ -165,9 +199,11 @@ class _Process:
         self.stdin = self.stdout = self
         self._player = player
         self._idle = False
+        self.compared: set[object] = set()  # the requests whose answers have to match
 
     def write(self, line: str) -> None:
-        self._player.send(json.loads(line), compare=self._player.cassette.rerun_callbacks)
+        message = json.loads(line)
+        self._player.send(message, compare=message.get("id") in self.compared)
 
     def close(self) -> None:
         self._player.raise_error(self._player.note("close"))
@@ -286,13 +322,24 @@ class _Seams:
         return wrapped(*args, **kwargs)
 
     def called_back(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
-        in_callback.set(True)
-        connection = _connection(client)
-        if not isinstance(connection, Player) or self._cassette.rerun_callbacks:
+        request, connection, outer = args[0], _connection(client), in_callback.get()
+        enter_callback(_callback(request))
+        try:
+            if not isinstance(connection, Player):
+                return wrapped(*args, **kwargs)
+            if not self._cassette.reruns(_callback(request)):
+                answer = connection.recorded_answer(request["id"]) or {}
+                with sdk.answering_by(client, lambda method, params: answer.get("result", {})):
+                    return wrapped(*args, **kwargs)
+            if "results" in self._cassette.matching.aspects:
+                _attached(client).process.compared.add(request["id"])
             return wrapped(*args, **kwargs)
-        answer = connection.recorded_answer(args[0]["id"]) or {}
-        with sdk.answering_by(client, lambda method, params: answer.get("result", {})):
-            return wrapped(*args, **kwargs)
+        except Exception as error:  # it ends the SDK's reader, and the program may swallow that
+            if isinstance(connection, Player):
+                connection.cannot_answer(request["id"], f"its handler raised {error!r}")
+            raise
+        finally:
+            in_callback.set(outer)  # one thread reads all the requests
 
     def close(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
         if isinstance(process := sdk.process_of(client), _Process):

@@ -19,10 +19,16 @@ from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.testing.cassette.context import CassetteContext
 from harnesslog.testing.cassette.dialect import Dialect
 from harnesslog.testing.cassette.places import passing_ports, texts
-from harnesslog.testing.cassette.tape import Event, EventKind, FrameTiming, Json, Line, Tape, from_exception
+from harnesslog.testing.cassette.tape import Callback, Event, EventKind, FrameTiming, Json, Line, Tape, from_exception
 from harnesslog.warnings.detector import Check
 
-in_callback: ContextVar[bool] = ContextVar("harnesslog_cassette_callback", default=False)
+in_callback: ContextVar[Callback | None] = ContextVar("harnesslog_cassette_callback", default=None)
+
+
+def enter_callback(kind: Callback) -> None:
+    """The guard of an agent that a tool started runs only if that tool does."""
+    if in_callback.get() != "tool":
+        in_callback.set(kind)
 
 
 def micros(seconds: float) -> int:

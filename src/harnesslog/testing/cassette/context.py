@@ -12,7 +12,7 @@ from harnesslog.testing.cassette import file
 from harnesslog.testing.cassette.matching import Matching
 from harnesslog.testing.cassette.places import checkout_of, surroundings
 from harnesslog.testing.cassette.pool import TapePool
-from harnesslog.testing.cassette.tape import CassetteError
+from harnesslog.testing.cassette.tape import Callback, CassetteError
 from harnesslog.testing.runs import Runs
 
 _MADE_BY_TEMPFILE = re.compile(r"[/\\]tmp\w{8}|pytest-\d")
@@ -22,7 +22,7 @@ class CassetteContext:
     def __init__(
         self,
         path: Path,
-        rerun_callbacks: bool,
+        rerun_callbacks: bool | None,
         redact: Callable[[str], str] | None,
         patience: float,
         matching: Matching,
@@ -39,8 +39,12 @@ class CassetteContext:
         self.failures: list[CassetteError] = []
         self.checkout = checkout_of(path)
         self.in_teardown = False
+        self.masked: str | None = None  # once it is recorded: what masking changed of the model's words
         self.over = False
         self.collected = Runs()
+
+    def reruns(self, callback: Callback) -> bool:
+        return callback == "guard" if self.rerun_callbacks is None else self.rerun_callbacks
 
     def surroundings(self, folders: Mapping[str, object], env: Mapping[str, str]) -> dict[str, str]:
         return surroundings(folders, env, self.temporary, self.checkout)

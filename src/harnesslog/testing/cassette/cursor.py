@@ -38,7 +38,7 @@ class ReplayCursor:
 
     def mark(self, event: Event) -> None:
         self._done.add(event)
-        if event.kind in PROGRAM_KINDS:
+        if event.kind in PROGRAM_KINDS and event in self.awaited:
             self.awaited.remove(event)
         if event.kind == "send" and not is_answer(event, self._dialect):
             self._furthest = max(self._furthest, self._places[event])

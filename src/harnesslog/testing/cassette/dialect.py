@@ -1,12 +1,13 @@
 """What a cassette has to know of a harness's messages."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from harnesslog.harnesses.variables import HOLD_VARIABLES
 from harnesslog.redaction.values import MASK
+from harnesslog.testing.cassette.matching import Aspect
 from harnesslog.testing.cassette.tape import Json
 
 _TAKES_A_CREDENTIAL = re.compile(r"-H|--(?i:[\w-]*(?:token|key|secret|password|header))")
@@ -52,9 +53,25 @@ class Dialect:
         """Where a connection carries several conversations, the one that the message belongs to."""
         return None
 
+    def settings(self, launch: Json) -> Json:
+        """Of an id that the program makes up, it counts only that there is one."""
+        return {key: key in self.made_up_ids or value for key, value in launch.items()}
+
     def comparable(self, sent: Json) -> Json:
-        """The part of a sent message that is kept, and has to match."""
+        """The part of a sent message that is kept, and may have to match."""
         return sent
+
+    def matched(self, comparable: Json, aspects: Collection[Aspect]) -> Json:
+        """What is left of a request or a prompt if only these aspects count. Its kind and its thread always do."""
+        return comparable
+
+    def call(self, request: Json) -> str:
+        """For people: what the harness asks a callback about."""
+        return self.name(request)
+
+    def said(self, received: Json) -> Iterable[tuple[str, Any]]:
+        """The model's answers and calls in a message, each with what people call it."""
+        return ()
 
     def trimmed(self, received: Json) -> Json | None:
         """A received message without the harness's own prompts and the user's account."""

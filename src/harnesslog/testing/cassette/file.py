@@ -118,7 +118,7 @@ def _parse(number: int, line: str) -> Any:
 
 def _rows(tape: Tape) -> list[Json]:
     head = {"harness": tape.harness, "launch": tape.launch, "folders": tape.folders}
-    rows: list[Json] = [{**head, "in_callback": True} if tape.in_callback else head]
+    rows: list[Json] = [{**head, "in_callback": tape.in_callback} if tape.in_callback else head]
     for event in tape.events:
         remarks = {"error": event.error, "in_teardown": event.in_teardown}
         rows.append({event.kind: event.value, **{name: value for name, value in remarks.items() if value}})
@@ -148,7 +148,9 @@ def _tapes(rows: list[Json], timings: list[Json]) -> list[Tape]:
 
 
 def _tape(head: Json, rows: list[Json], timing: Json) -> Tape:
-    tape = Tape(str(head["harness"]), dict(head["launch"]), dict(head["folders"]), "in_callback" in head)
+    tape = Tape(str(head["harness"]), dict(head["launch"]), dict(head["folders"]))
+    if "in_callback" in head:  # earlier releases wrote `true` for either kind
+        tape.in_callback = "guard" if head["in_callback"] == "guard" else "tool"
     events, lines = [row for row in rows if "line" not in row], [row for row in rows if "line" in row]
     if (len(events), len(lines)) != (len(timing["events"]), len(timing["lines"])):
         raise LookupError

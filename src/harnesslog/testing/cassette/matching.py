@@ -19,6 +19,10 @@ class Matching:
     aspects: frozenset[Aspect] = frozenset(EVERYTHING)
     ignored: tuple[re.Pattern[str], ...] = ()
 
+    @property
+    def is_strict(self) -> bool:
+        return len(self.aspects) == len(EVERYTHING) and not self.ignored
+
     def blanked(self, value: Any) -> Any:
         """A copy to compare, without the text that may vary. It is never what is replayed."""
         return change_texts(value, self._blank) if self.ignored else value

@@ -8,7 +8,7 @@ import hashlib
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -21,6 +21,7 @@ from harnesslog.redaction import Redactor
 from harnesslog.testing.cassette.connection import RecordingConnection
 from harnesslog.testing.cassette.cursor import ReplayCursor
 from harnesslog.testing.cassette.dialect import Delta, Dialect
+from harnesslog.testing.cassette.matching import Aspect
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.session import Cassette
@@ -29,6 +30,8 @@ from harnesslog.testing.cassette.tape import CassetteError, Json
 # The others name the organization or the project, set cookies, or differ each time. No request header is kept.
 _KEPT_HEADERS = frozenset({"content-type", "retry-after", "retry-after-ms", "x-should-retry", "x-request-id"})
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key")
+_CONVERSATION = ("input", "messages", "prompt")
+_ALWAYS_MATCHED = ("stream", "previous_response_id")  # they say which response this is, and in which form
 
 _requesting: ContextVar[bool] = ContextVar("harnesslog_cassette_openai", default=False)
 
@@ -39,6 +42,31 @@ class OpenAI(Dialect):
     def name(self, message: Json) -> str:
         return str(message.get("request", "response"))
 
+    def matched(self, comparable: Json, aspects: Collection[Aspect]) -> Json:
+        if not isinstance(body := comparable.get("json"), dict):
+            return {key: value for key, value in comparable.items() if key != "sha256" or "prompt" in aspects}
+        kept: Json = {}
+        for key, value in body.items():
+            if key in _CONVERSATION and isinstance(value, list):
+                if items := [item for item in value if _aspect(item) in aspects]:
+                    kept[key] = items
+            elif key in _ALWAYS_MATCHED or ("prompt" if key in _CONVERSATION else "setup") in aspects:
+                kept[key] = value
+        return {**comparable, "json": kept}
+
+    def said(self, received: Json) -> Iterable[tuple[str, Any]]:
+        streams: dict[object, str] = {}
+        for delta in self.deltas(received):
+            streams[delta.stream] = streams.get(delta.stream, "") + delta.holder[delta.key]
+        yield from (("an answer", text) for text in streams.values())
+        match received.get("json"):
+            case {"output": list(items)}:
+                for item in items:
+                    yield "an answer", [part.get("text") for part in item.get("content") or ()]
+                    yield f"a call of {item.get('name')}", item.get("arguments") or item.get("input")
+            case {"choices": list(choices)}:
+                yield from (("an answer", choice.get("message") or choice.get("text")) for choice in choices)
+
     def deltas(self, received: Json) -> Iterable[Delta]:
         for event in received.get("events", ()):
             match event.get("data"):
@@ -47,6 +75,18 @@ class OpenAI(Dialect):
                 case {"choices": list(choices)}:
                     for choice in choices:
                         yield from _chat_deltas(choice.get("index"), choice.get("delta") or {})
+
+
+def _aspect(item: Any) -> Aspect:
+    """Of one item of a conversation."""
+    match item:
+        case {"role": "system" | "developer"}:
+            return "setup"
+        case {"role": "tool" | "function"} | {"type": "mcp_approval_response"}:
+            return "results"
+        case {"type": str(kind)} if kind.endswith("_output"):
+            return "results"
+    return "prompt"
 
 
 def _chat_deltas(choice: object, delta: Json) -> Iterator[Delta]:

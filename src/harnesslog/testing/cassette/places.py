@@ -9,7 +9,7 @@ import socket
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -161,13 +161,12 @@ class Bindings:
         text = self._with_ids(text)
         return _NAME.sub(self._place, text) if "«" in text else text
 
-    def match(self, recorded: Any, forms: Sequence[Any]) -> bool:
-        """Whether a form of the live value is the same but for places and secrets. If so, binds the names it met."""
-        for live in forms:
-            before = self.places.copy()
-            if self.resolve(recorded, live) == live:
-                return True
-            self.places = before
+    def match(self, recorded: Any, live: Any) -> bool:
+        """Whether the live value is the same but for places and secrets. If so, binds the names it met."""
+        before = self.places.copy()
+        if self.resolve(recorded, live) == live:
+            return True
+        self.places = before
         return False
 
     def resolve(self, recorded: Any, live: Any) -> Any:

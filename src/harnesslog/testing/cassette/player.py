@@ -7,29 +7,38 @@ handshake from any tape that fits, goes over to another if it has to, and keeps 
 from __future__ import annotations
 
 import copy
+import json
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from harnesslog.analysis.differences import describe, differences
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame
 from harnesslog.runtime.pipeline import Listener, Pipeline
+from harnesslog.testing.cassette.comparing import EXACT, Comparer, Part, of_answer, of_settings
 from harnesslog.testing.cassette.connection import CassetteConnection, micros
 from harnesslog.testing.cassette.context import CassetteContext
-from harnesslog.testing.cassette.cursor import ReplayCursor, exchanges, is_answer
+from harnesslog.testing.cassette.cursor import LONGEST_PAUSE, ReplayCursor, exchanges, is_answer
 from harnesslog.testing.cassette.dialect import Dialect
 from harnesslog.testing.cassette.file import dumps
-from harnesslog.testing.cassette.places import Bindings, change_texts
+from harnesslog.testing.cassette.finding import Finder
+from harnesslog.testing.cassette.places import Bindings
 from harnesslog.testing.cassette.sequence import Sequenced
 from harnesslog.testing.cassette.tape import CassetteError, Event, EventKind, Json, Tape, to_exception
 from harnesslog.warnings.detector import Check
 
 _DEEDS = {"end_input": "end its input", "left": "stop listening to the turn", "close": "close the connection"}
 
+_NOT_RUN = "If it cannot run in a replay, pass rerun_callbacks=False."
+
 _LONGEST_POLL = 0.25  # seconds
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= 300 else text[:300] + "…"
 
 
 class Player(CassetteConnection):
@@ -42,7 +51,8 @@ class Player(CassetteConnection):
         self.closed = False
         self.bindings = Bindings(cassette.temporary, cassette.pool.ids, {})
         self._launch: Json = {}
-        self._folders: dict[str, str] = {}
+        self._comparer = Comparer(cassette)
+        self._finder = Finder(cassette, dialect, self._comparer)
         self.committed = False
         self._history: list[tuple[Event, Json | None]] = []  # until it is committed, with the live messages
         self._frames: list[Frame] = []
@@ -57,7 +67,7 @@ class Player(CassetteConnection):
         with self.lock:
             self.cassette.add_secrets(env)
             self._launch = settings
-            self._folders = self.cassette.surroundings(folders, env)
+            self._comparer.folders = self.cassette.surroundings(folders, env)
             self._launched.append(self)
             if not self._go_over(None):
                 self._fail_to_launch()
@@ -75,10 +85,7 @@ class Player(CassetteConnection):
                 return self._answered(message, compare)
             if envelope and self._repeats_a_stop(message, envelope.id):
                 return None
-            taken = not self.committed and self.cursor and self.cursor.tape not in self.cassette.pool.unclaimed
-            event = None if taken else self._find(self.cursor, self.bindings, message)
-            if event is None and not self.committed and self._go_over(message):
-                event = self._find(self.cursor, self.bindings, message)
+            event = self._choose(message)
             if event is None:
                 self._fail_to_send(message)
             self._take(event, message)
@@ -129,6 +136,14 @@ class Player(CassetteConnection):
         with self.lock:
             event = self._answer_to(request_id)
             return self.bindings.fill(event.value) if event else None
+
+    def cannot_answer(self, request_id: object, reason: str) -> None:
+        """Raises, unless the recorded program gave no answer either."""
+        with self.lock:
+            if event := self._answer_to(request_id):
+                recorded = self.summary(self.bindings.fill(event.value))
+                reason = self.cassette.redactor.text(reason)
+                self._fail(f"The program has no answer to {self._call(event)}: {reason}.\nRecorded: {recorded}")
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -186,12 +201,22 @@ class Player(CassetteConnection):
         self.cassette.collected.played(event.at / 1e6)
         if message is not None:
             self._adopt_ids(event, message)
+            self._tell_as_recorded(event, message)
             self._pass_sent(event)
             self.cassette.pool.places.update(self.bindings.places)
         if not self.committed:
             self._history.append((event, message))
         self._moved_at = time.monotonic()
         self.lock.notify_all()
+
+    def _tell_as_recorded(self, event: Event, message: Json) -> None:
+        """The harness's echoes have the recorded prompt, by whose words a normalizer knows which turn is whose."""
+        thread, live = threading.get_ident(), self.dialect.comparable(message)
+        if self.cassette.matching.is_strict or thread not in self._unsent or is_answer(event, self.dialect):
+            return
+        if self.dialect.matched(live, ("setup", "results")) != live:
+            recorded = message | self.bindings.resolve(self.dialect.comparable(event.value), live)
+            self._unsent[thread] = self._unsent[thread]._replace(data=json.dumps(recorded).encode())
 
     def _repeats_a_stop(self, message: Json, request_id: object) -> bool:
         """If it does, it gets the same response as the first."""
@@ -214,41 +239,21 @@ class Player(CassetteConnection):
         if (thread := self.dialect.thread(event.value)) and (live_thread := self.dialect.thread(message)):
             self.cassette.pool.pair_threads(thread, live_thread, self.bindings.places)
 
-    def _find(self, cursor: ReplayCursor | None, bindings: Bindings, message: Json) -> Event | None:
-        name, thread = self.dialect.name(message), self.dialect.thread(message)
-        forms = self._forms(self.dialect.comparable(message))
-        for event in cursor.awaited if cursor else ():
-            if event.kind != "send":
-                continue
-            if self.dialect.name(event.value) == name:
-                same_thread = self.cassette.pool.may_pair(self.dialect.thread(event.value), thread)
-                if same_thread and self._matches(bindings, self._recorded(event, message), forms):
-                    return event
-            # One conversation's prompts have to come in their order, or each would get another's answer.
-            if self.dialect.is_prompt(event.value) and self.dialect.is_prompt(message):
-                recorded = self.dialect.thread(event.value)
-                if not thread or (recorded and self.cassette.pool.is_paired(recorded, thread)):
-                    break
-        return None
+    def _choose(self, message: Json) -> Event | None:
+        """From this player's tape, or from one that fits better while it is free to go over."""
+        if self.cursor is None:
+            return None
+        stays = self.committed or (
+            self.cursor.tape in self.cassette.pool.unclaimed
+            and not self._is_open_choice(message)
+            and self._finder.find(self.cursor, self.bindings, message)
+        )
+        found = (stays or self._go_over(message)) and self._finder.find(self.cursor, self.bindings, message)
+        return found.event if found else None
 
-    def _forms(self, live: Json) -> list[Json]:
-        """Masked, and as it is: what is a secret on this machine may have been a plain word where it was recorded."""
-        masked = self.cassette.redactor.value(live)
-        return [live] if masked is live else [masked, live]
-
-    def _matches(self, bindings: Bindings, recorded: Any, forms: list[Json]) -> bool:
-        """A recording that was made under other rules may hold in clear what is masked now."""
-        if bindings.match(recorded, forms):
-            return True
-        return len(forms) > 1 and bindings.match(self.cassette.redactor.value(recorded), forms[:1])
-
-    def _recorded(self, event: Event, message: Json) -> Any:
-        """The event as it would be on the message's thread."""
-        recorded, value = self.dialect.thread(event.value), self.dialect.comparable(event.value)
-        if recorded and (live := self.dialect.thread(message)) and self.cassette.pool.may_pair(recorded, live):
-            twin = self.cassette.pool.recorded_id(live)
-            return change_texts(value, lambda text: twin if text == recorded else text)
-        return value
+    def _is_open_choice(self, message: Json | None) -> bool:
+        """Several tapes may do for a first prompt. Which one a player has read the handshake from must not decide."""
+        return message is not None and self.dialect.is_prompt(message) and not self.cassette.matching.is_strict
 
     def _answer_to(self, request_id: object) -> Event | None:
         for event in self.cursor.awaited if self.cursor else ():
@@ -261,64 +266,43 @@ class Player(CassetteConnection):
         assert envelope and self.cursor
         if (event := self._answer_to(envelope.id)) is None:
             return None  # the recorded callback was cancelled
-        forms = self._forms(self.dialect.comparable(message))
-        if compare and not self._matches(self.bindings, self._recorded(event, message), forms):
-            asked = next(request for request, answer in exchanges(self.cursor.tape, self.dialect) if answer is event)
-            self._differs(f"answer to {self.dialect.name(asked.value)}", [self._recorded(event, message)], message)
+        recorded, live = self._finder.recorded(event, message), self.dialect.comparable(message)
+        if compare and not self._comparer.distance(self.bindings, recorded, live, of_answer):
+            self._report(f"answer to {self._call(event)}", [recorded], live, of_answer)
         self._take(event, message)
         return event
 
+    def _call(self, answer: Event) -> str:
+        assert self.cursor
+        asked = next(request for request, each in exchanges(self.cursor.tape, self.dialect) if each is answer)
+        return _clipped(self.dialect.call(self.bindings.fill(asked.value)))
+
     def _bindings_for(self, tape: Tape) -> Bindings:
         bindings = Bindings(self.cassette.temporary, self.bindings.ids, self.cassette.pool.places)
-        bindings.bind_folders(tape.folders, self._folders)
+        bindings.bind_folders(tape.folders, self._comparer.folders)
         return bindings
 
     def _go_over(self, message: Json | None) -> bool:
-        """To the first free tape that has this player's settings, all that it has sent, and `message`."""
+        """To the nearest free tape that has this player's settings, all that it has sent, and `message`."""
         in_use = {player.cursor.tape for player in self._launched if player.cursor and player is not self}
-        forms = self._forms(self._settings(self._launch))
-        for tape in sorted(self.cassette.pool.free(self.dialect.harness), key=in_use.__contains__):
-            bindings = self._bindings_for(tape)
-            if not self._matches(bindings, self._settings(tape.launch), forms):
-                continue
-            cursor = ReplayCursor(tape, self.dialect)
-            twins = self._catch_up(cursor, bindings)
-            if twins is None or (message is not None and not self._find(cursor, bindings, message)):
-                continue
-            times = {old.at: new.at / 1e6 for old, new in twins.items()}
-            self._frames = [frame._replace(at=times.get(micros(frame.at), frame.at)) for frame in self._frames]
-            self._history = [(twins[event], live) for event, live in self._history if event in twins]
-            for key in self.dialect.made_up_ids:
-                if tape.launch.get(key) and self._launch.get(key):
-                    bindings.ids[tape.launch[key]] = self._launch[key]
-            self.cursor, self.bindings = cursor, bindings
-            cursor.release()
-            return True
-        return False
-
-    def _settings(self, launch: Json) -> Json:
-        return {key: key in self.dialect.made_up_ids or value for key, value in launch.items()}
-
-    def _catch_up(self, cursor: ReplayCursor, bindings: Bindings) -> dict[Event, Event] | None:
-        """Plays this player's history on another tape, in silence."""
-        twins: dict[Event, Event] = {}
-        for event, live in self._history:
-            if live is not None and not is_answer(event, self.dialect):
-                if (twin := self._find(cursor, bindings, live)) is None:
-                    return None
-            else:
-                alike = (other for other in cursor.tape.events if self._signature(other) == self._signature(event))
-                twin = next((other for other in alike if other not in twins.values()), None)
-            if twin:
-                cursor.mark(twin)
-                twins[event] = twin
-        return twins
-
-    def _signature(self, event: Event) -> object:
-        if event.kind not in ("send", "receive"):
-            return event.kind
-        envelope = self.dialect.envelope(event.value)
-        return event.kind, self.dialect.name(event.value), envelope and envelope.id
+        tapes, fitting = self.cassette.pool.free(self.dialect.harness), []
+        for tape in tapes if self._is_open_choice(message) else sorted(tapes, key=in_use.__contains__):
+            if fit := self._finder.fit(tape, self._bindings_for(tape), self._launch, self._history, message):
+                fitting.append(fit)
+                if fit.distance == EXACT:
+                    break
+        if not fitting:
+            return False
+        _, cursor, bindings, twins = min(fitting, key=lambda fit: fit.distance)
+        times = {old.at: new.at / 1e6 for old, new in twins.items()}
+        self._frames = [frame._replace(at=times.get(micros(frame.at), frame.at)) for frame in self._frames]
+        self._history = [(twins[event], live) for event, live in self._history if event in twins]
+        for key in self.dialect.made_up_ids:
+            if cursor.tape.launch.get(key) and self._launch.get(key):
+                bindings.ids[cursor.tape.launch[key]] = self._launch[key]
+        self.cursor, self.bindings = cursor, bindings
+        cursor.release()
+        return True
 
     def _check(self) -> None:
         if self.failure:
@@ -337,7 +321,11 @@ class Player(CassetteConnection):
         is_waiting = self._listeners or self.cursor.owes_a_response or self.link is None
         if waited < 0 or self.closed or not is_waiting:
             return
-        if (blocker and is_answer(blocker, self.dialect)) or waited < self.cursor.pause():
+        if waited < self.cursor.pause():
+            return
+        if blocker and is_answer(blocker, self.dialect):
+            if waited > LONGEST_PAUSE + self.cursor.pause():
+                self._fail(f"The program gives no answer to {self._call(blocker)}. {_NOT_RUN}")
             return
         if blocker is None:
             self._fail("The program waits for a message, but the recording has no more.")
@@ -345,33 +333,27 @@ class Player(CassetteConnection):
         self._fail(f"The program waits for a message, but what it did next in the recording was to {deed}.")
 
     def summary(self, message: Json) -> str:
-        text = dumps(self.dialect.comparable(message))
-        return text if len(text) <= 300 else text[:300] + "…"
+        return _clipped(dumps(self.dialect.comparable(message)))
 
     def _fail_to_launch(self) -> NoReturn:
         if not (tapes := self.cassette.pool.free(self.dialect.harness)):
             self._fail(f"The program opened a {self.dialect.harness} connection, but the recording has none left.")
         self.bindings = self._bindings_for(tapes[0])
-        launches = [self._settings(tape.launch) for tape in tapes]
-        self._report(f"{self.dialect.harness} options", launches, self._settings(self._launch))
+        launches = [self.dialect.settings(tape.launch) for tape in tapes]
+        self._report(f"{self.dialect.harness} options", launches, self.dialect.settings(self._launch), of_settings)
 
     def _fail_to_send(self, message: Json) -> NoReturn:
         name = self.dialect.name(message)
         others = [] if self.committed else self.cassette.pool.free(self.dialect.harness)
         events = [*self.unsent(), *(event for tape in others for event in tape.events if event.kind == "send")]
-        alike = [self._recorded(event, message) for event in events if self.dialect.name(event.value) == name]
+        alike = [self._finder.recorded(event, message) for event in events if self.dialect.name(event.value) == name]
         if not alike:
             self._fail(f"The program sent a message that the recording does not have: {self.summary(message)}")
-        self._differs(f"{name} message", alike, message)
+        self._report(f"{name} message", alike, self.dialect.comparable(message), self.dialect.matched)
 
-    def _differs(self, what: str, recorded: list[Json], message: Json) -> NoReturn:
-        self._report(what, recorded, self.dialect.comparable(message))
-
-    def _report(self, what: str, recorded: list[Json], live: Json) -> NoReturn:
-        live = self.cassette.redactor.value(live)
-        resolved = [self.bindings.resolve(each, live) for each in recorded]
-        nearest = min(resolved, key=lambda each: len(list(differences(each, live))) or float("inf"))
-        found = describe(nearest, live) or "The same was recorded, but later in the conversation."
+    def _report(self, what: str, recorded: list[Json], live: Json, part: Part) -> NoReturn:
+        found = self._comparer.describe(self.bindings, recorded, live, part)
+        found = found or "The same was recorded, but later in the conversation."
         self._fail(f"The program's {what} (+) and the recording (-) differ:\n{found}")
 
     def _fail(self, problem: str) -> NoReturn:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from harnesslog.harnesses.registry import HARNESSES
+from harnesslog.testing.cassette.matching import Matching
 from harnesslog.testing.cassette.tape import Event, Tape
 
 
@@ -60,11 +61,13 @@ class TapePool:
     def is_paired(self, recorded: str, live: str) -> bool:
         return self.ids.get(recorded, recorded) == live and recorded not in self._unused
 
-    def may_pair(self, recorded: str | None, live: str | None) -> bool:
+    def may_pair(self, recorded: str | None, live: str | None, matching: Matching) -> bool:
         if recorded is None or live is None or self.ids.get(recorded, recorded) == live:
             return True
         one, other = self._unused.get(recorded), self._unused.get(self.recorded_id(live))
-        return bool(one and other and one.settings == other.settings)
+        if not (one and other):
+            return False
+        return "setup" not in matching.aspects or matching.blanked(one.settings) == matching.blanked(other.settings)
 
     def pair_threads(self, recorded: str, live: str, places: dict[str, str]) -> None:
         start, twin = self._unused.pop(recorded, None), self.recorded_id(live)

@@ -23,6 +23,7 @@ from harnesslog.testing.cassette import file
 from harnesslog.testing.cassette.connection import CassetteConnection, CassetteLink, RecordingConnection
 from harnesslog.testing.cassette.context import CassetteContext
 from harnesslog.testing.cassette.dialect import Dialect
+from harnesslog.testing.cassette.masked import tell_of_masking
 from harnesslog.testing.cassette.matching import EVERYTHING, Aspect, Matching, Pattern, matching
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.pool import TapePool
@@ -43,7 +44,7 @@ class Cassette(CassetteContext):
         self,
         path: Path,
         mode: Mode,
-        rerun_callbacks: bool,
+        rerun_callbacks: bool | None,
         redact: Callable[[str], str] | None,
         patience: float,
         matching: Matching,
@@ -97,6 +98,7 @@ class Cassette(CassetteContext):
         if passed and self.recording:
             self.redactor.add_secrets(self.secrets)
             file.save(self.path, scrubbed(self.recordings, self.redactor))
+            self.masked = tell_of_masking(self.path, self.recordings, self.redactor)
         elif passed:
             self.raise_unused()
 
@@ -125,7 +127,7 @@ class Cassette(CassetteContext):
                 # A connection that is still open and has sent no prompt may yet claim the tape.
                 if dialect := undecided.get(tape.harness):
                     sent = [message for message in sent if dialect.is_prompt(message)]
-                if (sent or not but_for_teardown) and (self.rerun_callbacks or not tape.in_callback):
+                if (sent or not but_for_teardown) and (not tape.in_callback or self.reruns(tape.in_callback)):
                     last = [file.dumps(message)[:300] for message in sent[-1:]]
                     unused.append(" that sent ".join([f"a {tape.harness} connection", *last]))
         if unused:
@@ -211,7 +213,7 @@ def use_cassette(
     *,
     match: Iterable[Aspect] = EVERYTHING,
     ignore: Iterable[Pattern] = (),
-    rerun_callbacks: bool = False,
+    rerun_callbacks: bool | None = None,
     redact: Callable[[str], str] | None = None,
     patience: float = 2,
 ) -> Cassette:
@@ -223,8 +225,8 @@ def use_cassette(
             and "none" where the variable CI is set.
         match: What has to be as recorded, of "prompt", "setup" and "results".
         ignore: Regular expressions for text that may vary, such as a date.
-        rerun_callbacks: Whether hooks, permission callbacks and in-process tools run in a replay. Their answers then
-            have to match the recording.
+        rerun_callbacks: By default a replay runs hooks, permission callbacks and approval handlers, which have to
+            answer as recorded. With True in-process tools run too, and with False nothing does.
         redact: Gets each text after the built-in masking, and returns what to keep.
         patience: By how many seconds a waiting program may be later than it was in the recording.
     """

@@ -10,6 +10,9 @@ Json = dict[str, Any]
 EventKind = Literal["send", "end_input", "left", "close", "receive", "stderr", "end", "no_start"]
 PROGRAM_KINDS = frozenset({"send", "end_input", "left", "close"})
 
+# The program's code that a harness calls. A guard is a hook, a permission callback or a handler of approvals.
+Callback = Literal["guard", "tool"]
+
 
 class CassetteError(AssertionError):
     """A cassette cannot be used, or the program did not do what it holds."""
@@ -46,7 +49,7 @@ class Tape:
     harness: str
     launch: Json = field(default_factory=dict)  # the settings, which have to match
     folders: dict[str, str] = field(default_factory=dict)  # which do not
-    in_callback: bool = False  # a hook or a tool opened it, so it is played only if they run again
+    in_callback: Callback | None = None  # what opened it, so that it is played only if that runs again
     events: list[Event] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
     timings: list[FrameTiming] = field(default_factory=list)
