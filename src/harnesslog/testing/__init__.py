@@ -5,6 +5,14 @@ from typing import TYPE_CHECKING
 from harnesslog._lazy import exports
 
 if TYPE_CHECKING:
+    from harnesslog.testing.acts.commands import (
+        Called,
+        assert_calls,
+        assert_calls_at_most,
+        assert_never_ran,
+        assert_ran,
+    )
+    from harnesslog.testing.acts.files import assert_changed, assert_unchanged
     from harnesslog.testing.assertions import assert_no_warnings, assert_snapshot, assert_tokens_at_most, assert_tools
     from harnesslog.testing.cassette.session import Cassette, use_cassette
     from harnesslog.testing.cassette.tape import CassetteError
@@ -31,6 +39,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DUMMY_KEY",
+    "Called",
     "Cassette",
     "CassetteError",
     "Forever",
@@ -48,10 +57,16 @@ __all__ = [
     "Thinking",
     "Tokens",
     "Tool",
+    "assert_calls",
+    "assert_calls_at_most",
+    "assert_changed",
+    "assert_never_ran",
     "assert_no_warnings",
+    "assert_ran",
     "assert_snapshot",
     "assert_tokens_at_most",
     "assert_tools",
+    "assert_unchanged",
     "call",
     "clean_environment",
     "say",
@@ -63,6 +78,7 @@ __getattr__ = exports(
     __name__,
     {
         "DUMMY_KEY": ".environment",
+        "Called": ".acts.commands",
         "Cassette": ".cassette.session",
         "CassetteError": ".cassette.tape",
         "Forever": ".script",
@@ -80,6 +96,12 @@ __getattr__ = exports(
         "Thinking": ".script",
         "Tokens": ".script",
         "Tool": ".script",
+        "assert_calls": ".acts.commands",
+        "assert_calls_at_most": ".acts.commands",
+        "assert_changed": ".acts.files",
+        "assert_never_ran": ".acts.commands",
+        "assert_ran": ".acts.commands",
+        "assert_unchanged": ".acts.files",
         "assert_no_warnings": ".assertions",
         "assert_snapshot": ".assertions",
         "assert_tokens_at_most": ".assertions",

@@ -15,6 +15,7 @@ from harnesslog.analysis.stable import stable
 from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.record import Run
 from harnesslog.redaction import Redactor
+from harnesslog.testing.acts.failing import listed
 from harnesslog.testing.cassette.file import write_atomically
 from harnesslog.testing.cassette.places import change_texts, checkout_of, is_particular
 from harnesslog.testing.environment import in_ci
@@ -31,7 +32,7 @@ def assert_tools(runs: Run | Iterable[Run], names: Sequence[str]) -> None:
     __tracebackhide__ = True
     if isinstance(names, str):
         raise TypeError(f"names must be a list, such as [{names!r}]")
-    called = [tool.name for run in _listed(runs) for tool in run.tools]
+    called = [tool.name for run in listed(runs) for tool in run.tools]
     if called != list(names):
         found = describe({"tools": list(names)}, {"tools": called})
         raise AssertionError(f"Expected the tools {list(names)} (-), but these were called: {called} (+)\n{found}")
@@ -43,7 +44,7 @@ def assert_no_warnings(runs: Run | Iterable[Run], allow: Iterable[str] = (), *, 
     allowed = {allow} if isinstance(allow, str) else set(allow)
     found = [
         f"  run {number}: {warning.type}: {warning.message} {' '.join(map(repr, warning.evidence[:1]))[:300]}".rstrip()
-        for number, run in enumerate(_listed(runs), 1)
+        for number, run in enumerate(listed(runs), 1)
         for warning in run.warnings
         if warning.type not in allowed and (notices or warning.severity != "notice")
     ]
@@ -55,7 +56,7 @@ def assert_tokens_at_most(runs: Run | Iterable[Run], limit: int) -> None:
     """Input, cache included, and output come to no more than `limit`. Counts that are not known to be exact fail."""
     __tracebackhide__ = True
     spent_in = spent_out = 0
-    for number, run in enumerate(_listed(runs), 1):
+    for number, run in enumerate(listed(runs), 1):
         metrics = run.metrics
         if metrics.input_tokens is None or metrics.output_tokens is None or not metrics.complete:
             raise AssertionError(
@@ -83,7 +84,7 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
         del named["<home>"]
         own = [harness.home_folder for harness in HARNESSES.values() if harness.home_folder]
         named |= {f"<home>/{name}": f"{home}/{name}" for name in (*own, ".cache", ".config", ".local")}
-    found: dict[str, Any] = {"format": _FORMAT, "runs": [stable(run, named) for run in _listed(runs)]}
+    found: dict[str, Any] = {"format": _FORMAT, "runs": [stable(run, named) for run in listed(runs)]}
     if update or not (path.exists() or in_ci()):
         write_atomically(path, json.dumps(found, indent=1, ensure_ascii=False) + "\n")
         return
@@ -123,11 +124,3 @@ def _in_format_1(run: dict[str, Any]) -> dict[str, Any]:
     for call in run.get("model_calls", ()):
         call.pop("requested_model", None)
     return run
-
-
-def _listed(runs: Run | Iterable[Run]) -> list[Run]:
-    __tracebackhide__ = True
-    listed = [runs] if isinstance(runs, Run) else list(runs)
-    if not listed:
-        raise AssertionError("There is no run to check. Has the agent been called, and has it finished?")
-    return listed

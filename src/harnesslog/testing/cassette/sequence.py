@@ -9,6 +9,7 @@ from typing import Any
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.fold import Fold
 from harnesslog.normalize.frames import Frame
+from harnesslog.record import Run
 from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.testing.cassette.connection import micros
 from harnesslog.testing.cassette.file import dumps
@@ -19,6 +20,8 @@ from harnesslog.warnings.detector import Check
 _LONGEST_HOLD = 1.0  # seconds that frames wait for an earlier one, which this version's tap may never emit
 _OF_THE_WIRE = ("sent", "received")
 _OF_THE_RECORDING = ("tick", "missing")
+
+played_runs: set[str] = set()  # by id: no tool of theirs really ran, which their records do not show
 
 
 class RecordedLines:
@@ -88,6 +91,10 @@ class Sequenced(Pipeline):
 
     def now(self) -> float:
         return self._latest
+
+    def finish(self, fold: Fold, at: float) -> Run:
+        played_runs.add(fold.run_id)
+        return super().finish(fold, at)
 
     def note_silence(self, fold: Fold, since: float, now: float) -> None:
         """A replay waits for no model."""
