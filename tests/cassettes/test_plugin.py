@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from harnesslog.testing import Forever, ScriptedCodex
+from tests.support.stages import write
 
 TESTS = """
 import os
@@ -126,6 +127,50 @@ def test_what_goes_unused_fails_the_test_and_what_fails_is_not_recorded(tmp_path
     assert "1 failed, 3 deselected in" in unused
     assert "did not do all" in unused
     assert "1 passed, 3 deselected, 1 error" in run_pytest("-k", "asks", LEFT_OUT="After.")
+
+
+FIXTURES = """
+import asyncio, os
+import pytest
+from claude_agent_sdk import ClaudeAgentOptions, query
+from openai import OpenAI
+from openai_codex import Codex
+from harnesslog.testing import assert_ran, shell
+
+def test_models(scripted_claude, scripted_codex, scratch_project, harness_runs):
+    async def ask():
+        options = ClaudeAgentOptions(cwd=project, allowed_tools=["Bash"], permission_mode="default")
+        return [message async for message in query(prompt="Go.", options=options)]
+
+    project = scratch_project("project")
+    scripted_claude([shell("echo claude >> link.txt"), "Done."])
+    scripted_codex([shell("echo codex >> notes.txt"), "Done."])
+    assert "MY_API_KEY" not in os.environ and not (project / ".git").exists()
+    asyncio.run(ask())
+    with Codex() as codex:
+        codex.thread_start(cwd=str(project)).run("Go.")
+    assert (project / "notes.txt").read_text().split() == ["old", "claude", "codex"]
+    assert_ran(harness_runs, "echo codex")
+
+def test_afterwards():
+    assert os.environ["MY_API_KEY"] and "CODEX_HOME" not in os.environ
+
+@pytest.mark.cassette(match=["prompt"], ignore=[r"\\d+"])
+def test_marker(scripted_codex, harness_cassette):
+    scripted_codex(["Use ghp_" + "a1B2" * 9] if harness_cassette.recording else [])
+    OpenAI().responses.create(model=f"m{harness_cassette.recording}", input=f"Job {os.getpid()}.")
+"""
+
+
+def test_the_fixtures_give_sealed_models_and_a_copy_to_work_in(tmp_path, run_pytest):
+    (tmp_path / "test_agent.py").write_text(FIXTURES)
+    write(project := tmp_path / "project", {"notes.txt": "old\n", ".git": "gitdir: ../.git/worktrees/project"})
+    (project / "link.txt").symlink_to(project / "notes.txt")
+    recorded = run_pytest(MY_API_KEY="made-up")
+    assert "3 passed, 1 warning" in recorded, recorded
+    assert "an answer: 'Use [REDACTED]'" in recorded
+    assert (project / "notes.txt").read_text() == "old\n"
+    assert "1 passed, 2 deselected in" in run_pytest("-k", "marker")
 
 
 def test_the_plugin_imports_nothing_until_a_test_asks(tmp_path, run_pytest):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,9 +16,14 @@ import pytest
 if TYPE_CHECKING:
     from harnesslog.record import Run
     from harnesslog.testing.cassette.session import Cassette
+    from harnesslog.testing.claude import ScriptedClaude
+    from harnesslog.testing.codex import ScriptedCodex
+    from harnesslog.testing.script import Script
+    from harnesslog.testing.server import ScriptedModel
 
 _MARKER = "cassette"
 _LONGEST_NAME = 100
+_OF_THE_TEST_RUN = re.compile(r"CI|VIRTUAL_ENV|(?:PYTEST_|PYTHON|HARNESSLOG_|COVERAGE_|COV_)\w*")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -105,6 +113,49 @@ def run_snapshot(request: pytest.FixtureRequest) -> Callable[[Run | Iterable[Run
         assert_snapshot(runs, path, update=request.config.getoption("update_run_snapshots"))
 
     return compare
+
+
+@pytest.fixture
+def scripted_claude(_start_model: Callable[..., ScriptedClaude]) -> Callable[[Script], ScriptedClaude]:
+    """A function that starts a `ScriptedClaude` for the rest of the test, and points the environment at it."""
+    from harnesslog.testing.claude import ScriptedClaude
+
+    return partial(_start_model, ScriptedClaude)
+
+
+@pytest.fixture
+def scripted_codex(_start_model: Callable[..., ScriptedCodex]) -> Callable[[Script], ScriptedCodex]:
+    """The same for `ScriptedCodex`, which serves the `openai` client too."""
+    from harnesslog.testing.codex import ScriptedCodex
+
+    return partial(_start_model, ScriptedCodex)
+
+
+@pytest.fixture
+def scratch_project(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Path]:
+    """A function that copies a folder, named relative to the test's own, and returns the copy."""
+    from harnesslog.testing.scratch import copy_project
+
+    return lambda folder: copy_project(request.path.parent / folder, tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture
+def _start_model(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., ScriptedModel]]:
+    """A program that is given no options then reaches the models, and none of the user's keys or logins."""
+    variables: dict[str, str] = {}
+
+    def start(kind: Callable[[Script], ScriptedModel], script: Script = ()) -> ScriptedModel:
+        model = stack.enter_context(kind(script))
+        is_first = not variables
+        variables.update(model.environ())
+        for name in [name for name in os.environ if is_first and not _OF_THE_TEST_RUN.fullmatch(name)]:
+            monkeypatch.delenv(name)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        return model
+
+    with ExitStack() as stack:
+        yield start
 
 
 @pytest.fixture
