@@ -41,6 +41,7 @@ class Cassettes(NamedTuple):
     module: str  # has `install(cassette, stack)`, which is called once the SDK has been imported
     key_variable: str | None = None  # its client cannot be made without this, so a replay sets a dummy
     starts_thread: str | None = None  # the JSON-RPC method whose result names a thread that has had no prompt yet
+    rerun: str | None = None  # for `run_tools=True`: a module with `install(rerun, stack)` and an `ADAPTER`
 
 
 class Harness(NamedTuple):

@@ -64,18 +64,28 @@ class ScriptedClaude(ScriptedModel):
         return 404, messages.error_body(HttpError(404, "Not served by the scripted model."))
 
     def _lane(self, request: Request) -> str:
-        prompts = [message for message in request.body.get("messages", []) if message.get("role") == "user"]
-        if "compact" in self._lanes and "create a detailed summary of" in json.dumps(prompts[-1:]):
+        if "compact" in self._lanes and is_compaction(request):
             return "compact"
         for name in re.findall(r"You are the ([\w-]+) agent", json.dumps(request.body.get("system", ""))):
             if name in self._lanes:
                 return str(name)
         if "x-claude-code-agent-id" in request.headers:
             return "subagent"
-        # Claude Code's side requests, such as a search or a prompt hook, offer the model none of the agent's tools.
-        if "helper" in self._lanes and not any("input_schema" in tool for tool in request.body.get("tools", [])):
+        if "helper" in self._lanes and not offers_tools(request):
             return "helper"
         return "main"
+
+
+def is_compaction(request: Request) -> bool:
+    prompts = [message for message in request.body.get("messages", []) if message.get("role") == "user"]
+    content = prompts[-1].get("content") if prompts else None
+    said = [block.get("text") for block in content] if isinstance(content, list) else content  # and no tool's result
+    return all(words in json.dumps(said) for words in ("create a detailed summary of", "<summary>"))
+
+
+def offers_tools(request: Request) -> bool:
+    """Claude Code's side requests, such as a search or a prompt hook, offer the model none of the agent's tools."""
+    return any("input_schema" in tool for tool in request.body.get("tools", []))
 
 
 def scripted_turn(script: Script, prompt: str) -> Ledger:

@@ -96,11 +96,14 @@ class ScriptedCodex(ScriptedModel):
         return status, responses.error_body(HttpError(status, "Not served by the scripted model."))
 
     def _lane(self, request: Request) -> str:
-        metadata = json.loads(request.headers.get("x-codex-turn-metadata", "{}"))
-        if "compact" in self._lanes and metadata.get("request_kind") == "compaction":
+        if "compact" in self._lanes and turn_metadata(request).get("request_kind") == "compaction":
             return "compact"
         kind = request.headers.get("x-openai-subagent", "main")
         return _LANES.get(kind, kind)
+
+
+def turn_metadata(request: Request) -> Json:
+    return dict(json.loads(request.headers.get("x-codex-turn-metadata", "{}")))
 
 
 def scripted_turn(script: Script, prompt: str) -> Ledger:

@@ -32,6 +32,11 @@ class ScriptedModel(ABC):
     The folders are under `root`. Without one they are temporary, and are removed on exit.
     """
 
+    has_lanes = True
+    """If not, the "main" lane answers every request."""
+    longest_hang: float | None = None
+    """After how many seconds a reply that hangs is cut."""
+
     def __init__(self, script: Script = (), *, root: str | PathLike[str] | None = None) -> None:
         self.ledger = Ledger()
         self._lanes = {lane: deque(steps) for lane, steps in lanes_of(script).items()}
@@ -107,7 +112,8 @@ class ScriptedModel(ABC):
     def _admit(self, request: Request, model: str | None) -> tuple[Served, Reply | HttpError]:
         stream = bool(request.body.get("stream")) or request.path.endswith("-stream")
         with self._lock:
-            served = Served(len(self.ledger) + 1, self._lane(request), request, model, stream)
+            lane = self._lane(request) if self.has_lanes else "main"
+            served = Served(len(self.ledger) + 1, lane, request, model, stream)
             self.ledger.append(served)
             steps = self._lanes.get(served.lane)
             if not steps:
@@ -208,7 +214,7 @@ class _Handler(BaseHTTPRequestHandler):
             served.status = 500
             self._send_json(500, api.error_body(HttpError(500, code=reply.error_code)), reply.headers)
         elif reply.fault == "hang":
-            self.server.model._stopped.wait()
+            self.server.model._stopped.wait(self.server.model.longest_hang)
 
     def _stream(self, reply: Reply, rendered: Rendered, served: Served) -> None:
         stopped = self.server.model._stopped
@@ -220,7 +226,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_chunk(frame)
             stopped.wait(reply.pace)
         if reply.fault:
-            stopped.wait(None if reply.fault == "hang" else _SECONDS_BEFORE_FAULT)
+            stopped.wait(self.server.model.longest_hang if reply.fault == "hang" else _SECONDS_BEFORE_FAULT)
             if reply.fault != "error":
                 return
             self._send_chunk(rendered.failure)

@@ -19,7 +19,7 @@ HARNESS = Harness(
         fork=Fork("harnesslog.harnesses.claude.calls:fork", point="native_leaf_id", keeps="cwd"),
         probe="harnesslog.harnesses.claude.calls:probe",
     ),
-    cassette=Cassettes("harnesslog.testing.cassette.claude"),
+    cassette=Cassettes("harnesslog.testing.cassette.claude", rerun="harnesslog.testing.rerun.claude"),
     atif_name="claude-code",
     home_folder=".claude",
     timings=("duration_ms(?:: |>)",),

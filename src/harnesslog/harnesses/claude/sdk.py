@@ -218,6 +218,24 @@ def replay_seams(*, listens: Wrapper, closes: Wrapper) -> list[Seam]:
     return seams
 
 
+def rerun_seams(
+    *, connects: Wrapper, initializes: Wrapper, writes: Wrapper, mirrors: Wrapper, seeds: Wrapper
+) -> list[Seam]:
+    """For a replay with real tools. The last two are for a session store."""
+    seams = [
+        Seam(_CLI, "SubprocessCLITransport.connect", connects),
+        Seam(_CLI, "SubprocessCLITransport.write", writes),
+        Seam(_CLI, "SubprocessCLITransport._options"),
+        Seam(_QUERY, "Query.initialize", initializes),
+    ]
+    if _HAS_SESSION_STORES:
+        seams += [
+            Seam("claude_agent_sdk._internal.transcript_mirror_batcher", "TranscriptMirrorBatcher.enqueue", mirrors),
+            Seam("claude_agent_sdk._internal.session_resume", "_copy_auth_files", seeds),
+        ]
+    return seams
+
+
 async def _at_each_step(wrapper: Wrapper, wrapped: Any, query: Any, args: Any, kwargs: Json) -> AsyncIterator[Json]:
     messages = wrapped(*args, **kwargs)
     while (message := await wrapper(anext, query, (messages, None), {})) is not None:

@@ -18,7 +18,9 @@ HARNESS = Harness(
         fork=Fork("harnesslog.harnesses.codex.calls:fork", point="native_turn_id", keeps="model"),
         probe="harnesslog.harnesses.codex.calls:probe",
     ),
-    cassette=Cassettes("harnesslog.testing.cassette.codex", starts_thread="thread/start"),
+    cassette=Cassettes(
+        "harnesslog.testing.cassette.codex", starts_thread="thread/start", rerun="harnesslog.testing.rerun.codex"
+    ),
     home_folder=".codex",
     timings=("Wall time:? ", "Chunk ID: ", '"chunk_id":"', '"wall_time_seconds":'),
 )

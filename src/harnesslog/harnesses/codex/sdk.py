@@ -158,6 +158,16 @@ def replay_seams(*, close: Wrapper, listens: Wrapper) -> list[Seam]:
     ]
 
 
+def rerun_seams(*, made: Wrapper, start: Wrapper, write: Wrapper) -> list[Seam]:
+    """For a replay with real tools."""
+    return [
+        Seam(_CLIENT, "CodexClient.__init__", made),
+        Seam(_CLIENT, "CodexClient.start", start),
+        Seam(_CLIENT, "CodexClient._write_message", write, ["payload"]),
+        *relying_on(_CLIENT, "CodexClient", "config", "_proc"),
+    ]
+
+
 def _keep_ending(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
     """The old router drops the end of a turn that nobody listens to yet, and a replayed turn takes no time."""
     method, params = args

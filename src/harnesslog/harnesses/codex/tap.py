@@ -41,7 +41,7 @@ def seams(connect: Connect) -> list[Seam]:
     )
 
 
-class _NoRollouts(Rollouts):
+class NoRollouts(Rollouts):
     """For a replay, whose threads have no files and must find none of the user's."""
 
     def follow(self, *thread: str | None, **named: str | None) -> None:
@@ -128,7 +128,7 @@ class _Tap:
         overrides = _overrides(config)
         link = self._connect(settings, rollouts, secrets_in({"env": config.env}, *overrides), client)
         setattr(sdk.router_of(client), _FOLDERS, ThreadFolders(link.folders, config.cwd, home))
-        return Relay(link, rollouts if link.transcripts else _NoRollouts(home, is_local=False), overrides)
+        return Relay(link, rollouts if link.transcripts else NoRollouts(home, is_local=False), overrides)
 
     def _starting(self, client: Any) -> Relay | None:
         if sdk.process_of(client) is not None:

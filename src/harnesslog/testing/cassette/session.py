@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pkgutil
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -65,12 +66,7 @@ class Cassette(CassetteContext):
         if self.over:
             raise CassetteError("A cassette can be entered only once. Call use_cassette() again for the next block.")
         if not self.recording:
-            if not os.path.lexists(self.path):
-                raise CassetteError(
-                    f'{self.path} does not exist, and the mode is "none", as it is by default where CI is set. '
-                    'Record it with mode="once", or pytest --cassette-mode=once, and commit it.'
-                )
-            self.pool = TapePool(file.load(self.path))
+            self._load()
         with _lock:
             if _active:
                 raise CassetteError(f"{_active[0].path} is in use, and a process can use only one cassette at a time.")
@@ -153,6 +149,22 @@ class Cassette(CassetteContext):
             self._installed.add(module)
             import_module(module).install(self, self._patches)
 
+    def _load(self) -> None:
+        self.pool = TapePool(file.load(self._existing_path()))
+
+    def _existing_path(self) -> Path:
+        if not os.path.lexists(self.path):
+            raise CassetteError(
+                f'{self.path} does not exist, and the mode is "none", as it is by default where CI is set. '
+                'Record it with mode="once", or pytest --cassette-mode=once, and commit it.'
+            )
+        return self.path
+
+    def part_for(self, harness: Harness) -> str:
+        """The module that puts this cassette's seams into the harness's SDK."""
+        assert harness.cassette
+        return harness.cassette.module
+
     def _start(self) -> None:
         for harness in HARNESSES.values():
             if not (part := harness.cassette):
@@ -161,9 +173,9 @@ class Cassette(CassetteContext):
                 os.environ[part.key_variable] = DUMMY_KEY
                 self._patches.callback(os.environ.pop, part.key_variable, None)
             if sys.modules.get(harness.sdk_module):
-                self.install(part.module)
+                self.install(self.part_for(harness))
             elif harness.sdk_module not in sys.modules:
-                _install_on_import(harness.sdk_module, part.module)
+                _install_on_import(harness)
         self._patches.enter_context(runtime.connecting_by(self._connect))
         self.collected.start()
 
@@ -197,18 +209,19 @@ class Cassette(CassetteContext):
 
 
 @cache
-def _install_on_import(sdk: str, part: str) -> None:
+def _install_on_import(harness: Harness) -> None:
     def imported(module: object) -> None:
         for cassette in _active:
-            cassette.install(part)
+            cassette.install(cassette.part_for(harness))
 
-    register_post_import_hook(imported, sdk)
+    register_post_import_hook(imported, harness.sdk_module)
 
 
 def use_cassette(
-    path: str | os.PathLike[str],
+    source: str | os.PathLike[str] | Run | Iterable[Run],
     mode: Mode | None = None,
     *,
+    run_tools: bool = False,
     match: Iterable[Aspect] = EVERYTHING,
     ignore: Iterable[Pattern] = (),
     rerun_callbacks: bool = False,
@@ -218,9 +231,12 @@ def use_cassette(
     """Records the block's conversations with Claude, Codex and the `openai` client, or plays them back.
 
     Args:
-        path: The cassette's file. It is written only if the block ends without an exception.
+        source: The cassette's file. It is written only if the block ends without an exception. With `run_tools` it may
+            also be a run, several runs, or a file of runs from `harnesslog make-test` or `harnesslog export`.
         mode: "once" records if there is no file, "none" never records, and "all" always does. The default is "once",
             and "none" where the variable CI is set.
+        run_tools: Whether a replay starts the real harness and serves it the recorded model, so that THE RECORDED
+            COMMANDS REALLY RUN, along with hooks, permissions and MCP servers.
         match: What has to be as recorded, of "prompt", "setup" and "results".
         ignore: Regular expressions for text that may vary, such as a date.
         rerun_callbacks: Whether hooks, permission callbacks and in-process tools run in a replay. Their answers then
@@ -232,4 +248,15 @@ def use_cassette(
         mode = "none" if in_ci() else "once"
     if mode not in get_args(Mode):
         raise ValueError(f'mode must be "once", "none" or "all", not {mode!r}')
-    return Cassette(Path(path).absolute(), mode, rerun_callbacks, redact, patience, matching(match, ignore))
+    options = rerun_callbacks, redact, patience, matching(match, ignore)
+    if not isinstance(source, str | os.PathLike):
+        if not run_tools or mode == "all":
+            raise ValueError('runs can be replayed only with run_tools=True, and cannot be recorded with mode="all"')
+        return _rerun().of_runs(source, *options)  # type: ignore[no-any-return]
+    cassette = Cassette(Path(source).absolute(), mode, *options)
+    return _rerun()(cassette.path, "none", *options) if run_tools and not cassette.recording else cassette
+
+
+def _rerun() -> Any:
+    """By name, since it builds on this package."""
+    return pkgutil.resolve_name("harnesslog.testing.rerun.session:Rerun")

@@ -1,0 +1,150 @@
+"""Points each Codex process at the replay's model, with a home that has the user's settings and no login."""
+
+import dataclasses
+import os
+import shutil
+import threading
+import tomllib
+import zlib
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harnesslog.harnesses.codex import sdk, tap
+from harnesslog.harnesses.codex.files import find_rollout
+from harnesslog.normalize.codex.requests import OPEN_A_THREAD
+from harnesslog.testing.cassette.codex import Codex, _launch
+from harnesslog.testing.cassette.file import write_atomically
+from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
+from harnesslog.testing.cassette.tape import Json
+from harnesslog.testing.environment import DUMMY_KEY
+from harnesslog.testing.rerun.codex.adapter import ADAPTER
+from harnesslog.testing.rerun.codex.settings import Providers, forced, parsed, toml
+from harnesslog.testing.rerun.homes import is_throwaway, mirror, past_proxies
+from harnesslog.testing.rerun.session import LAUNCH, Rerun
+from harnesslog.testing.rerun.sources import Launch
+
+_SEAL = "_harnesslog_seal"
+# Codex writes its own skills into skills/.system.
+_SETTINGS = ("hooks.json", "AGENTS*.md", "hooks", "rules", "prompts", "agents", "plugins", "skills/[!.]*")
+_CREDENTIALS = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "OPENAI_ORGANIZATION", "OPENAI_PROJECT")
+
+
+class _Seal(NamedTuple):
+    providers: Providers
+    home: Path
+    scratch: Path
+
+
+class _Seams:
+    def __init__(self, rerun: Rerun, stack: ExitStack) -> None:
+        self._rerun = rerun
+        self._stack = stack
+        self._lock = threading.Lock()
+
+    def made(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> None:
+        """The tap may come to a starting client before `start` does, and has to find the scratch home."""
+        wrapped(*args, **kwargs)
+        self._seal(client)
+
+    def start(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+        if sdk.process_of(client) is None:
+            self._seal(client)
+        return wrapped(*args, **kwargs)
+
+    def write(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+        [message] = *args, *kwargs.values()
+        if Codex().is_prompt(message):
+            self._rerun.check_prompt("codex", client)
+        if seal := getattr(client, _SEAL, None):
+            method, params = message.get("method"), message.get("params") or {}
+            if method in OPEN_A_THREAD:
+                message = {**message, "params": self._thread(seal, params)}
+            elif method == "account/login/start":
+                if params.get("type") != "apiKey":
+                    raise self._rerun.director.fail("The program logs in to an account, which a replay must not use.")
+                message = {**message, "params": {**params, "apiKey": DUMMY_KEY}}
+        return wrapped(message)
+
+    def _thread(self, seal: _Seal, params: Json) -> Json:
+        params = params.copy()
+        if params.get("modelProvider"):
+            params["modelProvider"] = seal.providers.choose(params["modelProvider"])
+        if params.get("config") or params.get("modelProvider"):
+            own = seal.providers.without(params.get("config") or {})
+            params["config"] = {**own, "model_providers": seal.providers.tables()}
+        thread = str(params.get("threadId"))  # it may have begun before the block
+        if not find_rollout(str(seal.scratch), thread) and (path := find_rollout(str(seal.home), thread)):
+            target = seal.scratch / Path(path).relative_to(seal.home)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, target)
+        return params
+
+    def _seal(self, client: Any) -> None:
+        if getattr(client, LAUNCH, (None,))[0] is self._rerun:
+            return
+        config, model = client.config, self._rerun.model(ADAPTER)
+        if config.launch_args_override is not None:
+            raise self._rerun.director.fail("With launch_args_override, Codex cannot be kept from the real model.")
+        options, folders, env = _launch(config)
+        self._rerun.add_secrets(env)
+        home = Path(str(folders["config"]))
+        seal = _Seal(Providers(model.url), home, model.root / f"home-{zlib.crc32(os.fsencode(home)):08x}")
+        with self._lock:
+            settings = _furnish(seal, is_throwaway(home, "CODEX_HOME", config.env, self._rerun.temporary))
+        overrides = [
+            each for override in config.config_overrides for each in seal.providers.without(parsed(override)).items()
+        ]
+        # Named on the command line, so that no file of the system's can choose one that has not been pointed here.
+        provider = dict(overrides).get("model_provider") or settings.get("model_provider") or "openai"
+        ours = {**forced(model.url), "model_provider": provider, "model_providers": seal.providers.tables()}
+        if "plugins" not in settings:  # Codex would fetch its catalogue of them
+            ours["features.plugins"] = False
+        variables = {
+            **dict.fromkeys(_CREDENTIALS, ""),
+            **dict.fromkeys(("CODEX_HOME", "CODEX_SQLITE_HOME"), str(seal.scratch)),
+            **past_proxies(env),
+            "OPENAI_API_KEY": DUMMY_KEY,
+            "OPENAI_BASE_URL": model.url,
+        }
+        client.config = dataclasses.replace(
+            config,
+            env={**(config.env or {}), **variables},
+            config_overrides=tuple(f"{key}={toml(value)}" for key, value in [*overrides, *ours.items()]),
+        )
+        places = self._rerun.surroundings(folders | {"config": seal.scratch}, env)
+        vars(client).update({LAUNCH: (self._rerun, Launch(options, places)), _SEAL: seal})
+        self._stack.callback(vars(client).update, {"config": config, _SEAL: None})
+
+
+def _furnish(seal: _Seal, shares_history: bool) -> Json:
+    """Returns the settings."""
+    mirror(seal.home, seal.scratch, _SETTINGS)
+    if shares_history and not os.path.lexists(seal.scratch / "sessions"):
+        with suppress(OSError):
+            (seal.home / "sessions").mkdir(exist_ok=True)
+        with suppress(OSError):
+            (seal.scratch / "sessions").symlink_to(seal.home / "sessions", target_is_directory=True)
+    settings: Json = {}
+    with suppress(FileNotFoundError):
+        settings = seal.providers.without(tomllib.loads((seal.home / "config.toml").read_text("utf-8-sig")))
+    lines = (f"{toml(key)} = {toml(_moved(key, value, seal))}\n" for key, value in settings.items())
+    write_atomically(seal.scratch / "config.toml", "".join(lines))
+    return settings
+
+
+def _moved(key: str, value: Any, seal: _Seal) -> Any:
+    """A file is named from the real home, and a trusted hook by the path of the file that holds it."""
+    if isinstance(value, dict):
+        home, scratch = (f"{folder}{os.sep}" for folder in (seal.home, seal.scratch))
+        return {
+            name.replace(home, scratch) if key == "state" else name: _moved(name, item, seal)
+            for name, item in value.items()
+        }
+    is_relative = isinstance(value, str) and key.endswith(("_file", "_json")) and not value.startswith("~")
+    return str(seal.home / value) if is_relative else value
+
+
+def install(rerun: Rerun, stack: ExitStack) -> None:
+    own = _Seams(rerun, stack)
+    apply(sdk.rerun_seams(made=own.made, start=own.start, write=own.write), tap.seams, stack)

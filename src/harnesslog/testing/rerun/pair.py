@@ -1,0 +1,250 @@
+"""A recorded run and the live run that replays it. No I/O."""
+
+import json
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from harnesslog.analysis.differences import Difference
+from harnesslog.record import MAIN_ACTOR, Run, Task, ToolCall
+from harnesslog.testing.cassette.matching import Aspect
+from harnesslog.testing.rerun.adapter import Adapter
+from harnesslog.testing.rerun.compare import Comparer, has_commits, hooks_of
+from harnesslog.testing.rerun.sources import Recorded
+from harnesslog.testing.rerun.steps import Step, label, seconds, served_id, steps_of
+from harnesslog.testing.rerun.varying import Varying
+from harnesslog.testing.rerun.watch import Live
+
+_LONGEST_PROMPT = 60
+
+
+class Pair:
+    def __init__(self, recorded: Recorded, adapter: Adapter, varying: Varying, comparer: Comparer) -> None:
+        self.recorded, self.launch, self.in_teardown = recorded
+        self.adapter = adapter
+        self.varying = varying
+        self.comparer = comparer
+        self.steps = steps_of(self.recorded, adapter.is_nested)
+        self.served: dict[Step, float] = {}  # when, by the replay's clock
+        self.asides: dict[str, int] = defaultdict(int)
+        self.live: Live | None = None
+        self.is_closed = False  # it has settled as recorded
+        self._calls: dict[str, ToolCall] = {}  # the live one, by the recorded id
+        self._checked: set[str] = set()
+
+    @property
+    def name(self) -> str:
+        prompt = " ".join((self.recorded.input or "").split())
+        return f'the run "{prompt[:_LONGEST_PROMPT]}{"…" * (len(prompt) > _LONGEST_PROMPT)}"'
+
+    @property
+    def knows_its_files(self) -> bool:
+        old, new = self.recorded.setup, self.live and self.live.run.setup
+        return not old or old.instruction_files is None or bool(new and new.instruction_files is not None)
+
+    def move_to(self, live: Live, temporary: re.Pattern[str]) -> None:
+        """Has the recorded folders and ids stand for the live run's."""
+        old, new = self.recorded, live.run
+        if self.launch and live.launch:
+            # Of labels that had the same folder the first counts.
+            for name, folder in reversed(self.launch.folders.items()):
+                base, _, inside = name.partition("/")
+                if moved := live.launch.folders.get(base):
+                    self.varying.move(folder, f"{moved}/{inside}" if inside else moved)
+        elif (one := temporary.match(old.cwd or "")) and (two := temporary.match(new.cwd or "")):
+            self.varying.move(one[0], two[0])
+        self.varying.move(old.cwd, new.cwd)
+        self.varying.learn(old.input or "", new.input or "")
+        if old.native_session_id and new.native_session_id:
+            self.varying.rename({old.native_session_id: new.native_session_id})
+
+    def follow(self, live: Live) -> None:
+        """Finds each recorded call in the live run. The model's own calls keep their ids."""
+        self.live = live
+        by_id = {call.tool_call_id: call for call in live.run.tools}
+        nested: dict[str, deque[ToolCall]] = defaultdict(deque)
+        for call in filter(self.adapter.is_nested, live.run.tools):
+            nested[self._likeness(call.actor_id, call.name, call.arguments)].append(call)
+        for call in self.recorded.tools:
+            twin = by_id.get(served_id(call))
+            if self.adapter.is_nested(call):
+                alike = nested[self._likeness(*self.varying.now([call.actor_id, call.name, call.arguments]))]
+                twin = alike.popleft() if alike else None
+            if twin:
+                self._calls[call.tool_call_id] = twin
+        tasks = {task.tool_call_id: task.task_id for task in live.run.tasks if task.kind != "plan"}
+        self.varying.rename(
+            {
+                task.task_id: tasks[twin.tool_call_id]
+                for task in self.recorded.tasks
+                if task.kind == "command" and (twin := self.twin(task.tool_call_id)) and twin.tool_call_id in tasks
+            }
+        )
+
+    def twin(self, call_id: str | None) -> ToolCall | None:
+        return self._calls.get(call_id or "")
+
+    def awaited(self, step: Step) -> list[ToolCall]:
+        """The calls that had ended when the model gave this step, and have not yet."""
+        run = self.recorded
+        due = (call for call in run.tools if call.status != "unfinished" and seconds(call.ended_at, run) < step.at)
+        return [call for call in due if call not in step.calls and not self._has_ended(call)]
+
+    def agrees(self, call: ToolCall, results: Mapping[str, Any]) -> bool:
+        """With its result among those that the model was sent."""
+        return served_id(call) in results and not self.comparer.text(call.result, results[served_id(call)])
+
+    def runs_behind(self, step: Step) -> bool:
+        """Whether other agents or background work had got further when the model gave this step."""
+        assert self.live
+        run, open_tasks = self.recorded, {task.task_id for task in self.live.run.tasks if task.state == "running"}
+        ended = (task for task in run.tasks if task.ended_at and seconds(task.ended_at, run) < step.at)
+        return any(each.at < step.at and each not in self.served for each in self.steps) or any(
+            task.kind != "plan" and self.varying.now(task.task_id) in open_tasks for task in ended
+        )
+
+    def head_start(self, step: Step, pause: float, warm_up: float) -> float:
+        """How much of the recorded `pause` before the step a command in the background has to be given.
+
+        One that comes to an end gets all of it. One that does not, such as a server, gets its first `warm_up` seconds.
+        """
+        run, wanted = self.recorded, [0.0]
+        work: list[tuple[Task | ToolCall, bool]] = [(call, True) for call in run.tools if call.kind == "code"]
+        work += [(task, task.state in ("completed", "failed")) for task in run.tasks if task.kind == "command"]
+        for each, ends in work:
+            age = step.at - seconds(each.started_at, run)
+            if each.actor_id == step.actor and age > 0 and (not each.ended_at or seconds(each.ended_at, run) > step.at):
+                wanted.append(pause if ends else pause - max(age - warm_up, 0))
+        return max(wanted) if step.calls else 0
+
+    def place(self, call: ToolCall) -> str:
+        """Such as: Step 2 of the run "Fix it.", Bash `sh lint.sh`,"""
+        answers = [step for step in self.steps if step.call]
+        ids = [step.call and step.call.model_call_id for step in answers]
+        number = f"Step {ids.index(call.model_call_id) + 1}" if call.model_call_id in ids else "A step"
+        return f"{number} of {self.name}, {label(call)},"
+
+    def problems(self, aspects: frozenset[Aspect], is_over: bool) -> Iterator[str]:
+        """The earliest first. Until it `is_over`, only those that nothing later can mend."""
+        assert self.live
+        results = self._results(is_over)  # ids are learned from them, whether or not they count
+        result = next(results, None) if "results" in aspects else deque(results, 0) or None
+        if "setup" in aspects:
+            if diff := self.setup_difference(self.live, is_over or result is not None):
+                yield f"The set-up of {self.name} differs from the recording's:\n{diff}"
+            yield from self._lists("What the harness added to", self._injected, is_over)
+        if "results" in aspects:
+            hooks = list(self._hooks(is_over))
+            yield from ["\n".join([result, *hooks])] if isinstance(result, str) else hooks
+        if is_over and "prompt" in aspects:
+            yield from self._lists("What the program said during", _later_prompts, is_over)
+        if is_over:
+            yield from self._ending("results" in aspects)
+
+    def setup_difference(self, live: Live, is_whole: bool) -> str | None:
+        found = [self.comparer.setup(self.recorded, live.run, is_whole)]
+        if self.launch and live.launch:
+            found.append(self.comparer.options(self.launch.options, live.launch.options))
+        return "\n".join(filter(None, found)) or None
+
+    def _has_ended(self, call: ToolCall) -> bool:
+        twin = self.twin(call.tool_call_id)
+        return bool(twin and twin.status != "unfinished")
+
+    def _likeness(self, actor: str, name: str, arguments: Any) -> str:
+        return json.dumps([actor, name, self.varying.blanked(arguments)], sort_keys=True)
+
+    def _results(self, is_over: bool) -> Iterator[str]:
+        assert self.live
+        run = self.recorded
+        for call in sorted(run.tools, key=lambda call: seconds(call.ended_at or run.ended_at, run)):
+            twin = self.twin(call.tool_call_id)
+            if call.status == "unfinished" or (call.tool_call_id in self._checked and not is_over):
+                continue
+            if twin is None or twin.status == "unfinished":
+                if is_over and not self._is_cut_off(call) and not self._is_unserved(call):
+                    yield f"{self.place(call)} {'did not finish' if twin else 'did not run'}."
+                continue
+            if isinstance(call.result, str) and isinstance(twin.result, str):
+                self.varying.learn(call.result, twin.result, has_commits(call))
+            if not self._is_cut_off(call) and (
+                diff := self.comparer.call(call, twin, not self.adapter.is_remote(call))
+            ):
+                yield f"{self.place(call)} differs from the recording (-):\n{diff}"
+            elif diff := self._change_to_files(call, twin):
+                yield f"{self.place(call)} made another change than the recorded one (-):\n{diff}"
+            else:
+                self._checked.add(call.tool_call_id)
+        if is_over and run.source == self.live.run.source and run.status == "completed":
+            twins = {call.tool_call_id for call in self._calls.values()}
+            for call in self.live.run.tools:
+                if call.tool_call_id not in twins:
+                    yield f"In {self.name}, {self.comparer.masked(label(call))} ran, which the recording does not have."
+
+    def _is_unserved(self, call: ToolCall) -> bool:
+        """Then it is the step that is missed."""
+        return any(step.call and step.call.model_call_id == call.model_call_id for step in self._unserved())
+
+    def _unserved(self) -> list[Step]:
+        return [step for step in self.steps if step not in self.served]
+
+    def _is_cut_off(self, call: ToolCall) -> bool:
+        """What became of the call that an interruption met depends on the very moment."""
+        last = [step.call.model_call_id for step in self.steps if step.call and step.actor == call.actor_id][-1:]
+        return self.recorded.status in ("cancelled", "lost") and call.model_call_id in last
+
+    def _change_to_files(self, call: ToolCall, twin: ToolCall) -> str | None:
+        assert self.live
+        old, new = (
+            [each.diff for each in run.artifacts if each.tool_call_id == made.tool_call_id and each.diff]
+            for run, made in ((self.recorded, call), (self.live.run, twin))
+        )
+        return self.comparer.text("".join(old), "".join(new)) if old and len(old) == len(new) else None
+
+    def _hooks(self, is_over: bool) -> Iterator[str]:
+        """A transcript does not hold the answers of the program's callbacks."""
+        assert self.live
+        if self.recorded.source == "live":
+            return self._lists("What hooks did in", hooks_of, is_over)
+        return self._lists(
+            "What hooks did in", lambda run: (each for each in hooks_of(run) if " failed" in each), False
+        )
+
+    def _injected(self, run: Run) -> Iterator[str]:
+        """Such as the text of a skill or of a slash command."""
+        for message in run.messages:
+            is_injected = message.role == "system" and not message.model_call_id
+            if is_injected and message.content and not self.adapter.chatter.match(message.content):
+                yield message.content
+
+    def _lists(self, subject: str, listed: Callable[[Run], Iterable[str]], is_over: bool) -> Iterator[str]:
+        assert self.live
+        missing, extra = list(listed(self.recorded)), []
+        for text in listed(self.live.run):
+            same = next((each for each in missing if not self.comparer.text(each, text)), None)
+            missing.remove(same) if same is not None else extra.append(text)
+        if extra or (missing and is_over):
+            diff = self.comparer.text("\n".join(missing if is_over else missing[: len(extra)]), "\n".join(extra))
+            yield f"{subject} {self.name} differs from the recording (-):\n{diff}"
+
+    def _ending(self, compares_results: bool) -> Iterator[str]:
+        assert self.live
+        old, new = self.recorded, self.live.run
+        why = self.comparer.masked(f"{new.status}: {new.error.message if new.error else new.stop_reason}")
+        for step in self._unserved():
+            if step.call and (step.call.complete or step.calls):
+                said = label(step.calls[0]) if step.calls else "its answer"
+                number = [each for each in self.steps if each.call].index(step) + 1
+                yield f"The program did not get to step {number} of {self.name}, {said}. The run ended as {why}"
+        if compares_results and "lost" not in (old.status, new.status) and old.status != new.status:
+            yield f"The ending of {self.name} differs from the recording (-):\n{Difference('status', old.status, why)}"
+        states = {task.task_id: task.state for task in new.tasks}
+        for task in old.tasks if compares_results else ():
+            if {task.state, state := states.get(self.varying.now(task.task_id))} == {"completed", "failed"}:
+                yield f"In {self.name}, the task `{task.description}` has {state}, and in the recording {task.state}."
+
+
+def _later_prompts(run: Run) -> list[str]:
+    said = (message for message in run.messages if message.role == "user" and message.actor_id == MAIN_ACTOR)
+    return [message.content or "" for message in said][1:]

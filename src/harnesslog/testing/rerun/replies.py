@@ -1,0 +1,88 @@
+"""Turns a recorded step into what a scripted model serves. No I/O."""
+
+from dataclasses import replace
+
+from harnesslog.analysis.differences import Difference
+from harnesslog.record import MAIN_ACTOR, Message, Run
+from harnesslog.testing.rerun.adapter import Adapter, Ask
+from harnesslog.testing.rerun.pair import Pair
+from harnesslog.testing.rerun.steps import Step, asked_for, tokens_of
+from harnesslog.testing.script import Block, HttpError, Reply, Request, Thinking, Tokens
+
+_UNFINISHED = "…"  # a fault strikes inside a reply's last block
+
+
+def reply(pair: Pair, step: Step, request: Request) -> Reply | HttpError:
+    if step.error:
+        return step.error
+    run, call = pair.recorded, step.call
+    pair.varying.rename(pair.adapter.ids_in(request, run, step.calls))
+    blocks: list[Block] = []
+    for part in step.parts:
+        if isinstance(part, Message):
+            text = pair.varying.now(part.content)
+            blocks.append(Thinking(text) if part.kind == "reasoning" else text)
+        elif not pair.adapter.is_nested(part):
+            blocks += pair.adapter.blocks(part, pair.varying.now(asked_for(part)), request)
+    if nested := [
+        (each.name, pair.varying.now(asked_for(each))) for each in step.calls if pair.adapter.is_nested(each)
+    ]:
+        blocks.append(pair.adapter.code(nested))
+    served = Reply(blocks, tokens_of(call) if call else _unattributed(pair), model=call.model if call else None)
+    is_last = step is [each for each in pair.steps if each.actor == step.actor][-1]
+    if step.is_cut:
+        return replace(served, blocks=[*blocks, _UNFINISHED], fault="cut")
+    if call and is_last and not (call.complete or step.calls) and was_cut_off(run, step.actor):
+        return replace(served, blocks=[*blocks, *last_words(pair)] or [_UNFINISHED], fault="hang")
+    reason = call and call.stop_reason
+    if is_last and step.actor == MAIN_ACTOR and run.error:
+        reason = run.error.type
+    if reason in ("max_tokens", "max_output_tokens", "refusal"):
+        return replace(served, stop_reason="refusal" if reason == "refusal" else "max_tokens")
+    return served
+
+
+def aside(adapter: Adapter, pair: Pair | None, ask: Ask, request: Request) -> Reply:
+    """For a compaction or a helper."""
+    if pair is None:
+        return adapter.aside(ask, request, None, 0, None)
+    number = pair.asides[ask.purpose]
+    pair.asides[ask.purpose] += 1
+    own = [call for call in pair.recorded.model_calls if call.purpose == ask.purpose][number:]
+    served = adapter.aside(ask, request, pair.recorded, number, tokens_of(own[0]) if own else _unattributed(pair, ask))
+    return replace(served, blocks=pair.varying.now(list(served.blocks)))
+
+
+def last_words(pair: Pair) -> list[Block]:
+    """What the model was saying as the run was cut off, which the program may have waited for. It is said once."""
+    pair.asides["last words"] += 1
+    begun = [each.content for each in pair.recorded.messages if each.abandoned and each.content]
+    return [pair.varying.now(text) for text in begun[-1:] if pair.asides["last words"] == 1]
+
+
+def was_cut_off(run: Run, actor: str) -> bool:
+    """Whether the actor's work was ended from outside, perhaps in the middle of a request."""
+    if actor == MAIN_ACTOR:
+        return run.status in ("cancelled", "lost") or (run.status == "stopped" and not run.error)
+    return any(each.actor_id == actor and each.status not in ("completed", "failed") for each in run.actors)
+
+
+def other_model(pair: Pair, step: Step, ask: Ask) -> str | None:
+    """A provider may answer under a longer or a shorter name than it was asked by."""
+    recorded = step.call and step.call.purpose == "turn" and (step.call.requested_model or step.call.model)
+    if not (recorded and ask.model) or recorded in ask.model or ask.model in recorded:
+        return None
+    was_rerouted = any(warning.type == "model_changed" for warning in pair.recorded.warnings)
+    if was_rerouted or not pair.comparer.text(recorded, ask.model):
+        return None
+    return f"The set-up of {pair.name} differs from the recording's:\n{Difference('model', recorded, ask.model)}"
+
+
+def _unattributed(pair: Pair, ask: Ask | None = None) -> Tokens | None:
+    """The record has one sum for each model's unseen responses, so the first of them gets it all."""
+    calls = [call for call in pair.recorded.model_calls if call.purpose == "unattributed"]
+    for call in sorted(calls, key=lambda call: bool(ask and call.model != ask.model)):
+        if not pair.asides[call.model_call_id]:
+            pair.asides[call.model_call_id] = 1
+            return tokens_of(call)
+    return None

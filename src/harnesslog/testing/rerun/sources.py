@@ -1,0 +1,114 @@
+"""Gets the recorded runs out of a cassette, a file of runs, or the runs themselves."""
+
+import json
+import os
+import pkgutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from harnesslog.harnesses.registry import HARNESSES
+from harnesslog.normalize.drafts import Header
+from harnesslog.normalize.events import RunOpened
+from harnesslog.normalize.fold import Fold
+from harnesslog.record import Run, RunWarning
+from harnesslog.runtime.recording import SETTLE_TIMEOUT
+from harnesslog.testing.cassette import file
+from harnesslog.testing.cassette.context import CassetteContext
+from harnesslog.testing.cassette.places import Bindings
+from harnesslog.testing.cassette.sequence import Sequenced
+from harnesslog.testing.cassette.tape import CassetteError, Json, Tape
+from harnesslog.testing.rerun.adapter import adapter_of
+
+_FIRST_PORT, _MOST_PORTS = 60_000, 100
+
+
+class Launch(NamedTuple):
+    """How a harness was started."""
+
+    options: Json
+    folders: dict[str, str]  # by label
+
+
+class Recorded(NamedTuple):
+    run: Run
+    launch: Launch | None = None  # only a cassette knows
+    in_teardown: bool = False  # a fixture may ask for it after its test
+
+
+def read(path: Path, cassette: CassetteContext) -> tuple[list[Recorded], list[Tape]]:
+    """Also gives the tapes of the harnesses that run no tools, which are played as ever."""
+    if _holds_runs(path):
+        return list(map(Recorded, _runs_in(path))), []
+    recorded, others = [], []
+    for tape in file.load(path):
+        if adapter_of(HARNESSES.get(tape.harness)):
+            recorded += _of_tape(tape, cassette)
+        else:
+            others.append(tape)
+    return recorded, others
+
+
+def write(path: Path, runs: Iterable[Run]) -> None:
+    """In the format of `harnesslog export`."""
+    file.write_atomically(path, "".join(run.model_dump_json() + "\n" for run in runs))
+
+
+def _holds_runs(path: Path) -> bool:
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            return "run_id" in json.loads(lines.readline(file.MAX_BYTES))
+    except (OSError, ValueError, TypeError, RecursionError):
+        return False  # `file.load` says what is wrong
+
+
+def _runs_in(path: Path) -> Iterator[Run]:
+    for number, line in enumerate(path.read_text("utf-8-sig", "replace").split("\n"), 1):
+        try:
+            yield from [Run.model_validate_json(line)] if line.strip() else []
+        except ValidationError:
+            raise CassetteError(f"{path} is damaged: line {number} is not a run.") from None
+
+
+def _of_tape(tape: Tape, cassette: CassetteContext) -> list[Recorded]:
+    """Feeds the tape to its normalizer as a plain replay does, but with no program and no SDK."""
+    harness = HARNESSES[tape.harness]
+    adapter = adapter_of(harness)
+    assert adapter
+    # Each name gets a place of its own, which the replay then moves to the real one.
+    folders = {name: os.path.join(tempfile.gettempdir(), f"recorded_{name}_") for name in tape.folders.values()}
+    ports = {f"port{number}": str(_FIRST_PORT + number) for number in range(_MOST_PORTS)}
+    fill = Bindings(cassette.temporary, {}, folders | ports).fill
+    collector = _Collector(tape.timings[0].at / 1e6 if tape.timings else 0)
+    normalizer = pkgutil.resolve_name(harness.normalizer)(settle_timeout=SETTLE_TIMEOUT)
+    pipeline = Sequenced(tape, fill, normalizer, collector, ())
+    for frame in adapter.frames(tape, fill):
+        pipeline.feed(frame)
+    pipeline.close(0)
+    named = {label: folders[name] for label, name in tape.folders.items() if not name.startswith("port")}
+    launch = Launch(fill(tape.launch), named)
+    is_late = any(event.in_teardown for event in tape.events)
+    return [Recorded(run, launch, is_late) for run in collector.runs]
+
+
+class _Collector:
+    """Implements `pipeline.Listener`."""
+
+    def __init__(self, began: float) -> None:
+        self.runs: list[Run] = []
+        self._began = began
+
+    def header(self, opened: RunOpened) -> Header:
+        return Header(run_id=f"{self._began}-{opened.run}", started_at=opened.at or self._began)
+
+    def warned(self, fold: Fold, warning: RunWarning) -> None:
+        """The settled run has it."""
+
+    def settled(self, fold: Fold, run: Run) -> None:
+        self.runs.append(run)
+
+    def skipped(self, reason: str) -> None:
+        """Where it mattered, the run has been warned."""

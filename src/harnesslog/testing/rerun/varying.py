@@ -1,0 +1,111 @@
+"""What differs between a recording and its replay without meaning anything: times, ids, ports and folders. No I/O."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from harnesslog.analysis.stable import API_ID, END_OF_NAME, LOOPBACK_PORT, UUID, slug
+from harnesslog.testing.cassette.places import change_texts, is_particular
+
+_SHORTEST_QUOTED_ID = 4  # a shorter one could be any number of a text
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_DAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)"
+_CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?(?: ?[AP]M)?(?:Z| ?[+-]\d\d:?\d\d| (?:UTC|GMT|[A-Z]{1,2}[SD]?T)\b)?"
+_UNIT = r"(?:[nµum]?s|m?secs?|(?:milli)?seconds?)"
+_TIMES = (
+    rf"\d{{4}}[-/]\d\d[-/]\d\d[T _](?:{_CLOCK}|\d\d-\d\d-\d\d|\d\d:\d\d)",
+    rf"\b{_DAY},? +(?:{_MONTH} +\d\d?|\d\d? {_MONTH})(?: \d{{4}})? {_CLOCK}(?: \d{{4}})?(?: [+-]\d{{4}})?",
+    rf"\b(?:{_MONTH} +\d\d?|\d\d? {_MONTH}) +(?:{_CLOCK}|\d\d:\d\d)",
+    rf"\b\d\d/{_MONTH}/\d{{4}}[ :]{_CLOCK}",
+    rf"(?<![\w:.]){_CLOCK}(?![\w:])",
+    # A bare "30s" is as likely to be a setting, so a whole number needs a word that says it was measured.
+    rf"(?<![\w.])(?:\d+m ?)?\d+\.\d+ ?{_UNIT}\b",
+    rf"(?:(?<=\bin )|(?<=\b[Tt]ook )|(?<=\bafter )|(?<=\b[Tt]ime[ =])|(?<=\b[Tt]ime: )|(?<=\b[Ee]lapsed: )"
+    rf"|(?<=\b[Dd]uration: )|(?<=\())(?:\d+m ?)?\d+ ?{_UNIT}\b",
+    r"\b\d+ (?:second|minute|hour|day|week|month|year)s? ago\b",
+)
+_DATE_OR_EPOCH = re.compile(r"\b\d{4}-\d\d-\d\d\b|(?<![\w.])(\d{10})(?:\d{3}|\d{6}|\d{9}|\.\d+)?(?!\w)")
+_COMMIT = r"\b(?=[0-9a-f]*\d)[0-9a-f]{7,40}\b"
+_PATH_START = r"(?<![\w./-])"
+_SECONDS_OF_SLACK = 24 * 3600  # a tool may keep another time zone
+
+
+class Varying:
+    def __init__(self, temporary: str, ids: Iterable[str], figures: Iterable[str]) -> None:
+        """`ids` and `figures` are patterns for the text before one."""
+        kinds = {
+            # A harness files a session's things under its id, wherever its home is.
+            "folder": rf"{_PATH_START}(?:/[\w.@+-]+)+?/{UUID}|{temporary}|{_PATH_START}/(?:home|Users)/[\w.-]+",
+            "time": "|".join(_TIMES),
+            "port": rf"{LOOPBACK_PORT}|(?:(?<=0\.0\.0\.0:)|(?<=\b[Pp]ort[ =])|(?<=\b[Pp]ort: ))[3-6]\d{{4}}\b",
+            "id": rf"{UUID}|{API_ID}|(?<=\bat )0x[0-9a-f]{{8,16}}\b",
+        }
+        before_id = "|".join([*ids, r"\b(?:pid|PID)(?:[ =]|: )(?=\d)"])
+        led = rf"(?P<lead>{before_id})(?P<made_up>[\w-]+)|(?P<word>{'|'.join(figures) or '(?!)'})(?P<figure>[\w.-]+)"
+        pattern = "|".join([led, *(f"(?P<{kind}>{text})" for kind, text in kinds.items())])
+        self._patterns = {False: re.compile(pattern), True: re.compile(f"{pattern}|(?P<commit>{_COMMIT})")}
+        self._folders = _Renames()
+        self._ids = _Renames()
+        self._periods: list[tuple[float, float, set[str]]] = []
+
+    def move(self, old: str | None, new: str | None) -> None:
+        """A recorded folder is another one now."""
+        if old and new and is_particular(old):
+            self._folders.add({old: new} | ({slug(old): slug(new)} if old.count("/") != 1 else {}))
+
+    def rename(self, ids: Mapping[str, str]) -> None:
+        self._ids.add(ids)
+
+    def add_period(self, start: float, end: float, days: Iterable[str]) -> None:
+        """A bare date or count of seconds is a time only if it is of the recording or of the replay."""
+        self._periods.append((start - _SECONDS_OF_SLACK, end + _SECONDS_OF_SLACK, set(days)))
+
+    def now(self, recorded: Any) -> Any:
+        """A recorded value with this replay's folders and ids."""
+        if isinstance(recorded, dict):
+            return {self.now(key): self._field(key, item) for key, item in recorded.items()}
+        if isinstance(recorded, list):
+            return [self.now(item) for item in recorded]
+        return self._ids.apply(self._folders.apply(recorded)) if isinstance(recorded, str) else recorded
+
+    def learn(self, recorded: str, live: str, commits: bool = False) -> None:
+        """Takes the ids, ports and folders of two texts that are otherwise the same for each other's."""
+        old, new = (list(self._patterns[commits].finditer(text)) for text in (self._folders.apply(recorded), live))
+        if [found.lastgroup for found in old] == [found.lastgroup for found in new]:
+            pairs = ((kind, one, two) for one, two in zip(old, new, strict=True) if (kind := one.lastgroup))
+            self.rename({one[kind]: two[kind] for kind, one, two in pairs if kind not in ("time", "figure")})
+
+    def blanked(self, value: Any, commits: bool = False) -> Any:
+        """With `commits`, a word that looks like a commit's hash is an id too."""
+
+        def name(found: re.Match[str]) -> str:
+            return f"{found['lead'] or found['word'] or ''}«{found.lastgroup}»"
+
+        return change_texts(value, lambda text: _DATE_OR_EPOCH.sub(self._date, self._patterns[commits].sub(name, text)))
+
+    def _field(self, key: str, value: Any) -> Any:
+        if key.endswith("_id") and isinstance(value, str | int) and (new := self._ids.names.get(str(value))):
+            return int(new) if isinstance(value, int) and new.isdecimal() else new
+        return self.now(value)
+
+    def _date(self, found: re.Match[str]) -> str:
+        is_now = any(
+            start <= int(found[1]) <= end if found[1] else found[0] in days for start, end, days in self._periods
+        )
+        return "«time»" if is_now else found[0]
+
+
+class _Renames:
+    def __init__(self) -> None:
+        self.names: dict[str, str] = {}
+        self._pattern: re.Pattern[str] | None = None
+
+    def add(self, names: Mapping[str, str]) -> None:
+        if news := {old: new for old, new in names.items() if self.names.get(old, old) != new}:
+            self.names |= news
+            quoted = sorted((old for old in self.names if len(old) >= _SHORTEST_QUOTED_ID), key=len, reverse=True)
+            spellings = (re.escape(old) + (END_OF_NAME if "/" in old else r"(?![^\W_])") for old in quoted)
+            self._pattern = re.compile(rf"(?:(?<![^\W_])|(?<=\\[nt]))(?:{'|'.join(spellings)})") if quoted else None
+
+    def apply(self, text: str) -> str:
+        return self._pattern.sub(lambda found: self.names[found[0]], text) if self._pattern else text
