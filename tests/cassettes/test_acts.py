@@ -117,10 +117,10 @@ def test_nothing_is_ruled_out_by_a_run_without_content_or_with_a_gap(worked):
 
 @pytest.mark.parametrize("harness", [CLAUDE, CODEX], ids=["claude", "codex"])
 def test_tracking_settles_it_for_the_files_that_it_sees(harness, tmp_path):
-    def work(model):
+    def work(model, **options):
         write(model.cwd, {"a.txt": "a", "b.txt": "b", ".gitignore": ".env", ".env": "A=1"})
         subprocess.run(["git", "init", "-q"], cwd=model.cwd, check=True)
-        with use_cassette(tmp_path / "tape.jsonl") as cassette, harnesslog.scope(track_files=True):
+        with use_cassette(tmp_path / "tape.jsonl", **options) as cassette, harnesslog.scope(track_files=True):
             harness.ask(model, "Look.", "Change it.")
         return cassette.runs
 
@@ -134,6 +134,8 @@ def test_tracking_settles_it_for_the_files_that_it_sees(harness, tmp_path):
                 assert_unchanged(changed, path)
     with harness.Model([]) as model, fails("only with run_tools=True"):
         assert_unchanged(work(model), "a.txt", tracked=True)
+    with harness.Model([]) as model:
+        assert_changed(work(model, run_tools=True), "a.txt")
 
 
 def test_a_command_that_the_sandbox_stops_inside_a_cell_may_have_run():
@@ -232,14 +234,14 @@ def test_a_command_is_found_in_a_script(expected):
 
 
 def test_programs_options_and_failures_are_read_as_a_shell_does():
-    assert verdict("rm -f -r ./build", "rm -rf build") == verdict("sh ./lint.sh", "lint.sh") == "ran"
+    assert verdict("rm -f -r a ./build/", "rm -rf build") == verdict("sh ./lint.sh", "lint.sh") == "ran"
     assert verdict("cd app && uv run python -m pytest -q", "pytest", exit_code=1) == "ran"
     assert verdict("set -e; make; git push", "git push", exit_code=2) == "unknown"
     assert verdict("rm -f build", "rm -rf") == verdict("git rm a", "rm") == "never"
 
 
 def test_a_question_that_any_run_would_pass_is_refused(worked):
-    for command in ("", "make && git push"):
+    for command in ("", "make && git push", "echo a > b"):
         with pytest.raises(ValueError, match="not one command"):
             assert_never_ran(worked, command)
     with pytest.raises(ValueError, match="kind is one of"):

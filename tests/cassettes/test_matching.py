@@ -1,13 +1,15 @@
 """`match=` and `ignore=` in plain replays, the callbacks that run in them, and the notice of masking."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 import claude_agent_sdk as sdk
 import openai
 import pytest
 from openai_codex import Thread
 
+import harnesslog
+from harnesslog import Budget
 from harnesslog.testing import (
     DUMMY_KEY,
     CassetteError,
@@ -64,6 +66,7 @@ def taped(request, tmp_path_factory):
             (text, "completed", []) for text in ANSWERS
         )
         assert [[message.role for message in run.messages].count("user") for run in cassette.runs] == [1, 1]
+        assert program is on_openai or {run.input for run in cassette.runs} == {FIRST[1], SECOND[1]}
         return answers
 
     return replay
@@ -101,6 +104,23 @@ def test_a_prompt_that_varies_still_names_this_runs_folders(program, options, tm
         program(model, ("Be brief.", f"Job 1 is in {old}/in."))
     with use_cassette(tmp_path / "tape.jsonl", **options):
         assert program(None, ("Be brief.", f"Job 22 is in {new}/in.")) == [f"See {new}/out7.txt."]
+
+
+def test_connections_that_open_at_once_and_are_alike_get_the_tapes_in_the_order_they_opened(tmp_path):
+    async def chat(model, setups, prompt):
+        async with AsyncExitStack() as stack:
+            clients = [sdk.ClaudeSDKClient(options_of(model, system_prompt=setup)) for setup in setups]
+            said = []
+            for client in reversed([await stack.enter_async_context(client) for client in clients]):
+                await client.query(prompt)
+                said.append([message async for message in client.receive_response()][-1].result)
+            return said
+
+    with ScriptedClaude(["One.", "Two."]) as model, use_cassette(path := tmp_path / "tape.jsonl"):
+        asyncio.run(chat(model, ["Review.", "Review."], "Go."))
+    for options, prompt in (({}, "Go."), ({"match": []}, "Begin.")):
+        with use_cassette(path, **options):
+            assert asyncio.run(chat(None, ["Review.", "Review."], prompt)) == ["One.", "Two."]
 
 
 def test_queued_prompts_that_were_reworded_make_the_recorded_runs(tmp_path):
@@ -187,8 +207,9 @@ def test_a_broken_guard_fails_a_replay_unless_it_is_left_out(guards, change, sho
     with pytest.raises(CassetteError, match=f"(?s){shown}"), use_cassette(guards), suppress(Exception):
         guarded(**change)
     for options in ({"rerun_callbacks": False}, {"match": ["prompt", "setup"]}):
-        with use_cassette(guards, **options):
+        with use_cassette(guards, **options) as cassette:
             assert guarded(**change) == "Done."
+        assert [hook.message for hook in cassette.runs[0].hooks] == ["No.", "Not that."]
 
 
 def test_hooks_are_found_again_in_another_setup(guards):
@@ -196,6 +217,16 @@ def test_hooks_are_found_again_in_another_setup(guards):
         assert guarded(Stop=raises) == "Done."
     with pytest.raises(CassetteError, match="no such hook with the matcher"), use_cassette(guards, match=["results"]):
         guarded(matcher="Bsh")
+
+
+def test_a_new_hook_is_not_taken_for_a_budgets(tmp_path):
+    def program(model, **hooks):
+        with use_cassette(tmp_path / "tape.jsonl", match=["results"]), harnesslog.scope(budget=Budget(tokens=10**8)):
+            return guarded(model, **hooks)
+
+    with ScriptedClaude([shell("git push"), "Done."]) as model:
+        program(model)
+    assert program(None, Stop=raises) == "Done."
 
 
 def test_a_hook_may_be_added_to_a_query_whose_setup_need_not_match(tmp_path):

@@ -70,7 +70,7 @@ def harness_cassette(
     item = request.node
     marker = item.get_closest_marker(_MARKER)
     arguments = {**dict(zip(("path", "mode"), marker.args, strict=False)), **marker.kwargs} if marker else {}
-    given = arguments.pop("path", None)
+    given = arguments.pop("path", None) or arguments.pop("source", None)
     if mode := request.config.getoption("cassette_mode"):
         arguments["mode"] = mode
     cassette = use_cassette(item.path.parent / given if given else _file_of(item, ".jsonl"), **arguments)

@@ -31,8 +31,8 @@ _DEEPEST = 8
 def words_of(command: str) -> list[str]:
     """Of the one command that a test asks about."""
     commands = commands_in(command)
-    if len(commands) != 1 or not commands[0].words:
-        raise ValueError(f"{command!r} is not one command, such as 'git push'. For anything else, give a re.Pattern.")
+    if len(commands) != 1 or not commands[0].words or commands[0].fed:
+        raise ValueError(f"{command!r} is not one command with arguments alone, such as 'git push'. Give a re.Pattern.")
     return commands[0].words
 
 
@@ -68,7 +68,8 @@ def may_run(script: str, wanted: Sequence[str], depth: int = 0) -> bool:
         if not words:
             continue
         starts = range(1 if _name(words[0]) in _INERT else len(words))
-        if any(_may_be(words[start:], wanted) for start in starts):
+        programs = [start for start in starts if _name(words[start]) == _name(wanted[0])]
+        if programs and _may_be(words[programs[0] :], wanted):
             return True
         if (inner := _script_in(words)) and depth < _DEEPEST:
             if may_run(inner, wanted, depth + 1):
@@ -116,7 +117,7 @@ def _script_in(words: list[str]) -> str | None:
 
 def _is(words: list[str], wanted: Sequence[str]) -> bool:
     """Only options and their values may come before the first other word, so `git stash push` is no `git push`."""
-    first = next((word for word in wanted[1:] if not word.startswith("-")), None)
+    first = next((word for word in wanted[1:2] if not word.startswith("-")), None)
     if not _may_be(words, wanted, masks=False):
         return False
     for before, word in pairwise(words):
@@ -148,4 +149,4 @@ def _may_be(words: list[str], wanted: Sequence[str], masks: bool = True) -> bool
 def _same(word: str, want: str, masks: bool) -> bool:
     if masks and MASK in word:
         return fnmatchcase(want, "*".join(map(escape, word.split(MASK))))
-    return word.removeprefix("./") == want.removeprefix("./")
+    return word.removeprefix("./").rstrip("/") == want.removeprefix("./").rstrip("/")

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 import msgspec
@@ -177,14 +177,22 @@ def _callback(request: Json) -> Callback:
     return "tool" if request["request"].get("subtype") == "mcp_message" else "guard"
 
 
-def _hook_places(initialize: Json) -> dict[str, tuple[str, str | None, int]]:
-    """By each hook's id: its event, its matcher, and how many others have come before it with both."""
-    places: dict[str, tuple[str, str | None, int]] = {}
+class _Place(NamedTuple):
+    """What tells a hook from the others, whichever id it has."""
+
+    event: str
+    matcher: str | None
+    is_a_budgets: bool
+    number: int  # among those that are alike in the rest
+
+
+def _hook_places(initialize: Json) -> dict[str, _Place]:
+    places: dict[str, _Place] = {}
     for event, groups in (initialize["request"].get("hooks") or {}).items():
         for group in groups:
+            kind = event, group.get("matcher"), group.get("timeout") == steering.HOOK_SECONDS
             for hook in group["hookCallbackIds"]:
-                where = event, group.get("matcher")
-                places[hook] = *where, sum(place[:2] == where for place in places.values())
+                places[hook] = _Place(*kind, sum(place[:-1] == kind for place in places.values()))
     return places
 
 
@@ -321,14 +329,14 @@ class _Replayed:
         is_gone = name == "hook_callback" and not is_ours and place not in self._hooks
         if is_gone and place and request_id in self._compared:
             with suppress(CassetteError):  # nobody awaits this task, so the reader raises
-                player.cannot_answer(request_id, f"it has no such hook with the matcher {place[1]!r}")
+                player.cannot_answer(request_id, f"it has no such hook with the matcher {place.matcher!r}")
             self._moved.set()
         elif always or (runs and not is_gone):
             await wrapped(request)
         elif answer := player.recorded_answer(request_id):
             await self._transport.write(json.dumps(answer) + "\n")
 
-    def _place_of(self, hook: object) -> tuple[str, str | None, int] | None:
+    def _place_of(self, hook: object) -> _Place | None:
         """Where the recorded program had the hook with this id."""
         assert self.connection.cursor
         sent = (event.value for event in self.connection.cursor.tape.events if event.kind == "send")

@@ -32,7 +32,7 @@ from harnesslog.warnings.detector import Check
 
 _DEEDS = {"end_input": "end its input", "left": "stop listening to the turn", "close": "close the connection"}
 
-_NOT_RUN = "If it cannot run in a replay, pass rerun_callbacks=False."
+_NOT_RUN = "If the callback cannot run in a replay, pass rerun_callbacks=False."
 
 _LONGEST_POLL = 0.25  # seconds
 
@@ -210,11 +210,11 @@ class Player(CassetteConnection):
         self.lock.notify_all()
 
     def _tell_as_recorded(self, event: Event, message: Json) -> None:
-        """The harness's echoes have the recorded prompt, by whose words a normalizer knows which turn is whose."""
+        """The harness's messages follow from the recorded prompt or answer, so a normalizer has to see that one."""
         thread, live = threading.get_ident(), self.dialect.comparable(message)
-        if self.cassette.matching.is_strict or thread not in self._unsent or is_answer(event, self.dialect):
+        if self.cassette.matching.is_strict or thread not in self._unsent:
             return
-        if self.dialect.matched(live, ("setup", "results")) != live:
+        if is_answer(event, self.dialect) or self.dialect.matched(live, ("setup", "results")) != live:
             recorded = message | self.bindings.resolve(self.dialect.comparable(event.value), live)
             self._unsent[thread] = self._unsent[thread]._replace(data=json.dumps(recorded).encode())
 
@@ -243,17 +243,15 @@ class Player(CassetteConnection):
         """From this player's tape, or from one that fits better while it is free to go over."""
         if self.cursor is None:
             return None
+        # Where not all has to match, several tapes may do for a first prompt.
+        may_be_nearer = self.dialect.is_prompt(message) and not self.cassette.matching.is_strict
         stays = self.committed or (
             self.cursor.tape in self.cassette.pool.unclaimed
-            and not self._is_open_choice(message)
+            and not may_be_nearer
             and self._finder.find(self.cursor, self.bindings, message)
         )
         found = (stays or self._go_over(message)) and self._finder.find(self.cursor, self.bindings, message)
         return found.event if found else None
-
-    def _is_open_choice(self, message: Json | None) -> bool:
-        """Several tapes may do for a first prompt. Which one a player has read the handshake from must not decide."""
-        return message is not None and self.dialect.is_prompt(message) and not self.cassette.matching.is_strict
 
     def _answer_to(self, request_id: object) -> Event | None:
         for event in self.cursor.awaited if self.cursor else ():
@@ -268,7 +266,7 @@ class Player(CassetteConnection):
             return None  # the recorded callback was cancelled
         recorded, live = self._finder.recorded(event, message), self.dialect.comparable(message)
         if compare and not self._comparer.distance(self.bindings, recorded, live, of_answer):
-            self._report(f"answer to {self._call(event)}", [recorded], live, of_answer)
+            self._report(f"answer to {self._call(event)}", [recorded], live, of_answer, _NOT_RUN)
         self._take(event, message)
         return event
 
@@ -286,7 +284,7 @@ class Player(CassetteConnection):
         """To the nearest free tape that has this player's settings, all that it has sent, and `message`."""
         in_use = {player.cursor.tape for player in self._launched if player.cursor and player is not self}
         tapes, fitting = self.cassette.pool.free(self.dialect.harness), []
-        for tape in tapes if self._is_open_choice(message) else sorted(tapes, key=in_use.__contains__):
+        for tape in sorted(tapes, key=in_use.__contains__):
             if fit := self._finder.fit(tape, self._bindings_for(tape), self._launch, self._history, message):
                 fitting.append(fit)
                 if fit.distance == EXACT:
@@ -351,10 +349,10 @@ class Player(CassetteConnection):
             self._fail(f"The program sent a message that the recording does not have: {self.summary(message)}")
         self._report(f"{name} message", alike, self.dialect.comparable(message), self.dialect.matched)
 
-    def _report(self, what: str, recorded: list[Json], live: Json, part: Part) -> NoReturn:
+    def _report(self, what: str, recorded: list[Json], live: Json, part: Part, *advice: str) -> NoReturn:
         found = self._comparer.describe(self.bindings, recorded, live, part)
         found = found or "The same was recorded, but later in the conversation."
-        self._fail(f"The program's {what} (+) and the recording (-) differ:\n{found}")
+        self._fail("\n".join([f"The program's {what} (+) and the recording (-) differ:", found, *advice]))
 
     def _fail(self, problem: str) -> NoReturn:
         self.failure = self.cassette.fail(problem)
