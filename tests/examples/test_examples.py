@@ -15,6 +15,7 @@ from codex_cli_bin import bundled_codex_path
 
 from harnesslog import Run
 from harnesslog.testing import Forever, HttpError, ScriptedClaude, ScriptedCodex, Tokens, say
+from harnesslog.testing.scratch import copy_project
 from tests.support.collector import Receiver, attributes_of, wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -93,3 +94,12 @@ def test_the_pytest_suite_passes_on_another_machine_with_no_key(tmp_path, record
     elsewhere = {"HOME": str(tmp_path / "nobody"), "TZ": "Asia/Tokyo", "CI": "true"}
     replayed = run([sys.executable, "-m", "pytest", "-q"], suite, elsewhere)
     assert "3 passed in" in replayed.stdout, replayed.stdout
+
+
+def test_the_review_agents_test_catches_eleven_regressions_and_lets_two_harmless_changes_pass(tmp_path):
+    example = copy_project(EXAMPLES / "review-agent", tmp_path)
+    # The tools' wording is that of the installed binary, so its own recording is the one to replay.
+    recorded = run([sys.executable, "record.py"], example, os.environ)
+    assert recorded.returncode == 0, recorded.stdout
+    replayed = run([sys.executable, "-m", "pytest", "-q"], example, {**os.environ, "CI": "true"})
+    assert "14 passed in" in replayed.stdout, replayed.stdout

@@ -1,0 +1,2 @@
+echo "lint level: $LINT_LEVEL"
+grep -n TODO cart.py || echo "nothing left to do"
