@@ -18,6 +18,7 @@ COMMANDS = {
     "diff": "harnesslog.cli.diff",
     "usage": "harnesslog.cli.usage",
     "export": "harnesslog.cli.export",
+    "make-test": "harnesslog.cli.make_test",
     "import": "harnesslog.cli.importing",
     "exec": "harnesslog.cli.execute",
     "wait": "harnesslog.cli.wait",

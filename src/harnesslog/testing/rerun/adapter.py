@@ -1,7 +1,7 @@
 """What a replay with real tools has to know of a harness."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
@@ -49,6 +49,10 @@ class Adapter:
 
     def aside(self, ask: Ask, request: Request, run: Run | None, number: int, usage: Tokens | None) -> Reply:
         """The answer to the run's `number`th request of a kind whose response the record does not hold."""
+        raise NotImplementedError
+
+    def program(self, runs: Sequence[Run]) -> tuple[str, str]:
+        """Imports, and the source of `agent(folder, prompts)`, which stands in for the program that made the runs."""
         raise NotImplementedError
 
     def failure(self, error: HttpError) -> Reply | HttpError:

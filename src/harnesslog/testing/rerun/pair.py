@@ -12,16 +12,15 @@ from harnesslog.testing.cassette.matching import Aspect
 from harnesslog.testing.rerun.adapter import Adapter
 from harnesslog.testing.rerun.compare import Comparer, has_commits, hooks_of
 from harnesslog.testing.rerun.sources import Recorded
-from harnesslog.testing.rerun.steps import Step, label, seconds, served_id, steps_of
+from harnesslog.testing.rerun.steps import Step, label, name_of, seconds, served_id, steps_of
 from harnesslog.testing.rerun.varying import Varying
 from harnesslog.testing.rerun.watch import Live
-
-_LONGEST_PROMPT = 60
 
 
 class Pair:
     def __init__(self, recorded: Recorded, adapter: Adapter, varying: Varying, comparer: Comparer) -> None:
         self.recorded, self.launch, self.in_teardown = recorded
+        self.name = name_of(self.recorded)
         self.adapter = adapter
         self.varying = varying
         self.comparer = comparer
@@ -32,11 +31,6 @@ class Pair:
         self.is_closed = False  # it has settled as recorded
         self._calls: dict[str, ToolCall] = {}  # the live one, by the recorded id
         self._checked: set[str] = set()
-
-    @property
-    def name(self) -> str:
-        prompt = " ".join((self.recorded.input or "").split())
-        return f'the run "{prompt[:_LONGEST_PROMPT]}{"…" * (len(prompt) > _LONGEST_PROMPT)}"'
 
     @property
     def knows_its_files(self) -> bool:
@@ -78,7 +72,7 @@ class Pair:
             {
                 task.task_id: tasks[twin.tool_call_id]
                 for task in self.recorded.tasks
-                if task.kind == "command" and (twin := self.twin(task.tool_call_id)) and twin.tool_call_id in tasks
+                if task.kind != "plan" and (twin := self.twin(task.tool_call_id)) and twin.tool_call_id in tasks
             }
         )
 

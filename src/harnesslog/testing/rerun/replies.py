@@ -57,7 +57,8 @@ def last_words(pair: Pair) -> list[Block]:
     """What the model was saying as the run was cut off, which the program may have waited for. It is said once."""
     pair.asides["last words"] += 1
     begun = [each.content for each in pair.recorded.messages if each.abandoned and each.content]
-    return [pair.varying.now(text) for text in begun[-1:] if pair.asides["last words"] == 1]
+    # A reply hangs halfway through its last block.
+    return [pair.varying.now(text) * 2 for text in begun[-1:] if pair.asides["last words"] == 1]
 
 
 def was_cut_off(run: Run, actor: str) -> bool:

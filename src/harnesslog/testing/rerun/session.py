@@ -9,19 +9,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from harnesslog.harnesses.link import Transcripts
-from harnesslog.harnesses.registry import HARNESSES, Harness
+from harnesslog.harnesses.registry import Harness
 from harnesslog.record import Run
 from harnesslog.runtime.connection import Connection, Owner
 from harnesslog.testing.cassette.pool import TapePool
 from harnesslog.testing.cassette.session import Cassette
 from harnesslog.testing.cassette.tape import CassetteError
 from harnesslog.testing.rerun import sources
-from harnesslog.testing.rerun.adapter import Adapter, adapter_of
+from harnesslog.testing.rerun.adapter import Adapter
 from harnesslog.testing.rerun.compare import Comparer
 from harnesslog.testing.rerun.director import Director
 from harnesslog.testing.rerun.pair import Pair
 from harnesslog.testing.rerun.sources import Recorded
-from harnesslog.testing.rerun.steps import refusal
 from harnesslog.testing.rerun.varying import Varying
 from harnesslog.testing.script import Forever
 from harnesslog.testing.server import ScriptedModel
@@ -98,21 +97,13 @@ class Rerun(Cassette):
 
     def _pair(self, recorded: Recorded, shared: dict[Harness, Varying]) -> Pair:
         run = recorded.run
-        harness = HARNESSES.known_as(run.metadata.get("sdk"))
-        if not (harness and (adapter := adapter_of(harness))):
-            raise CassetteError(
-                f"Run {run.run_id} cannot be replayed with real tools: {run.metadata.get('sdk')} has none."
-            )
+        harness, adapter = sources.adapter_for(run)
         if harness not in shared:
             shared[harness] = Varying(self.temporary.pattern, adapter.ids, (*harness.timings, *adapter.figures))
             _add_period(shared[harness], time.time(), time.time() + (run.metrics.duration or 0))
         varying = shared[harness]
         _add_period(varying, run.started_at.timestamp(), (run.ended_at or run.started_at).timestamp())
-        pair = Pair(recorded, adapter, varying, Comparer(varying, self.matching, self.redactor.value))
-        if reason := refusal(run, pair.steps, adapter.is_whole):
-            subject = pair.name if run.input else f"run {run.run_id}"
-            raise CassetteError(f"Nothing was run. The tools of {subject} cannot run again, because {reason}.")
-        return pair
+        return Pair(recorded, adapter, varying, Comparer(varying, self.matching, self.redactor.value))
 
     def part_for(self, harness: Harness) -> str:
         return (harness.cassette and harness.cassette.rerun) or super().part_for(harness)

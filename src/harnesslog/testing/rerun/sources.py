@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from harnesslog.harnesses.registry import HARNESSES
+from harnesslog.harnesses.registry import HARNESSES, Harness
 from harnesslog.normalize.drafts import Header
 from harnesslog.normalize.events import RunOpened
 from harnesslog.normalize.fold import Fold
@@ -21,7 +21,8 @@ from harnesslog.testing.cassette.context import CassetteContext
 from harnesslog.testing.cassette.places import Bindings
 from harnesslog.testing.cassette.sequence import Sequenced
 from harnesslog.testing.cassette.tape import CassetteError, Json, Tape
-from harnesslog.testing.rerun.adapter import adapter_of
+from harnesslog.testing.rerun.adapter import Adapter, adapter_of
+from harnesslog.testing.rerun.steps import name_of, refusal, steps_of
 
 _FIRST_PORT, _MOST_PORTS = 60_000, 100
 
@@ -50,6 +51,16 @@ def read(path: Path, cassette: CassetteContext) -> tuple[list[Recorded], list[Ta
         else:
             others.append(tape)
     return recorded, others
+
+
+def adapter_for(run: Run) -> tuple[Harness, Adapter]:
+    """Raises if the run cannot be replayed."""
+    harness = HARNESSES.known_as(sdk := run.metadata.get("sdk"))
+    if not (harness and (adapter := adapter_of(harness))):
+        reason: str | None = f"{sdk} runs no tools of its own"
+    elif not (reason := refusal(run, steps_of(run, adapter.is_nested), adapter.is_whole)):
+        return harness, adapter
+    raise CassetteError(f"Nothing was run: {name_of(run)} cannot be replayed with real tools, because {reason}.")
 
 
 def write(path: Path, runs: Iterable[Run]) -> None:

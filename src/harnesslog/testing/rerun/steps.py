@@ -29,7 +29,7 @@ _STATUSES = {
 }
 _CODES = {"billing": "insufficient_quota", "context_window": "context_length_exceeded"}
 _LEAD = re.compile(r"\A(?:API Error: )?\d{3} ")  # the harness puts it before the provider's words
-_LONGEST_LABEL = 200
+_LONGEST_LABEL, _LONGEST_PROMPT = 200, 60
 
 
 @dataclass(eq=False)
@@ -112,7 +112,12 @@ def command_of(call: ToolCall) -> str | None:
 
 def label(call: ToolCall) -> str:
     text = (command_of(call) or json.dumps(asked_for(call), ensure_ascii=False)).strip()
-    return f"{call.name} `{text[:_LONGEST_LABEL]}{'…' * (len(text) > _LONGEST_LABEL)}`"
+    return f"{call.name} `{_clipped(text, _LONGEST_LABEL)}`"
+
+
+def name_of(run: Run) -> str:
+    prompt = " ".join((run.input or "").split())
+    return f'the run "{_clipped(prompt, _LONGEST_PROMPT)}"' if prompt else f"the run {run.run_id}"
 
 
 def tokens_of(usage: Usage | None) -> Tokens | None:
@@ -124,6 +129,10 @@ def tokens_of(usage: Usage | None) -> Tokens | None:
 
 def seconds(moment: datetime | None, run: Run) -> float:
     return (moment or run.started_at).timestamp()
+
+
+def _clipped(text: str, length: int) -> str:
+    return text[:length] + "…" * (len(text) > length)
 
 
 def _shown_at(part: Message | ToolCall) -> datetime | None:

@@ -25,8 +25,12 @@ _TIMES = (
     r"\b\d+ (?:second|minute|hour|day|week|month|year)s? ago\b",
 )
 _DATE_OR_EPOCH = re.compile(r"\b\d{4}-\d\d-\d\d\b|(?<![\w.])(\d{10})(?:\d{3}|\d{6}|\d{9}|\.\d+)?(?!\w)")
-_COMMIT = r"\b(?=[0-9a-f]*\d)[0-9a-f]{7,40}\b"
-_PATH_START = r"(?<![\w./-])"
+# A short hash may be all digits or all letters, and is then known by its place.
+_COMMIT = (
+    r"\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,40}\b|\b[0-9a-f]{7,12}(?=\])"
+    r"|(?:(?<![^\n])|(?<=\\n)|(?<=\bat )|(?<=\.\.)|(?<=\bindex )|(?<=\"output\":\"))[0-9a-f]{7,12}\b"
+)
+_PATH_START = r"(?:(?<![\w./-])|(?<=\\[nt]))"
 _SECONDS_OF_SLACK = 24 * 3600  # a tool may keep another time zone
 
 
@@ -38,7 +42,7 @@ class Varying:
             "folder": rf"{_PATH_START}(?:/[\w.@+-]+)+?/{UUID}|{temporary}|{_PATH_START}/(?:home|Users)/[\w.-]+",
             "time": "|".join(_TIMES),
             "port": rf"{LOOPBACK_PORT}|(?:(?<=0\.0\.0\.0:)|(?<=\b[Pp]ort[ =])|(?<=\b[Pp]ort: ))[3-6]\d{{4}}\b",
-            "id": rf"{UUID}|{API_ID}|(?<=\bat )0x[0-9a-f]{{8,16}}\b",
+            "id": rf"{UUID}|{API_ID}|(?<=\bat )0x[0-9a-f]{{8,16}}\b|(?<=/)tmp(?:\.\w{{10}}|\w{{8}})\b",
         }
         before_id = "|".join([*ids, r"\b(?:pid|PID)(?:[ =]|: )(?=\d)"])
         led = rf"(?P<lead>{before_id})(?P<made_up>[\w-]+)|(?P<word>{'|'.join(figures) or '(?!)'})(?P<figure>[\w.-]+)"

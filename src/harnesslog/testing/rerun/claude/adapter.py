@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,11 +22,31 @@ _CONTINUED = "This session is being continued from a previous conversation"
 _SUMMARY = re.compile(r"Summary:\n(.*?)(?:\n\nIf you need specific details from before compaction|\Z)", re.DOTALL)
 _ASK_A_HELPER = ("WebSearch", "WebFetch")
 _HOSTED = "srvtoolu_"
+_PROGRAM = """\
+def agent(folder, prompts):
+    options = ClaudeAgentOptions(
+        cwd=folder,
+{}    )
+
+    async def converse():
+        async with ClaudeSDKClient(options) as client:
+            for prompt in prompts:
+                await client.query(prompt)
+                async for _ in client.receive_response():
+                    pass
+
+    anyio.run(converse)"""
 
 
 class Claude(Adapter):
     model = ScriptedClaude
-    ids = ("agentId: ", r"\bID: ", "/tool-results/", r"\bwf_(?=[0-9a-f]{8})", r"\bjob (?=[0-9a-f]{8}\b)")
+    ids = (
+        "agentId: ",
+        r"[Bb]ackground(?: with|\. Task| \() ?ID: ",
+        "/tool-results/",
+        r"\bwf_(?=[0-9a-f]{8})",
+        r"\bjob (?=[0-9a-f]{8}\b)",
+    )
     figures = ("subagent_tokens(?:: |>)", "total_tokens(?:: |>)")
     chatter = re.compile(
         rf"\s*(?:<task-notification>|<local-command-|\[Request interrupted|Your response above was cut|{_CONTINUED})"
@@ -81,6 +101,18 @@ class Claude(Adapter):
                 if question and json.dumps(question)[1:-1] in asked and not _wants_a_verdict(request):
                     return Reply([call.result], usage)
         return Reply(['{"ok": true, "reason": "Not recorded."}'], usage)  # as a hook of the type `prompt` wants it
+
+    def program(self, runs: Sequence[Run]) -> tuple[str, str]:
+        calls, setup = [call for run in runs for call in run.tools], runs[0].setup
+        options = {
+            "model": runs[0].model,
+            "allowed_tools": sorted({call.name for call in calls if call.status != "denied"}),
+            "permission_mode": setup and setup.permission_mode,
+            "setting_sources": ["project"],
+            "wait_for_background_agents": any(task.kind == "agent" for run in runs for task in run.tasks),
+        }
+        lines = "".join(f"        {name}={value!r},\n" for name, value in options.items() if value)
+        return "import anyio\nfrom claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient", _PROGRAM.format(lines)
 
     def is_remote(self, call: ToolCall) -> bool:
         return call.status == "ok" and (call.name in _ASK_A_HELPER or call.tool_call_id.startswith(_HOSTED))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import msgspec
@@ -24,11 +24,20 @@ from harnesslog.testing.script import Block, HttpError, Reply, Request, Tokens, 
 
 _PROCESS = re.compile(r"^Process running with session ID (\d+)", re.MULTILINE)
 _HOSTED = ("web_search", IMAGE_GENERATION)
+_SANDBOXES = ("read-only", "workspace-write", "danger-full-access")
+_PROGRAM = """\
+def agent(folder, prompts):
+    with Codex(CodexConfig(cwd=str(folder), config_overrides={!r})) as codex:
+        thread = codex.thread_start(model={!r})
+        for prompt in prompts:
+            turn = thread.turn(prompt)
+            for _ in turn.stream():
+                pass"""
 
 
 class Codex(Adapter):
     model = ScriptedCodex
-    ids = ("running with (?:session|cell) ID ", r'"session_id\\*":', r'"nickname\\*":\\*"')
+    ids = ("running with (?:session|cell) ID ", r'"session_id\\*":', r'(?<=[0-9a-f]{12}",)"nickname":"')
     figures = (
         r'"original_token_count\\*":',
         "Original token count: ",
@@ -82,6 +91,11 @@ class Codex(Adapter):
         ids = [call.model_call_id for call in run.model_calls if call.purpose == "compaction"][number:] if run else []
         said = [each.content for each in run.messages if each.model_call_id in ids[:1] and each.content] if run else []
         return Reply(said or ["Not recorded."], usage)
+
+    def program(self, runs: Sequence[Run]) -> tuple[str, str]:
+        sandbox = runs[0].setup and runs[0].setup.sandbox
+        overrides = (f"sandbox_mode={sandbox}",) if sandbox in _SANDBOXES else ()
+        return "from openai_codex import Codex, CodexConfig", _PROGRAM.format(overrides, runs[0].model)
 
     def failure(self, error: HttpError) -> Reply | HttpError:
         """The API tells of a full context window inside the stream."""

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import shutil
-import threading
+import tempfile
 import tomllib
 import zlib
 from contextlib import ExitStack, suppress
@@ -14,7 +14,6 @@ from harnesslog.harnesses.codex import sdk, tap
 from harnesslog.harnesses.codex.files import find_rollout
 from harnesslog.normalize.codex.requests import OPEN_A_THREAD
 from harnesslog.testing.cassette.codex import Codex, _launch
-from harnesslog.testing.cassette.file import write_atomically
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
 from harnesslog.testing.cassette.tape import Json
 from harnesslog.testing.environment import DUMMY_KEY
@@ -40,7 +39,6 @@ class _Seams:
     def __init__(self, rerun: Rerun, stack: ExitStack) -> None:
         self._rerun = rerun
         self._stack = stack
-        self._lock = threading.Lock()
 
     def made(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> None:
         """The tap may come to a starting client before `start` does, and has to find the scratch home."""
@@ -89,9 +87,13 @@ class _Seams:
         options, folders, env = _launch(config)
         self._rerun.add_secrets(env)
         home = Path(str(folders["config"]))
-        seal = _Seal(Providers(model.url), home, model.root / f"home-{zlib.crc32(os.fsencode(home)):08x}")
-        with self._lock:
-            settings = _furnish(seal, is_throwaway(home, "CODEX_HOME", config.env, self._rerun.temporary))
+        state = model.root / f"state-{zlib.crc32(os.fsencode(home)):08x}"
+        # A home for each process, since two that start in the same new one spoil each other's skills.
+        seal = _Seal(Providers(model.url), home, Path(tempfile.mkdtemp(prefix="home-", dir=model.root)))
+        state.mkdir(exist_ok=True)
+        settings = _furnish(
+            seal, home if is_throwaway(home, "CODEX_HOME", config.env, self._rerun.temporary) else state
+        )
         overrides = [
             each for override in config.config_overrides for each in seal.providers.without(parsed(override)).items()
         ]
@@ -102,8 +104,9 @@ class _Seams:
             ours["features.plugins"] = False
         variables = {
             **dict.fromkeys(_CREDENTIALS, ""),
-            **dict.fromkeys(("CODEX_HOME", "CODEX_SQLITE_HOME"), str(seal.scratch)),
             **past_proxies(env),
+            "CODEX_HOME": str(seal.scratch),
+            "CODEX_SQLITE_HOME": str(state),
             "OPENAI_API_KEY": DUMMY_KEY,
             "OPENAI_BASE_URL": model.url,
         }
@@ -117,19 +120,18 @@ class _Seams:
         self._stack.callback(vars(client).update, {"config": config, _SEAL: None})
 
 
-def _furnish(seal: _Seal, shares_history: bool) -> Json:
+def _furnish(seal: _Seal, history: Path) -> Json:
     """Returns the settings."""
     mirror(seal.home, seal.scratch, _SETTINGS)
-    if shares_history and not os.path.lexists(seal.scratch / "sessions"):
-        with suppress(OSError):
-            (seal.home / "sessions").mkdir(exist_ok=True)
-        with suppress(OSError):
-            (seal.scratch / "sessions").symlink_to(seal.home / "sessions", target_is_directory=True)
+    with suppress(OSError):
+        (history / "sessions").mkdir(exist_ok=True)
+    with suppress(OSError):
+        (seal.scratch / "sessions").symlink_to(history / "sessions", target_is_directory=True)
     settings: Json = {}
     with suppress(FileNotFoundError):
         settings = seal.providers.without(tomllib.loads((seal.home / "config.toml").read_text("utf-8-sig")))
     lines = (f"{toml(key)} = {toml(_moved(key, value, seal))}\n" for key, value in settings.items())
-    write_atomically(seal.scratch / "config.toml", "".join(lines))
+    (seal.scratch / "config.toml").write_text("".join(lines), "utf-8")
     return settings
 
 
