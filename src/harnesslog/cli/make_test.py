@@ -42,7 +42,7 @@ def command(
     if not force and (taken := next(filter(os.path.lexists, (test, recording)), None)):
         raise CommandError(f"{taken} exists: name another file, or give --force")
     folder = folder or _own_folder(runs[0].cwd)
-    project = folder and Path(os.path.relpath(folder.resolve(), test.resolve().parent)).as_posix()
+    project = Path(os.path.relpath(folder.resolve(), test.resolve().parent)).as_posix() if folder else None
     try:
         source = source_of_test(runs, recording.name, project)
     except CassetteError as error:

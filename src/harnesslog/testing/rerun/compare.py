@@ -39,7 +39,7 @@ class Comparer:
         masked = self.masked(live)
         old, new = (self._plain(value, commits) for value in (self._varying.now(recorded), masked))
         if in_any_order:
-            old, new = ("\n".join(sorted(re.split(r"\n|\\n", text))) for text in (old, new))
+            old, new = ("\n".join(sorted(re.split(r'(?:\\n)?\n|"', text))) for text in (old, new))
         # What is a secret on this machine may have been a plain word where it was recorded.
         if _fits(old, new) or (masked is not live and old == self._plain(live, commits)):
             return None

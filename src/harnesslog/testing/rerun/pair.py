@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from os.path import basename, dirname
 from typing import Any
 
 from harnesslog.analysis.differences import Difference
@@ -46,8 +47,9 @@ class Pair:
                 base, _, inside = name.partition("/")
                 if moved := live.launch.folders.get(base):
                     self.varying.move(folder, f"{moved}/{inside}" if inside else moved)
-        elif (one := temporary.match(old.cwd or "")) and (two := temporary.match(new.cwd or "")):
-            self.varying.move(one[0], two[0])
+        else:
+            for one, two in _folders_around(old.cwd or "", new.cwd or "", temporary):
+                self.varying.move(one, two)
         self.varying.move(old.cwd, new.cwd)
         self.varying.learn(old.input or "", new.input or "")
         if old.native_session_id and new.native_session_id:
@@ -237,6 +239,15 @@ class Pair:
         for task in old.tasks if compares_results else ():
             if {task.state, state := states.get(self.varying.now(task.task_id))} == {"completed", "failed"}:
                 yield f"In {self.name}, the task `{task.description}` has {state}, and in the recording {task.state}."
+
+
+def _folders_around(old: str, new: str, temporary: re.Pattern[str]) -> Iterator[tuple[str, str]]:
+    """A temporary project's home and other folders tend to lie beside it."""
+    while temporary.match(old) and temporary.match(new):
+        yield old, new
+        if basename(old) != basename(new):
+            return
+        old, new = dirname(old), dirname(new)
 
 
 def _later_prompts(run: Run) -> list[str]:

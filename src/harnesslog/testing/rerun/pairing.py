@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 
-from harnesslog.record import MAIN_ACTOR, Run
+from harnesslog.record import MAIN_ACTOR, Actor, Run
 from harnesslog.testing.cassette.matching import Aspect
 from harnesslog.testing.rerun.pair import Pair
 from harnesslog.testing.rerun.watch import Live
@@ -84,7 +85,7 @@ class Pairing:
                 each.actor_id
                 for each in pair.recorded.actors
                 if each.kind == actor.kind and each.actor_id not in self.actors.values()
-                if (twin := pair.twin(each.tool_call_id)) and twin.tool_call_id == actor.tool_call_id
+                if actor.tool_call_id in _starters(pair, each)
             ]
             task = _task_of(live, actor.actor_id)
             if len(alike) > 1 and task is None and any(_task_of(pair.recorded, each) for each in alike):
@@ -94,6 +95,13 @@ class Pairing:
                 self.actors[actor.actor_id] = chosen
                 pair.varying.rename({chosen: actor.actor_id})
         return len(self.actors) > known
+
+
+def _starters(pair: Pair, actor: Actor) -> list[str]:
+    """The live calls that may start it. An agent that was continued has the latest, and the first gave its id."""
+    first = (call for call in pair.recorded.tools if call.kind == "agent" and actor.actor_id in str(call.result))
+    twins = map(pair.twin, [actor.tool_call_id, *(call.tool_call_id for call in islice(first, 1))])
+    return [twin.tool_call_id for twin in twins if twin]
 
 
 def _task_of(run: Run, actor: str) -> str | None:

@@ -28,9 +28,9 @@ _DATE_OR_EPOCH = re.compile(r"\b\d{4}-\d\d-\d\d\b|(?<![\w.])(\d{10})(?:\d{3}|\d{
 # A short hash may be all digits or all letters, and is then known by its place.
 _COMMIT = (
     r"\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,40}\b|\b[0-9a-f]{7,12}(?=\])"
-    r"|(?:(?<![^\n])|(?<=\\n)|(?<=\bat )|(?<=\.\.)|(?<=\bindex )|(?<=\"output\":\"))[0-9a-f]{7,12}\b"
+    r"|(?:(?<![^\n])|(?<=\bat )|(?<=\.\.)|(?<=\bindex )|(?<=\"output\":\"))[0-9a-f]{7,12}\b"
 )
-_PATH_START = r"(?:(?<![\w./-])|(?<=\\[nt]))"
+_PATH_START = r"(?<![\w./-])"
 _SECONDS_OF_SLACK = 24 * 3600  # a tool may keep another time zone
 
 
@@ -74,7 +74,9 @@ class Varying:
 
     def learn(self, recorded: str, live: str, commits: bool = False) -> None:
         """Takes the ids, ports and folders of two texts that are otherwise the same for each other's."""
-        old, new = (list(self._patterns[commits].finditer(text)) for text in (self._folders.apply(recorded), live))
+        old, new = (
+            list(self._patterns[commits].finditer(_in_lines(text))) for text in (self._folders.apply(recorded), live)
+        )
         if [found.lastgroup for found in old] == [found.lastgroup for found in new]:
             pairs = ((kind, one, two) for one, two in zip(old, new, strict=True) if (kind := one.lastgroup))
             self.rename({one[kind]: two[kind] for kind, one, two in pairs if kind not in ("time", "figure")})
@@ -85,7 +87,9 @@ class Varying:
         def name(found: re.Match[str]) -> str:
             return f"{found['lead'] or found['word'] or ''}«{found.lastgroup}»"
 
-        return change_texts(value, lambda text: _DATE_OR_EPOCH.sub(self._date, self._patterns[commits].sub(name, text)))
+        return change_texts(
+            value, lambda text: _DATE_OR_EPOCH.sub(self._date, self._patterns[commits].sub(name, _in_lines(text)))
+        )
 
     def _field(self, key: str, value: Any) -> Any:
         if key.endswith("_id") and isinstance(value, str | int) and (new := self._ids.names.get(str(value))):
@@ -97,6 +101,11 @@ class Varying:
             start <= int(found[1]) <= end if found[1] else found[0] in days for start, end, days in self._periods
         )
         return "«time»" if is_now else found[0]
+
+
+def _in_lines(text: str) -> str:
+    """In JSON that a tool has printed, the letter of an escape would pass for a part of the next word."""
+    return text.replace("\\n", "\\n\n").replace("\\t", "\\t\t")
 
 
 class _Renames:

@@ -42,6 +42,8 @@ class Claude(Adapter):
     model = ScriptedClaude
     ids = (
         "agentId: ",
+        "Resuming agent ",
+        r'(?<=[0-9a-f]{16}",)"ref":"',
         r"[Bb]ackground(?: with|\. Task| \() ?ID: ",
         "/tool-results/",
         r"\bwf_(?=[0-9a-f]{8})",
