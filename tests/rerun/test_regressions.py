@@ -100,6 +100,22 @@ def test_a_command_hook_that_has_begun_to_fail(bench):
     assert "PostToolUse hook failed" in bench.failure(files=PROJECT | {"audit.sh": "exit 1"}, program=program)
 
 
+def test_hooks_and_in_process_tools_count_though_nothing_called_them(claude):
+    def server(description):
+        tool = sdk.tool("divide", description, {"a": int})(None)
+        return {"mcp_servers": {"calc": sdk.create_sdk_mcp_server("calc", tools=[tool])}}
+
+    guard = hooks("PreToolUse", lambda data: {})
+    claude.record(["Done."], **server("Divides."), **guard)
+    assert '+ "Halves."' in claude.failure(**server("Halves."), **guard)
+    assert '- "PreToolUse *"' in claude.failure(**server("Divides."))
+
+
+def test_the_options_of_a_codex_thread_count(codex):
+    codex.record(["Done."], config={"web_search": "disabled"})
+    assert "web_search" in codex.failure(config={"web_search": "live"})
+
+
 def test_the_text_of_a_skill_counts(claude):
     def skill(body):
         return {".claude/skills/deploy/SKILL.md": f"---\nname: deploy\ndescription: Deploys.\n---\n{body}"}

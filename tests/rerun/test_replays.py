@@ -87,6 +87,18 @@ def test_claudes_agents_and_tasks_are_called_by_their_new_ids(claude):
         assert (run.content, claude.file("out.txt")) == ("Done.", "again\n")
 
 
+def test_a_hook_that_asks_a_model_gets_its_recorded_verdicts(claude):
+    hooks = {
+        event: [{"hooks": [{"type": "prompt", "prompt": f"Is {event} right?"}]}] for event in ("Stop", "PreToolUse")
+    }
+    no, yes = (json.dumps({"ok": ok, "reason": "Look again."}) for ok in (False, True))
+    script = {"main": ["Early.", shell("touch a"), shell("touch b")], "helper": [no, yes, no]}
+    [recorded] = claude.record(script, settings=json.dumps({"hooks": hooks}))
+    [run] = claude.replay(settings=json.dumps({"hooks": hooks}))
+    assert (claude.file("a"), claude.file("b")) == ("", None)
+    assert run.metrics.input_tokens == recorded.metrics.input_tokens
+
+
 def test_codex_writes_to_each_process_by_its_new_id(codex):
     def start(name):
         return shell(f"read line; echo {name} $line; echo $line > {name}", {"tty": True, "yield_time_ms": 250})

@@ -6,6 +6,7 @@ The user's provider, proxy and home are all made here, and the program uses the 
 import json
 import os
 import socket
+import tempfile
 from pathlib import Path
 
 import anyio
@@ -126,6 +127,16 @@ def test_codex(codex, project, provider, monkeypatch, place):
     assert (project / "out.txt").read_text() == "hello\n"
     assert {path.name for path in project.iterdir()} == {"out.txt", "hooked"}
     assert contents(home) == before
+
+
+def test_codexs_commands_keep_their_helpers(codex, project):
+    runs = codex.record(
+        [shell("printf '*** Begin Patch\\n*** Add File: a\\n+x\\n*** End Patch' | apply_patch"), "Done."]
+    )
+    with replaying(runs), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", tempfile.gettempdir())
+        ask_codex(project, "sandbox_mode=danger-full-access")
+    assert (project / "a").read_text() == "x\n"
 
 
 @on_both

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from harnesslog.harnesses.registry import Harness
 from harnesslog.normalize.frames import Frame
 from harnesslog.record import Run, ToolCall
-from harnesslog.testing.cassette.tape import Tape
+from harnesslog.testing.cassette.tape import Json, Tape
 from harnesslog.testing.script import Block, HttpError, Reply, Request, Tokens
 from harnesslog.testing.server import ScriptedModel
 
@@ -33,6 +33,10 @@ class Adapter:
 
     def frames(self, tape: Tape, fill: Callable[[Any], Any]) -> Iterator[Frame]:
         """What the tap made of the tape's events. A frame of the wire has its event's time."""
+        raise NotImplementedError
+
+    def set_up_by(self, sent: Json) -> Iterator[tuple[str, Any]]:
+        """What a message of the program's sets up that a run does not hold, each thing with a name."""
         raise NotImplementedError
 
     def blocks(self, call: ToolCall, arguments: Any, request: Request) -> list[Block]:

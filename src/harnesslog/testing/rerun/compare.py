@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from difflib import unified_diff
 from itertools import islice
 from typing import Any
@@ -63,11 +63,21 @@ class Comparer:
         return "\n".join(found) or None
 
     def options(self, recorded: Any, live: Any) -> str | None:
+        if recorded == live:
+            return None
         old, new = (self._blanked(value, False) for value in (self._varying.now(recorded), self.masked(live)))
         if isinstance(old, dict) and isinstance(new, dict):  # a masked secret stands for any
             same = {name for name in old.keys() & new.keys() if _fits(_as_text(old[name]), _as_text(new[name]))}
             old, new = ({name: each[name] for name in each if name not in same} for each in (old, new))
         return describe(old, new) or None
+
+    def sent(self, recorded: Sequence[tuple[str, Any]], live: Sequence[tuple[str, Any]]) -> str | None:
+        """Each has to be like one of its name. A name that only one side has shows in the run."""
+        for name, value in live:
+            diffs = [self.options({name: old}, {name: value}) for other, old in recorded if other == name]
+            if diffs and all(diffs):
+                return min(filter(None, diffs), key=len)
+        return None
 
     def setup(self, recorded: Run, live: Run, is_whole: bool) -> str | None:
         """Until it `is_whole`, the live run may yet be given what it lacks."""

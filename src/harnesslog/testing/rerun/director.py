@@ -49,6 +49,8 @@ class Director:
         except Exception as error:
             failure = self.fail(f"harnesslog could not answer a model request: {error!r}")
             failure.__cause__ = failure.__cause__ or error
+        finally:
+            request.body.clear()  # or the model's ledger would hold the whole conversation once for each step
         # A harness reads meaning into an error's words, so these are always the same.
         return HttpError(400, "The replay has failed. See its CassetteError.", headers={"x-should-retry": "false"})
 
@@ -63,7 +65,11 @@ class Director:
             return
         try:
             with self._lock:
-                if problem := self._look(only_settled=True):
+                if problem := self._look(only_settled=not is_final):
+                    raise Mismatch(problem)
+                # A client that outlives the block keeps its run open for the program's own recorder.
+                begun = [pair for pair in self._pairing.pairs if pair.live and is_final and wants_all]
+                if problem := next((each for pair in begun for each in pair.missed_steps()), None):
                     raise Mismatch(problem)
                 unused = [pair for pair in self._pairing.pairs if not pair.live and (is_final or not pair.in_teardown)]
             if unused and wants_all:
@@ -165,13 +171,14 @@ class Director:
             self._until(lambda: not (unseen() or pair.runs_behind(step)), bound)
         with self._lock:
             overdue = [call for call in unseen() if call.actor_id == step.actor]
+            pair.overdue.update(call.tool_call_id for call in unseen())
         if overdue and "results" in self._aspects:
             raise Mismatch(f"{pair.place(overdue[0])} has no result, though the recorded one had by then.")
         if "setup" in self._aspects and len(pair.served) == 1 and step.calls:
             # A harness may tell of its instruction files only with its first response.
             self._until(lambda: pair.knows_its_files, _SECONDS_FOR_SETUP)
-        if previous and (left := pair.served[previous] + pair.head_start(step, pause, _SECONDS_TO_WARM_UP)):
-            self._until(lambda: False, left - time.monotonic())
+        if previous and (head_start := pair.head_start(step, pause, _SECONDS_TO_WARM_UP)):
+            self._until(lambda: False, pair.served[previous] + head_start - time.monotonic())
 
     def _until(self, condition: Callable[[], object], timeout: float) -> bool:
         """Looks at the live runs until the condition holds and nothing differs. Raises if something keeps differing."""

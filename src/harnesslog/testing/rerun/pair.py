@@ -31,6 +31,7 @@ class Pair:
         self.live: Live | None = None
         self.is_closed = False  # it has settled as recorded
         self._calls: dict[str, ToolCall] = {}  # the live one, by the recorded id
+        self.overdue: set[str] = set()  # the calls that have been waited for in vain
         self._checked: set[str] = set()
 
     @property
@@ -59,16 +60,22 @@ class Pair:
         """Finds each recorded call in the live run. The model's own calls keep their ids."""
         self.live = live
         by_id = {call.tool_call_id: call for call in live.run.tools}
+        self._calls = {
+            recorded: by_id[call.tool_call_id] for recorded, call in self._calls.items() if call.tool_call_id in by_id
+        }
+        taken = {call.tool_call_id for call in self._calls.values()}
         nested: dict[str, deque[ToolCall]] = defaultdict(deque)
-        for call in filter(self.adapter.is_nested, live.run.tools):
-            nested[self._likeness(call.actor_id, call.name, call.arguments)].append(call)
+        for call in live.run.tools:
+            if call.tool_call_id not in taken and self.adapter.is_nested(call):
+                nested[self._likeness(call.actor_id, call.name, call.arguments)].append(call)
         for call in self.recorded.tools:
-            twin = by_id.get(served_id(call))
-            if self.adapter.is_nested(call):
-                alike = nested[self._likeness(*self.varying.now([call.actor_id, call.name, call.arguments]))]
-                twin = alike.popleft() if alike else None
-            if twin:
-                self._calls[call.tool_call_id] = twin
+            if not self.adapter.is_nested(call):
+                if twin := by_id.get(served_id(call)):
+                    self._calls[call.tool_call_id] = twin
+            elif any(nested.values()) and call.tool_call_id not in self._calls:
+                likeness = self._likeness(*self.varying.now([call.actor_id, call.name, call.arguments]))
+                if alike := nested.get(likeness):
+                    self._calls[call.tool_call_id] = alike.popleft()
         tasks = {task.tool_call_id: task.task_id for task in live.run.tasks if task.kind != "plan"}
         self.varying.rename(
             {
@@ -85,7 +92,11 @@ class Pair:
         """The calls that had ended when the model gave this step, and have not yet."""
         run = self.recorded
         due = (call for call in run.tools if call.status != "unfinished" and seconds(call.ended_at, run) < step.at)
-        return [call for call in due if call not in step.calls and not self._has_ended(call)]
+        return [
+            call
+            for call in due
+            if not (self._has_ended(call) or call.tool_call_id in self.overdue or call in step.calls)
+        ]
 
     def agrees(self, call: ToolCall, results: Mapping[str, Any]) -> bool:
         """With its result among those that the model was sent."""
@@ -136,12 +147,15 @@ class Pair:
         if is_over and "prompt" in aspects:
             yield from self._lists("What the program said during", _later_prompts, is_over)
         if is_over:
-            yield from self._ending("results" in aspects)
+            yield from self.missed_steps()
+        if is_over and "results" in aspects:
+            yield from self._ending()
 
     def setup_difference(self, live: Live, is_whole: bool) -> str | None:
         found = [self.comparer.setup(self.recorded, live.run, is_whole)]
         if self.launch and live.launch:
             found.append(self.comparer.options(self.launch.options, live.launch.options))
+            found.append(self.comparer.sent(self.launch.sent, live.launch.sent.copy()))
         return "\n".join(filter(None, found)) or None
 
     def _has_ended(self, call: ToolCall) -> bool:
@@ -180,15 +194,15 @@ class Pair:
 
     def _is_unserved(self, call: ToolCall) -> bool:
         """Then it is the step that is missed."""
-        return any(step.call and step.call.model_call_id == call.model_call_id for step in self._unserved())
-
-    def _unserved(self) -> list[Step]:
-        return [step for step in self.steps if step not in self.served]
+        left = (step.call.model_call_id for step in self.steps if step.call and step not in self.served)
+        return call.model_call_id in left
 
     def _is_cut_off(self, call: ToolCall) -> bool:
         """What became of the call that an interruption met depends on the very moment."""
+        if self.recorded.status not in ("cancelled", "lost"):
+            return False
         last = [step.call.model_call_id for step in self.steps if step.call and step.actor == call.actor_id][-1:]
-        return self.recorded.status in ("cancelled", "lost") and call.model_call_id in last
+        return call.model_call_id in last
 
     def _change_to_files(self, call: ToolCall, twin: ToolCall) -> str | None:
         assert self.live
@@ -224,19 +238,25 @@ class Pair:
             diff = self.comparer.text("\n".join(missing if is_over else missing[: len(extra)]), "\n".join(extra))
             yield f"{subject} {self.name} differs from the recording (-):\n{diff}"
 
-    def _ending(self, compares_results: bool) -> Iterator[str]:
+    def missed_steps(self) -> Iterator[str]:
+        for number, step in enumerate((each for each in self.steps if each.call), 1):
+            if step not in self.served and step.call and (step.call.complete or step.calls):
+                said = label(step.calls[0]) if step.calls else "its answer"
+                yield f"The program did not get to step {number} of {self.name}, {said}. The run is {self._outcome()}"
+
+    def _outcome(self) -> str:
+        assert self.live
+        run = self.live.run
+        return str(self.comparer.masked(f"{run.status}: {run.error.message if run.error else run.stop_reason}"))
+
+    def _ending(self) -> Iterator[str]:
         assert self.live
         old, new = self.recorded, self.live.run
-        why = self.comparer.masked(f"{new.status}: {new.error.message if new.error else new.stop_reason}")
-        for step in self._unserved():
-            if step.call and (step.call.complete or step.calls):
-                said = label(step.calls[0]) if step.calls else "its answer"
-                number = [each for each in self.steps if each.call].index(step) + 1
-                yield f"The program did not get to step {number} of {self.name}, {said}. The run ended as {why}"
-        if compares_results and "lost" not in (old.status, new.status) and old.status != new.status:
-            yield f"The ending of {self.name} differs from the recording (-):\n{Difference('status', old.status, why)}"
+        if "lost" not in (old.status, new.status) and old.status != new.status:
+            diff = Difference("status", old.status, self._outcome())
+            yield f"The ending of {self.name} differs from the recording (-):\n{diff}"
         states = {task.task_id: task.state for task in new.tasks}
-        for task in old.tasks if compares_results else ():
+        for task in old.tasks:
             if {task.state, state := states.get(self.varying.now(task.task_id))} == {"completed", "failed"}:
                 yield f"In {self.name}, the task `{task.description}` has {state}, and in the recording {task.state}."
 

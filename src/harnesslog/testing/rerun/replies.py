@@ -1,5 +1,6 @@
 """Turns a recorded step into what a scripted model serves. No I/O."""
 
+import re
 from dataclasses import replace
 
 from harnesslog.analysis.differences import Difference
@@ -9,6 +10,7 @@ from harnesslog.testing.rerun.pair import Pair
 from harnesslog.testing.rerun.steps import Step, asked_for, tokens_of
 from harnesslog.testing.script import Block, HttpError, Reply, Request, Thinking, Tokens
 
+_AROUND_A_NAME = re.compile(r"\A.*(?:/|anthropic\.)|[-@]\d{4}-?\d\d-?\d\d|-v\d+(?::\d+)?\Z|-latest\Z|-0\Z|\[\w+\]\Z")
 _UNFINISHED = "…"  # a fault strikes inside a reply's last block
 
 
@@ -71,12 +73,16 @@ def was_cut_off(run: Run, actor: str) -> bool:
 def other_model(pair: Pair, step: Step, ask: Ask) -> str | None:
     """A provider may answer under a longer or a shorter name than it was asked by."""
     recorded = step.call and step.call.purpose == "turn" and (step.call.requested_model or step.call.model)
-    if not (recorded and ask.model) or recorded in ask.model or ask.model in recorded:
+    if not (recorded and ask.model) or _family(recorded) == _family(ask.model):
         return None
     was_rerouted = any(warning.type == "model_changed" for warning in pair.recorded.warnings)
     if was_rerouted or not pair.comparer.text(recorded, ask.model):
         return None
     return f"The set-up of {pair.name} differs from the recording's:\n{Difference('model', recorded, ask.model)}"
+
+
+def _family(model: str) -> str:
+    return _AROUND_A_NAME.sub("", model)
 
 
 def _unattributed(pair: Pair, ask: Ask | None = None) -> Tokens | None:

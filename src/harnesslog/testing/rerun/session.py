@@ -1,5 +1,6 @@
 """The cassette that `use_cassette(run_tools=True)` gives for a replay."""
 
+import copy
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +15,7 @@ from harnesslog.record import Run
 from harnesslog.runtime.connection import Connection, Owner
 from harnesslog.testing.cassette.pool import TapePool
 from harnesslog.testing.cassette.session import Cassette
-from harnesslog.testing.cassette.tape import CassetteError
+from harnesslog.testing.cassette.tape import CassetteError, Json
 from harnesslog.testing.rerun import sources
 from harnesslog.testing.rerun.adapter import Adapter
 from harnesslog.testing.rerun.compare import Comparer
@@ -68,6 +69,10 @@ class Rerun(Cassette):
             self.refuse_outsider(harness)
         if self.director.failure:
             raise self.director.failure
+
+    def note_sent(self, adapter: Adapter, carrier: object, message: Json) -> None:
+        if launch := getattr(carrier, LAUNCH, (None, None))[1]:
+            launch.sent.extend(copy.deepcopy(list(adapter.set_up_by(message))))
 
     def raise_failure(self, error: BaseException | None) -> None:
         if isinstance(error, Exception | None):  # a difference says more than the test's own assertion that it broke

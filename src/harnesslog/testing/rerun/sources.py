@@ -6,7 +6,7 @@ import pkgutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -32,6 +32,7 @@ class Launch(NamedTuple):
 
     options: Json
     folders: dict[str, str]  # by label
+    sent: list[tuple[str, Any]]  # what the program has set up by messages, each under its name
 
 
 class Recorded(NamedTuple):
@@ -100,7 +101,8 @@ def _of_tape(tape: Tape, cassette: CassetteContext) -> list[Recorded]:
         pipeline.feed(frame)
     pipeline.close(0)
     named = {label: folders[name] for label, name in tape.folders.items() if not name.startswith("port")}
-    launch = Launch(fill(tape.launch), named)
+    sent = [each for event in tape.events if event.kind == "send" for each in adapter.set_up_by(event.value)]
+    launch = Launch(fill(tape.launch), named, [(name, fill(value)) for name, value in sent])
     is_late = any(event.in_teardown for event in tape.events)
     return [Recorded(run, launch, is_late) for run in collector.runs]
 

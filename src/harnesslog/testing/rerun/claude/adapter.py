@@ -3,15 +3,18 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
 import msgspec
 
 from harnesslog.harnesses.claude.setup import of_options
+from harnesslog.harnesses.claude.steering import HOOK_SECONDS
 from harnesslog.normalize.claude.tools import result_of
 from harnesslog.normalize.frames import Frame, Kind
 from harnesslog.record import Run, ToolCall
+from harnesslog.testing.cassette.places import texts
 from harnesslog.testing.cassette.tape import Event, Json, Tape
 from harnesslog.testing.claude import ScriptedClaude, is_compaction, offers_tools
 from harnesslog.testing.rerun.adapter import Adapter, Ask
@@ -20,6 +23,7 @@ from harnesslog.testing.script import Block, Reply, Request, Tokens, Tool
 
 _CONTINUED = "This session is being continued from a previous conversation"
 _SUMMARY = re.compile(r"Summary:\n(.*?)(?:\n\nIf you need specific details from before compaction|\Z)", re.DOTALL)
+_VERDICT = re.compile(r"\[(.+?)\]: (.*)", re.DOTALL)  # the hook's prompt, and the reason
 _ASK_A_HELPER = ("WebSearch", "WebFetch")
 _HOSTED = "srvtoolu_"
 _PROGRAM = """\
@@ -78,6 +82,15 @@ class Claude(Adapter):
             frame_kind: Kind = kind  # type: ignore[assignment]
             yield Frame(frame_kind, at / 1e6, b"" if data is None else msgspec.json.encode(data))
 
+    def set_up_by(self, sent: Json) -> Iterator[tuple[str, Any]]:
+        match sent:
+            case {"request": {"subtype": "initialize"} as request}:
+                groups = [(event, group) for event, groups in (request.get("hooks") or {}).items() for group in groups]
+                own = [(event, group) for event, group in groups if group.get("timeout") != HOOK_SECONDS]  # no budget's
+                yield "hooks", sorted({f"{event} {group.get('matcher') or '*'}" for event, group in own})
+            case {"response": {"response": {"mcp_response": {"result": {"tools": list(tools)}}}}}:
+                yield from ((f"tool {tool.get('name')}", tool) for tool in tools)
+
     def blocks(self, call: ToolCall, arguments: Any, request: Request) -> list[Block]:
         call_id = served_id(call)
         if not call_id.startswith(_HOSTED):
@@ -96,13 +109,16 @@ class Claude(Adapter):
             told = [each.content or "" for each in run.messages if each.role == "system"] if run else []
             summaries = [found[1] for text in told if text.startswith(_CONTINUED) and (found := _SUMMARY.search(text))]
             return Reply([f"<summary>{(summaries[number:] or ['Not recorded.'])[0]}</summary>"], usage)
-        asked = json.dumps(request.body.get("messages"))
+        asked = "\n".join(texts(request.body.get("messages", [])[-1:]))
+        if '"hook_event_name"' in asked:
+            reason = _objection(asked, run) if run else None
+            return Reply([json.dumps({"ok": reason is None, "reason": reason or "Not recorded."})], usage)
         for call in run.tools if run else ():
             if call.name in _ASK_A_HELPER and isinstance(call.arguments, dict) and isinstance(call.result, str):
                 question = call.arguments.get("query") or call.arguments.get("prompt")
-                if question and json.dumps(question)[1:-1] in asked and not _wants_a_verdict(request):
+                if question and str(question) in asked:
                     return Reply([call.result], usage)
-        return Reply(['{"ok": true, "reason": "Not recorded."}'], usage)  # as a hook of the type `prompt` wants it
+        return Reply(["Not recorded."], usage)
 
     def program(self, runs: Sequence[Run]) -> tuple[str, str]:
         calls, setup = [call for run in runs for call in run.tools], runs[0].setup
@@ -120,8 +136,14 @@ class Claude(Adapter):
         return call.status == "ok" and (call.name in _ASK_A_HELPER or call.tool_call_id.startswith(_HOSTED))
 
 
-def _wants_a_verdict(request: Request) -> bool:
-    return "format" in (request.body.get("output_config") or {})
+def _objection(asked: str, run: Run) -> str | None:
+    """What a hook of the type `prompt` had against the call, or against the answer that it is shown."""
+    told = [call.result for call in run.tools if f'"{served_id(call)}"' in asked]
+    for answer, after in pairwise(run.messages):
+        shown = f'"last_assistant_message":{json.dumps(answer.content, ensure_ascii=False)}'
+        told += [after.content] * (after.role == "system" and shown in asked)
+    verdicts = filter(None, map(_VERDICT.search, texts(told)))
+    return next((verdict[2] for verdict in verdicts if verdict[1].partition("$")[0] in asked), None)
 
 
 def _as_tapped(event: Event) -> Any:

@@ -50,7 +50,7 @@ class _Seams:
             sealed = self._sealed(options, env)
             folders["config"] = sealed.env[_HOME]
             sdk.set_cli_options(transport, sealed)
-            setattr(transport, LAUNCH, (self._rerun, Launch(settings, self._rerun.surroundings(folders, env))))
+            setattr(transport, LAUNCH, (self._rerun, Launch(settings, self._rerun.surroundings(folders, env), [])))
         return await wrapped(*args, **kwargs)
 
     async def initializes(self, wrapped: Call, query: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -59,8 +59,9 @@ class _Seams:
         return await wrapped(*args, **kwargs)
 
     async def writes(self, wrapped: Call, transport: Any, args: Arguments, kwargs: Keywords) -> Any:
-        if Claude().is_prompt(json.loads(*args, *kwargs.values())):
+        if Claude().is_prompt(message := json.loads(*args, *kwargs.values())):
             self._rerun.check_prompt("claude", transport)
+        self._rerun.note_sent(ADAPTER, transport, message)
         return await wrapped(*args, **kwargs)
 
     def mirrors(self, wrapped: Call, batcher: Any, args: Arguments, kwargs: Keywords) -> Any:

@@ -13,8 +13,10 @@ from harnesslog.harnesses.codex.tap import NoRollouts
 from harnesslog.harnesses.link import Link
 from harnesslog.normalize.codex.calls import IMAGE_GENERATION, asked_call
 from harnesslog.normalize.codex.cells import NESTED_PREFIX
+from harnesslog.normalize.codex.requests import OPEN_A_THREAD, START
 from harnesslog.normalize.frames import Frame, Kind
 from harnesslog.record import Run, ToolCall
+from harnesslog.testing.cassette.dialect import without_credentials
 from harnesslog.testing.cassette.places import texts
 from harnesslog.testing.cassette.tape import Event, Json, Tape, to_exception
 from harnesslog.testing.codex import ScriptedCodex, turn_metadata
@@ -23,6 +25,7 @@ from harnesslog.testing.rerun.steps import served_id
 from harnesslog.testing.script import Block, HttpError, Reply, Request, Tokens, Tool
 
 _PROCESS = re.compile(r"^Process running with session ID (\d+)", re.MULTILINE)
+_IN_THE_RUN = {"threadId", "input", "cwd", "baseInstructions", "developerInstructions", "clientUserMessageId"}
 _HOSTED = ("web_search", IMAGE_GENERATION)
 _SANDBOXES = ("read-only", "workspace-write", "danger-full-access")
 _PROGRAM = """\
@@ -65,6 +68,11 @@ class Codex(Adapter):
             link.at = event.at / 1e6
             _relay(relay, event, fill(event.value), callbacks)
         return iter(link.frames)
+
+    def set_up_by(self, sent: Json) -> Iterator[tuple[str, Any]]:
+        if sent.get("method") in {*OPEN_A_THREAD, START} - {"initialize"}:  # which has the SDK's version
+            params = sent.get("params") or {}
+            yield sent["method"], without_credentials({key: params[key] for key in params.keys() - _IN_THE_RUN})
 
     def blocks(self, call: ToolCall, arguments: Any, request: Request) -> list[Block]:
         call_id = served_id(call)

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import tomllib
 import zlib
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,6 +56,7 @@ class _Seams:
         if Codex().is_prompt(message):
             self._rerun.check_prompt("codex", client)
         if seal := getattr(client, _SEAL, None):
+            self._rerun.note_sent(ADAPTER, client, message)
             method, params = message.get("method"), message.get("params") or {}
             if method in OPEN_A_THREAD:
                 message = {**message, "params": self._thread(seal, params)}
@@ -78,6 +80,15 @@ class _Seams:
             shutil.copy(path, target)
         return params
 
+    def _new_home(self, env: Mapping[str, str], otherwise: Path) -> Path:
+        """In a home under its own temporary folder Codex makes no helpers, so commands would lack `apply_patch`."""
+        own = Path(env.get("TMPDIR") or "/tmp").resolve()
+        places = (place for place in (otherwise, Path("/tmp"), Path("/var/tmp")) if os.access(place, os.W_OK))
+        place = next((place for place in places if not place.resolve().is_relative_to(own)), otherwise)
+        home = Path(tempfile.mkdtemp(prefix="harnesslog-", dir=place)).resolve()
+        self._stack.callback(shutil.rmtree, home, ignore_errors=True)
+        return home
+
     def _seal(self, client: Any) -> None:
         if getattr(client, LAUNCH, (None,))[0] is self._rerun:
             return
@@ -89,7 +100,7 @@ class _Seams:
         home = Path(str(folders["config"]))
         state = model.root / f"state-{zlib.crc32(os.fsencode(home)):08x}"
         # A home for each process, since two that start in the same new one spoil each other's skills.
-        seal = _Seal(Providers(model.url), home, Path(tempfile.mkdtemp(prefix="home-", dir=model.root)))
+        seal = _Seal(Providers(model.url), home, self._new_home(env, model.root))
         state.mkdir(exist_ok=True)
         settings = _furnish(
             seal, home if is_throwaway(home, "CODEX_HOME", config.env, self._rerun.temporary) else state
@@ -116,7 +127,7 @@ class _Seams:
             config_overrides=tuple(f"{key}={toml(value)}" for key, value in [*overrides, *ours.items()]),
         )
         places = self._rerun.surroundings(folders | {"config": seal.scratch}, env)
-        vars(client).update({LAUNCH: (self._rerun, Launch(options, places)), _SEAL: seal})
+        vars(client).update({LAUNCH: (self._rerun, Launch(options, places, [])), _SEAL: seal})
         self._stack.callback(vars(client).update, {"config": config, _SEAL: None})
 
 
