@@ -9,6 +9,7 @@ from typing import Any
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.fold import Fold
 from harnesslog.normalize.frames import Frame
+from harnesslog.record import Run
 from harnesslog.runtime.pipeline import Listener, Pipeline
 from harnesslog.testing.cassette.connection import micros
 from harnesslog.testing.cassette.file import dumps
@@ -19,6 +20,8 @@ from harnesslog.warnings.detector import Check
 _LONGEST_HOLD = 1.0  # seconds that frames wait for an earlier one, which this version's tap may never emit
 _OF_THE_WIRE = ("sent", "received")
 _OF_THE_RECORDING = ("tick", "missing")
+
+played_runs: set[str] = set()  # by id: no tool of theirs really ran, which their records do not show
 
 
 class RecordedLines:
@@ -61,6 +64,7 @@ class Sequenced(Pipeline):
         self._held: dict[object, deque[list[Frame]]] = defaultdict(deque)
         self._newest: list[Frame] = []  # a frame with no timing follows the one that came before it
         self._now = tape.timings[0].at / 1e6 if tape.timings else time.time()
+        self._latest = self._now  # a frame may be older than the tick before it
         self._moved_at = time.monotonic()
 
     def feed(self, frame: Frame) -> None:
@@ -86,7 +90,11 @@ class Sequenced(Pipeline):
         self._advance(skip=False)
 
     def now(self) -> float:
-        return self._now
+        return self._latest
+
+    def finish(self, fold: Fold, at: float) -> Run:
+        played_runs.add(fold.run_id)
+        return super().finish(fold, at)
 
     def note_silence(self, fold: Fold, since: float, now: float) -> None:
         """A replay waits for no model."""
@@ -115,6 +123,7 @@ class Sequenced(Pipeline):
             self._timings.popleft()
             self._lines.position += 1
             self._now = timing.at / 1e6
+            self._latest = max(self._latest, self._now)
             for frame in frames:
                 super().feed(frame._replace(at=self._now))
             frames.clear()

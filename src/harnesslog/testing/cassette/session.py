@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import pkgutil
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
@@ -23,6 +24,8 @@ from harnesslog.testing.cassette import file
 from harnesslog.testing.cassette.connection import CassetteConnection, CassetteLink, RecordingConnection
 from harnesslog.testing.cassette.context import CassetteContext
 from harnesslog.testing.cassette.dialect import Dialect
+from harnesslog.testing.cassette.masked import tell_of_masking
+from harnesslog.testing.cassette.matching import EVERYTHING, Aspect, Matching, Pattern, matching
 from harnesslog.testing.cassette.player import Player
 from harnesslog.testing.cassette.pool import TapePool
 from harnesslog.testing.cassette.scrub import scrubbed
@@ -39,9 +42,15 @@ class Cassette(CassetteContext):
     """Made by `use_cassette`. `path`, `recording` and `runs` are for users, and the rest is for its connections."""
 
     def __init__(
-        self, path: Path, mode: Mode, rerun_callbacks: bool, redact: Callable[[str], str] | None, patience: float
+        self,
+        path: Path,
+        mode: Mode,
+        rerun_callbacks: bool | None,
+        redact: Callable[[str], str] | None,
+        patience: float,
+        matching: Matching,
     ) -> None:
-        super().__init__(path, rerun_callbacks, redact, patience)
+        super().__init__(path, rerun_callbacks, redact, patience, matching)
         self.recording = mode == "all" or (mode == "once" and not os.path.lexists(path))
         self.recordings: list[RecordingConnection] = []
         self.players: list[Player] = []
@@ -58,12 +67,7 @@ class Cassette(CassetteContext):
         if self.over:
             raise CassetteError("A cassette can be entered only once. Call use_cassette() again for the next block.")
         if not self.recording:
-            if not os.path.lexists(self.path):
-                raise CassetteError(
-                    f'{self.path} does not exist, and the mode is "none", as it is by default where CI is set. '
-                    'Record it with mode="once", or pytest --cassette-mode=once, and commit it.'
-                )
-            self.pool = TapePool(file.load(self.path))
+            self._load()
         with _lock:
             if _active:
                 raise CassetteError(f"{_active[0].path} is in use, and a process can use only one cassette at a time.")
@@ -90,6 +94,7 @@ class Cassette(CassetteContext):
         if passed and self.recording:
             self.redactor.add_secrets(self.secrets)
             file.save(self.path, scrubbed(self.recordings, self.redactor))
+            self.masked = tell_of_masking(self.path, self.recordings, self.redactor)
         elif passed:
             self.raise_unused()
 
@@ -118,7 +123,7 @@ class Cassette(CassetteContext):
                 # A connection that is still open and has sent no prompt may yet claim the tape.
                 if dialect := undecided.get(tape.harness):
                     sent = [message for message in sent if dialect.is_prompt(message)]
-                if (sent or not but_for_teardown) and (self.rerun_callbacks or not tape.in_callback):
+                if (sent or not but_for_teardown) and (not tape.in_callback or self.reruns(tape.in_callback)):
                     last = [file.dumps(message)[:300] for message in sent[-1:]]
                     unused.append(" that sent ".join([f"a {tape.harness} connection", *last]))
         if unused:
@@ -146,6 +151,22 @@ class Cassette(CassetteContext):
             self._installed.add(module)
             import_module(module).install(self, self._patches)
 
+    def _load(self) -> None:
+        self.pool = TapePool(file.load(self._existing_path()))
+
+    def _existing_path(self) -> Path:
+        if not os.path.lexists(self.path):
+            raise CassetteError(
+                f'{self.path} does not exist, and the mode is "none", as it is by default where CI is set. '
+                'Record it with mode="once", or pytest --cassette-mode=once, and commit it.'
+            )
+        return self.path
+
+    def part_for(self, harness: Harness) -> str:
+        """The module that puts this cassette's seams into the harness's SDK."""
+        assert harness.cassette
+        return harness.cassette.module
+
     def _start(self) -> None:
         for harness in HARNESSES.values():
             if not (part := harness.cassette):
@@ -154,9 +175,9 @@ class Cassette(CassetteContext):
                 os.environ[part.key_variable] = DUMMY_KEY
                 self._patches.callback(os.environ.pop, part.key_variable, None)
             if sys.modules.get(harness.sdk_module):
-                self.install(part.module)
+                self.install(self.part_for(harness))
             elif harness.sdk_module not in sys.modules:
-                _install_on_import(harness.sdk_module, part.module)
+                _install_on_import(harness)
         self._patches.enter_context(runtime.connecting_by(self._connect))
         self.collected.start()
 
@@ -190,30 +211,38 @@ class Cassette(CassetteContext):
 
 
 @cache
-def _install_on_import(sdk: str, part: str) -> None:
+def _install_on_import(harness: Harness) -> None:
     def imported(module: object) -> None:
         for cassette in _active:
-            cassette.install(part)
+            cassette.install(cassette.part_for(harness))
 
-    register_post_import_hook(imported, sdk)
+    register_post_import_hook(imported, harness.sdk_module)
 
 
 def use_cassette(
-    path: str | os.PathLike[str],
+    source: str | os.PathLike[str] | Run | Iterable[Run],
     mode: Mode | None = None,
     *,
-    rerun_callbacks: bool = False,
+    run_tools: bool = False,
+    match: Iterable[Aspect] = EVERYTHING,
+    ignore: Iterable[Pattern] = (),
+    rerun_callbacks: bool | None = None,
     redact: Callable[[str], str] | None = None,
     patience: float = 2,
 ) -> Cassette:
     """Records the block's conversations with Claude, Codex and the `openai` client, or plays them back.
 
     Args:
-        path: The cassette's file. It is written only if the block ends without an exception.
+        source: The cassette's file. It is written only if the block ends without an exception. With `run_tools` it may
+            also be a run, several runs, or a file of runs from `harnesslog make-test` or `harnesslog export`.
         mode: "once" records if there is no file, "none" never records, and "all" always does. The default is "once",
             and "none" where the variable CI is set.
-        rerun_callbacks: Whether hooks, permission callbacks and in-process tools run in a replay. Their answers then
-            have to match the recording.
+        run_tools: Whether a replay starts the real harness and serves it the recorded model, so that THE RECORDED
+            COMMANDS REALLY RUN, along with hooks, permissions and MCP servers.
+        match: What has to be as recorded, of "prompt", "setup" and "results".
+        ignore: Regular expressions for text that may vary, such as a date.
+        rerun_callbacks: By default a replay runs hooks, permission callbacks and approval handlers, which have to
+            answer as recorded. With True in-process tools run too, and with False nothing does.
         redact: Gets each text after the built-in masking, and returns what to keep.
         patience: By how many seconds a waiting program may be later than it was in the recording.
     """
@@ -221,4 +250,15 @@ def use_cassette(
         mode = "none" if in_ci() else "once"
     if mode not in get_args(Mode):
         raise ValueError(f'mode must be "once", "none" or "all", not {mode!r}')
-    return Cassette(Path(path).absolute(), mode, rerun_callbacks, redact, patience)
+    options = rerun_callbacks, redact, patience, matching(match, ignore)
+    if not isinstance(source, str | os.PathLike):
+        if not run_tools or mode == "all":
+            raise ValueError('runs can be replayed only with run_tools=True, and cannot be recorded with mode="all"')
+        return _rerun().of_runs(source, *options)  # type: ignore[no-any-return]
+    cassette = Cassette(Path(source).absolute(), mode, *options)
+    return _rerun()(cassette.path, "none", *options) if run_tools and not cassette.recording else cassette
+
+
+def _rerun() -> Any:
+    """By name, since it builds on this package."""
+    return pkgutil.resolve_name("harnesslog.testing.rerun.session:Rerun")
