@@ -38,8 +38,10 @@ def test_a_changed_setup_or_prompt_is_named(bench):
     for source in (None, runs):
         problem = bench.failure("Fix it by 2020-01-01.", source=source, **same | {"instructions": "Be bold."})
         assert "instructions: changed" in problem and "+ Be bold." in problem
-    assert f"{notes}: removed" in bench.failure("Fix it by 2020-01-01.", **same | {"files": PROJECT})
-    assert bench.file("out.txt") is None
+    for change, given in (("removed", {}), ("changed", {notes: "Always push."})):
+        problem = bench.failure("Fix it by 2020-01-01.", **same | {"files": {"lint.sh": "touch ran", **given}})
+        assert f"{notes}: {change}" in problem
+        assert bench.file("ran") is None
     assert "+ Fix it by 2020-01-02." in bench.failure("Fix it by 2020-01-02.", **same)
     other = "gpt-6-luna" if notes == "AGENTS.md" else "claude-haiku-5-5"
     assert other in bench.failure("Fix it by 2020-01-01.", source=runs, model=other, **same)

@@ -99,6 +99,11 @@ def test_a_hook_that_asks_a_model_gets_its_recorded_verdicts(claude):
     assert run.metrics.input_tokens == recorded.metrics.input_tokens
 
 
+def test_an_agent_without_tools_is_not_taken_for_a_helper(claude):
+    claude.record(["Hello."], tools=[])
+    assert claude.replay(tools=[])[0].content == "Hello."
+
+
 def test_codex_writes_to_each_process_by_its_new_id(codex):
     def start(name):
         return shell(f"read line; echo {name} $line; echo $line > {name}", {"tty": True, "yield_time_ms": 250})

@@ -1,7 +1,7 @@
 """What a replay with real tools has to know of a harness."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
@@ -38,6 +38,10 @@ class Adapter:
     def set_up_by(self, sent: Json) -> Iterator[tuple[str, Any]]:
         """What a message of the program's sets up that a run does not hold, each thing with a name."""
         raise NotImplementedError
+
+    def foresee(self, run: Run, folders: Mapping[str, str]) -> Json | None:
+        """Fields of a set-up that the live run will have only after its first response. None if it is too early."""
+        return {}
 
     def blocks(self, call: ToolCall, arguments: Any, request: Request) -> list[Block]:
         """How the model asks for the call."""

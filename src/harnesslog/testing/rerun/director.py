@@ -10,6 +10,7 @@ The first difference fails the test, and from then on every request gets an erro
 import threading
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from harnesslog.record import MAIN_ACTOR, ToolCall
@@ -45,7 +46,8 @@ class Director:
         try:
             return self._answer(adapter, adapter.ask(request), request)
         except Mismatch as mismatch:
-            failure = self.fail(str(mismatch))
+            if not self._cassette.over:
+                self.fail(str(mismatch))
         except Exception as error:
             failure = self.fail(f"harnesslog could not answer a model request: {error!r}")
             failure.__cause__ = failure.__cause__ or error
@@ -108,9 +110,8 @@ class Director:
             self._until(lambda: ask.agent in self._pairing.actors, _SECONDS_FOR_SETUP)
             pair, step = self._next(ask) or (None, None)
             return not (pair and step) or any(each.actor == step.actor and each.calls for each in pair.served)
-        return not any(
-            pair.live and (setup := pair.live.run.setup) and setup.tools == [] for pair in self._working(ask)
-        )
+        setups = [pair.live.run.setup for pair in self._working(ask) if pair.live]
+        return not setups or any(setup and setup.tools for setup in setups)
 
     def _is_behind(self) -> bool:
         return self.watch.has_waiting_prompts or self._pairing.has_strangers
@@ -174,21 +175,28 @@ class Director:
             pair.overdue.update(call.tool_call_id for call in unseen())
         if overdue and "results" in self._aspects:
             raise Mismatch(f"{pair.place(overdue[0])} has no result, though the recorded one had by then.")
-        if "setup" in self._aspects and len(pair.served) == 1 and step.calls:
-            # A harness may tell of its instruction files only with its first response.
-            self._until(lambda: pair.knows_its_files, _SECONDS_FOR_SETUP)
+        if "setup" in self._aspects and step.calls and len(pair.served) < 2:
+            self._until(partial(self._knows_its_files, pair), _SECONDS_FOR_SETUP)
         if previous and (head_start := pair.head_start(step, pause, _SECONDS_TO_WARM_UP)):
             self._until(lambda: False, pair.served[previous] + head_start - time.monotonic())
+
+    def _knows_its_files(self, pair: Pair) -> bool:
+        """A harness may put its instruction files into the record only with its first response."""
+        if pair.knows_its_files or pair.served:
+            return pair.knows_its_files
+        assert pair.live
+        if pair.foreseen is None:  # `_until` looks once more, and compares
+            pair.foreseen = pair.adapter.foresee(pair.live.run, pair.live.launch.folders if pair.live.launch else {})
+            return False
+        return True
 
     def _until(self, condition: Callable[[], object], timeout: float) -> bool:
         """Looks at the live runs until the condition holds and nothing differs. Raises if something keeps differing."""
         deadline, agreed_at = time.monotonic() + timeout, None
         while True:
             with self._lock:
-                if self.failure:
+                if self.failure or self._cassette.over:
                     raise Mismatch
-                if self._cassette.over:
-                    return True
                 now = time.monotonic()
                 if problem := self._look():
                     agreed_at = agreed_at or now + _SECONDS_TO_AGREE

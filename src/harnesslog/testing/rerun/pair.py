@@ -29,6 +29,7 @@ class Pair:
         self.served: dict[Step, float] = {}  # when, by the replay's clock
         self.asides: dict[str, int] = defaultdict(int)
         self.live: Live | None = None
+        self.foreseen: dict[str, Any] | None = None  # of its set-up, before the live run has it
         self.is_closed = False  # it has settled as recorded
         self._calls: dict[str, ToolCall] = {}  # the live one, by the recorded id
         self.overdue: set[str] = set()  # the calls that have been waited for in vain
@@ -130,7 +131,8 @@ class Pair:
         answers = [step for step in self.steps if step.call]
         ids = [step.call and step.call.model_call_id for step in answers]
         number = f"Step {ids.index(call.model_call_id) + 1}" if call.model_call_id in ids else "A step"
-        return f"{number} of {self.name}, {label(call)},"
+        whose = "" if call.actor_id == MAIN_ACTOR else "a subagent's "
+        return f"{number} of {self.name}, {whose}{self.varying.now(label(call))},"
 
     def problems(self, aspects: frozenset[Aspect], is_over: bool) -> Iterator[str]:
         """The earliest first. Until it `is_over`, only those that nothing later can mend."""
@@ -152,7 +154,10 @@ class Pair:
             yield from self._ending()
 
     def setup_difference(self, live: Live, is_whole: bool) -> str | None:
-        found = [self.comparer.setup(self.recorded, live.run, is_whole)]
+        run = live.run
+        if self.foreseen and run.setup and run.setup.instruction_files is None:
+            run = run.model_copy(update={"setup": run.setup.model_copy(update=self.foreseen)})
+        found = [self.comparer.setup(self.recorded, run, is_whole)]
         if self.launch and live.launch:
             found.append(self.comparer.options(self.launch.options, live.launch.options))
             found.append(self.comparer.sent(self.launch.sent, live.launch.sent.copy()))
@@ -194,7 +199,7 @@ class Pair:
 
     def _is_unserved(self, call: ToolCall) -> bool:
         """Then it is the step that is missed."""
-        left = (step.call.model_call_id for step in self.steps if step.call and step not in self.served)
+        left = {step.call.model_call_id for step in self.steps if step.call and step not in self.served}
         return call.model_call_id in left
 
     def _is_cut_off(self, call: ToolCall) -> bool:
@@ -241,7 +246,7 @@ class Pair:
     def missed_steps(self) -> Iterator[str]:
         for number, step in enumerate((each for each in self.steps if each.call), 1):
             if step not in self.served and step.call and (step.call.complete or step.calls):
-                said = label(step.calls[0]) if step.calls else "its answer"
+                said = self.varying.now(label(step.calls[0])) if step.calls else "its answer"
                 yield f"The program did not get to step {number} of {self.name}, {said}. The run is {self._outcome()}"
 
     def _outcome(self) -> str:

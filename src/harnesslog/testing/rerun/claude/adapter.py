@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +12,7 @@ import msgspec
 
 from harnesslog.harnesses.claude.setup import of_options
 from harnesslog.harnesses.claude.steering import HOOK_SECONDS
+from harnesslog.normalize.claude.setup import Given
 from harnesslog.normalize.claude.tools import result_of
 from harnesslog.normalize.frames import Frame, Kind
 from harnesslog.record import Run, ToolCall
@@ -90,6 +92,19 @@ class Claude(Adapter):
                 yield "hooks", sorted({f"{event} {group.get('matcher') or '*'}" for event, group in own})
             case {"response": {"response": {"mcp_response": {"result": {"tools": list(tools)}}}}}:
                 yield from ((f"tool {tool.get('name')}", tool) for tool in tools)
+
+    def foresee(self, run: Run, folders: Mapping[str, str]) -> Json | None:
+        given = Given()
+        for path in Path(folders["config"]).glob(f"projects/*/{run.native_session_id}.jsonl"):
+            for line in path.read_bytes().split(b"\n")[:-1]:
+                if b'"type":"assistant"' in line:  # the rows of an earlier turn may be out of date
+                    return {}
+                if b'"attachment":{' in line:
+                    given.read(line)
+        setup = given.setup(None, run.cwd, None)
+        if setup is None or setup.instruction_files is None:
+            return None
+        return {"instruction_files": setup.instruction_files, "skill_hashes": setup.skill_hashes}
 
     def blocks(self, call: ToolCall, arguments: Any, request: Request) -> list[Block]:
         call_id = served_id(call)
