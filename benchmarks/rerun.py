@@ -55,9 +55,7 @@ def main():
                     own.append(timed(scripted, program, script, nullcontext()))
                     replayed.append(timed(scripted, program, [], use_cassette(path, "none", run_tools=True)))
             alone, whole = statistics.median(own), statistics.median(replayed)
-            print(
-                f"{scripted.__name__}, {tools} tools: {alone:.2f} s alone, {whole:.2f} s replayed, {whole - alone:+.2f} s"
-            )
+            print(f"{scripted.__name__}, {tools} tools: {alone:.2f} s alone, {whole - alone:+.2f} s replayed")
 
 
 if __name__ == "__main__":

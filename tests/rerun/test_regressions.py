@@ -7,7 +7,7 @@ import claude_agent_sdk as sdk
 import pytest
 
 from harnesslog.record.content import without_content
-from harnesslog.testing import call, shell, use_cassette
+from harnesslog.testing import Tokens, call, shell, use_cassette
 from tests.rerun.support import PROJECT, SCRIPT, on_both
 
 
@@ -116,6 +116,13 @@ def test_hooks_and_in_process_tools_count_though_nothing_called_them(claude):
 def test_the_options_of_a_codex_thread_count(codex):
     codex.record(["Done."], config={"web_search": "disabled"})
     assert "web_search" in codex.failure(config={"web_search": "live"})
+
+
+def test_a_compaction_more_or_less_is_named(codex):
+    full, small = shell("echo one", usage=Tokens(90_001, 101)), {"overrides": ["model_auto_compact_token_limit=50000"]}
+    compacted = codex.record({"main": [full, "Done."], "compact": ["Summary."]}, **small)
+    assert "did not compact" in codex.failure(source=compacted)
+    assert "the harness compacted" in codex.failure(source=codex.record([full, "Done."]), **small)
 
 
 def test_the_text_of_a_skill_counts(claude):

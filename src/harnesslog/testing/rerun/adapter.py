@@ -59,6 +59,9 @@ class Adapter:
         """The answer to the run's `number`th request of a kind whose response the record does not hold."""
         raise NotImplementedError
 
+    def compactions(self, run: Run) -> int:
+        return sum(call.purpose == "compaction" for call in run.model_calls)
+
     def program(self, runs: Sequence[Run]) -> tuple[str, str]:
         """Imports, and the source of `agent(folder, prompts)`, which stands in for the program that made the runs."""
         raise NotImplementedError

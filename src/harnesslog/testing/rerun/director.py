@@ -24,7 +24,7 @@ from harnesslog.testing.rerun.steps import Step, final_error, seconds
 from harnesslog.testing.rerun.watch import Watch
 from harnesslog.testing.script import HttpError, Reply, Request
 
-_POLL_SECONDS = 0.005
+_POLL_SECONDS = 0.002
 _SECONDS_TO_AGREE = 0.3  # of a run's two witnesses, the one that comes later may correct the other
 _SECONDS_TO_SHOW = 10  # for what has happened to reach the record, on a busy machine
 _SECONDS_FOR_SETUP = 1
@@ -85,9 +85,9 @@ class Director:
         if ask.purpose == "helper" and not self._is_helper(ask):
             ask = ask._replace(purpose="turn")
         if ask.purpose in ("helper", "compaction"):
-            self._until(lambda: ask.purpose == "helper" or self._working(ask), _SECONDS_TO_SHOW)
+            self._until(lambda: ask.purpose == "helper" or self._is_in_a_turn(ask), _SECONDS_TO_SHOW)
             with self._lock:
-                return replies.aside(adapter, next(reversed(self._working(ask)), None), ask, request)
+                return self._aside(adapter, ask, request)
         self._until(lambda: self._next(ask) or self._is_expected_to_end(ask), _SECONDS_TO_SHOW)
         with self._lock:
             found = self._next(ask, in_any_state=True)
@@ -103,6 +103,13 @@ class Director:
             pair.served[step] = time.monotonic()
             return replies.reply(pair, step, request)
 
+    def _aside(self, adapter: Adapter, ask: Ask, request: Request) -> Reply:
+        pair = next(reversed(self._working(ask)), None)
+        is_whole = pair and pair.recorded.status == "completed" and pair.recorded.metrics.complete and not ask.agent
+        if pair and is_whole and ask.purpose == "compaction" and not adapter.compactions(pair.recorded):
+            raise Mismatch(f"In {pair.name}, the harness compacted the conversation, and in the recording it did not.")
+        return replies.aside(adapter, pair, ask, request)
+
     def _is_helper(self, ask: Ask) -> bool:
         """A request that offers no tools may also be of an agent that has none."""
         self._until(lambda: self._working(ask) or not self._is_behind(), _SECONDS_TO_SHOW)
@@ -112,6 +119,9 @@ class Director:
             return not (pair and step) or any(each.actor == step.actor and each.calls for each in pair.served)
         setups = [pair.live.run.setup for pair in self._working(ask) if pair.live]
         return not setups or any(setup and setup.tools for setup in setups)
+
+    def _is_in_a_turn(self, ask: Ask) -> bool:
+        return any(ask.agent or (pair.live and pair.live.run.status in _IN_A_TURN) for pair in self._working(ask))
 
     def _is_behind(self) -> bool:
         return self.watch.has_waiting_prompts or self._pairing.has_strangers

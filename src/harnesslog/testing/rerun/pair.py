@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import itemgetter
 from os.path import basename, dirname
 from typing import Any
 
@@ -33,6 +34,9 @@ class Pair:
         self.is_closed = False  # it has settled as recorded
         self._calls: dict[str, ToolCall] = {}  # the live one, by the recorded id
         self.overdue: set[str] = set()  # the calls that have been waited for in vain
+        run = self.recorded
+        ended = ((seconds(call.ended_at, run), call) for call in run.tools if call.status != "unfinished")
+        self._ended = sorted(ended, key=itemgetter(0))
         self._checked: set[str] = set()
 
     @property
@@ -91,8 +95,7 @@ class Pair:
 
     def awaited(self, step: Step) -> list[ToolCall]:
         """The calls that had ended when the model gave this step, and have not yet."""
-        run = self.recorded
-        due = (call for call in run.tools if call.status != "unfinished" and seconds(call.ended_at, run) < step.at)
+        due = (call for at, call in self._ended if at < step.at and call.tool_call_id not in self._checked)
         return [
             call
             for call in due
@@ -173,10 +176,10 @@ class Pair:
     def _results(self, is_over: bool) -> Iterator[str]:
         assert self.live
         run = self.recorded
-        for call in sorted(run.tools, key=lambda call: seconds(call.ended_at or run.ended_at, run)):
-            twin = self.twin(call.tool_call_id)
-            if call.status == "unfinished" or (call.tool_call_id in self._checked and not is_over):
+        for _, call in self._ended:
+            if call.tool_call_id in self._checked and not is_over:
                 continue
+            twin = self.twin(call.tool_call_id)
             if twin is None or twin.status == "unfinished":
                 if is_over and not self._is_cut_off(call) and not self._is_unserved(call):
                     yield f"{self.place(call)} {'did not finish' if twin else 'did not run'}."
@@ -248,6 +251,11 @@ class Pair:
             if step not in self.served and step.call and (step.call.complete or step.calls):
                 said = self.varying.now(label(step.calls[0])) if step.calls else "its answer"
                 yield f"The program did not get to step {number} of {self.name}, {said}. The run is {self._outcome()}"
+
+        # One that a run begins with is due to turns that the recording may not have.
+        purposes = [call.purpose for call in self.recorded.model_calls]
+        if purposes[:1] == ["turn"] and purposes.count("compaction") > self.asides["compaction"]:
+            yield f"In {self.name}, the harness did not compact the conversation as it did in the recording."
 
     def _outcome(self) -> str:
         assert self.live

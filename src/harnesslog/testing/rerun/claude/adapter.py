@@ -121,8 +121,7 @@ class Claude(Adapter):
 
     def aside(self, ask: Ask, request: Request, run: Run | None, number: int, usage: Tokens | None) -> Reply:
         if ask.purpose == "compaction":
-            told = [each.content or "" for each in run.messages if each.role == "system"] if run else []
-            summaries = [found[1] for text in told if text.startswith(_CONTINUED) and (found := _SUMMARY.search(text))]
+            summaries = _summaries(run) if run else []
             return Reply([f"<summary>{(summaries[number:] or ['Not recorded.'])[0]}</summary>"], usage)
         asked = "\n".join(texts(request.body.get("messages", [])[-1:]))
         if '"hook_event_name"' in asked:
@@ -134,6 +133,9 @@ class Claude(Adapter):
                 if question and str(question) in asked:
                     return Reply([call.result], usage)
         return Reply(["Not recorded."], usage)
+
+    def compactions(self, run: Run) -> int:
+        return len(_summaries(run))
 
     def program(self, runs: Sequence[Run]) -> tuple[str, str]:
         calls, setup = [call for run in runs for call in run.tools], runs[0].setup
@@ -149,6 +151,11 @@ class Claude(Adapter):
 
     def is_remote(self, call: ToolCall) -> bool:
         return call.status == "ok" and (call.name in _ASK_A_HELPER or call.tool_call_id.startswith(_HOSTED))
+
+
+def _summaries(run: Run) -> list[str]:
+    told = (each.content or "" for each in run.messages if each.role == "system")
+    return [found[1] if (found := _SUMMARY.search(text)) else text for text in told if text.startswith(_CONTINUED)]
 
 
 def _objection(asked: str, run: Run) -> str | None:

@@ -1,6 +1,7 @@
 """Points each Codex process at the replay's model, with a home that has the user's settings and no login."""
 
 import dataclasses
+import json
 import os
 import shutil
 import tempfile
@@ -70,14 +71,18 @@ class _Seams:
         params = params.copy()
         if params.get("modelProvider"):
             params["modelProvider"] = seal.providers.choose(params["modelProvider"])
-        if params.get("config") or params.get("modelProvider"):
-            own = seal.providers.without(params.get("config") or {})
-            params["config"] = {**own, "model_providers": seal.providers.tables()}
         thread = str(params.get("threadId"))  # it may have begun before the block
         if not find_rollout(str(seal.scratch), thread) and (path := find_rollout(str(seal.home), thread)):
             target = seal.scratch / Path(path).relative_to(seal.home)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, target)
+            # Codex would go on with the provider that the thread had.
+            with target.open("rb") as rollout:
+                provider = json.loads(rollout.readline()).get("payload", {}).get("model_provider")
+            params["modelProvider"] = params.get("modelProvider") or seal.providers.choose(provider)
+        if params.get("config") or params.get("modelProvider"):
+            own = seal.providers.without(params.get("config") or {})
+            params["config"] = {**own, "model_providers": seal.providers.tables()}
         return params
 
     def _new_home(self, env: Mapping[str, str], otherwise: Path) -> Path:

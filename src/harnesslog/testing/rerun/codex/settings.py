@@ -59,7 +59,7 @@ class Providers:
             first, *rest = key.split(".")
             if first == "model_providers":
                 self._note(_nested(rest, value))
-            if first not in _DROPPED and key not in forced(""):
+            if first not in _DROPPED and key not in forced("") and not key.endswith("_base_url"):
                 kept[key] = self._chosen_in(key, value)
         return kept
 
