@@ -10,7 +10,9 @@ from harnesslog.testing.rerun.pair import Pair
 from harnesslog.testing.rerun.steps import Step, asked_for, tokens_of
 from harnesslog.testing.script import Block, HttpError, Reply, Request, Thinking, Tokens
 
-_AROUND_A_NAME = re.compile(r"\A.*(?:/|anthropic\.)|[-@]\d{4}-?\d\d-?\d\d|-v\d+(?::\d+)?\Z|-latest\Z|-0\Z|\[\w+\]\Z")
+_AROUND_A_NAME = re.compile(
+    r"\A.*(?:/|[a-z]\.(?=[a-z]))|[-@]\d{4}-?\d\d-?\d\d|-v\d+(?::\d+)?\Z|-latest\Z|-0\Z|\[\w+\]\Z"
+)
 _UNFINISHED = "…"  # a fault strikes inside a reply's last block
 
 

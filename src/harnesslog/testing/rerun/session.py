@@ -74,6 +74,12 @@ class Rerun(Cassette):
         if launch := getattr(carrier, LAUNCH, (None, None))[1]:
             launch.sent.extend(copy.deepcopy(list(adapter.set_up_by(message))))
 
+    def fail(self, problem: str) -> CassetteError:
+        if self.given is None:
+            return super().fail(problem)
+        self.failures.append(CassetteError(problem))  # there is no file to name, or to record again
+        return self.failures[-1]
+
     def raise_failure(self, error: BaseException | None) -> None:
         if isinstance(error, Exception | None):  # a difference says more than the test's own assertion that it broke
             self._review(wants_all=False)
@@ -112,9 +118,6 @@ class Rerun(Cassette):
 
     def part_for(self, harness: Harness) -> str:
         return (harness.cassette and harness.cassette.rerun) or super().part_for(harness)
-
-    def _error(self, problem: str) -> CassetteError:
-        return super()._error(problem) if self.given is None else CassetteError(problem)
 
     def _connect(
         self,

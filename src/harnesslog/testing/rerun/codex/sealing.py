@@ -159,7 +159,7 @@ def _moved(key: str, value: Any, seal: _Seal) -> Any:
             name.replace(home, scratch) if key == "state" else name: _moved(name, item, seal)
             for name, item in value.items()
         }
-    is_relative = isinstance(value, str) and key.endswith(("_file", "_json")) and not value.startswith("~")
+    is_relative = isinstance(value, str) and key.rpartition("_")[2] in ("file", "json") and not value.startswith("~")
     return str(seal.home / value) if is_relative else value
 
 
