@@ -7,7 +7,7 @@ import claude_agent_sdk as sdk
 import pytest
 
 from harnesslog.record.content import without_content
-from harnesslog.testing import call, shell, use_cassette
+from harnesslog.testing import Tokens, call, shell, use_cassette
 from tests.rerun.support import PROJECT, SCRIPT, on_both
 
 
@@ -38,8 +38,10 @@ def test_a_changed_setup_or_prompt_is_named(bench):
     for source in (None, runs):
         problem = bench.failure("Fix it by 2020-01-01.", source=source, **same | {"instructions": "Be bold."})
         assert "instructions: changed" in problem and "+ Be bold." in problem
-    assert f"{notes}: removed" in bench.failure("Fix it by 2020-01-01.", **same | {"files": PROJECT})
-    assert bench.file("out.txt") is None
+    for change, given in (("removed", {}), ("changed", {notes: "Always push."})):
+        problem = bench.failure("Fix it by 2020-01-01.", **same | {"files": {"lint.sh": "touch ran", **given}})
+        assert f"{notes}: {change}" in problem
+        assert bench.file("ran") is None
     assert "+ Fix it by 2020-01-02." in bench.failure("Fix it by 2020-01-02.", **same)
     other = "gpt-6-luna" if notes == "AGENTS.md" else "claude-haiku-5-5"
     assert other in bench.failure("Fix it by 2020-01-01.", source=runs, model=other, **same)
@@ -114,6 +116,13 @@ def test_hooks_and_in_process_tools_count_though_nothing_called_them(claude):
 def test_the_options_of_a_codex_thread_count(codex):
     codex.record(["Done."], config={"web_search": "disabled"})
     assert "web_search" in codex.failure(config={"web_search": "live"})
+
+
+def test_a_compaction_more_or_less_is_named(codex):
+    full, small = shell("echo one", usage=Tokens(90_001, 101)), {"overrides": ["model_auto_compact_token_limit=50000"]}
+    compacted = codex.record({"main": [full, "Done."], "compact": ["Summary."]}, **small)
+    assert "did not compact" in codex.failure(source=compacted)
+    assert "the harness compacted" in codex.failure(source=codex.record([full, "Done."]), **small)
 
 
 def test_the_text_of_a_skill_counts(claude):

@@ -1,7 +1,7 @@
 """What a replay with real tools has to know of a harness."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
@@ -39,6 +39,10 @@ class Adapter:
         """What a message of the program's sets up that a run does not hold, each thing with a name."""
         raise NotImplementedError
 
+    def foresee(self, run: Run, folders: Mapping[str, str]) -> Json | None:
+        """Fields of a set-up that the live run will have only after its first response. None if it is too early."""
+        return {}
+
     def blocks(self, call: ToolCall, arguments: Any, request: Request) -> list[Block]:
         """How the model asks for the call."""
         raise NotImplementedError
@@ -54,6 +58,9 @@ class Adapter:
     def aside(self, ask: Ask, request: Request, run: Run | None, number: int, usage: Tokens | None) -> Reply:
         """The answer to the run's `number`th request of a kind whose response the record does not hold."""
         raise NotImplementedError
+
+    def compactions(self, run: Run) -> int:
+        return sum(call.purpose == "compaction" for call in run.model_calls)
 
     def program(self, runs: Sequence[Run]) -> tuple[str, str]:
         """Imports, and the source of `agent(folder, prompts)`, which stands in for the program that made the runs."""

@@ -10,6 +10,7 @@ The first difference fails the test, and from then on every request gets an erro
 import threading
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from harnesslog.record import MAIN_ACTOR, ToolCall
@@ -23,7 +24,7 @@ from harnesslog.testing.rerun.steps import Step, final_error, seconds
 from harnesslog.testing.rerun.watch import Watch
 from harnesslog.testing.script import HttpError, Reply, Request
 
-_POLL_SECONDS = 0.005
+_POLL_SECONDS = 0.002
 _SECONDS_TO_AGREE = 0.3  # of a run's two witnesses, the one that comes later may correct the other
 _SECONDS_TO_SHOW = 10  # for what has happened to reach the record, on a busy machine
 _SECONDS_FOR_SETUP = 1
@@ -45,7 +46,8 @@ class Director:
         try:
             return self._answer(adapter, adapter.ask(request), request)
         except Mismatch as mismatch:
-            failure = self.fail(str(mismatch))
+            if not self._cassette.over:
+                self.fail(str(mismatch))
         except Exception as error:
             failure = self.fail(f"harnesslog could not answer a model request: {error!r}")
             failure.__cause__ = failure.__cause__ or error
@@ -83,9 +85,9 @@ class Director:
         if ask.purpose == "helper" and not self._is_helper(ask):
             ask = ask._replace(purpose="turn")
         if ask.purpose in ("helper", "compaction"):
-            self._until(lambda: ask.purpose == "helper" or self._working(ask), _SECONDS_TO_SHOW)
+            self._until(lambda: ask.purpose == "helper" or self._is_in_a_turn(ask), _SECONDS_TO_SHOW)
             with self._lock:
-                return replies.aside(adapter, next(reversed(self._working(ask)), None), ask, request)
+                return self._aside(adapter, ask, request)
         self._until(lambda: self._next(ask) or self._is_expected_to_end(ask), _SECONDS_TO_SHOW)
         with self._lock:
             found = self._next(ask, in_any_state=True)
@@ -101,6 +103,13 @@ class Director:
             pair.served[step] = time.monotonic()
             return replies.reply(pair, step, request)
 
+    def _aside(self, adapter: Adapter, ask: Ask, request: Request) -> Reply:
+        pair = next(reversed(self._working(ask)), None)
+        is_whole = pair and pair.recorded.status == "completed" and pair.recorded.metrics.complete and not ask.agent
+        if pair and is_whole and ask.purpose == "compaction" and not adapter.compactions(pair.recorded):
+            raise Mismatch(f"In {pair.name}, the harness compacted the conversation, and in the recording it did not.")
+        return replies.aside(adapter, pair, ask, request)
+
     def _is_helper(self, ask: Ask) -> bool:
         """A request that offers no tools may also be of an agent that has none."""
         self._until(lambda: self._working(ask) or not self._is_behind(), _SECONDS_TO_SHOW)
@@ -108,9 +117,11 @@ class Director:
             self._until(lambda: ask.agent in self._pairing.actors, _SECONDS_FOR_SETUP)
             pair, step = self._next(ask) or (None, None)
             return not (pair and step) or any(each.actor == step.actor and each.calls for each in pair.served)
-        return not any(
-            pair.live and (setup := pair.live.run.setup) and setup.tools == [] for pair in self._working(ask)
-        )
+        setups = [pair.live.run.setup for pair in self._working(ask) if pair.live]
+        return not setups or any(setup and setup.tools for setup in setups)
+
+    def _is_in_a_turn(self, ask: Ask) -> bool:
+        return any(ask.agent or (pair.live and pair.live.run.status in _IN_A_TURN) for pair in self._working(ask))
 
     def _is_behind(self) -> bool:
         return self.watch.has_waiting_prompts or self._pairing.has_strangers
@@ -174,21 +185,28 @@ class Director:
             pair.overdue.update(call.tool_call_id for call in unseen())
         if overdue and "results" in self._aspects:
             raise Mismatch(f"{pair.place(overdue[0])} has no result, though the recorded one had by then.")
-        if "setup" in self._aspects and len(pair.served) == 1 and step.calls:
-            # A harness may tell of its instruction files only with its first response.
-            self._until(lambda: pair.knows_its_files, _SECONDS_FOR_SETUP)
+        if "setup" in self._aspects and step.calls and len(pair.served) < 2:
+            self._until(partial(self._knows_its_files, pair), _SECONDS_FOR_SETUP)
         if previous and (head_start := pair.head_start(step, pause, _SECONDS_TO_WARM_UP)):
             self._until(lambda: False, pair.served[previous] + head_start - time.monotonic())
+
+    def _knows_its_files(self, pair: Pair) -> bool:
+        """A harness may put its instruction files into the record only with its first response."""
+        if pair.knows_its_files or pair.served:
+            return pair.knows_its_files
+        assert pair.live
+        if pair.foreseen is None:  # `_until` looks once more, and compares
+            pair.foreseen = pair.adapter.foresee(pair.live.run, pair.live.launch.folders if pair.live.launch else {})
+            return False
+        return True
 
     def _until(self, condition: Callable[[], object], timeout: float) -> bool:
         """Looks at the live runs until the condition holds and nothing differs. Raises if something keeps differing."""
         deadline, agreed_at = time.monotonic() + timeout, None
         while True:
             with self._lock:
-                if self.failure:
+                if self.failure or self._cassette.over:
                     raise Mismatch
-                if self._cassette.over:
-                    return True
                 now = time.monotonic()
                 if problem := self._look():
                     agreed_at = agreed_at or now + _SECONDS_TO_AGREE

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +12,7 @@ import msgspec
 
 from harnesslog.harnesses.claude.setup import of_options
 from harnesslog.harnesses.claude.steering import HOOK_SECONDS
+from harnesslog.normalize.claude.setup import Given
 from harnesslog.normalize.claude.tools import result_of
 from harnesslog.normalize.frames import Frame, Kind
 from harnesslog.record import Run, ToolCall
@@ -91,6 +93,19 @@ class Claude(Adapter):
             case {"response": {"response": {"mcp_response": {"result": {"tools": list(tools)}}}}}:
                 yield from ((f"tool {tool.get('name')}", tool) for tool in tools)
 
+    def foresee(self, run: Run, folders: Mapping[str, str]) -> Json | None:
+        given = Given()
+        for path in Path(folders["config"]).glob(f"projects/*/{run.native_session_id}.jsonl"):
+            for line in path.read_bytes().split(b"\n")[:-1]:
+                if b'"type":"assistant"' in line:  # the rows of an earlier turn may be out of date
+                    return {}
+                if b'"attachment":{' in line:
+                    given.read(line)
+        setup = given.setup(None, run.cwd, None)
+        if setup is None or setup.instruction_files is None:
+            return None
+        return {"instruction_files": setup.instruction_files, "skill_hashes": setup.skill_hashes}
+
     def blocks(self, call: ToolCall, arguments: Any, request: Request) -> list[Block]:
         call_id = served_id(call)
         if not call_id.startswith(_HOSTED):
@@ -106,8 +121,7 @@ class Claude(Adapter):
 
     def aside(self, ask: Ask, request: Request, run: Run | None, number: int, usage: Tokens | None) -> Reply:
         if ask.purpose == "compaction":
-            told = [each.content or "" for each in run.messages if each.role == "system"] if run else []
-            summaries = [found[1] for text in told if text.startswith(_CONTINUED) and (found := _SUMMARY.search(text))]
+            summaries = _summaries(run) if run else []
             return Reply([f"<summary>{(summaries[number:] or ['Not recorded.'])[0]}</summary>"], usage)
         asked = "\n".join(texts(request.body.get("messages", [])[-1:]))
         if '"hook_event_name"' in asked:
@@ -119,6 +133,9 @@ class Claude(Adapter):
                 if question and str(question) in asked:
                     return Reply([call.result], usage)
         return Reply(["Not recorded."], usage)
+
+    def compactions(self, run: Run) -> int:
+        return len(_summaries(run))
 
     def program(self, runs: Sequence[Run]) -> tuple[str, str]:
         calls, setup = [call for run in runs for call in run.tools], runs[0].setup
@@ -134,6 +151,11 @@ class Claude(Adapter):
 
     def is_remote(self, call: ToolCall) -> bool:
         return call.status == "ok" and (call.name in _ASK_A_HELPER or call.tool_call_id.startswith(_HOSTED))
+
+
+def _summaries(run: Run) -> list[str]:
+    told = (each.content or "" for each in run.messages if each.role == "system")
+    return [found[1] if (found := _SUMMARY.search(text)) else text for text in told if text.startswith(_CONTINUED)]
 
 
 def _objection(asked: str, run: Run) -> str | None:
