@@ -189,7 +189,7 @@ class Given:
     def setup(self, init: Init | None, cwd: str | None, model: str | None) -> Setup | None:
         options, told, notes = self.options, init or Init(), self._notes
         notes.cwd = cwd
-        tools = told.tools or (self._tools and [*self._tools, *self._deferred])
+        tools = self._tools and [*self._tools, *self._deferred] if told.tools is None else told.tools
         plugins = None if told.plugins is None else [each.name for each in told.plugins if each.path != "builtin"]
         notes.replace(
             instructions=self._prompt if self._prompt is not None and options.keeps_prompt else options.instructions,

@@ -151,7 +151,7 @@ def _mirrored(row: Json) -> Json:
     return {key: value for key, value in row.items() if key != "rendered"}
 
 
-def _launch(options: Any) -> tuple[Json, dict[str, object], dict[str, str]]:
+def launch_of(options: Any) -> tuple[Json, dict[str, object], dict[str, str]]:
     settings: Json = {}
     for field in dataclasses.fields(options):
         default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
@@ -209,7 +209,7 @@ class _Recorded:
 
     async def connect(self, wrapped: Call) -> None:
         options = sdk.cli_options(self._transport)
-        self.connection.launch(*_launch(options))
+        self.connection.launch(*launch_of(options))
 
         def stderr(line: str) -> None:
             self.connection.note("stderr", line)
@@ -261,7 +261,7 @@ class _Replayed:
         self._hooks: dict[object, str] = {}  # the ids of the program's own, by their places
 
     async def connect(self, wrapped: Call) -> None:
-        self.connection.launch(*_launch(sdk.cli_options(self._transport)))
+        self.connection.launch(*launch_of(sdk.cli_options(self._transport)))
         sdk.set_ready(self._transport, True)
 
     async def write(self, wrapped: Call, data: str) -> None:

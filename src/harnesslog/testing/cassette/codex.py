@@ -156,7 +156,7 @@ def _override(setting: str) -> object:
     return setting
 
 
-def _launch(config: Any) -> tuple[Json, dict[str, object], dict[str, str]]:
+def launch_of(config: Any) -> tuple[Json, dict[str, object], dict[str, str]]:
     env = {**os.environ, **(config.env or {})}
     folders = {"cwd": config.cwd or ".", "config": codex_home(env, config.cwd), "binary": config.codex_bin}
     settings = {"config_overrides": list(map(_override, config.config_overrides))} if config.config_overrides else {}
@@ -281,7 +281,7 @@ class _Seams:
         token = _starting.set(client)
         try:
             if isinstance(connection, RecordingConnection):
-                connection.launch(*_launch(client.config))
+                connection.launch(*launch_of(client.config))
             wrapped(*args, **kwargs)
         except Exception as error:
             if isinstance(connection, RecordingConnection):
@@ -294,7 +294,7 @@ class _Seams:
     def popen(self, *args: Any, **kwargs: Any) -> Any:
         client = _starting.get()
         if isinstance(connection := _connection(client), Player):
-            connection.launch(*_launch(client.config))
+            connection.launch(*launch_of(client.config))
             _attached(client).process = _Process(connection)
             return _attached(client).process
         process: Any = subprocess.Popen(*args, **kwargs)

@@ -13,7 +13,7 @@ from typing import Any
 
 from harnesslog.harnesses.claude import sdk, tap
 from harnesslog.harnesses.claude.files import projects_folder, with_settings
-from harnesslog.testing.cassette.claude import Claude, _launch
+from harnesslog.testing.cassette.claude import Claude, launch_of
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
 from harnesslog.testing.environment import DUMMY_KEY
 from harnesslog.testing.rerun.claude.adapter import ADAPTER
@@ -45,7 +45,7 @@ class _Seams:
     async def connects(self, wrapped: Call, transport: Any, args: Arguments, kwargs: Keywords) -> Any:
         if getattr(transport, LAUNCH, (None,))[0] is not self._rerun:
             options = sdk.cli_options(transport)
-            settings, folders, env = _launch(options)
+            settings, folders, env = launch_of(options)
             self._rerun.add_secrets(env)
             sealed = self._sealed(options, env)
             folders["config"] = sealed.env[_HOME]

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from harnesslog.harnesses.codex import sdk, tap
 from harnesslog.harnesses.codex.files import find_rollout
 from harnesslog.normalize.codex.requests import OPEN_A_THREAD
-from harnesslog.testing.cassette.codex import Codex, _launch
+from harnesslog.testing.cassette.codex import Codex, launch_of
 from harnesslog.testing.cassette.patching import Arguments, Call, Keywords, apply
 from harnesslog.testing.cassette.tape import Json
 from harnesslog.testing.environment import DUMMY_KEY
@@ -100,7 +100,7 @@ class _Seams:
         config, model = client.config, self._rerun.model(ADAPTER)
         if config.launch_args_override is not None:
             raise self._rerun.director.fail("With launch_args_override, Codex cannot be kept from the real model.")
-        options, folders, env = _launch(config)
+        options, folders, env = launch_of(config)
         self._rerun.add_secrets(env)
         home = Path(str(folders["config"]))
         state = model.root / f"state-{zlib.crc32(os.fsencode(home)):08x}"
