@@ -1,7 +1,7 @@
 from harnesslog.normalize.claude.ledger import Ledger, Share
 from harnesslog.normalize.claude.providers import Route
 from harnesslog.normalize.claude.run import Call, ClaudeRun
-from harnesslog.normalize.events import Responded, Tokens
+from harnesslog.normalize.events import Priced, Responded, Tokens
 
 
 def test_output_that_turns_out_to_be_another_runs_counts_once():
@@ -16,3 +16,15 @@ def test_output_that_turns_out_to_be_another_runs_counts_once():
 
     remainders = [event for run in (later, earlier) for event in ledger.close(run, Route())]
     assert [(each.run, each.tokens[:2]) for each in remainders if isinstance(each, Responded)] == [(2, (300, 10))]
+
+
+def test_a_response_whose_row_is_written_after_its_totals_keeps_the_run_its_price():
+    run, ledger = ClaudeRun(number=1, origin=None, prompt="Go.", began_at=1), Ledger()
+    ledger.report(run, {"haiku": Share(Tokens(500, 10), 0.25)}, 3)
+    for name, at, size in (("late", 2, 500), ("next", 4, 300)):
+        run.calls[name] = Call(run, name, "agent", "haiku", at, 1, tokens=Tokens(size, 10), final=True)
+    ledger.unreported += run.calls.values()
+    ledger.report(run, {"haiku": Share(Tokens(300, 10), 0.5)}, 5)
+
+    [price] = ledger.close(run, Route())
+    assert (type(price), price.cost) == (Priced, 0.75)

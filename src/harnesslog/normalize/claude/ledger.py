@@ -117,6 +117,9 @@ class Ledger:
             reported = total(part.tokens for part in parts)
             for call, placeholder in borrowed:
                 reported = less(reported, less(call.tokens, placeholder)) if call.account == account else reported
+            if not less(total(call.tokens for call in own), reported).input_tokens:
+                for call in own:  # it may have been in the totals before its row was written
+                    call.account = call.account or (account if call.at <= self._reported_at else None)
             yield from _remainder(run, account, name, provider, reported, own)
             whole += [part.cost for part in parts]
             for each in {name, *names}:
