@@ -6,9 +6,14 @@ from contextlib import suppress
 import claude_agent_sdk as sdk
 import pytest
 
+import harnesslog
 from harnesslog.record.content import without_content
+from harnesslog.sinks import MemorySink
 from harnesslog.testing import Tokens, call, shell, use_cassette
+from harnesslog.testing.rerun.template import source_of_test
 from tests.rerun.support import PROJECT, SCRIPT, on_both
+from tests.support.runs import make_run, make_tool
+from tests.support.stages import write
 
 
 @on_both
@@ -161,3 +166,42 @@ def test_what_cannot_be_replayed_is_refused_before_anything_runs(bench):
         use_cassette([], run_tools=True)
     with pytest.raises(TypeError, match="whole runs"):
         use_cassette([run.run_id], run_tools=True)
+
+
+def test_a_folder_that_a_result_names_goes_into_no_command_unless_it_was_made_up(claude):
+    script = [shell("sh where.sh"), shell("echo /tmp/build-cache > removed.txt"), "Done."]
+    claude.record(script, files={"where.sh": "echo /tmp/build-cache"})
+    claude.replay(files={"where.sh": "echo /home/alice"})
+    assert claude.file("removed.txt") == "/tmp/build-cache\n"
+
+
+def test_a_command_is_not_given_a_folder_that_the_shell_would_split(claude, tmp_path):
+    claude.record(lambda folder: [shell(f"rm -f {folder}/old.txt"), "Done."])
+    (other := tmp_path / "my project").mkdir()
+    (precious := tmp_path / "my").touch()
+    assert "a shell would misread" in claude.failure(cwd=str(other))
+    assert precious.exists()
+
+
+def test_a_replay_in_a_subfolder_leaves_the_recorded_checkout_alone(claude, tmp_path):
+    for name in ("repo", "copy"):
+        write(tmp_path / name, {".git/HEAD": "", "pkg/a": ""})
+    claude.record([shell(f"echo x >> {tmp_path}/repo/CHANGES"), "Done."], cwd=str(tmp_path / "repo/pkg"))
+    claude.replay(cwd=str(tmp_path / "copy/pkg"))
+    assert [(tmp_path / name / "CHANGES").read_text() for name in ("repo", "copy")] == ["x\n", "x\n"]
+
+
+def test_an_import_knows_that_a_call_is_no_longer_rewritten(claude):
+    async def guard(*_):
+        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", "updatedInput": {"command": "true"}}}
+
+    claude.record([shell("touch real"), "Done."], hooks={"PreToolUse": [sdk.HookMatcher(hooks=[guard])]})
+    harnesslog.import_runs([claude.root / "recording/claude/projects"], sinks=[imported := MemorySink()])
+    assert "what the model asked for" in claude.failure(source=imported.runs)
+
+
+def test_a_made_test_does_not_run_what_a_guard_refused(tmp_path):
+    run = make_run(tools=[make_tool(status="denied", arguments={"command": "git push"})])
+    exec(source_of_test([run], "runs.jsonl", None), made := {"__file__": str(tmp_path / "test_it.py")})
+    with pytest.raises(AssertionError, match="your own program"):
+        made["test_the_run_goes_as_recorded"](tmp_path)

@@ -13,7 +13,7 @@ from harnesslog.store import Store
 from harnesslog.testing.cassette.file import write_atomically
 from harnesslog.testing.cassette.tape import CassetteError
 from harnesslog.testing.rerun import sources
-from harnesslog.testing.rerun.template import source_of_test
+from harnesslog.testing.rerun.template import needs_its_guards, source_of_test
 
 
 def command(
@@ -53,6 +53,8 @@ def command(
     write_atomically(test, source)
     print(f"Wrote {test}, and {plural(len(runs), 'run')} to {recording}.")
     print(f"The test runs the recorded commands again, in {f'a copy of {folder}' if folder else 'an empty folder'}.")
+    if needs_its_guards(runs):
+        print("A guard refused or changed a call, so the test fails until you have it call your own program.")
 
 
 def _own_folder(cwd: str | None) -> Path | None:

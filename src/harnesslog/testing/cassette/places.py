@@ -68,6 +68,8 @@ def surroundings(
             folders[f"{label}_root"] = found[0]
         if label in own and (real := os.path.realpath(path)) != path:
             folders[f"{label}_real"] = real
+    if "cwd" in own and (around := checkout_of(Path(folders.get("cwd", "/"), ".git"))) not in (None, *folders.values()):
+        folders["cwd_checkout"] = str(around)  # the agent works in a part of another project
     urls = {name: _PORT.search(value) for name, value in env.items() if name.endswith("_BASE_URL")}
     return folders | {f"port_{name}": found[0] for name, found in urls.items() if found}
 

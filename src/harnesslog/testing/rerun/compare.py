@@ -54,6 +54,8 @@ class Comparer:
         is_rewritten = recorded.requested_arguments is not None or live.requested_arguments is not None
         if is_rewritten and recorded.arguments is not None and (diff := self.text(recorded.arguments, live.arguments)):
             found.append(f"what ran\n{diff}")
+        elif recorded.requested_arguments is not None and live.requested_arguments is None:
+            found.append("what ran\n  - what a hook or a callback made of it\n  + what the model asked for")
         command = command_of(recorded) or ""
         in_any_order = recorded.kind == "search" or bool(_WALKS_FOLDERS.search(command) and "sort" not in command)
         if has_own_result and recorded.result is not None:

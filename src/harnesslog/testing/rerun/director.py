@@ -100,6 +100,8 @@ class Director:
                 raise Mismatch
             if "setup" in self._aspects and (problem := replies.other_model(pair, step, ask)):
                 raise Mismatch(problem)
+            if problem := next(pair.broken_commands(step), None):
+                raise Mismatch(problem)
             pair.served[step] = time.monotonic()
             return replies.reply(pair, step, request)
 

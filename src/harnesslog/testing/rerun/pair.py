@@ -14,7 +14,7 @@ from harnesslog.testing.cassette.matching import Aspect
 from harnesslog.testing.rerun.adapter import Adapter
 from harnesslog.testing.rerun.compare import Comparer, has_commits, hooks_of
 from harnesslog.testing.rerun.sources import Recorded
-from harnesslog.testing.rerun.steps import Step, label, name_of, seconds, served_id, steps_of
+from harnesslog.testing.rerun.steps import Step, command_of, label, name_of, seconds, served_id, steps_of
 from harnesslog.testing.rerun.varying import Varying
 from harnesslog.testing.rerun.watch import Live
 
@@ -44,18 +44,17 @@ class Pair:
         old, new = self.recorded.setup, self.live and self.live.run.setup
         return not old or old.instruction_files is None or bool(new and new.instruction_files is not None)
 
-    def move_to(self, live: Live, temporary: re.Pattern[str]) -> None:
-        """Has the recorded folders and ids stand for the live run's."""
+    def move_to(self, live: Live, temporary: re.Pattern[str], checkout: str | None) -> None:
+        """Has the recorded folders and ids stand for the live run's. `checkout` is the one that it works in."""
         old, new = self.recorded, live.run
+        for one, two in _folders_around(old.cwd or "", new.cwd or "", temporary, checkout):
+            self.varying.move(one, two)
         if self.launch and live.launch:
             # Of labels that had the same folder the first counts.
             for name, folder in reversed(self.launch.folders.items()):
                 base, _, inside = name.partition("/")
                 if moved := live.launch.folders.get(base):
                     self.varying.move(folder, f"{moved}/{inside}" if inside else moved)
-        else:
-            for one, two in _folders_around(old.cwd or "", new.cwd or "", temporary):
-                self.varying.move(one, two)
         self.varying.move(old.cwd, new.cwd)
         self.varying.learn(old.input or "", new.input or "")
         if old.native_session_id and new.native_session_id:
@@ -136,6 +135,11 @@ class Pair:
         number = f"Step {ids.index(call.model_call_id) + 1}" if call.model_call_id in ids else "A step"
         whose = "" if call.actor_id == MAIN_ACTOR else "a subagent's "
         return f"{number} of {self.name}, {whose}{self.varying.now(label(call))},"
+
+    def broken_commands(self, step: Step) -> Iterator[str]:
+        for call in step.calls:
+            if call.kind in ("shell", "code") and (folder := self.varying.breaks(command_of(call) or "")):
+                yield f"{self.place(call)} was not run: a shell would misread {folder!r}. Use a plainer folder."
 
     def problems(self, aspects: frozenset[Aspect], is_over: bool) -> Iterator[str]:
         """The earliest first. Until it `is_over`, only those that nothing later can mend."""
@@ -274,11 +278,11 @@ class Pair:
                 yield f"In {self.name}, the task `{task.description}` has {state}, and in the recording {task.state}."
 
 
-def _folders_around(old: str, new: str, temporary: re.Pattern[str]) -> Iterator[tuple[str, str]]:
-    """A temporary project's home and other folders tend to lie beside it."""
-    while temporary.match(old) and temporary.match(new):
+def _folders_around(old: str, new: str, temporary: re.Pattern[str], checkout: str | None) -> Iterator[tuple[str, str]]:
+    """A run may reach all of its checkout, and a temporary project's home and other folders tend to lie beside it."""
+    while (temporary.match(old) and temporary.match(new)) or (checkout and f"{new}/".startswith(f"{checkout}/")):
         yield old, new
-        if basename(old) != basename(new):
+        if basename(old) != basename(new) or old == dirname(old):
             return
         old, new = dirname(old), dirname(new)
 

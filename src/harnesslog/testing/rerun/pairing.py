@@ -1,11 +1,13 @@
-"""Decides which recorded run each live run replays, and which recorded agent each subagent. No I/O."""
+"""Decides which recorded run each live run replays, and which recorded agent each subagent."""
 
 import re
 from collections.abc import Iterable
 from itertools import islice
+from pathlib import Path
 
 from harnesslog.record import MAIN_ACTOR, Actor, Run
 from harnesslog.testing.cassette.matching import Aspect
+from harnesslog.testing.cassette.places import checkout_of
 from harnesslog.testing.rerun.pair import Pair
 from harnesslog.testing.rerun.watch import Live
 
@@ -49,7 +51,7 @@ class Pairing:
             prompt = self.pairs[0].comparer.masked(live.run.input) if self.pairs else "…"
             raise Mismatch(f"The program began a run that the recording does not have: {prompt!r}")
         pair = min(heads.values(), key=lambda pair: self._distance(pair, live))
-        pair.move_to(live, self._temporary)
+        pair.move_to(live, self._temporary, live.run.cwd and checkout_of(Path(live.run.cwd, ".git")))
         if "prompt" in self._aspects:
             if pair.recorded.input is not None and (
                 diff := pair.comparer.text(pair.recorded.input, live.run.input or "")

@@ -13,7 +13,7 @@ _TEST = '''\
 {imports}
 
 from harnesslog.testing import use_cassette
-
+{copier}
 HERE = Path(__file__).parent
 # The prompts of each conversation.
 CONVERSATIONS = [
@@ -25,14 +25,16 @@ CONVERSATIONS = [
 
 
 def test_the_run_goes_as_recorded(tmp_path):
-    folder = tmp_path / "project"
-    {prepare}
+{warning}    folder = {folder}
     # Call your own program in place of `agent`. Then leave out `match`, and its set-up is checked too.
     with use_cassette(HERE / {recording!r}, "none", run_tools=True, match=["prompt", "results"]):
         for prompts in CONVERSATIONS:
             agent(folder, prompts)
 '''
-_COPY = 'shutil.copytree(HERE / {!r}, folder, symlinks=True, ignore=shutil.ignore_patterns(".venv"))'
+_GUARDED = """\
+    # A guard refused or changed a call, and `agent` has no guard, so here that call would run as the model asked.
+    raise AssertionError("Call your own program in place of `agent`, and then delete this line.")
+"""
 
 
 def source_of_test(runs: Sequence[Run], recording: str, project: str | None) -> str:
@@ -49,8 +51,16 @@ def source_of_test(runs: Sequence[Run], recording: str, project: str | None) -> 
     imports, program = adapters.pop().program(runs)
     return _TEST.format(
         recording=recording,
-        imports="\n".join([*["import shutil"] * bool(project), "from pathlib import Path", "", imports]),
+        imports=f"from pathlib import Path\n\n{imports}",
+        copier="from harnesslog.testing.scratch import copy_project\n" if project else "",
+        warning=_GUARDED if needs_its_guards(runs) else "",
         conversations="\n".join(f"    {prompts!r}," for prompts in conversations.values()),
         program=program,
-        prepare=_COPY.format(project) if project else "folder.mkdir()",
+        folder=f"copy_project(HERE / {project!r}, tmp_path)" if project else "tmp_path",
     )
+
+
+def needs_its_guards(runs: Sequence[Run]) -> bool:
+    calls = (call for run in runs for call in run.tools)
+    is_held_back = any(call.status == "denied" or call.requested_arguments is not None for call in calls)
+    return is_held_back or any(hook.outcome == "denied" and hook.tool_call_id for run in runs for hook in run.hooks)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from os.path import basename
 from typing import Any
 
 from harnesslog.analysis.stable import API_ID, END_OF_NAME, LOOPBACK_PORT, UUID, slug
@@ -31,6 +32,10 @@ _COMMIT = (
     r"|(?:(?<![^\n])|(?<=\bat )|(?<=\.\.)|(?<=\bindex )|(?<=\"output\":\"))[0-9a-f]{7,12}\b"
 )
 _PATH_START = r"(?<![\w./-])"
+_SPECIAL = re.compile(r"[^\w/.@+,:=%~-]")  # to a shell
+_MADE_UP = re.compile(r"\w{8}\Z|(?<=[-._])\w{6,}\Z")
+_HOME = re.compile(r"/(?:home|Users)/[\w.-]+")
+_OF_A_TOOL = re.compile(rf"{UUID}|/pytest-")
 _SECONDS_OF_SLACK = 24 * 3600  # a tool may keep another time zone
 
 
@@ -41,8 +46,10 @@ class Varying:
             # A harness files a session's things under its id, wherever its home is.
             "folder": rf"{_PATH_START}(?:/[\w.@+-]+)+?/{UUID}|{temporary}|{_PATH_START}/(?:home|Users)/[\w.-]+",
             "time": "|".join(_TIMES),
-            "port": rf"{LOOPBACK_PORT}|(?:(?<=0\.0\.0\.0:)|(?<=\b[Pp]ort[ =])|(?<=\b[Pp]ort: ))[3-6]\d{{4}}\b",
-            "id": rf"{UUID}|{API_ID}|(?<=\bat )0x[0-9a-f]{{8,16}}\b|(?<=/)tmp(?:\.\w{{10}}|\w{{8}})\b",
+            "port": rf"{LOOPBACK_PORT}|(?:(?<=0\.0\.0\.0:)|(?<=\.[01]', )|"
+            r"(?<=\b[Pp]ort[ =])|(?<=\b[Pp]ort: ))[3-6]\d{4}\b",
+            "id": rf"{UUID}|{API_ID}|(?<=\bat )0x[0-9a-f]{{8,16}}\b|(?<=/)tmp(?:\.\w{{10}}|\w{{8}})\b"
+            r"|(?<=/tmp/)\w+\.[^\W_]{6}\b(?!\.)",
         }
         before_id = "|".join([*ids, r"\b(?:pid|PID)(?:[ =]|: )(?=\d)"])
         led = rf"(?P<lead>{before_id})(?P<made_up>[\w-]+)|(?P<word>{'|'.join(figures) or '(?!)'})(?P<figure>[\w.-]+)"
@@ -79,7 +86,16 @@ class Varying:
         )
         if [found.lastgroup for found in old] == [found.lastgroup for found in new]:
             pairs = ((kind, one, two) for one, two in zip(old, new, strict=True) if (kind := one.lastgroup))
-            self.rename({one[kind]: two[kind] for kind, one, two in pairs if kind not in ("time", "figure")})
+            self.rename({one[kind]: two[kind] for kind, one, two in pairs if _is_twin(kind, one[kind], two[kind])})
+
+    def breaks(self, command: str) -> str | None:
+        """A folder of this replay that a shell would not read as one word, in the recorded command's place for it."""
+        for old, new in self._folders.names.items():
+            if "/" in old and (special := set(_SPECIAL.findall(new)) - set(old)):
+                quoted = "(?<![\"'])" if special == {" "} else ""
+                if re.search(quoted + re.escape(old) + END_OF_NAME, command):
+                    return new
+        return None
 
     def blanked(self, value: Any, commits: bool = False) -> Any:
         """With `commits`, a word that looks like a commit's hash is an id too."""
@@ -101,6 +117,15 @@ class Varying:
             start <= int(found[1]) <= end if found[1] else found[0] in days for start, end, days in self._periods
         )
         return "«time»" if is_now else found[0]
+
+
+def _is_twin(kind: str, old: str, new: str) -> bool:
+    """A later command gets the new one in place of the old, so two folders have to be made to one pattern."""
+    if kind != "folder":
+        return kind not in ("time", "figure")
+    stems = [_MADE_UP.sub("", basename(each)) for each in (old, new)]
+    is_of_one_template = stems[0] == stems[1] and len(basename(old)) == len(basename(new))
+    return is_of_one_template or all(map(_HOME.fullmatch, (old, new))) or all(map(_OF_A_TOOL.search, (old, new)))
 
 
 def _in_lines(text: str) -> str:
