@@ -278,6 +278,13 @@ def test_a_shell_call_has_its_exit_code(rig):
     assert (tool.kind, tool.status, tool.exit_code, tool.result) == ("shell", "error", 2, ran)
 
 
+def test_a_reason_of_another_shape_costs_only_itself(rig):
+    body = {"status": "incomplete", "output": [], "usage": {"input_tokens": 9}}
+    body["incomplete_details"] = {"reason": {"type": "max_output_tokens"}}
+    rig.mocked(lambda request: rig.http.Response(200, json=body)).responses.create(model="m", input="Go.")
+    assert (rig.run().status, rig.run().metrics.input_tokens) == ("stopped", 9)
+
+
 def test_an_item_of_another_shape_costs_neither_the_usage_nor_the_ending(rig):
     odd = [{"type": "message", "content": "Plain."}, {"type": "function_call", "call_id": "c", "caller": 1}]
     body = {"status": "completed", "output": odd, "usage": {"input_tokens": 9}}

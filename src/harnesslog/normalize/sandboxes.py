@@ -12,5 +12,7 @@ _SEARCHED = 2000  # characters at the end
 
 def is_sandbox_refusal(output: object, *, has_failed: bool) -> bool:
     """For a command that ran inside a sandbox."""
-    complaint = _COMPLAINT if has_failed else _OF_THE_SHELL
-    return isinstance(output, str) and complaint.search(output[-_SEARCHED:]) is not None
+    end = output[-_SEARCHED:] if isinstance(output, str) else ""
+    if has_failed:
+        return _COMPLAINT.search(end) is not None
+    return "-only file system" in end and _OF_THE_SHELL.search(end) is not None  # the first test is the quicker

@@ -5,7 +5,7 @@ only itself. Each time, the run says that it may have a gap.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from harnesslog._clock import wall_time
@@ -129,7 +129,7 @@ class Pipeline:
 
     def finish(self, fold: Fold, at: float) -> Run:
         """The settled run. The fold is left as it is, so this also gives a run that is cut short for one recorder."""
-        findings = list(self._findings(Settled(fold.number, at), fold))
+        findings = self._findings(Settled(fold.number, at), fold)
         return endings.finish(snapshot(fold, ended=True), fold.warnings.copy(), findings, at)
 
     def warn(self, fold: Fold, finding: Finding, at: float) -> None:
@@ -148,13 +148,15 @@ class Pipeline:
         if isinstance(event, Responded | Priced) and not {"tokens", "model_call_id", "cost"}.isdisjoint(names):
             self.apply(Inexact(event.run, event.at, reason="unrecognized_format"))
 
-    def _findings(self, event: Event, fold: Fold) -> Iterator[Finding]:
+    def _findings(self, event: Event, fold: Fold) -> list[Finding]:
+        found: list[Finding] = []
         for detector in self._detectors.get(type(event), ()):
             try:
-                yield from [finding.checked() for finding in detector(event, fold)]
+                found += map(Finding.checked, detector(event, fold))
             except (Exception, SystemExit) as error:
                 name = getattr(detector, "__name__", type(detector).__name__)
                 report_once(f"running the detector {name}", error, is_loss=not isinstance(detector, Guest))
+        return found
 
     def _step(self, frame: Frame) -> None:
         try:

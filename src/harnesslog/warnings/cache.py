@@ -1,7 +1,7 @@
 """Finds a response whose request paid again for a large prefix that the one before it had in the cache."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from harnesslog.normalize.events import Compacted, Responded, SetupKnown
@@ -32,13 +32,14 @@ class CacheMisses:
         self._tokens = tokens
         self._latest = latest
 
-    def __call__(self, event: Responded | SetupKnown | Compacted, run: Fold) -> Iterator[Finding]:
+    def __call__(self, event: Responded | SetupKnown | Compacted, run: Fold) -> Iterable[Finding]:
         if isinstance(event, Responded):
-            yield from self._responded(event, run)
-        elif isinstance(event, Compacted):
+            return self._responded(event, run)
+        if isinstance(event, Compacted):
             self._latest.pop(_key(run, event.actor_id), None)
         elif (latest := self._latest.get(key := _key(run, MAIN_ACTOR))) and latest.run_id == run.run_id:
             self._latest[key] = latest._replace(fingerprint=event.setup.fingerprint)  # the second witness knows more
+        return ()
 
     def _responded(self, call: Responded, run: Fold) -> Iterator[Finding]:
         if call.purpose != "turn" or call.tokens.cache_read_tokens is None or not call.tokens.input_tokens:

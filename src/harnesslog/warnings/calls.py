@@ -45,13 +45,12 @@ class Attempt:
 
     def __init__(self, tool: Tool) -> None:
         self.tool = tool
+        asked = essence(tool)
+        self.call = object() if asked is None else (asked, tool.name, tool.status)  # an unknown call is like no other
 
     def repeats(self, earlier: "Attempt") -> bool:
-        tool, other = self.tool, earlier.tool
-        return (
-            (tool.name, tool.status) == (other.name, other.status)
-            and essence(tool) == essence(other) is not None
-            and (tool.result == other.result or self._complaint == earlier._complaint is not None)
+        return self.call == earlier.call and (
+            self.tool.result == earlier.tool.result or self._complaint == earlier._complaint is not None
         )
 
     @cached_property

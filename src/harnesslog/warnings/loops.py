@@ -71,9 +71,11 @@ class ToolLoops:
 
     def _cycle(self, calls: _Calls, attempt: Attempt) -> Sequence[Attempt]:
         ended, streaks = calls.ended, calls.streaks
-        for index in range(min(len(ended), LONGEST_CYCLE)):
-            streaks[index] = streaks[index] + 1 if attempt.repeats(ended[-1 - index]) else 0
+        for index, earlier in enumerate(ended[: -LONGEST_CYCLE - 1 : -1]):
+            streaks[index] = streaks[index] + 1 if attempt.call == earlier.call and attempt.repeats(earlier) else 0
         ended.append(attempt)
+        if not any(streaks):
+            return ()
         for length, streak in enumerate(streaks, 1):
             if streak >= length * (self._times - 1):
                 return () if any(polls(each.tool) for each in ended[-length:]) else ended[-length * self._times :]

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -39,8 +40,15 @@ def read_message(given: Given, turn: Turn | None, message: rows.Message, at: flo
 
 
 def limits_in(token_count: bytes) -> Limits | None:
+    start = token_count.rfind(b'"rate_limits":')
+    return _limits(token_count[start:]) if start > 0 else None
+
+
+@lru_cache(maxsize=16)
+def _limits(end_of_row: bytes) -> Limits | None:
+    """Most rows end as the one before did."""
     with suppress(Unreadable, msgspec.ValidationError):
-        return decode(_quota, token_count).payload.rate_limits if b'"used_percent"' in token_count else None
+        return decode(_quota, b'{"payload":{' + end_of_row).payload.rate_limits
     return None
 
 
@@ -57,7 +65,7 @@ def without_prompts(kind: bytes, line: bytes, payload: dict[str, Any]) -> dict[s
     """The payload for a cassette, with nothing of Codex's own prompts or of the account."""
     if kind == b"world_state":
         return dict(msgspec.to_builtins(decode(_world, line).payload))
-    if kind == b"token_count" and (limits := limits_in(line)):
+    if kind == b"token_count" and (limits := limits_in(line)) and (limits.primary or limits.secondary):
         return {**payload, "rate_limits": msgspec.to_builtins(limits)}
     if base := payload.get("base_instructions"):
         return {**payload, "base_instructions": msgspec.to_builtins(msgspec.convert(base, Base))}

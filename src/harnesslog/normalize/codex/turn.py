@@ -126,7 +126,7 @@ class Turn:
             self.run.out.append(e.SetupKnown(self.run.number, 0, setup=setup))
 
     def state_quota(self, limits: Limits | None, at: float) -> None:
-        if limits != self._limits and (windows := windows_of(limits, at)):
+        if limits is not self._limits and limits != self._limits and (windows := windows_of(limits, at)):
             self._limits = limits
             self.run.out.append(e.QuotaReported(self.run.number, at, windows=windows))
 

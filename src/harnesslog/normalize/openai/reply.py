@@ -139,7 +139,8 @@ class Reply:
 
     def _response(self, event: Received) -> None:
         self.status, self.background = event.status, self.background or bool(event.background)
-        self._incomplete = (event.incomplete_details or {}).get("reason")
+        reason = (event.incomplete_details or {}).get("reason")
+        self._incomplete = reason if isinstance(reason, str) else None
         if event.status in _UNDER_WAY:
             return
         self.over = self.over or event.status is not None or event.output is not None
