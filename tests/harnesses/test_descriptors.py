@@ -13,7 +13,13 @@ from harnesslog.harnesses.registry import BUILT_IN
 SOURCE = Path(harnesslog.__file__).parent
 NAMES = re.compile("|".join([*(harness.name for harness in BUILT_IN), "anthropic"]), re.IGNORECASE)
 # The list of our own harnesses, and the scripted models, which users ask for by name.
-NAME_THEM = ("harnesses/registry.py", "testing/__init__.py", "testing/demo.py", "testing/apis/")
+NAME_THEM = (
+    "harnesses/registry.py",
+    "testing/__init__.py",
+    "testing/demo.py",
+    "testing/model_fixtures.py",
+    "testing/apis/",
+)
 
 
 def named_in(code):

@@ -7,7 +7,6 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,10 +15,10 @@ import pytest
 if TYPE_CHECKING:
     from harnesslog.record import Run
     from harnesslog.testing.cassette.session import Cassette
-    from harnesslog.testing.claude import ScriptedClaude
-    from harnesslog.testing.codex import ScriptedCodex
     from harnesslog.testing.script import Script
     from harnesslog.testing.server import ScriptedModel
+
+pytest_plugins = ["harnesslog.testing.model_fixtures"]
 
 _MARKER = "cassette"
 _LONGEST_NAME = 100
@@ -113,22 +112,6 @@ def run_snapshot(request: pytest.FixtureRequest) -> Callable[[Run | Iterable[Run
         assert_snapshot(runs, path, update=request.config.getoption("update_run_snapshots"))
 
     return compare
-
-
-@pytest.fixture
-def scripted_claude(_start_model: Callable[..., ScriptedClaude]) -> Callable[[Script], ScriptedClaude]:
-    """A function that starts a `ScriptedClaude` for the rest of the test, and points the environment at it."""
-    from harnesslog.testing.claude import ScriptedClaude
-
-    return partial(_start_model, ScriptedClaude)
-
-
-@pytest.fixture
-def scripted_codex(_start_model: Callable[..., ScriptedCodex]) -> Callable[[Script], ScriptedCodex]:
-    """The same for `ScriptedCodex`, which serves the `openai` client too."""
-    from harnesslog.testing.codex import ScriptedCodex
-
-    return partial(_start_model, ScriptedCodex)
 
 
 @pytest.fixture
