@@ -55,7 +55,8 @@ async def ask(prompt, options):
 
 
 def answer(prompt, options):
-    return asyncio.run(ask(prompt, options))[-1].result
+    """The news that a stop has ended a command may come after the result."""
+    return [each for each in asyncio.run(ask(prompt, options)) if isinstance(each, sdk.ResultMessage)][-1].result
 
 
 def codex_of(model=None):
