@@ -10,10 +10,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from sqlalchemy import NullPool, create_engine
 
 from harnesslog.sinks.store import StoreSink
 from harnesslog.store import NotFound, Store, StoreError, migrations
-from harnesslog.store.engines import open_database
+from harnesslog.store.migrations import MIGRATIONS
 from tests.support.runs import make_run
 
 
@@ -123,10 +124,11 @@ def test_a_store_is_migrated_once_and_older_writers_then_stop(db, sink, monkeypa
         store.runs()
 
 
-def test_the_first_migration_never_changes(tmp_path):
-    with closing(open_database(tmp_path / "runs.db", create=True)) as database:
-        names = "SELECT sql FROM sqlite_master WHERE sql NOT NULL AND tbl_name NOT LIKE '%setups' ORDER BY name"
-        made = database.read(lambda connection: connection.exec_driver_sql(names).scalars().all())
+def test_the_first_migration_never_changes():
+    with create_engine("sqlite://", poolclass=NullPool).connect() as connection:
+        MIGRATIONS[0](connection)
+        names = "SELECT sql FROM sqlite_master WHERE sql NOT NULL ORDER BY name"
+        made = connection.exec_driver_sql(names).scalars().all()
     assert hashlib.sha256("".join("".join(made).split()).encode()).hexdigest()[:16] == "e890dfd98f608540"
 
 

@@ -13,7 +13,7 @@ from harnesslog.record import FINAL_STATUSES, Run
 from harnesslog.record.content import without_content
 from harnesslog.record.merging import merge
 from harnesslog.redaction import Redactor
-from harnesslog.store import imports, keys, marks
+from harnesslog.store import imports, keys, marks, scores
 from harnesslog.store.codec import decompress, from_json
 from harnesslog.store.imports import BestVersion, FileState
 from harnesslog.store.rows import RunRows, to_rows, without_setup
@@ -183,6 +183,9 @@ class _Loader:
         related = [other for other in nearby if other.run_id in candidate.run_ids or matching.overlap(run, other)]
         if self._was_left_out(run, candidate.version.agent, nearby, related):
             run = without_content(run)
+        for other in related if run.scores else ():  # they count even if the rest of this version does not
+            if matching.same_run(run, other) and scores.merge(self._work.connection, key(other.run_id), run.scores):
+                self._last_read.pop(other.run_id, None)
         live = [other for other in related if other.source == "live"]
         if run.source == "live":
             self._restore(run, related)
@@ -288,6 +291,8 @@ class _Loader:
         imports.remove(self._work.connection, [run.run_id for run in old])
         for run in old:
             self._last_read.pop(run.run_id, None)
+            if all(run.run_id != kept.run_id for kept in new):
+                scores.move(self._work.connection, key(run.run_id), key(new[-1].run_id))
         self._rewrite(new)
         self._summary.updated += is_update
         self._summary.added += not is_update

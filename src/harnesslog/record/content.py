@@ -23,6 +23,7 @@ PART_CONTENT = {
     "artifacts": ("path", "diff", "value", "name"),
     "hooks": ("message",),
     "operator_actions": ("text",),
+    "scores": ("comment",),
 }
 UNKNOWN_TOOL = "unknown"
 # How Claude Code and Codex answer a call of a tool that they do not have. One that is only switched off is real.

@@ -9,7 +9,7 @@ from typing import Any
 
 from harnesslog.record.content import without_content
 from harnesslog.record.endings import LOST_RUN_WARNINGS
-from harnesslog.record.parts import RunWarning
+from harnesslog.record.parts import RunWarning, Score
 from harnesslog.record.run import PART_KEYS, Run
 
 Rule = Callable[[Run, Run, str], Any]  # gets the fuller run, the other and the name of a field
@@ -29,6 +29,13 @@ def one_of_each(warnings: Iterable[RunWarning], run_id: str) -> list[RunWarning]
     """The last warning of each type."""
     by_type = {warning.type: warning.model_copy(update={"run_id": run_id}) for warning in warnings}
     return [by_type[name] for name in sorted(by_type)]
+
+
+def latest_scores(*runs: Run) -> list[Score]:
+    """The latest score of each name. Of two that are as late, that of the first run."""
+    given = sorted((score for run in reversed(runs) for score in run.scores), key=lambda score: score.at)
+    by_name = {score.name: score for score in given}
+    return [by_name[name] for name in sorted(by_name)]
 
 
 def _live_first(fuller: Run, other: Run) -> tuple[Run, Run]:
@@ -120,6 +127,7 @@ RULES: dict[str, Rule] = {
     "schema_version": lambda fuller, other, name: max(fuller.schema_version, other.schema_version),
     **dict.fromkeys(("tools", "tasks", "artifacts", "hooks"), _if_live(_parts)),
     "quota": lambda fuller, other, name: fuller.quota or other.quota,
+    "scores": lambda fuller, other, name: latest_scores(fuller, other),
     "session_id": _session,
     "metadata": _metadata,
     "started_at": _if_live(_earliest),

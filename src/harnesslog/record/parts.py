@@ -169,6 +169,15 @@ class OperatorAction(Model):
     created_at: AwareDatetime
 
 
+class Score(Model):
+    """A judgement of a run, added afterwards. A run has at most one of each name."""
+
+    name: str
+    value: float = Field(allow_inf_nan=False, description="Higher is better.")
+    comment: str | None = Field(default=None, description="Content.")
+    at: AwareDatetime = Field(description="When it was given. Of two with one name, the later stands.")
+
+
 class RunError(Model):
     """Why a run failed."""
 

@@ -15,6 +15,7 @@ from harnesslog.record.parts import (
     OperatorAction,
     RunError,
     RunWarning,
+    Score,
     Task,
     ToolCall,
 )
@@ -106,6 +107,7 @@ class Run(RunHeader):
     artifacts: list[Artifact] = Field(default_factory=list)
     hooks: list[Hook] = Field(default_factory=list)
     operator_actions: list[OperatorAction] = Field(default_factory=list)
+    scores: list[Score] = Field(default_factory=list, description="In the order of their names.")
     setup: Setup | None = None  # it stays the last field, since a store keeps it apart and appends it
 
 

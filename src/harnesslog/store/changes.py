@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, RowMapping, Table, bindparam, select
 
 from harnesslog.record import FINAL_STATUSES
-from harnesslog.store import setups, times
+from harnesslog.store import scores, setups, times
 from harnesslog.store.engines import upsert
 from harnesslog.store.rollups import RollupChanges
 from harnesslog.store.rows import RunRows
@@ -47,6 +47,8 @@ def put(connection: Connection, batch: Sequence[RunRows]) -> None:
             continue
         latest[rows.run_id] = rows
 
+    for rows in batch:
+        scores.merge(connection, rows.run_id, rows.scores)
     sums = RollupChanges()
     twins = [twin for twin in _imported_twins(connection, batch) if twin["run_id"] not in latest]
     _remove(connection, [*twins, *(stored[run_id] for run_id in latest if run_id in stored)], sums)
@@ -102,15 +104,19 @@ def _find(connection: Connection, batch: Sequence[RunRows]) -> dict[str, RowMapp
 
 
 def _imported_twins(connection: Connection, batch: Sequence[RunRows]) -> list[RowMapping]:
-    """An import may get to a turn's file before its recorder gets to the store. The live record replaces it."""
+    """An import may get to a turn's file before its recorder gets to the store. The live record replaces it,
+    and gets its scores here."""
     live = (rows.header for rows in batch if rows.header["source"] == "live" and rows.header["native_turn_id"])
-    turns = {(header["native_turn_id"], header["sdk"]) for header in live}
-    return [
+    turns = {(header["native_turn_id"], header["sdk"]): header["run_id"] for header in live}
+    twins = [
         row
         for some in chunks(list({turn for turn, _ in turns}))
         for row in connection.execute(_OF_TURNS, {"values": some}).mappings()
         if row["source"] == "imported" and (row["native_turn_id"], row["sdk"]) in turns
     ]
+    for twin in twins:
+        scores.move(connection, twin["run_id"], turns[twin["native_turn_id"], twin["sdk"]])
+    return twins
 
 
 def _remove(connection: Connection, headers: Sequence[RowMapping], sums: RollupChanges) -> None:
@@ -142,9 +148,13 @@ def _attach(connection: Connection, owners: dict[int, RunRows]) -> None:
     _save(connection, summaries, [{"run": run, "summary": rows.summary} for run, rows in owned])
     _save(connection, texts, [{"run": run, "text": rows.text} for run, rows in owned])
     _save(connection, models, [{"run": run, **model} for run, rows in owned for model in rows.models])
-    _save(connection, warnings, [{"run": run, "name": name} for run, rows in owned for name in rows.warnings])
+    _save(connection, warnings, [row for run, rows in owned for row in _warnings(run, rows)])
     _save(connection, responses, [row for run, rows in owned for row in _responses(run, rows)])
     setups.save(connection, {run: rows.setup for run, rows in owned if rows.setup})
+
+
+def _warnings(run: int, rows: RunRows) -> list[dict[str, Any]]:
+    return [{"run": run, "name": name, "severity": severity} for name, severity in rows.warnings.items()]
 
 
 def _responses(run: int, rows: RunRows) -> list[dict[str, Any]]:

@@ -1,20 +1,32 @@
 """The steps that bring a store to the current version, which is their number.
 
-Only append. Before a table in `schema` changes, give the step that made it a copy of the old definition.
+Only append. `schema` marks each table and column with the step that adds it, so every store is built the same way.
 """
 
 from collections.abc import Callable
 
 from sqlalchemy import Connection
+from sqlalchemy.schema import CreateColumn, CreateTable
 
 from harnesslog.store import schema
 
-_OF_SETUPS = [schema.setups, schema.run_setups]
+
+def _add(connection: Connection, step: int) -> None:
+    """Adds the tables and the columns that `schema` marks with this step."""
+    for table in schema.metadata.sorted_tables:
+        born = table.info.get("since", 1)
+        columns = [CreateColumn(column) for column in table.c if column.info.get("since", born) == step]
+        if born == step:
+            create = CreateTable(table)
+            create.columns = columns
+            connection.execute(create)
+        else:
+            for column in columns:
+                connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {column.compile(connection)}")
 
 
 def _m001_initial(connection: Connection) -> None:
-    tables = [table for table in schema.metadata.sorted_tables if table not in _OF_SETUPS]
-    schema.metadata.create_all(connection, tables, checkfirst=False)
+    _add(connection, 1)
     connection.execute(schema.version.insert().values(version=0))
     # Plain SQL, since declaring a partial index for PostgreSQL would import that dialect for SQLite's users too.
     indexes = {
@@ -35,11 +47,15 @@ def _m001_initial(connection: Connection) -> None:
 
 
 def _m002_setups(connection: Connection) -> None:
-    schema.metadata.create_all(connection, _OF_SETUPS, checkfirst=False)
+    _add(connection, 2)
     connection.exec_driver_sql("CREATE INDEX harnesslog_run_setups_digest ON harnesslog_run_setups (digest)")
 
 
-MIGRATIONS: list[Callable[[Connection], None]] = [_m001_initial, _m002_setups]
+def _m003_questions(connection: Connection) -> None:
+    _add(connection, 3)
+
+
+MIGRATIONS: list[Callable[[Connection], None]] = [_m001_initial, _m002_setups, _m003_questions]
 
 
 def migrate(connection: Connection, current: int) -> None:

@@ -48,6 +48,6 @@ def _delete_some(connection: Connection, where: list[Condition]) -> int:
     imports.keep_away(connection, headers)
     remove(connection, headers)
     run_ids = [header["run_id"] for header in headers]
-    for table in (schema.actions, schema.checkpoints):
+    for table in (schema.actions, schema.checkpoints, schema.scores):
         connection.execute(table.delete().where(table.c.run_id.in_(run_ids)))
     return len(headers)

@@ -14,13 +14,13 @@ from sqlalchemy import Connection, func, select
 
 from harnesslog.store import schema, times, usage
 from harnesslog.store.engines import open_database
-from harnesslog.store.errors import InvalidQuery, NotFound, StoreError
+from harnesslog.store.errors import InvalidQuery, NoStore, NotFound, StoreError
 from harnesslog.store.filters import Filters, conditions
 from harnesslog.store.location import PathOrUrl
 from harnesslog.store.usage import Grouping, Overview, UsageRow
 
 if TYPE_CHECKING:
-    from harnesslog.record import Run
+    from harnesslog.record import Run, Score
     from harnesslog.store.summaries import Page, RunSummary, Session
 
 _POLL_SECONDS = 0.1
@@ -144,6 +144,20 @@ class Store:
             raise InvalidQuery(f"the step must be day or hour, not {step!r}")
         return self._database.read(lambda connection: usage.overview(connection, step, filters, times.now(), breakdown))
 
+    def score(self, run_id: str, name: str, value: float, comment: str | None = None) -> Score:
+        """Gives a run a score, in place of any with that name. Higher is better, and `True` is 1."""
+        from harnesslog.store import records, scores
+
+        score = scores.new(name, value, comment)
+        whole_id = self._once_stored(run_id)
+
+        def write(connection: Connection) -> None:
+            records.find(connection, whole_id)  # it may have been pruned meanwhile
+            scores.put(connection, schema.key(whole_id), score)
+
+        self._database.write(write, [schema.key(whole_id)])
+        return score
+
     def wait(self, run_id: str, timeout: float = 45) -> Run:
         """The run once it has settled or is `blocked`, or as it is after `timeout` seconds."""
         whole_id = run_id
@@ -188,6 +202,17 @@ class Store:
 
         where = pruning.chosen(before, session, user, timezone)
         return (pruning.count if dry_run else pruning.delete)(self._database, where)
+
+    def _once_stored(self, run_id: str) -> str:
+        """The whole id of a run, which may still be on its way to the store."""
+        deadline = time.monotonic() + _ARRIVAL_SECONDS
+        while True:
+            try:
+                return self.summary(run_id).run_id
+            except (NotFound, NoStore):
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(_POLL_SECONDS)
 
     def close(self) -> None:
         self._database.close()

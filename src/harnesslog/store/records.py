@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row, Select, bindparam, func, literal, select
 from harnesslog._text import shared_start
 from harnesslog.record import Run, RunHeader, merge_progress
 from harnesslog.record.endings import lose
-from harnesslog.store import times
+from harnesslog.store import scores, times
 from harnesslog.store.codec import compress, decompress, from_json, to_json
 from harnesslog.store.errors import AmbiguousRunId, InvalidQuery, NotFound, StoreError
 from harnesslog.store.filters import Condition
@@ -20,7 +20,9 @@ from harnesslog.store.summaries import Page, RunSummary
 MAX_PAGE = 10_000
 _BATCH_BYTES = 2**20
 _PLACE = tuple_(runs.c.started_at, runs.c.id)
-_BODY = BODIES.add_columns(runs.c.lease_until).where(runs.c.id == bodies.c.run, runs.c.id == bindparam("run"))
+_BODY = BODIES.add_columns(runs.c.run_id, runs.c.lease_until).where(
+    runs.c.id == bodies.c.run, runs.c.id == bindparam("run")
+)
 _NEIGHBOURS = select(
     select(func.max(runs.c.run_id)).where(runs.c.run_id < bindparam("run_id")).scalar_subquery(),
     select(func.min(runs.c.run_id)).where(runs.c.run_id > bindparam("run_id")).scalar_subquery(),
@@ -49,6 +51,8 @@ def short_id(connection: Connection, run_id: str) -> str:
 def load(connection: Connection, run: int) -> Run:
     stored = connection.execute(_BODY, {"run": run}).one()
     record = from_json(Run, run_json(stored.body, stored.setup))
+    if given := scores.load(connection, [stored.run_id]):
+        record = record.model_copy(update={"scores": given[stored.run_id]})
     if stored.lease_until is None:
         return record
     blobs = connection.scalars(select(deltas.c.body).where(deltas.c.run == run).order_by(deltas.c.id))
@@ -117,7 +121,9 @@ def next_bodies(
         total += row.size
         if total > _BATCH_BYTES or row.lease_until is not None:
             break
-    settled = BODIES.where(bodies.c.run.in_([row.id for row in chosen if row.lease_until is None]))
+    scored = scores.load(connection, [row.run_id for row in chosen])
+    whole = [row.id for row in chosen if row.lease_until is None and row.run_id not in scored]
+    settled = BODIES.where(bodies.c.run.in_(whole))
     blobs = {row.run: (row.body, row.setup) for row in connection.execute(settled)}
     return [
         ((row.started_at, row.run_id), blobs.get(row.id) or (compress(to_json(load(connection, row.id))), None))

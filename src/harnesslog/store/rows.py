@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any
 
-from harnesslog.record import FINAL_STATUSES, PART_KEYS, Metrics, ModelUsage, Run, RunHeader, known_sum
+from harnesslog.record import FINAL_STATUSES, PART_KEYS, Metrics, ModelUsage, Run, RunHeader, Score, known_sum
 from harnesslog.record.endings import calls_without_result
 from harnesslog.store.codec import compress, to_json
 from harnesslog.store.keys import native_keys
@@ -31,9 +32,10 @@ class RunRows:
     body: bytes
     text: str
     models: list[dict[str, Any]]
-    warnings: list[str]
+    warnings: dict[str, str | None]  # the severity of each type
     response_ids: list[str]  # as `keys.native_keys` spells them
     setup: bytes | None  # as JSON. The body lacks it.
+    scores: list[Score]
     delta: bytes | None = None
 
     @property
@@ -68,14 +70,14 @@ def to_rows(run: Run, body: bytes | None = None) -> RunRows:
     counts = {name: len(getattr(run, name)) for name in PART_KEYS} | {"tool_errors": len(_failed_tools(run))}
     rows = _rows(run, counts, body or to_json(without_setup(run)))
     if run.status not in FINAL_STATUSES and calls_without_result(run):
-        rows.warnings.append(AWAITS_TOOL)
+        rows.warnings[AWAITS_TOOL] = None
     return rows
 
 
 def progress_rows(update: Run, seen: SeenParts) -> RunRows:
     rows = _rows(update, seen.add(update), to_json(without_setup(update), _WITHOUT_PARTS))
     if seen.without_result:
-        rows.warnings.append(AWAITS_TOOL)
+        rows.warnings[AWAITS_TOOL] = None
     if any(getattr(update, name) for name in PART_KEYS):
         rows.delta = compress(to_json(update, _DELTA))
     return rows
@@ -97,9 +99,10 @@ def _rows(run: Run, counts: dict[str, int], body: bytes) -> RunRows:
         body=compress(body),
         text=storable("\n".join(text[:SEARCHED_LENGTH] for text in searched if text)).casefold(),
         models=_models(run),
-        warnings=sorted({key(warning.type) for warning in run.warnings}),
+        warnings={key(warning.type): warning.severity for warning in run.warnings},
         response_ids=[key(name) for name in native_keys(run)],
         setup=to_json(run.setup) if run.setup else None,
+        scores=run.scores,
     )
 
 
@@ -117,6 +120,7 @@ def _header(run: Run, tool_calls: int) -> dict[str, Any]:
         "parent": run.parent_run_id,
         "native_turn_id": run.native_turn_id,
         "native_session": run.native_session_id,
+        "error_type": run.error and run.error.type,
     }
     spent = _spent([run.metrics])
     out_of_range = any(spent[name] is None and getattr(run.metrics, name) is not None for name in spent)
@@ -129,10 +133,15 @@ def _header(run: Run, tool_calls: int) -> dict[str, Any]:
         "ended_at": run.ended_at and to_micros(run.ended_at),
         "incomplete": int(out_of_range or not settled or not run.metrics.complete),
         "tool_calls": tool_calls,
+        "prompt_digest": _digest(run.input) if run.input else None,
         "duration": _amount(run.metrics.duration, 1000) if settled else None,
         **{name: key(label) if label else None for name, label in labels.items()},
         **spent,
     }
+
+
+def _digest(prompt: str) -> int:
+    return int.from_bytes(sha256(prompt.encode(errors="replace")).digest()[:7])
 
 
 def _models(run: Run) -> list[dict[str, Any]]:

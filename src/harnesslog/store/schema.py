@@ -5,6 +5,7 @@ A run is one narrow row in `runs`, which filters and sums read, and one blob in 
 `rollups` holds sums over the settled runs, so that a report need not visit them.
 
 A run is live while `lease_until` is set. Its body then lacks the parts, which are in `deltas`.
+A table or column that the first release lacked has the `since` of the migration that adds it.
 Times are microseconds since 1970, durations are milliseconds, and costs are billionths of a dollar. They are integers
 so that a run can be taken out of a rollup exactly.
 """
@@ -12,7 +13,7 @@ so that a run can be taken out of a rollup exactly.
 import hashlib
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, ForeignKey, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, Integer, LargeBinary, MetaData, Table, Text
 
 from harnesslog._text import well_formed
 
@@ -33,6 +34,10 @@ _Id = BigInteger().with_variant(Integer(), "sqlite")
 _Key = Text().with_variant(Text(collation="C"), "postgresql")
 
 metadata = MetaData()
+
+
+def since(migration: int) -> dict[str, int]:
+    return {"since": migration}
 
 
 def _owner() -> Column[int]:
@@ -56,6 +61,8 @@ runs = Table(
     *(Column(name, _Key) for name in ("agent", "project", "build", "sdk", "model", "session", "user_id", "parent")),
     *(Column(name, _Key) for name in ("source", "provider", "native_turn_id", "native_session")),
     *_integers("ended_at", "incomplete", "tool_calls", *AMOUNTS),
+    Column("error_type", _Key, info=since(3)),
+    Column("prompt_digest", BigInteger, info=since(3)),  # Equal for equal prompts, so that builds can be paired.
 )
 
 bodies = Table("harnesslog_bodies", metadata, _owner(), Column("body", LargeBinary, nullable=False))
@@ -72,7 +79,12 @@ models = Table(
 )
 
 warnings = Table(
-    "harnesslog_warnings", metadata, _owner(), Column("name", _Key, primary_key=True), sqlite_with_rowid=False
+    "harnesslog_warnings",
+    metadata,
+    _owner(),
+    Column("name", _Key, primary_key=True),
+    Column("severity", _Key, info=since(3)),
+    sqlite_with_rowid=False,
 )
 
 responses = Table(
@@ -98,10 +110,31 @@ rollups = Table(
 )
 
 setups = Table(
-    "harnesslog_setups", metadata, Column("digest", _Key, primary_key=True), Column("body", LargeBinary, nullable=False)
+    "harnesslog_setups",
+    metadata,
+    Column("digest", _Key, primary_key=True),
+    Column("body", LargeBinary, nullable=False),
+    info=since(2),
 )
 run_setups = Table(
-    "harnesslog_run_setups", metadata, _owner(), Column("digest", _Key, ForeignKey(setups.c.digest), nullable=False)
+    "harnesslog_run_setups",
+    metadata,
+    _owner(),
+    Column("digest", _Key, ForeignKey(setups.c.digest), nullable=False),
+    info=since(2),
+)
+
+# By `run_id`, since a run gets a new row when it settles or is imported again. What is here overrules a body's scores.
+scores = Table(
+    "harnesslog_scores",
+    metadata,
+    Column("run_id", _Key, primary_key=True),
+    Column("name", _Key, primary_key=True),
+    Column("value", Double, nullable=False),
+    Column("comment", Text),
+    Column("given_at", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+    info=since(3),
 )
 
 # These two belong to control. They outlive the row that a run has while it is live, so `prune` deletes them itself.
