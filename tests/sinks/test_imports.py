@@ -110,3 +110,13 @@ def test_a_certificate_that_is_not_trusted_or_names_another_host_is_refused(secu
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", secure_receiver.url)
     monkeypatch.delenv("OTEL_EXPORTER_OTLP_CERTIFICATE")
     assert spy(OTEL).endswith("failed (CERTIFICATE_VERIFY_FAILED) [] ['requests']")
+
+
+def test_without_the_grpc_extra_the_sink_is_built_and_says_what_to_install(setenv):
+    setenv({"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4317"})
+    hide = """
+import importlib.machinery as machinery
+find = machinery.PathFinder.find_spec
+machinery.PathFinder.find_spec = lambda name, *rest: None if name == "grpc" else find(name, *rest)
+"""
+    assert "pip install 'harnesslog[grpc]'" in spy(hide + OTEL)

@@ -4,11 +4,11 @@ import io
 import os
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import BinaryIO, NamedTuple
 
-import zstandard
-
+from harnesslog._zstd import zstd
 from harnesslog.harnesses.opening import shared
 
 MAX_LINE = 64 << 20
@@ -18,7 +18,6 @@ ALWAYS_UNPACKED = 128 << 20
 MAX_BLANK_LINES = 1_000_000
 
 _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd begins with a skippable frame
-_PACKED_BLOCK = 1 << 10  # unpacks to 32 MB at most
 _BOM = b"\xef\xbb\xbf"
 _BUFFER = 1 << 17
 _OPEN_BRACE = ord("{")
@@ -79,41 +78,28 @@ def read_lines(
     Without `whole`, only the first lines are wanted, so a compressed file is not measured beforehand.
     """
     with open(path, "rb", buffering=_BUFFER, opener=shared) as file:
+        is_packed = file.read(4) in _ZSTD
+        file.seek(0)
+        if not is_packed:
+            yield from _lines(file, too_long, longest, None)
+            return
+        limit = max(os.fstat(file.fileno()).st_size * MAX_UNPACKED_RATIO, ALWAYS_UNPACKED)
+        if whole:
+            _refuse_a_bomb(file, limit)
         try:
-            is_packed = file.read(4) in _ZSTD
-            file.seek(0)
-            if is_packed:
-                limit = max(os.fstat(file.fileno()).st_size * MAX_UNPACKED_RATIO, ALWAYS_UNPACKED)
-                is_intact = whole and _measure(file, limit)
-                yield from _lines(_unpacked(file), too_long, longest, limit)
-                if not (is_intact or _measure(file, limit)):
-                    raise Refused("the Zstandard data is cut short")
-            else:
-                yield from _lines(file, too_long, longest, None)
-        except zstandard.ZstdError as error:
+            yield from _lines(zstd.ZstdFile(file), too_long, longest, limit)
+        except EOFError:
+            raise Refused("the Zstandard data is cut short") from None
+        except zstd.ZstdError as error:
             raise Refused(f"damaged Zstandard data ({error})") from None
 
 
-def _unpacked(file: BinaryIO) -> BinaryIO:
-    reader = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
-    return io.BufferedReader(reader, _BUFFER)  # type: ignore[arg-type, return-value, type-var, unused-ignore]
-
-
-def _measure(file: BinaryIO, limit: int) -> bool:
-    """Refuses a bomb, and says whether the last frame is whole, which the stream reader does not."""
-    decompressor = zstandard.ZstdDecompressor()
-    frame, size = decompressor.decompressobj(), 0
+def _refuse_a_bomb(file: BinaryIO, limit: int) -> None:
+    # What comes before any damage is still worth reading.
+    with suppress(EOFError, zstd.ZstdError), zstd.ZstdFile(file) as unpacked:
+        if unpacked.seek(limit + 1) > limit:
+            raise _bomb()
     file.seek(0)
-    try:
-        while block := frame.unused_data or file.read(_PACKED_BLOCK):
-            frame = decompressor.decompressobj() if frame.eof else frame
-            if (size := size + len(frame.decompress(block))) > limit:
-                raise _bomb()
-    except zstandard.ZstdError:
-        return False  # what comes before the damage is still worth reading
-    finally:
-        file.seek(0)
-    return frame.eof
 
 
 def _bomb() -> Refused:
@@ -121,7 +107,7 @@ def _bomb() -> Refused:
 
 
 def _lines(
-    file: BinaryIO, too_long: Callable[[int], object], longest: int, limit: int | None
+    file: BinaryIO | io.BufferedIOBase, too_long: Callable[[int], object], longest: int, limit: int | None
 ) -> Iterator[tuple[int, bytes]]:
     blank = passed = 0
     for number, line in enumerate(iter(partial(file.readline, longest + 1), b""), 1):

@@ -5,36 +5,34 @@ import threading
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-import zstandard
 from pydantic import BaseModel
 from pydantic_core import to_json as plain_to_json
 
 from harnesslog._text import well_formed
+from harnesslog._zstd import zstd
 from harnesslog.store.errors import StoreError
 
 M = TypeVar("M", bound=BaseModel)
 
 MAX_DEPTH = 190
 
-# Contexts are slow to make, and cannot be shared between threads.
+_OPTIONS: dict[int, int] = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
+# A compressor is slow to make, and cannot be shared between threads.
 _local = threading.local()
 
 
 def compress(data: bytes) -> bytes:
     if not hasattr(_local, "compressor"):
-        _local.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
-    blob: bytes = _local.compressor.compress(data)
+        _local.compressor = zstd.ZstdCompressor(options=_OPTIONS)
+    blob: bytes = _local.compressor.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
     return blob
 
 
 def decompress(blob: bytes) -> bytes:
-    if not hasattr(_local, "decompressor"):
-        _local.decompressor = zstandard.ZstdDecompressor()
     try:
-        data: bytes = _local.decompressor.decompress(blob)
-    except zstandard.ZstdError as error:
+        return zstd.decompress(blob)
+    except zstd.ZstdError as error:
         raise StoreError(f"a stored run is damaged: {error}") from None
-    return data
 
 
 def to_json(model: BaseModel, include: set[str] | None = None) -> bytes:

@@ -1,8 +1,10 @@
 """What the `OTEL_*` variables ask of an export that goes straight to a collector."""
 
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Literal
 
 from harnesslog.sinks.otel.variables import Variables
@@ -70,6 +72,8 @@ def read_settings(signal: Signal, variables: Variables) -> Settings:
     protocol = protocol or ("grpc" if endpoint.rstrip("/").endswith(":4317") else "http/protobuf")
     if protocol == "grpc":
         endpoint = endpoint or "http://localhost:4317"
+        if "grpc" not in sys.modules and not find_spec("grpc"):
+            fault = "OTLP over gRPC needs grpcio: pip install 'harnesslog[grpc]', or use http/protobuf on port 4318"
     elif endpoint and not endpoint.lower().startswith(("http://", "https://")):
         fault = f"{in_effect('ENDPOINT')} must begin with http:// or https://"
     elif not variables.text(names("ENDPOINT")[0]):

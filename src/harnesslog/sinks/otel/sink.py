@@ -57,7 +57,8 @@ class OtelSink:
             if self._application_tracer_provider():
                 return
         for settings in self._read_direct().values():
-            transport.load(settings.protocol)
+            if not settings.fault:
+                transport.load(settings.protocol)
 
     @property
     def destination(self) -> Hashable:
