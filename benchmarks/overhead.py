@@ -1,6 +1,6 @@
 """What recording costs the calling process, on the real binaries against scripted models.
 
-    python benchmarks/overhead.py [--harness codex] [--tools 100] [--partial] [--repeats 3] RECORDER[=PYTHON]...
+    python benchmarks/overhead.py [--harness codex] [--tools 100] [--think 1.5] [--partial] RECORDER[=PYTHON]...
 
 Reports the CPU time of the calling process, all threads, from a prompt until everything is exported, less that of the
 bare SDK. The harness, the model and the OTLP receiver are other processes. Recorders that speak OTLP export content.
@@ -134,7 +134,7 @@ def run_once(args, recorder, python, receiver):
             path = model.cwd / f"file{number}.py"
             path.write_text(f"value_{number} = compute({number}, retries=3)  # a line of ordinary code\n" * 60)
             tool = Tool("Read", {"file_path": str(path)}) if args.harness == "claude" else Shell(f"cat {path}")
-            return Reply([f"Reading file {number}.", tool])
+            return Reply([f"Reading file {number}.", tool], delay=args.think)
 
         return step
 
@@ -158,6 +158,7 @@ def main():
     parser.add_argument("recorders", nargs="+", help=", ".join(RECORDERS))
     parser.add_argument("--harness", choices=["claude", "codex"], default="claude")
     parser.add_argument("--tools", type=int, default=100)
+    parser.add_argument("--think", type=float, default=0, help="the seconds that the model takes for a response")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--partial", action="store_true")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)

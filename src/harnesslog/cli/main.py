@@ -73,7 +73,7 @@ def run(arguments: Sequence[str], loaded: Callable[[], object] = lambda: None) -
         sys.stdout.flush()
     except BrokenPipeError:
         raise
-    except typer.TyperException as error:
+    except _parser_error() as error:
         report(error.format_message())
         return error.exit_code
     except typer.Abort:
@@ -82,6 +82,13 @@ def run(arguments: Sequence[str], loaded: Callable[[], object] = lambda: None) -
         report(str(error))
         return 1
     return code if isinstance(code, int) else 0
+
+
+def _parser_error() -> "type[typer.TyperException]":
+    """The base of all usage errors, which older versions of typer do not export."""
+    import typer
+
+    return [kind for kind in typer.BadParameter.__mro__ if hasattr(kind, "format_message")][-1]
 
 
 def main() -> None:

@@ -16,6 +16,7 @@ from harnesslog.normalize.frames import Frame
 from harnesslog.normalize.snapshot import progress, snapshot
 from harnesslog.record import Run, RunWarning
 from harnesslog.record.content import weight
+from harnesslog.runtime import pace
 from harnesslog.runtime.attaching import Delivered
 from harnesslog.runtime.looks import Folders
 from harnesslog.runtime.origin import Origin, scopes_of
@@ -74,6 +75,10 @@ class Channel:
     @property
     def busy(self) -> bool:
         return bool(self.pipeline.folds or self.waiting())
+
+    def pause(self) -> float:
+        # A tracked folder is checked at each round for other runs that share it.
+        return pace.SHORTEST if self._source.folders.albums else pace.pause(self._routes())
 
     def waiting(self) -> list[object]:
         """The origins of the prompts that have no run yet."""

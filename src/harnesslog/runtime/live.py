@@ -97,8 +97,9 @@ class LiveRuns:
                 guarded("settling a run", channel.cut_short, closing)
         guarded("settling a run", self._comparisons.deliver_all)
 
-    def is_busy(self) -> bool:
-        return any(channel.busy for channel in self._channels.values())
+    def pause(self) -> float | None:
+        """The seconds until the next round, or None while no run is open."""
+        return min((channel.pause() for channel in self._channels.values() if channel.busy), default=None)
 
     def needs_fast_rounds(self) -> bool:
         """Whether a run is being steered, or is about to open or to settle."""

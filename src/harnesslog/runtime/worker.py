@@ -20,8 +20,8 @@ from harnesslog.runtime.live import LiveRuns, guarded
 
 T = TypeVar("T")
 
-# Waking for every frame would cost the host more than folding it does. The store may lag by a second at most.
-ROUND_SECONDS = 0.55
+# Ordinary frames wait for the next round, unless this much has piled up. `runtime.pace` says when that is.
+_WAKING_BYTES = 2 << 20
 # While somebody waits on a clock or on a transcript's last lines.
 BRISK_SECONDS = 0.1
 # While a watcher has to notice a model's response before the next request is made.
@@ -50,7 +50,7 @@ class Worker:
     def put(self, source: Source, frame: Frame, urgent: bool) -> None:
         self.backlog_bytes += len(frame.data)
         self._queue.append((source, frame))
-        if urgent or self._asleep:
+        if urgent or self._asleep or self.backlog_bytes > _WAKING_BYTES:
             self._wake()
 
     def call_soon(self, function: Callable[[], object]) -> None:
@@ -99,7 +99,7 @@ class Worker:
             return EAGER_SECONDS
         if self._waiters or self.live.needs_fast_rounds():
             return BRISK_SECONDS
-        return ROUND_SECONDS if self.live.is_busy() else None
+        return self.live.pause()
 
     def _drain(self) -> None:
         for _ in range(len(self._queue)):
