@@ -20,6 +20,7 @@ _VOLATILE = frozenset(
     {"run_id", "native_session_id", "native_turn_id", "native_leaf_id", "response_id", "schema_version", "source"}
     | {"trace_id", "parent_span_id", "trace_sampled", "cwd", "started_at", "ended_at", "at", "action"}
     | {"duration", "time_to_first_token", "mutates", "setup", "quota", "scores"}
+    | {"cache_write_1h_tokens"}  # the cache's lifetime depends on the account, and older records lack it
 )
 _OF_THE_HOUR = ("stalled", "quota_low", "folder_shared")  # these warnings say nothing about the program
 _LINKS = frozenset({"parent_run_id", "retry_of", "checkpoint_id"})

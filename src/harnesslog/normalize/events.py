@@ -97,6 +97,7 @@ class Responded(Event, kw_only=True):
 
     model_call_id: str
     tokens: Tokens  # replaces the earlier counts as a whole
+    cache_write_1h_tokens: int | None = None  # not among `tokens`, since the harnesses' totals lack it
     model: str | None = None
     requested_model: str | None = None  # where another answered
     provider: str | None = None  # default: the run's

@@ -154,6 +154,7 @@ def _call(fold: Fold, key: str) -> Fields:
         "cache_read_tokens": cache_read_tokens,
         "cache_write_tokens": cache_write_tokens,
         "reasoning_tokens": reasoning_tokens,
+        "cache_write_1h_tokens": call.cache_write_1h_tokens,
     }
 
 

@@ -48,6 +48,10 @@ class ToolCall(Model):
 class ModelCall(Usage):
     """One model response. A run's calls add up to its `by_model` and its `metrics`."""
 
+    cache_write_1h_tokens: int | None = Field(
+        default=None,
+        description="The part of cache_write_tokens that is kept for an hour, which costs more than for five minutes.",
+    )
     model_call_id: str
     response_id: str | None = Field(default=None, description="The provider's own id, where the harness shows it.")
     model: str | None = None

@@ -1,23 +1,17 @@
-"""List prices for stored usage, from the table that ships with genai-prices. Nothing here is ever stored."""
+"""Stored usage at list prices, added up by group. Nothing here is ever stored."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from decimal import Decimal
-from functools import cache
 from typing import Any
 
 import msgspec
-from genai_prices import Usage, calc_price
-from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
+from harnesslog.analysis.prices import price_of
 from harnesslog.store import times
 from harnesslog.store.schema import key
 from harnesslog.store.usage import TIME_FORMATS
-
-_PROVIDERS = {"aws.bedrock": "aws", "gcp.vertex_ai": "google"}
-_PRICED = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
 # The few fields of a run that pricing needs. Skipping the rest is many times faster than validating it.
@@ -30,6 +24,7 @@ class _Call(msgspec.Struct):
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None
 
 
 class _Metrics(msgspec.Struct):
@@ -57,26 +52,20 @@ class Estimate:
 
 
 class _Bill:
-    """Calls are added up for each price and tier, and priced at the end: the library takes long over each."""
-
     def __init__(self) -> None:
-        self._tokens: dict[tuple[tuple[str, Decimal], ...], Counter[str]] = defaultdict(Counter)
+        self._cost: float | None = None
         self._unestimated = 0
 
     def add_run(self, calls: list[_Call], started_at: datetime) -> None:
-        rates = [_rates(call, call.started_at or started_at) for call in calls]
-        self._unestimated += not calls or None in rates
-        for call, rate in zip(calls, rates, strict=True):
-            if rate is not None:
-                sums = self._tokens[rate]
-                for name in _PRICED:
-                    sums[name] += getattr(call, name) or 0
+        prices = [
+            price_of(call, call.started_at or started_at, summed=call.purpose == "unattributed") for call in calls
+        ]
+        self._unestimated += not calls or any(price is None or price.output is None for price in prices)
+        for price in filter(None, prices):
+            self._cost = (self._cost or 0) + price.input + (price.output or 0)
 
     def estimate(self) -> Estimate:
-        costs = [
-            ModelPrice(**dict(rate)).calc_price(Usage(**sums))["total_price"] for rate, sums in self._tokens.items()
-        ]
-        return Estimate(float(sum(costs)) if costs else None, self._unestimated)
+        return Estimate(None if self._cost is None else round(self._cost, 9), self._unestimated)
 
 
 def estimate(lines: Iterable[bytes], by: str, zone: times.Zone = None) -> tuple[dict[str | None, Estimate], Estimate]:
@@ -115,35 +104,3 @@ def _shares(run: _Run, calls: list[_Call], by: str, zone: tzinfo | None) -> dict
         "sdk": sdk if isinstance(sdk, str) else None,
     }
     return {labels[by]: calls}
-
-
-def _rates(call: _Call, at: datetime) -> tuple[tuple[str, Decimal], ...] | None:
-    """What each kind of token cost in this call, or None if the call cannot be priced."""
-    model = _find_model(call.model, call.provider) if call.model else None
-    counts = [getattr(call, name) or 0 for name in _PRICED]
-    if model is None or call.input_tokens is None or min(counts) < 0 or sum(counts[2:]) > call.input_tokens:
-        return None
-    # Unattributed usage is a sum of calls whose sizes are unknown, so it gets the base rate.
-    size = 0 if call.purpose == "unattributed" else call.input_tokens
-    prices = vars(model.get_prices(at)).items()
-    return tuple((name, _at_size(price, size)) for name, price in prices if price is not None)
-
-
-def _at_size(price: Decimal | TieredPrices, size: int) -> Decimal:
-    if not isinstance(price, TieredPrices):
-        return price
-    reached = [tier.price for tier in price.tiers if size > tier.start]
-    return reached[-1] if reached else price.base
-
-
-@cache
-def _find_model(name: str, provider: str | None) -> ModelInfo | None:
-    # Claude Code marks the long-context variant of a model so. Its price is the model's own upper tier.
-    name = name.removesuffix("[1m]")
-    # A gateway has a provider name of its own, and is priced as the model's maker.
-    for provider_id in (_PROVIDERS.get(provider or "", provider), None):
-        try:
-            return calc_price(Usage(input_tokens=0, output_tokens=0), name, provider_id=provider_id).model
-        except LookupError:
-            continue
-    return None

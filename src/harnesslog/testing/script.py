@@ -16,12 +16,15 @@ class Tokens:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_1h_tokens: int = 0  # The part of the cache writes that is kept for an hour. Only Claude's API has it.
 
     def __post_init__(self) -> None:
         if min(vars(self).values()) < 0:
             raise ValueError(f"token counts cannot be negative: {self}")
         if self.cache_read_tokens + self.cache_write_tokens > self.input_tokens:
             raise ValueError(f"input_tokens includes the cache counts, so it cannot be less than their sum: {self}")
+        if self.cache_write_1h_tokens > self.cache_write_tokens:
+            raise ValueError(f"cache_write_tokens includes cache_write_1h_tokens, so it cannot be less: {self}")
         if self.reasoning_tokens > self.output_tokens:
             raise ValueError(f"output_tokens includes reasoning_tokens, so it cannot be less: {self}")
 

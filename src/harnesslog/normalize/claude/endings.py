@@ -224,6 +224,7 @@ class Endings:
             self._prompts.join(run, self._prompts.likely_in(run))
             self._check_saved(run, report.at)
         running = totals_of(result.modelUsage or {})
+        run.cache_write_1h += (result.usage and result.usage.cache_write_1h()) or 0
         if result.model_usage_since_last_result is not None:
             spent = totals_of(result.model_usage_since_last_result)
             self._check_main_usage(run, result, spent)

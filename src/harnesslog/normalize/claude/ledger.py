@@ -199,11 +199,14 @@ def _remainder(
         call.tokens, call.final = total([call.tokens, rest]), True
         yield call.event()
     else:
+        for_an_hour = 0 if run.calls else min(run.cache_write_1h, rest.cache_write_tokens or 0)
+        run.cache_write_1h -= for_an_hour
         yield Responded(
             run.number,
             0,
             model_call_id=f"unattributed:{account}",
             tokens=rest,
+            cache_write_1h_tokens=for_an_hour or None,
             model=model or None,
             provider=provider,
             actor_id=None,

@@ -50,6 +50,7 @@ def count(session: Session, call: Call, body: Body, at: float, *, final: bool) -
     call.stop_reason = body.stop_reason or call.stop_reason
     if body.usage and (final or not call.final):
         call.tokens, call.final = body.usage.tokens(), final
+        call.cache_write_1h = body.usage.cache_write_1h()
         if body.usage.iterations:
             count_iterations(session, call, body.usage.iterations)
 
@@ -63,6 +64,7 @@ def count_iterations(session: Session, outer: Call, iterations: list[Usage]) -> 
                 call = run.calls[key] = Call(run, key, outer.actor, model, outer.at, outer.started_at, final=True)
                 call.purpose = purpose
                 call.tokens, call.provider = usage.tokens(), outer.provider
+                call.cache_write_1h = usage.cache_write_1h()
                 call.response_id = outer.response_id and f"{number}:{outer.response_id}"
                 session.ledger.unreported.append(call)
                 session.out.append(call.event())

@@ -25,11 +25,16 @@ class OutputDetails(Struct, gc=False):
     thinking_tokens: Count = None
 
 
+class CacheCreation(Struct, gc=False):
+    ephemeral_1h_input_tokens: Count = None
+
+
 class Usage(Struct, gc=False):
     input_tokens: Count = None
     output_tokens: Count = None
     cache_read_input_tokens: Count = None
     cache_creation_input_tokens: Count = None
+    cache_creation: CacheCreation | None = None
     output_tokens_details: OutputDetails | None = None
     iterations: "list[Usage] | None" = None  # the model calls that the API made for one response
     type: str | None = None  # of an iteration, as is `model`
@@ -44,6 +49,9 @@ class Usage(Struct, gc=False):
         # Anthropic's input count leaves out both cache counts.
         whole = None if self.input_tokens is None else self.input_tokens + (read or 0) + (write or 0)
         return Tokens(whole, self.output_tokens, read, write, details.thinking_tokens if details else None)
+
+    def cache_write_1h(self) -> int | None:
+        return self.cache_creation.ephemeral_1h_input_tokens if self.cache_creation else None
 
 
 class Block(Struct, gc=False):

@@ -31,6 +31,7 @@ class Call:
     purpose: Literal["turn", "compaction", "review"] = "turn"
     provider: str | None = None
     tokens: Tokens = field(default_factory=Tokens)
+    cache_write_1h: int | None = None
     stop_reason: str | None = None
     requested: str | None = None
     final: bool = False  # the stream's rows hold a placeholder for the output count
@@ -45,6 +46,7 @@ class Call:
             self.at,
             model_call_id=self.id,
             tokens=self.tokens,
+            cache_write_1h_tokens=self.cache_write_1h,
             model=self.model,
             requested_model=self.requested if self.requested != self.model else None,
             provider=self.provider,
@@ -130,6 +132,7 @@ class ClaudeRun(OpenRun):
     setup_revision: int = -1  # of the set-up that it was last told
     output_guessed: bool = False  # the totals did not say whose some output was
     was_judged: bool = False  # in auto mode, it made a call that a model may have been asked about
+    cache_write_1h: int = 0  # of the main agent, by its results. It serves where no response was shown.
     used_helpers: bool = False  # it did something that spends tokens in calls which no witness shows
 
     @property

@@ -180,6 +180,7 @@ class Stream:
         if usage.cache_read_input_tokens is None:
             merged = merged._replace(input_tokens=max(merged.input_tokens or 0, call.tokens.input_tokens or 0))
         call.tokens, call.final = merged, True
+        call.cache_write_1h = usage.cache_write_1h() or call.cache_write_1h
         responses.count_iterations(self._session, call, usage.iterations or [])
         call.stop_reason = (event.delta and event.delta.stop_reason) or call.stop_reason
 
