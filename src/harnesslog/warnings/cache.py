@@ -9,6 +9,7 @@ from harnesslog.normalize.fold import Fold
 from harnesslog.record import MAIN_ACTOR
 from harnesslog.record.advice import CACHE_MISSES
 from harnesslog.record.findings import Finding
+from harnesslog.record.totals import Tokens
 
 _SHORTEST_LIFE = 300  # seconds that the providers keep an unused prefix at least
 _REMEMBERED_ACTORS = 1000
@@ -55,7 +56,7 @@ class CacheMisses:
         now = self._latest[key] = _Request(call, run.run_id, run.setup.fingerprint if run.setup else None)
         if len(self._latest) > _REMEMBERED_ACTORS:
             self._latest.popitem(last=False)
-        if before and (again := _paid_again(before.call, call)) >= self._tokens:
+        if before and (again := paid_again(before.call.tokens, call.tokens)) >= self._tokens:
             message, action = CACHE_MISSES[_cause(before, now)]
             yield Finding("cache_miss", f"{again:,} tokens", call.model_call_id, (), message, action)
 
@@ -64,17 +65,29 @@ def _key(run: Fold, actor: str | None) -> object:
     return run.facts.native_session_id or run.run_id, actor
 
 
-def _paid_again(before: Responded, call: Responded) -> int:
-    cached = (before.tokens.cache_read_tokens or 0) + (before.tokens.cache_write_tokens or 0)
-    read = call.tokens.cache_read_tokens or 0
-    has_shrunk = (call.tokens.input_tokens or 0) < 0.9 * (before.tokens.input_tokens or 0)
-    return 0 if has_shrunk or 2 * read > cached else cached - read
+def has_shrunk(before: int, now: int) -> bool:
+    """Whether a request is so much smaller than the one before it that the conversation must have been cut."""
+    return now < 0.9 * before
+
+
+def paid_again(before: Tokens, now: Tokens) -> int:
+    """How many tokens that one request had in the cache the next one paid for again, or 0 if that was no miss."""
+    cached = (before.cache_read_tokens or 0) + (before.cache_write_tokens or 0)
+    read = now.cache_read_tokens
+    if read is None or 2 * read > cached or has_shrunk(before.input_tokens or 0, now.input_tokens or 0):
+        return 0
+    return cached - read
+
+
+def cause_of_miss(*, other_model: bool, pause: float, other_setup: bool) -> str:
+    """A key of `CACHE_MISSES`. `pause` is the seconds between the two requests."""
+    return "model" if other_model else "pause" if pause >= _SHORTEST_LIFE else "setup" if other_setup else "unknown"
 
 
 def _cause(before: _Request, now: _Request) -> str:
-    if before.call.model != now.call.model:
-        return "model"
-    if before.call.at and (now.call.started_at or now.call.at) - before.call.at >= _SHORTEST_LIFE:
-        return "pause"
-    # A run's set-up may still be arriving as its first response does.
-    return "setup" if before.run_id != now.run_id and before.fingerprint != now.fingerprint else "unknown"
+    return cause_of_miss(
+        other_model=before.call.model != now.call.model,
+        pause=before.call.at and (now.call.started_at or now.call.at) - before.call.at,
+        # A run's set-up may still be arriving as its first response does.
+        other_setup=before.run_id != now.run_id and before.fingerprint != now.fingerprint,
+    )
