@@ -70,18 +70,27 @@ def test_the_service_gives_each_request_its_own_run_in_the_inspector_and_the_col
         (CLAUDE, "Done.", None),
         (CODEX, "Done.", None),
         (CODEX, say("Done.", usage=Tokens(200_000, 1)), "200,001 were spent"),
-        (CODEX, Forever(HttpError(400, "No such thing.")), "No such thing."),
+        (CODEX, Forever(HttpError(400, "No such thing.")), "The request was rejected as invalid."),
     ],
     ids=["claude", "codex", "too many tokens", "a failed run"],
 )
-def test_the_ci_job_saves_the_run_and_fails_on_a_bad_one(command, step, problem):
+def test_the_ci_job_saves_and_reports_the_run_and_fails_on_a_bad_one(command, step, problem, tmp_path):
+    summary = tmp_path / "summary.md"
     with (ScriptedClaude if command is CLAUDE else ScriptedCodex)([step]) as model:
-        done = run([EXAMPLES / "ci-job" / "job.sh", *command], model.cwd, model.environ())
+        env = {**model.environ(), "GITHUB_STEP_SUMMARY": str(summary)}
+        done = run([EXAMPLES / "ci-job" / "job.sh", *command], model.cwd, env)
         saved = Run.model_validate_json((model.cwd / "runs.jsonl").read_text())
-    assert done.returncode == (1 if problem else 0), done.stderr
-    assert (problem or "") in done.stderr
+    assert bool(done.returncode) == bool(problem), done.stderr
+    assert (problem or "no problems") in done.stdout + done.stderr
     assert (saved.agent_id, saved.input) == ("ci", "Go.")
-    assert saved.status in done.stdout
+    assert f"1 {saved.status}" in summary.read_text() == done.stdout
+
+
+def test_actionlint_accepts_the_ci_jobs_workflow():
+    if not (actionlint := shutil.which("actionlint")):
+        (pytest.fail if os.environ.get("HARNESSLOG_TEST_STRICT") else pytest.skip)("there is no actionlint on PATH")
+    done = run([actionlint, "workflow.yml"], EXAMPLES / "ci-job", os.environ)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("record", [False, True], ids=["as committed", "recorded again"])

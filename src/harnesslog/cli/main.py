@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 COMMANDS = {
     "runs": "harnesslog.cli.runs",
     "show": "harnesslog.cli.show",
+    "explain": "harnesslog.cli.explain",
+    "report": "harnesslog.cli.report",
     "diff": "harnesslog.cli.diff",
     "usage": "harnesslog.cli.usage",
     "score": "harnesslog.cli.score",

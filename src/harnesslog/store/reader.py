@@ -20,7 +20,9 @@ from harnesslog.store.location import PathOrUrl
 from harnesslog.store.usage import Grouping, Overview, UsageRow
 
 if TYPE_CHECKING:
+    from harnesslog.analysis.explain import Explanation
     from harnesslog.record import Run, Score
+    from harnesslog.store.reports import Report
     from harnesslog.store.summaries import Page, RunSummary, Session
 
 _POLL_SECONDS = 0.1
@@ -71,6 +73,24 @@ class Store:
     def children(self, run_id: str, *, limit: int = 50, cursor: str | None = None) -> Page[RunSummary]:
         """The runs that name this one as their parent."""
         return self.runs(parent=self.summary(run_id).run_id, limit=limit, cursor=cursor)
+
+    def explain(self, run_id: str) -> Explanation:
+        """Where a run's input tokens went."""
+        from harnesslog.analysis.explain import explain
+
+        return explain([self.get(run_id)])
+
+    def explain_session(self, session_id: str) -> Explanation:
+        """Where the input tokens of all of a session's runs went."""
+        from harnesslog.analysis.explain import explain
+
+        return explain(self.iter_runs(session=self.session(session_id).session_id))
+
+    def report(self, **filters: Unpack[Filters]) -> Report:
+        """What happened in the matching runs, from one snapshot."""
+        from harnesslog.store.reports import report
+
+        return self._database.read(lambda connection: report(connection, filters, times.now()))
 
     def short_ids(self, run_ids: Iterable[str]) -> dict[str, str]:
         """For each of these ids a prefix that `get` accepts today: 8 characters, or as many more as it takes."""
