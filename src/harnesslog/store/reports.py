@@ -42,6 +42,7 @@ def report(connection: Connection, filters: Filters, now: int) -> Report:
     statuses, tally = _endings(connection, [troubled, *where], now)
     for kind, found in _warned(connection, where, now):
         tally[kind] = max(found, tally.get(kind, found))
+    chosen = _chosen(connection, where, [troubled] if statuses else None, total.runs)
     if completed := total.runs - sum(statuses.values()):
         statuses = {"completed": completed, **statuses}
 
@@ -63,7 +64,7 @@ def report(connection: Connection, filters: Filters, now: int) -> Report:
         problem_count=len(added) + len(problems),
         scores=score_rows,
         score_count=score_count,
-        **details_of(_read(connection, _chosen(connection, where, troubled, total.runs))),
+        **details_of(_read(connection, chosen)),
     )
 
 
@@ -113,12 +114,12 @@ def _scores(connection: Connection, where: list[Condition]) -> tuple[list[ScoreR
     return [ScoreRow(**row._mapping) for row in rows[:MAX_SCORES]], len(rows)
 
 
-def _chosen(connection: Connection, where: list[Condition], troubled: Condition, count: int) -> list[int]:
+def _chosen(connection: Connection, where: list[Condition], troubled: list[Condition] | None, count: int) -> list[int]:
     """The runs that ended badly or not at all, then those with warnings, then the rest. Each lot is newest first."""
     warned = select(warnings.c.run).where(warnings.c.run == runs.c.id, warnings.c.severity.is_distinct_from("notice"))
     chosen: dict[int, None] = {}
-    for lot in ([troubled], [warned.correlate(runs).exists()], []):
-        if len(chosen) < min(count, MAX_RUNS):
+    for lot in (troubled, [warned.correlate(runs).exists()], []):
+        if lot is not None and len(chosen) < min(count, MAX_RUNS):
             query = select(runs.c.id).where(*lot, *where).order_by(*_NEWEST_FIRST).limit(MAX_RUNS)
             chosen |= dict.fromkeys(connection.scalars(query))
     return list(chosen)[:MAX_RUNS]
