@@ -20,7 +20,7 @@ Json = dict[str, Any]
 
 _RUN_EXTRA = {"status", "stop_reason", "error", "warnings", "attempts", "tasks", "artifacts", "metadata"}
 _RUN_EXTRA |= {"agent_id", "user_id", "project", "build", "parent_run_id", "cwd", "content_recorded"}
-_RUN_EXTRA |= {"setup", "hooks", "quota"}
+_RUN_EXTRA |= {"setup", "hooks", "quota", "scores"}
 
 
 @dataclass

@@ -18,6 +18,7 @@ COMMANDS = {
     "diff": "harnesslog.cli.diff",
     "usage": "harnesslog.cli.usage",
     "score": "harnesslog.cli.score",
+    "compare": "harnesslog.cli.compare",
     "export": "harnesslog.cli.export",
     "make-test": "harnesslog.cli.make_test",
     "import": "harnesslog.cli.importing",

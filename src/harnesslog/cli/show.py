@@ -29,7 +29,7 @@ def command(
     full: Annotated[bool, typer.Option("--full", help="Print the prompt, the answer and the set-up whole.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show one run: its set-up, its tools and hooks, its usage by model and its warnings."""
+    """Show one run: its set-up, its tools and hooks, its usage by model, its scores and its warnings."""
     with ControlStore(db) as store:
         run = store.get(run_id)
         marks, actions = ([], []) if as_json else (store.checkpoints(run.run_id), store.actions(run))
@@ -65,6 +65,13 @@ def print_run(run: Run, *, full: bool = False, with_setup: bool = True) -> None:
     if run.quota:
         _heading(console, "Quota")
         _print_facts(console, {text.one_line(window.name, 40): quota_fact(window) for window in run.quota})
+    if run.scores:
+        _heading(console, "Scores")
+    for score in run.scores:
+        comment = text.printable(score.comment or "") if full else _short_fact(score.comment or "")
+        _paragraph(
+            console, comment, label=f"{text.one_line(score.name, 40)}  {score.value:.15g}" + "  " * bool(comment)
+        )
     found = problems(run)
     _print_notices(console, [warning for warning in found if warning.severity == "notice"])
     # These come last, since the end of the output is what stays on the screen.

@@ -20,7 +20,9 @@ from harnesslog.store.location import PathOrUrl
 from harnesslog.store.usage import Grouping, Overview, UsageRow
 
 if TYPE_CHECKING:
+    from harnesslog.analysis.compare import Comparison
     from harnesslog.record import Run, Score
+    from harnesslog.store.builds import Build
     from harnesslog.store.summaries import Page, RunSummary, Session
 
 _POLL_SECONDS = 0.1
@@ -143,6 +145,18 @@ class Store:
         if step not in ("day", "hour"):
             raise InvalidQuery(f"the step must be day or hour, not {step!r}")
         return self._database.read(lambda connection: usage.overview(connection, step, filters, times.now(), breakdown))
+
+    def builds(self, **filters: Unpack[Filters]) -> list[Build]:
+        """The builds that have a matching run, in the order in which they first ran."""
+        from harnesslog.store.builds import list_builds
+
+        return self._database.read(lambda connection: list_builds(connection, filters, times.now()))
+
+    def compare(self, old: str, new: str, **filters: Unpack[Filters]) -> Comparison:
+        """Whether the new build is worse than the old one beyond chance, over the matching runs."""
+        from harnesslog.store.builds import compare
+
+        return self._database.read(lambda connection: compare(connection, old, new, filters, times.now()))
 
     def score(self, run_id: str, name: str, value: float, comment: str | None = None) -> Score:
         """Gives a run a score, in place of any with that name. Higher is better, and `True` is 1."""

@@ -15,18 +15,22 @@ from harnesslog.store.schema import MAX_KEY_LENGTH, key, scores, storable
 
 _OF_RUNS = select(scores).where(scores.c.run_id.in_(bindparam("run_ids", expanding=True))).order_by(scores.c.name)
 
-
 MAX_VALUE = 1e15  # so that sums of squares stay finite
+MAX_COMMENT = 100_000
+# How the comment of a score from a test's outcome begins. The test's id follows.
+OF_A_TEST = "pytest: "
 
 
 def new(name: str, value: float, comment: str | None) -> Score:
     """A score given now, with secrets masked in its comment."""
-    if not name.strip() or len(name) > MAX_KEY_LENGTH or not name.isprintable():
+    if not isinstance(name, str) or not name.strip() or len(name) > MAX_KEY_LENGTH or not name.isprintable():
         raise InvalidQuery(f"a score's name must be 1 to {MAX_KEY_LENGTH} printable characters")
     if not isinstance(value, Real) or not abs(value) <= MAX_VALUE:
-        raise InvalidQuery(f"a score's value must be a number within ±{MAX_VALUE:g}, not {value!r}")
+        raise InvalidQuery(f"a score's value must be a number within ±{MAX_VALUE:g}")
+    if comment is not None and (not isinstance(comment, str) or len(comment) > MAX_COMMENT):
+        raise InvalidQuery(f"a score's comment must be text of at most {MAX_COMMENT:,} characters")
     at = times.from_micros(times.now())
-    return Score(name=name, value=float(value), comment=Redactor().text(comment) if comment else None, at=at)
+    return Score(name=name, value=float(value), comment=storable(Redactor().text(comment)) if comment else None, at=at)
 
 
 def load(connection: Connection, run_ids: Collection[str]) -> dict[str, list[Score]]:
@@ -48,7 +52,7 @@ def merge(connection: Connection, run_id: str, given: Sequence[Score]) -> bool:
     """Keeps the later of two, so that an old export undoes no newer score. Says whether anything changed."""
     known = {old.name: old.at for old in load(connection, [run_id]).get(run_id, ())} if given else {}
     news = [score for score in given if (at := known.get(key(score.name))) is None or at < score.at]
-    for score in news:
+    for score in sorted(news, key=lambda score: score.at):
         put(connection, run_id, score)
     return bool(news)
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 pytest_plugins = ["harnesslog.testing.model_fixtures"]
 
 _MARKER = "cassette"
+_SCORE_MARKER = "harness_score"
+_SCORING = "harnesslog-scoring"
 _LONGEST_NAME = 100
 _OF_THE_TEST_RUN = re.compile(r"CI|VIRTUAL_ENV|(?:PYTEST_|PYTHON|HARNESSLOG_|COVERAGE_|COV_)\w*")
 
@@ -34,12 +36,34 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "all: record again.",
     )
     group.addoption("--update-run-snapshots", action="store_true", help="Write run snapshots, and do not compare.")
+    group.addoption(
+        "--score-build",
+        metavar="NAME",
+        help="Keep each test's runs under this build, with a score of 1 if the test passed and 0 if it failed.",
+    )
+    group.addoption(
+        "--score-db", metavar="PATH|URL", help="The store for --score-build. By default HARNESSLOG_DB, else your own."
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", f"{_MARKER}(path=None, **options): record this test's agent runs once, and replay them after that"
     )
+    config.addinivalue_line(
+        "markers", f"{_SCORE_MARKER}(name): what --score-build calls this test's score, or None to leave the test out"
+    )
+    build, db = config.getoption("score_build"), config.getoption("score_db")
+    if "" in (build, db) or (db and not build):
+        raise pytest.UsageError("--score-build needs a name, and --score-db needs a store and --score-build")
+    if build:
+        from harnesslog.store import StoreError
+        from harnesslog.testing.scoring import Scoring
+
+        try:
+            config.pluginmanager.register(Scoring(db, build), _SCORING)
+        except StoreError as error:
+            raise pytest.UsageError(str(error)) from None
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -47,9 +71,11 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     """Puts our fixtures before the test's others, one of which may start a client."""
     if not isinstance(item, pytest.Function):
         return
-    first = [name for name in ("harness_cassette", "harness_runs") if name in item.fixturenames]
+    first: list[str] = [name for name in ("harness_cassette", "harness_runs") if name in item.fixturenames]
     if item.get_closest_marker(_MARKER):
         first.insert(0, "harness_cassette")
+    if item.config.pluginmanager.has_plugin(_SCORING):
+        first.insert(0, "_harness_score")
     if first:
         defined = item._fixtureinfo.name2fixturedefs
         wider = [name for name in item.fixturenames if name in defined and defined[name][-1].scope != "function"]
@@ -147,6 +173,17 @@ def _harness_store(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HARNESSLOG_DB", str(tmp_path_factory.mktemp("harnesslog") / "runs.db"))
         yield
+
+
+@pytest.fixture
+def _harness_score(request: pytest.FixtureRequest, _harness_store: None) -> Iterator[None]:
+    marker = request.node.get_closest_marker(_SCORE_MARKER)
+    name = next(iter([*marker.args, *marker.kwargs.values()]), "passed") if marker else "passed"
+    scoring = request.config.pluginmanager.get_plugin(_SCORING)
+    if scoring is None or name is None:
+        yield
+    else:
+        yield from scoring.follow(name)
 
 
 def _file_of(item: pytest.Item, suffix: str) -> Path:
