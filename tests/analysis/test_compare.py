@@ -135,9 +135,13 @@ def test_a_higher_score_is_better():
 @pytest.mark.parametrize("shape", [(1, 12, 12), (30, 1, 1), (8, 2, 9), (1, 300, 5)])
 def test_an_interval_holds_the_truth_as_often_as_it_says(shape):
     chance, (count, m, n), misses = random.Random(1), shape, 0
+
+    def draw(level, count):
+        return tuple(chance.gauss(level, 1) for _ in range(count))
+
     for _ in range(400):
         levels = [chance.gauss(0, 5) for _ in range(count)]
-        groups = [([chance.gauss(x, 1) for _ in range(m)], [chance.gauss(x + 2, 1) for _ in range(n)]) for x in levels]
+        groups = [(draw(level, m), draw(level + 2, n)) for level in levels]
         low, high = estimate(groups, 0.05).bounds
         misses += not low <= 2 <= high
     assert 0.03 < misses / 400 < 0.13

@@ -107,3 +107,10 @@ def test_the_command(sink, db, capsys):
     assert not set(page) & set("\x1b\x07\x9b\u202e\r")
     report = json.loads(printed(HOSTILE, "--json", code=3))
     assert (report["verdict"], report["new"]["runs"], report["setup"][0]["name"]) == ("worse", 12, "Bash")
+
+
+def test_a_build_that_has_only_live_runs_cannot_be_judged(sink, store):
+    sink.write(many(3, "old"))
+    sink.progress([make_progress("live", build="new")])
+    result = store.compare("old", "new")
+    assert (result.verdict, result["failures"].new) == ("unknown", None)

@@ -7,11 +7,13 @@ It needs no random numbers, works with one value a side in each group, and is no
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
-Group = tuple[Sequence[float], Sequence[float]]  # old and new values, at least one of each
+Values = tuple[float, ...]
+Group = tuple[Values, Values]  # old and new values, at least one of each
 
 
 class Estimate(NamedTuple):
@@ -29,17 +31,17 @@ def estimate(groups: Sequence[Group], alpha: float, span: float = 0) -> Estimate
     that no failure in ten runs does not read as proof that there are none.
     """
     old_sum = new_sum = within = old_share = new_share = weight = first = second = 0.0
-    for old, new in groups:
+    for (old, new), times in Counter(groups).items():
         m, n = len(old), len(new)
         old_mean, new_mean = sum(old) / m, sum(new) / n
         if m + n > 2:
             old_squares, new_squares = _squares(old, old_mean), _squares(new, new_mean)
             pooled = (old_squares + new_squares) / (m + n - 1) * (1 / m + 1 / n)
             # Pooling alone would take one outlier among a few runs for a change, if the other side has many.
-            within += max(pooled, old_squares / m**2 + new_squares / n**2)
-        old_sum, new_sum = old_sum + old_mean, new_sum + new_mean
-        old_share, new_share = old_share + 1 / m, new_share + 1 / n
-        difference, part = new_mean - old_mean, 1 / (m + n - 1)
+            within += times * max(pooled, old_squares / m**2 + new_squares / n**2)
+        old_sum, new_sum = old_sum + times * old_mean, new_sum + times * new_mean
+        old_share, new_share = old_share + times / m, new_share + times / n
+        difference, part = new_mean - old_mean, times / (m + n - 1)
         weight, first, second = weight + part, first + part * difference, second + part * difference * difference
 
     count = len(groups)
@@ -56,5 +58,5 @@ def estimate(groups: Sequence[Group], alpha: float, span: float = 0) -> Estimate
     return Estimate(old_mean, new_mean, (change - (b + reach) / a, change + (reach - b) / a))
 
 
-def _squares(values: Sequence[float], mean: float) -> float:
+def _squares(values: Values, mean: float) -> float:
     return sum([(value - mean) ** 2 for value in values])

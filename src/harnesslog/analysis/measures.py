@@ -1,11 +1,12 @@
 """What two builds are compared on, and how each measure gets its verdict."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Literal, NamedTuple
 
-from harnesslog.analysis.intervals import Estimate, Group, estimate
+from harnesslog.analysis.intervals import Estimate, Group, Values, estimate
 
 Verdict = Literal["worse", "better", "no clear change", "unknown"]
 Unit = Literal["rate", "tokens", "usd", "seconds", "score"]
@@ -79,13 +80,8 @@ _SOME_MISSING, _MANY_MISSING = 0.1, 0.25
 def measure(rule: Rule, prompts: Collection[Prompt], *, paired: bool) -> Measure:
     """Compares within each prompt if `paired`. Otherwise each prompt's mean is one value of its build."""
     amount, read = _AMOUNTS.get(rule.unit), rule.read
-    values: list[Group] = []
-    for old, new in prompts:
-        before = [value for run in old if (value := read(run)) is not None] if old else []
-        after = [value for run in new if (value := read(run)) is not None] if new else []
-        values.append((before, after))
-    if amount:
-        values = [(_logs(old, amount.floor), _logs(new, amount.floor)) for old, new in values]
+    clean = cache(partial(_logs, amount.floor) if amount else _known)
+    values = [(clean(tuple(map(read, old))), clean(tuple(map(read, new)))) for old, new in prompts]
     matched = [group for group in values if group[0] and group[1]] if paired else []
     known = [sum([len(group[side]) for group in matched or values]) for side in (0, 1)]
     result = Measure(rule.name, rule.unit, rule.counts, None, None, known[0], known[1], 1 - 2 * rule.alpha)
@@ -93,7 +89,7 @@ def measure(rule: Rule, prompts: Collection[Prompt], *, paired: bool) -> Measure
     if not all(known) or (paired and not matched):
         means = [sum(side) / len(side) if side else None for side in groups[0]]
         old_mean, new_mean = (math.exp(mean) if amount and mean is not None else mean for mean in means)
-        reason = "no prompt has it in both builds" if all(known) else "not known"
+        reason = "no prompt has it in both builds" if all(known) else "no values"
         return replace(result, old=old_mean, new=new_mean, reason=reason)
 
     span = 0 if amount else 1 if rule.unit == "rate" else _span(values)
@@ -112,12 +108,16 @@ def measure(rule: Rule, prompts: Collection[Prompt], *, paired: bool) -> Measure
     return _ratio(result, found, amount, gap)
 
 
-def _logs(values: Sequence[float], floor: float) -> Sequence[float]:
-    return values and [math.log(value if value > floor else floor) for value in values]
+def _known(values: tuple[float | None, ...]) -> Values:
+    return tuple([value for value in values if value is not None])
 
 
-def _means(values: list[Group], side: int) -> list[float]:
-    return [sum(own) / len(own) for group in values if (own := group[side])]
+def _logs(floor: float, values: tuple[float | None, ...]) -> Values:
+    return tuple([math.log(value if value > floor else floor) for value in values if value is not None])
+
+
+def _means(values: list[Group], side: int) -> Values:
+    return tuple([sum(own) / len(own) for group in values if (own := group[side])])
 
 
 def _span(values: list[Group]) -> float:
@@ -132,7 +132,7 @@ def _known_shares(group: Group, prompt: Prompt) -> tuple[float, float]:
 def _without_largest(group: Group, shares: tuple[float, float]) -> Group:
     """Long runs are the likeliest to be cut short, which flatters their build. This takes as many from the other."""
     old, new = (
-        sorted(side)[: max(round(len(side) * min(shares) / share), 1)]
+        tuple(sorted(side)[: max(round(len(side) * min(shares) / share), 1)])
         for side, share in zip(group, shares, strict=True)
     )
     return old, new

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, case, func, literal, select
+from sqlalchemy import BigInteger, Connection, case, func, literal, literal_column, select
 
 from harnesslog.analysis import compare as analysis
 from harnesslog.analysis.compare import Comparison, Side
@@ -111,6 +111,7 @@ def _read(connection: Connection, build: Build, where: list[Condition], now: int
         case((exact, runs.c.input_tokens + runs.c.output_tokens)),
         case((exact, runs.c.cost)),
         runs.c.duration,
+        runs.c.run_id,
         runs.c.model,
         runs.c.agent,
         select(run_setups.c.digest).where(run_setups.c.run == runs.c.id).scalar_subquery(),
@@ -127,30 +128,30 @@ def _read(connection: Connection, build: Build, where: list[Condition], now: int
 
 
 def _outcomes(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Outcome]:
-    ids = [row[0] for row in rows]
-    warned: dict[int, dict[str, str | None]] = defaultdict(dict)
-    for run, name, severity in connection.execute(select(warnings).where(warnings.c.run.in_(ids))).all():
+    warned: dict[int, dict[str, str | None]] = {row[0]: {} for row in rows}
+    # Thousands of parameters would take longer than the query, and these are integers of our own.
+    ids = literal_column(f"({','.join(map(str, warned)) or 'NULL'})", BigInteger)
+    for run, name, severity in connection.execute(select(warnings).where(warnings.c.run.op("IN")(ids))).all():
         # A settled run has this row only if its lease ran out, and then it stands for the warning.
         warned[run]["tool_effect_unknown" if name == AWAITS_TOOL else name] = severity
-    scored: dict[int, dict[str, float]] = {run: {} for run in ids}
+    scored: dict[str, dict[str, float]] = defaultdict(dict)
     outcomes = {
-        run: Outcome(prompt, status, error, tokens, cost and cost / NANO, ms and ms / 1000, warned[run], scored[run])
-        for run, prompt, status, error, tokens, cost, ms, _, _, _ in rows
+        run: Outcome(prompt, status, error, tokens, cost and cost / NANO, ms and ms / 1000, warned[row], scored[run])
+        for row, prompt, status, error, tokens, cost, ms, run, _, _, _ in rows
     }
     test = case((scores.c.comment.startswith(OF_A_TEST), scores.c.comment))
-    query = select(runs.c.id, scores.c.name, scores.c.value, scores.c.given_at, test)
-    query = query.join_from(runs, scores, runs.c.run_id == scores.c.run_id)
-    query = query.where(runs.c.id.in_(ids), func.abs(scores.c.value) <= MAX_VALUE)  # an import may hold any number
+    query = select(scores.c.run_id, scores.c.name, scores.c.value, scores.c.given_at, test)
     tests = defaultdict(list)
-    for run, name, value, at, comment in connection.execute(query.order_by(runs.c.started_at, runs.c.id)).all():
-        if comment:
+    for run, name, value, at, comment in connection.execute(query.where(scores.c.run_id.in_(list(outcomes)))).all():
+        if comment and value in (0, 1):
             tests[name, value, at, comment].append(run)
-        else:
+        elif abs(value) <= MAX_VALUE:  # an import may hold any number
             scored[run][name] = value
+    places = {run: place for place, run in enumerate(outcomes)}
     # A test is one piece of evidence however many runs it made, and none if an outage ended any of them.
     for (name, value, _, _), made in tests.items():
         if not any(analysis.outage_of(outcomes[run]) for run in made):
-            scored[made[0]][name] = value
+            scored[min(made, key=places.__getitem__)][name] = value
     return list(outcomes.values())
 
 
