@@ -22,6 +22,7 @@ COMMANDS = {
     "make-test": "harnesslog.cli.make_test",
     "import": "harnesslog.cli.importing",
     "exec": "harnesslog.cli.execute",
+    "incidents": "harnesslog.cli.incidents",
     "wait": "harnesslog.cli.wait",
     "serve": "harnesslog.cli.serve",
     "mcp": "harnesslog.cli.mcp",

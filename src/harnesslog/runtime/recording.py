@@ -13,7 +13,7 @@ from harnesslog.harnesses.registry import Harness
 from harnesslog.record import Run, RunWarning
 from harnesslog.redaction import Redactor
 from harnesslog.sinks.delivery import Delivery
-from harnesslog.sinks.protocol import Sink
+from harnesslog.sinks.protocol import Sink, share_store
 from harnesslog.warnings import Detector
 from harnesslog.warnings.cache import LatestRequests
 from harnesslog.warnings.thresholds import WarningSettings
@@ -90,6 +90,7 @@ class Recording:
     def __post_init__(self) -> None:
         self.names = frozenset(harness.name for harness in self.harnesses)
         self.latest_requests = LatestRequests()  # only the worker touches it
+        share_store(self.sinks)
         self._pid = os.getpid()
         self._queues = PerProcess(self._make_queues)
         self._queues.get()

@@ -46,6 +46,7 @@ class SinkStats:
 @dataclass(eq=False)
 class _Flush:
     up_to: int
+    deadline: float = math.inf
     done: threading.Event = field(default_factory=threading.Event)
     succeeded: bool = False
 
@@ -122,7 +123,7 @@ class Delivery:
             if self._give_up_at is not None:
                 request = self._closed
             else:
-                request = _Flush(self._backlog.last_number)
+                request = _Flush(self._backlog.last_number, time.monotonic() + timeout)
                 self._flushes.append(request)
                 self._retry_at = 0.0
         self._service.wake()
@@ -145,7 +146,7 @@ class Delivery:
         try:
             details = dict(getattr(self.sink, "stats", dict)())
         except Exception as error:
-            details = {"error": _describe(error)}
+            details = {"error": describe(error)}
         with self._lock:
             backlog = self._backlog
             return SinkStats(
@@ -189,7 +190,7 @@ class Delivery:
         except Exception as error:
             with self._lock:
                 self._backlog.dropped += settled
-            self._log("put", "could not queue a run (%s).", _describe(error))
+            self._log("put", "could not queue a run (%s).", describe(error))
         self._log_loss()
 
     def _step(self) -> bool:
@@ -201,7 +202,7 @@ class Delivery:
             job()
             self._log_loss()
             return True
-        flushed = self._call("flush")
+        flushed = self._call_flush(min(self._give_up_at or 0, self._stop_retrying_at))
         closed = self._call("close")
         with self._lock:
             finished = [self._closed, *self._flushes]
@@ -236,7 +237,7 @@ class Delivery:
             self._service.sleep(pause)
 
     def _flush_sink(self, request: _Flush) -> None:
-        request.succeeded = self._call("flush")
+        request.succeeded = self._call_flush(request.deadline)
         request.done.set()
 
     def _write(self, batch: list[Entry]) -> None:
@@ -272,19 +273,24 @@ class Delivery:
             request.done.set()
         self._flushes.clear()
 
-    def _call(self, optional_method: str) -> bool:
+    def _call_flush(self, deadline: float) -> bool:
+        if callable(getattr(self.sink, "flush_within", None)):
+            return self._call("flush_within", seconds_until(deadline))
+        return self._call("flush")
+
+    def _call(self, optional_method: str, *args: object) -> bool:
         # In a child that has recorded nothing, what the sink has buffered or opened is the parent's to finish.
         if optional_method != "warm_up" and self._inherited and not self._backlog.last_number:
             return True
         try:
             method = getattr(self.sink, optional_method, None)
-            return method is None or method() is not False
+            return method is None or method(*args) is not False
         except BaseException as error:
             self._note_failure(optional_method, error)
             return False
 
     def _note_failure(self, action: str, error: BaseException) -> None:
-        self._last_error = _describe(error)
+        self._last_error = describe(error)
         self._log(action, "failed to %s (%s).", action, self._last_error)
 
     def _log_loss(self, *, always: bool = False) -> None:
@@ -304,7 +310,7 @@ class Delivery:
         return True
 
 
-def _describe(error: BaseException) -> str:
+def describe(error: BaseException) -> str:
     """Names a failure. Other people's messages are left out, since they often quote the data or a password."""
     name = type(error).__name__
     if any(kind.__module__.startswith("harnesslog.") for kind in type(error).__mro__):

@@ -14,13 +14,15 @@ class Sink(Protocol):
 
     - `warm_up()`, called as the first run starts, to open connections that would otherwise delay the first write;
     - `flush()` and `close()`, which raise or return False where something was not delivered;
+    - `flush_within(seconds)`, which a recorder calls in place of `flush()`, with the time that its caller will wait;
+    - `use_store(address)`, called as the recorder is made, with the address of its first store or with None;
     - `stats()`, which returns a mapping of its own counters and may be called from any thread;
     - `progress(runs)`, which opts in to updates of live runs: the whole header, and only the parts that changed;
     - `amend(runs)`, which gets a run again, whole, if something was attached to it after `write` had it;
     - `store`, a `harnesslog.Store` in which its runs can be read back, as control needs to;
     - `destination`, a property. Of two recorders' sinks with the same class and destination, one gets each run.
 
-    A recorder calls all methods but `stats` from one thread that serves this sink alone.
+    A recorder calls all methods but `stats` and `use_store` from one thread that serves this sink alone.
     """
 
     def write(self, runs: Sequence[Run], /) -> object:
@@ -45,6 +47,14 @@ class Readable(Protocol):
 def store_of(sink: Sink) -> Readable | None:
     store = getattr(sink, "store", None)
     return store if hasattr(store, "address") else None  # a sink of the user's may use the name for something else
+
+
+def share_store(sinks: Sequence[Sink]) -> None:
+    """Tells the sinks that ask where the others keep the runs."""
+    if asking := [method for sink in sinks if callable(method := getattr(sink, "use_store", None))]:
+        store = next(filter(None, map(store_of, sinks)), None)
+        for use_store in asking:
+            use_store(store.address if store else None)
 
 
 def stores_unchanged(write: F) -> F:

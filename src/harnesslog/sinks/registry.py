@@ -7,7 +7,12 @@ from pkgutil import resolve_name
 from harnesslog.sinks.protocol import Sink
 
 ENTRY_POINT_GROUP = "harnesslog.sinks"
-_BUILT_IN = {"log": "log:LogSink", "otel": "otel.sink:OtelSink", "store": "store:StoreSink"}
+_BUILT_IN = {
+    "alerts": "alerts.sink:AlertSink",
+    "log": "log:LogSink",
+    "otel": "otel.sink:OtelSink",
+    "store": "store:StoreSink",
+}
 
 
 def find_sink(name: str) -> Sink:

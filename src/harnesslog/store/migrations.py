@@ -8,7 +8,7 @@ from collections.abc import Callable
 from sqlalchemy import Connection
 from sqlalchemy.schema import CreateColumn, CreateTable
 
-from harnesslog.store import schema
+from harnesslog.store import alert_tables, schema
 
 
 def _add(connection: Connection, step: int) -> None:
@@ -55,7 +55,13 @@ def _m003_questions(connection: Connection) -> None:
     _add(connection, 3)
 
 
-MIGRATIONS: list[Callable[[Connection], None]] = [_m001_initial, _m002_setups, _m003_questions]
+def _m004_alerts(connection: Connection) -> None:
+    _add(connection, 4)
+    for statement in alert_tables.INDEXES:
+        connection.exec_driver_sql(statement)
+
+
+MIGRATIONS: list[Callable[[Connection], None]] = [_m001_initial, _m002_setups, _m003_questions, _m004_alerts]
 
 
 def migrate(connection: Connection, current: int) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 
 from sqlalchemy import Connection, func, select
 
-from harnesslog.store import imports, schema, setups, times
+from harnesslog.store import imports, incidents, schema, setups, times
 from harnesslog.store.changes import remove
 from harnesslog.store.database import Database
 from harnesslog.store.errors import InvalidQuery, StoreError
@@ -50,4 +50,5 @@ def _delete_some(connection: Connection, where: list[Condition]) -> int:
     run_ids = [header["run_id"] for header in headers]
     for table in (schema.actions, schema.checkpoints, schema.scores):
         connection.execute(table.delete().where(table.c.run_id.in_(run_ids)))
+    incidents.forget_runs(connection, run_ids)
     return len(headers)

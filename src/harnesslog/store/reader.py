@@ -21,6 +21,7 @@ from harnesslog.store.usage import Grouping, Overview, UsageRow
 
 if TYPE_CHECKING:
     from harnesslog.record import Run, Score
+    from harnesslog.store.incidents import AlertRule, Incident, IncidentState
     from harnesslog.store.summaries import Page, RunSummary, Session
 
 _POLL_SECONDS = 0.1
@@ -187,6 +188,31 @@ class Store:
                 if summary.status in FINAL_STATUSES or summary.status == "blocked" or waited >= timeout:
                     return
             yield min(_POLL_SECONDS, timeout - waited), run_id
+
+    def incidents(
+        self,
+        *,
+        state: IncidentState | None = None,
+        agent: str | None = None,
+        limit: int = 50,
+        cursor: str | None = None,
+    ) -> Page[Incident]:
+        """A page of incidents, newest first."""
+        from harnesslog.store.incidents import list_incidents
+
+        return self._database.read(lambda connection: list_incidents(connection, state, agent, limit, cursor))
+
+    def incident(self, incident_id: str) -> Incident:
+        """By its id or a unique prefix. Raises `NotFound`."""
+        from harnesslog.store.incidents import get_incident
+
+        return self._database.read(lambda connection: get_incident(connection, incident_id))
+
+    def alert_rules(self, agent: str | None = None) -> list[AlertRule]:
+        """The rules that programs have declared on this store, or those of them that cover one agent."""
+        from harnesslog.store.incidents import list_rules
+
+        return self._database.read(lambda connection: list_rules(connection, agent))
 
     def prune(
         self,
