@@ -122,7 +122,7 @@ def test_a_warning_rule_adds_to_the_errors_for_its_agent(start, hook):
     program.ends(
         good(warnings=loop, agent_id="other"), failed("authentication", warnings=[make_warning("auth_failure")])
     )
-    program.store.write([good(warnings=loop)])
+    program.store.write([good(ago=60, warnings=loop)])
     assert program.ends()
     assert hook.news == [("open", "auth_failure", "triage"), ("open", "tool_loop", "triage")]
 

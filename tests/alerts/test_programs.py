@@ -1,6 +1,8 @@
 """The sink in recorders, in whole programs and under cron."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -103,7 +105,7 @@ def test_a_rejected_key_is_announced(Model, hook):
         try:
             wait_until(lambda: hook.posts)
         finally:
-            process.terminate()
+            os.killpg(process.pid, signal.SIGKILL)
             finish(process)
     assert hook.news == [("open", "auth_failure", "triage")] and b"PRIVATE" not in hook.posts[0].body
 
@@ -187,8 +189,8 @@ def test_cron_does_all_that_a_live_process_would(db, hook, cli, later, monkeypat
     assert cli("incidents", "--rules", "--json", "--db", db) == "[]\n"
 
 
-def test_the_command_says_when_nothing_is_watching_and_refuses_nonsense(cli, path):
-    assert "nothing is watching" in cli("incidents")
+def test_the_command_says_when_no_sink_is_watching_and_refuses_nonsense(cli, path):
+    assert "no AlertSink has used" in cli("incidents")
     assert "no store" in cli("incidents", "--check", "--db", path, code=1)
     assert "no incident has the id" in cli("incidents", "abc", code=1)
     assert "give the receiver's URL" in cli("incidents", "--check", "--url", "", code=1)

@@ -91,7 +91,9 @@ def _list(
     elif store.alert_rules():
         print("No incidents match." if state or agent or cursor else "No incidents.")
     else:
-        print("No incidents, but nothing is watching: add an AlertSink, or run harnesslog incidents --check from cron.")
+        print(
+            "No incidents, but no AlertSink has used this store lately. Add one, or run harnesslog incidents --check."
+        )
 
 
 def _row(incident: "Incident") -> list[Cell]:

@@ -108,12 +108,14 @@ class Recent:
 def last_success(connection: Connection, agent: str | None, after: int) -> int | None:
     """When the agent's latest completed run started, if it did so after this time."""
     query = select(func.max(runs.c.started_at)).where(_RECORDED, runs.c.started_at > after, _status_is("completed"))
-    return connection.scalar(query.where(runs.c.agent == agent))
+    started_at: int | None = connection.scalar(query.where(runs.c.agent == agent))
+    return started_at
 
 
 def next_expiry(connection: Connection, now: int) -> int | None:
     """The earliest time at which a live run could turn out to be lost."""
-    return connection.scalar(select(func.min(runs.c.lease_until)).where(runs.c.lease_until >= now))
+    expiry: int | None = connection.scalar(select(func.min(runs.c.lease_until)).where(runs.c.lease_until >= now))
+    return expiry
 
 
 def not_yet_settled(connection: Connection, run_ids: Collection[str]) -> set[str]:

@@ -107,7 +107,8 @@ def list_incidents(
 
 def get_incident(connection: Connection, incident_id: str) -> Incident:
     prefix = key(incident_id)
-    found = connection.execute(_INCIDENTS.where(incidents.c.incident_id.between(prefix, prefix + "~")).limit(2)).all()
+    query = _INCIDENTS.where(incidents.c.incident_id >= prefix, incidents.c.incident_id <= prefix + "~")
+    found = connection.execute(query.limit(2)).all()
     if not (found and incident_id):
         raise NotFound(f"no incident has the id {incident_id!r}")
     if len(found) > 1:

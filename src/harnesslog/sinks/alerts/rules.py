@@ -71,14 +71,15 @@ class Errors(RunRule):
         return "Any error"
 
     def _find(self, run: RunHeader) -> Iterable[Trouble]:
-        named = (each for each in problems(run) if each.severity == "error" and each.type != "error")
-        found = {each.type: Trouble(each.type, "error", each.message, each.action) for each in named}
+        found = {}
+        for each in problems(run):
+            if each.severity == "error" and (name := OWN_WARNINGS.get(each.type, each.type)) != "error":
+                found[name] = Trouble(name, "error", each.message, each.action)
         cause = run.error.type if run.error else run.status
         # An error that has no advice of its own, such as the SDK's exception, is only the result of a cause that has.
         if run.status in ("failed", "lost") and (cause in FAILURES or not found):
             name = "error" if cause in ("failed", "unknown") else OWN_WARNINGS.get(cause, cause)
-            if cause not in found:
-                found.setdefault(name, Trouble(name, "error", *FAILURES.get(cause, ADVICE["error"])))
+            found.setdefault(name, Trouble(name, "error", *FAILURES.get(cause, ADVICE["error"])))
         return found.values()
 
 
