@@ -116,6 +116,14 @@ def test_history_is_no_news(start, hook, later):
     assert program.ends() and hook.news == []
 
 
+def test_a_new_receiver_hears_nothing_of_trouble_that_was_over_before_it_came(start, hook, store):
+    start().store.write([failed(ago=60), good(ago=30)])
+    program = start()
+    program.alerts.warm_up()
+    assert program.ends() and hook.news == []
+    assert [each.state for each in store.incidents().items] == ["resolved"]
+
+
 def test_a_warning_rule_adds_to_the_errors_for_its_agent(start, hook):
     program = start(Warned("tool_loop", agent="triage"), Warned("auth_failure"), Warned("my_own"))
     loop = [make_warning("tool_loop")]

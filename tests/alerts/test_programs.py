@@ -192,6 +192,7 @@ def test_cron_does_all_that_a_live_process_would(db, hook, cli, later, monkeypat
 def test_the_command_says_when_no_sink_is_watching_and_refuses_nonsense(cli, path):
     assert "no AlertSink has used" in cli("incidents")
     assert "no store" in cli("incidents", "--check", "--db", path, code=1)
+    assert "no store" in cli("incidents", "--check", code=1)
     assert "no incident has the id" in cli("incidents", "abc", code=1)
     assert "give the receiver's URL" in cli("incidents", "--check", "--url", "", code=1)
     assert "goes with --check" in cli("incidents", "--url", "http://127.0.0.1/", code=1)

@@ -1,14 +1,16 @@
 """What every built-in sink promises."""
 
 import json
+from contextlib import closing
 
 import pytest
 import structlog
 
 from harnesslog import Store
 from harnesslog.redaction import Redactor
-from harnesslog.sinks import JsonlSink, LogSink, MemorySink, OtelSink, Sink, StoreSink
+from harnesslog.sinks import AlertSink, JsonlSink, LogSink, MemorySink, OtelSink, Sink, StoreSink
 from harnesslog.sinks.delivery import Delivery
+from tests.alerts.support import Hook, failed
 from tests.support.collector import attributes_of
 from tests.support.runs import make_run, make_tool
 
@@ -108,3 +110,14 @@ def test_an_empty_batch_and_a_second_close_are_harmless(subject):
     deliver(sink, [make_run(run_id) for run_id in IDS])
     deliver(sink, [])
     assert len(list(read())) == 2
+
+
+def test_the_alert_sink_keeps_the_promises_that_need_no_reading_back(tmp_path):
+    odd = "a\ud800\0\u2028\n😀" * 1000
+    with closing(Hook()) as hook:
+        sink = AlertSink(hook.url, db=tmp_path / "runs.db")
+        assert isinstance(sink, Sink)
+        sink.write([])
+        deliver(sink, [Redactor().run(failed(odd, odd, agent_id=odd))])
+        deliver(sink, [])
+    assert len(hook.posts) == 1 and len(hook.posts[0].body) < 20_000

@@ -167,6 +167,9 @@ def _check(db: str | None, urls: list[str] | None, as_json: bool) -> None:
     except ValueError as error:
         raise CommandError(str(error)) from None
     with closing(open_database(db, create=False)) as database:
+        # The default store reads as empty until it is made, and cron often has another home than the program.
+        if not (database.location.is_postgres or os.path.exists(database.location.target)):
+            raise CommandError(f"there is no store at {database.location}: name the programs' store with --db")
         check_declared(database, [receiver.name for receiver in receivers])
         backlogs = {receiver.name: receiver.send_due(database, at_once=True) for receiver in receivers}
     if as_json:

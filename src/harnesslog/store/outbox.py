@@ -36,7 +36,7 @@ def owed(connection: Connection, receiver: str, rule_ids: Collection[str], now: 
         subscriptions.c.receiver == receiver,
         subscriptions.c.rule_id == incidents.c.rule_id,
         subscriptions.c.rule_id.in_(rule_ids),
-        or_(incidents.c.resolved_at.is_(None), incidents.c.resolved_at >= subscriptions.c.first_declared_at),
+        or_(incidents.c.resolved_at.is_(None), incidents.c.last_seen_at >= subscriptions.c.first_declared_at),
     )
     query = select(incidents.c.incident_id, incidents.c.resolved_at, has("opened"))
     found: list[tuple[str, Event]] = []

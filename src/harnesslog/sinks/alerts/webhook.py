@@ -11,7 +11,7 @@ import ssl
 from http.client import HTTPException
 from urllib.error import URLError
 from urllib.parse import unquote, urlsplit
-from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request
+from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request, getproxies_environment
 
 from harnesslog._clock import wall_time
 from harnesslog.sinks.alerts.notices import Message
@@ -46,7 +46,7 @@ class Webhook:
             headers["webhook-signature"] = f"v1,{base64.b64encode(digest).decode()}"
         # With only these handlers, no redirect is followed. The answer's body is never read.
         opener = OpenerDirector()
-        opener.add_handler(ProxyHandler())
+        opener.add_handler(ProxyHandler(getproxies_environment()))  # Asking macOS can crash a forked child.
         opener.add_handler(HTTPHandler())
         if self._is_secure:
             opener.add_handler(HTTPSHandler(context=ssl.create_default_context()))
