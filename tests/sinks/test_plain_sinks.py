@@ -121,7 +121,7 @@ def test_a_third_party_sink_is_loaded_only_when_it_is_named(tmp_path, monkeypatc
     (info / "METADATA").write_text("Name: acme\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[harnesslog.sinks]\nacme = acme_sink:Acme\nodd = builtins:object\n")
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(ValueError, match=r"no sink named 'acne'.*acme, log, odd, otel, store"):
+    with pytest.raises(ValueError, match=r"no sink named 'acne'.*acme, alerts, log, odd, otel, store"):
         find_sink("acne")
     with pytest.raises(TypeError, match="no write"):
         find_sink("odd")
