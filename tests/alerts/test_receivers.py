@@ -32,10 +32,12 @@ def test_the_reference_library_verifies_the_signature(path, hook):
         Webhook(SECRET).verify(post.body + b" ", post.headers)
 
 
-def test_without_a_secret_nothing_passes_for_a_signature(path, hook):
+def test_without_a_secret_the_stores_own_signs(path, hook, cli):
+    secret = cli("incidents", "--secret", "--db", str(path)).out.strip()
     with closing(Program(path, hook.url)) as program:
         assert program.ends(failed())
-    assert {name for name in hook.posts[0].headers if "webhook" in name} == {"webhook-id", "webhook-timestamp"}
+    assert Webhook(secret).verify(hook.posts[0].body, hook.posts[0].headers)["type"] == "incident.opened"
+    assert cli("incidents", "--secret", "--db", f"{path}.other").out.strip() != secret
 
 
 def test_notices_outlive_a_failing_receiver_and_a_restart_in_order(start, hook, caplog):

@@ -55,17 +55,20 @@ def command(
     forget: Annotated[
         bool, typer.Option("--forget-rules", help="Drop those rules. Programs declare theirs again as they run.")
     ] = False,
+    secret: Annotated[bool, typer.Option("--secret", help="Print the store's secret, which signs notices.")] = False,
     as_json: Json = False,
 ) -> None:
     """List incidents, newest first, or show one with its runs."""
-    if sum(map(bool, (incident_id, check, rules, forget))) > 1:
-        raise CommandError("give only one of an incident's id, --check, --rules and --forget-rules")
+    if sum(map(bool, (incident_id, check, rules, forget, secret))) > 1:
+        raise CommandError("give only one of an incident's id, --check, --rules, --forget-rules and --secret")
     if urls and not check:
         raise CommandError("--url goes with --check")
     if check:
         _check(db, urls, as_json)
     elif forget:
         _forget_rules(db)
+    elif secret:
+        _print_secret(db)
     else:
         with Store(db) as store:
             if rules:
@@ -155,6 +158,14 @@ def _forget_rules(db: str | None) -> None:
     with closing(open_database(db, create=False)) as database:
         database.write(forget_rules, LOCK)
     print("Forgot the rules. Programs declare theirs again as they run.")
+
+
+def _print_secret(db: str | None) -> None:
+    from harnesslog.store.outbox import signing_secret
+
+    # A receiver is set up before the first run, so this makes the store.
+    with closing(open_database(db, create=True)) as database:
+        print(database.read(signing_secret))
 
 
 def _check(db: str | None, urls: list[str] | None, as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""The tables of alerts. None of them holds content, a receiver's URL or a secret."""
+"""The tables of alerts. None of them holds content, or a URL or a secret that a user gave."""
 
 from sqlalchemy import BigInteger, Column, ForeignKey, Table, Text
 
@@ -75,6 +75,9 @@ notices = Table(
     Column("error", Text),
     info=since(4),
 )
+
+# One row, made with the table. It signs the notices of every process that was given no secret of its own.
+signing = Table("harnesslog_signing", metadata, Column("secret", Text, nullable=False), info=since(4))
 
 INDEXES = [
     f"CREATE INDEX harnesslog_{name} ON harnesslog_{definition}"

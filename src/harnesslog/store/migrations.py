@@ -3,6 +3,8 @@
 Only append. `schema` marks each table and column with the step that adds it, so every store is built the same way.
 """
 
+import os
+from base64 import b64encode
 from collections.abc import Callable
 
 from sqlalchemy import Connection
@@ -57,6 +59,7 @@ def _m003_questions(connection: Connection) -> None:
 
 def _m004_alerts(connection: Connection) -> None:
     _add(connection, 4)
+    connection.execute(alert_tables.signing.insert().values(secret=f"whsec_{b64encode(os.urandom(32)).decode()}"))
     for statement in alert_tables.INDEXES:
         connection.exec_driver_sql(statement)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, Update, exists, or_, select
 
-from harnesslog.store.alert_tables import NOTICE_LIFE, incidents, notices, subscriptions
+from harnesslog.store.alert_tables import NOTICE_LIFE, incidents, notices, signing, subscriptions
 from harnesslog.store.filters import Condition
 from harnesslog.store.incidents import Event
 
@@ -101,3 +101,8 @@ def _update(receiver: str, notice: Unsent) -> Update:
 
 def _is_news(now: int) -> Condition:
     return or_(incidents.c.resolved_at.is_(None), incidents.c.resolved_at >= now - NOTICE_LIFE)
+
+
+def signing_secret(connection: Connection) -> str:
+    secret: str = connection.execute(select(signing.c.secret)).scalar_one()
+    return secret

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from harnesslog.analysis.explain import Explanation
     from harnesslog.record import Run, Score
     from harnesslog.store.builds import Build
-    from harnesslog.store.reports import Report
     from harnesslog.store.incidents import AlertRule, Incident, IncidentState
+    from harnesslog.store.reports import Report
     from harnesslog.store.summaries import Page, RunSummary, Session
 
 _POLL_SECONDS = 0.1

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from harnesslog.store.incidents import Event, Incident
@@ -38,6 +38,7 @@ class Message:
     incident: Incident
     receiver: str
     inspector: str
+    store_secret: str = field(repr=False)
 
     @property
     def message_id(self) -> str:

@@ -83,7 +83,8 @@ class Receiver:
         ):
             return False
         incident = database.read(partial(get_incident, incident_id=notice.incident_id))
-        error = self._attempt(Message(notice.event, incident, self.name, self._inspector))
+        secret = database.read(outbox.signing_secret)
+        error = self._attempt(Message(notice.event, incident, self.name, self._inspector, secret))
         now = times.now()
         if error:
             # A pause as long as the notice's age doubles each time.

@@ -25,7 +25,7 @@ class AlertSink:
     Args:
         url: A plain http(s) URL, which gets JSON, or one that Apprise knows. By default `HARNESSLOG_ALERT_URL`.
         rules: What opens an incident, besides any error: `Warned`, `FailureRate`, `Spend`, `Quota` or `LostRuns`.
-        secret: The `whsec_` secret that signs the JSON. By default `HARNESSLOG_ALERT_SECRET`, else it is not signed.
+        secret: The `whsec_` secret that signs the JSON. By default `HARNESSLOG_ALERT_SECRET`, else the store's own.
         inspector: Where links lead. By default `HARNESSLOG_INSPECTOR_URL`, else where `harnesslog serve` listens.
         db: The store that has the runs, where that is not the first one among the recorder's sinks.
     """

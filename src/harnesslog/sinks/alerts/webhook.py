@@ -41,9 +41,9 @@ class Webhook:
     def send(self, message: Message) -> None:
         body, timestamp = message.as_json(), str(int(wall_time()))
         headers = self._headers | {"webhook-id": message.message_id, "webhook-timestamp": timestamp}
-        if self._key:
-            digest = hmac.digest(self._key, f"{message.message_id}.{timestamp}.".encode() + body, "sha256")
-            headers["webhook-signature"] = f"v1,{base64.b64encode(digest).decode()}"
+        key = self._key or _signing_key(message.store_secret)
+        digest = hmac.digest(key, f"{message.message_id}.{timestamp}.".encode() + body, "sha256")
+        headers["webhook-signature"] = f"v1,{base64.b64encode(digest).decode()}"
         # With only these handlers, no redirect is followed. The answer's body is never read.
         opener = OpenerDirector()
         opener.add_handler(ProxyHandler(getproxies_environment()))  # Asking macOS can crash a forked child.
