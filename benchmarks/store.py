@@ -2,7 +2,8 @@
 
     python benchmarks/store.py [--runs 100000] [--db PATH_OR_URL]
 
-A store that already has runs is only read. The runs are spread over a year.
+A store that already has runs is only read, so give `--db` to keep a large one. The runs are spread over a year.
+Each has 8 tool calls, a customer and about 150 distinct words. The target for each query is 0.3 s at 100,000 runs.
 """
 
 import argparse
@@ -23,16 +24,45 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from harnesslog.store import Store, StoreWriter, to_rows
 from harnesslog.store.codec import compress, to_json
-from tests.support.runs import make_progress, make_run, make_tool, make_warning
+from tests.support.runs import START, make_call, make_progress, make_run, make_tool, make_warning
+
+TOOLS = ["Bash"] * 6 + ["Read"] * 5 + ["Edit"] * 3 + ["Grep", "Write"]
+TOOLS += [f"mcp__{server}__{tool}" for server in ("crm", "tickets") for tool in ("get", "update")]
+
+
+def standard_library():
+    return "".join(path.read_text("utf-8") for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")))
+
+
+def some_tools(chance, count):
+    """Their arguments are pieces of the standard library, whose words are spread as those of real commands are."""
+    source = standard_library()
+    return [
+        make_tool(
+            f"toolu_{number}",
+            name=chance.choice(TOOLS),
+            arguments={"command": source[(start := chance.randrange(len(source))) : start + 250]},
+            status=chance.choices(["ok", "error", "denied"], [93, 6, 1])[0],
+            ended_at=START + timedelta(seconds=chance.lognormvariate(0, 1)),
+        )
+        for number in range(count)
+    ]
 
 
 def history(count):
     chance = random.Random(1)
+    tools = some_tools(chance, 20_000)
     start = datetime.now(UTC) - timedelta(days=365)
     for number in range(count):
+        sdk = chance.choice(["claude-agent-sdk", "codex"])
+        model = "gpt-5" if sdk == "codex" else "claude-sonnet-4-5"
         yield make_run(
             started_at=start + timedelta(days=365 * number / count),
-            sdk=chance.choice(["claude-agent-sdk", "codex"]),
+            sdk=sdk,
+            metadata={"sdk": sdk, "versions": {"cli": "2.1.0"}, "customer": f"customer-{chance.randrange(500)}"},
+            tools=chance.sample(tools, 8),
+            model_calls=[make_call(f"msg_{number}", model=model, input_tokens=chance.randrange(1000, 200_000))],
+            cost=chance.lognormvariate(-2, 1),
             agent_id=f"agent-{chance.randrange(12)}",
             build=f"build-{number * 200 // count}",
             project=f"project-{chance.randrange(8)}",
@@ -86,7 +116,20 @@ def reads(db):
             "runs by warning": lambda: store.runs(warning="retry"),
             "runs by warning (none)": lambda: store.runs(warning="other"),
             "runs by text": lambda: store.runs(text="ticket"),
-            "runs by text (none)": lambda: store.runs(text="absent"),
+            "runs by text (none)": lambda: store.runs(text="nowhere0"),
+            "runs by text, rare words": lambda: store.runs(text="wrong 4242"),
+            "runs by text, in arguments": lambda: store.runs(text="subprocess.Popen"),
+            "runs by text, short prefixes": lambda: store.runs(text="se re"),
+            "runs by metadata": lambda: store.runs(metadata={"customer": "customer-7"}),
+            "runs by severity": lambda: store.runs(severity="notice"),
+            "runs sorted by cost": lambda: store.runs(sort="cost"),
+            "runs sorted by tokens": lambda: store.runs(sort="tokens"),
+            "runs sorted by duration": lambda: store.runs(sort="duration"),
+            "choices": store.choices,
+            "tools": store.tools,
+            "tools by server, 30 days": lambda: store.tools("server", since="30d"),
+            "tools of an agent": lambda: store.tools(agent="agent-3"),
+            "tools of an SDK (half the runs)": lambda: store.tools(sdk="codex"),
             "sessions": store.sessions,
             "sessions of an agent": lambda: store.sessions(agent="agent-3"),
             "session": lambda: store.session("session-7"),
@@ -94,6 +137,14 @@ def reads(db):
             "overview, half-hour timezone": lambda: store.overview(timezone="Asia/Kolkata"),
             "overview of 30 days": lambda: store.overview(since="30d"),
             "overview of an agent": lambda: store.overview(agent="agent-3"),
+            "overview of a customer": lambda: store.overview(metadata={"customer": "customer-7"}),
+            "overview of an SDK (half the runs)": lambda: store.overview(sdk="codex"),
+            "overview of a model (half the runs)": lambda: store.overview(model="gpt-5"),
+            "usage by metadata": lambda: store.usage_report("metadata.customer"),
+            "usage by metadata, 30 days": lambda: store.usage_report("metadata.customer", since="30d"),
+            "usage by session": lambda: store.usage_report("session"),
+            "usage by warning": lambda: store.usage_report("warning"),
+            "usage of a model": lambda: store.usage_report(model="gpt-5"),
             "usage by model": lambda: store.usage("model"),
             "usage by user": lambda: store.usage("user"),
         }
@@ -105,7 +156,7 @@ def reads(db):
 
 def writes(db):
     """Tool results are pieces of the standard library, which compress as real ones do."""
-    source = "".join(path.read_text("utf-8") for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")))
+    source = standard_library()
     pieces = [source[start : start + 3500] for start in range(0, 3500 * 1000, 3500)]
     tools = [make_tool(f"toolu_{number}", result=piece) for number, piece in enumerate(pieces)]
     bulk = [make_run(tools=tools[start : start + 10], user_id="benchmark") for start in range(0, 1000, 10)] * 5

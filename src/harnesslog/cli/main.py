@@ -17,6 +17,7 @@ COMMANDS = {
     "show": "harnesslog.cli.show",
     "diff": "harnesslog.cli.diff",
     "usage": "harnesslog.cli.usage",
+    "tools": "harnesslog.cli.tools",
     "score": "harnesslog.cli.score",
     "export": "harnesslog.cli.export",
     "make-test": "harnesslog.cli.make_test",

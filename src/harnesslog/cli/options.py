@@ -54,11 +54,16 @@ _FILTERS = {
     "user": ("ID", "Only this user's runs."),
     "build": ("NAME", "Only this build's runs."),
     "sdk": ("NAME", "Only runs of this harness, such as claude, codex or openai."),
-    "model": ("NAME", "Only runs that used this model."),
+    "model": ("NAME", "Only runs that used this model. Sums hold only its share."),
     "warning": ("TYPE", "Only runs with this warning."),
+    "severity": ("LEVEL", "Only runs with a warning this grave or graver: error, warning or notice."),
     "parent": ("ID", "Only the children of the run with this whole id."),
-    "text": ("TEXT", "Only runs with this text in the prompt, the answer or the error."),
+    "text": ("TEXT", "Only runs with these words in the prompt, answer, error or tools' arguments, or with this id."),
 }
+_METADATA = Annotated[
+    list[str] | None,
+    typer.Option("--metadata", metavar="KEY=VALUE", help="Only runs with this metadata. It can be repeated."),
+]
 
 
 def with_filters(command: Callable[..., None]) -> Callable[..., None]:
@@ -69,12 +74,18 @@ def with_filters(command: Callable[..., None]) -> Callable[..., None]:
         filters = {name: value for name in _FILTERS if (value := given.pop(name)) is not None}
         if "status" in filters:
             filters["status"] = [status.strip() for status in filters["status"].split(",")]
+        if pairs := given.pop("metadata"):
+            from harnesslog.store.metadata import parse_pairs
+
+            filters["metadata"] = parse_pairs(pairs)
         command(filters=filters, **given)
 
     parameters = [p for p in inspect.signature(command).parameters.values() if p.name != "filters"]
+    options: dict[str, Any] = {}
     for name, (metavar, description) in _FILTERS.items():
         declared = typer.Option(f"--{name}", metavar=metavar, help=description, callback=_not_empty)
-        option = Annotated[str | None, declared]
+        options[name] = Annotated[str | None, declared]
+    for name, option in (options | {"metadata": _METADATA}).items():
         parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option))
     vars(wrapper)["__signature__"] = inspect.Signature(parameters)
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

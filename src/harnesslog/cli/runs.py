@@ -19,7 +19,7 @@ from harnesslog.cli.output import (
     write_json,
 )
 from harnesslog.inspector import text
-from harnesslog.store import Filters, Store
+from harnesslog.store import Filters, RunOrder, Store
 from harnesslog.store.codec import to_json
 from harnesslog.store.times import Zone
 
@@ -47,17 +47,19 @@ def command(
     db: Db = None,
     limit: Annotated[int, typer.Option("--limit", "-n", help="How many runs to list.")] = 20,
     cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
+    sort: Annotated[RunOrder, typer.Option(help="The largest comes first, and the unknown last.")] = "newest",
     as_json: Json = False,
 ) -> None:
-    """List runs, newest first."""
+    """List runs, newest or largest first."""
     with Store(db) as store:
-        page = store.runs(limit=limit, cursor=cursor, **filters)
+        page = store.runs(limit=limit, cursor=cursor, sort=sort, **filters)
         if as_json:
             write_json(to_json(page))
         elif page.items:
             print_runs(store, page.items, filters.get("timezone"))
             if page.next_cursor:
-                make_console().print(f"\nOlder runs: --cursor {page.next_cursor}", style="dim")
+                more = "Older runs:" if sort == "newest" else f"More runs: --sort {sort}"
+                make_console().print(f"\n{more} --cursor {page.next_cursor}", style="dim")
         else:
             print(nothing_found(store))
 

@@ -5,7 +5,7 @@ import io
 import json
 import sys
 from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
@@ -13,9 +13,10 @@ from harnesslog.cli.errors import CommandError
 from harnesslog.cli.options import Db, Json, with_filters
 from harnesslog.cli.output import Cell, Column, make_console, nothing_found, print_table, write_json
 from harnesslog.inspector import text
-from harnesslog.store import Filters, Store
+from harnesslog.store import Filters, Grouping, InvalidQuery, Store, UsageRow
+from harnesslog.store.metadata import PREFIX
+from harnesslog.store.usage import check_grouping
 
-By = Literal["day", "hour", "model", "agent", "project", "session", "user", "build", "sdk"]
 Row = dict[str, Any]
 
 _FIGURES = {
@@ -33,11 +34,21 @@ _FIGURES = {
 _ROOM_FOR_WHOLE_NUMBERS = 120
 
 
+def _grouping(by: str) -> str:
+    try:
+        return check_grouping(by)
+    except InvalidQuery as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+_BY = typer.Option(metavar="GROUP", callback=_grouping, help=f"One of: {', '.join(get_args(Grouping))}, {PREFIX}KEY.")
+
+
 @with_filters
 def command(
     filters: Filters,
     db: Db = None,
-    by: Annotated[By, typer.Option(help="What to group the runs by.")] = "day",
+    by: Annotated[str, _BY] = "day",
     output: Annotated[Literal["table", "json", "csv"], typer.Option("--format", help="How to print.")] = "table",
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for spreadsheets.")] = False,
@@ -47,10 +58,12 @@ def command(
     as_json, as_csv = as_json or output == "json", as_csv or output == "csv"
     if as_json and as_csv:
         raise CommandError("choose JSON or CSV, not both")
+    if estimate and by == "warning":
+        raise CommandError("--estimate cannot be split by warning: use --warning TYPE instead")
     report: dict[str, Any] = {"by": by}
     with Store(db) as store:
-        rows = [asdict(row) for row in store.usage(by, **filters)]
-        total = asdict(store.total(**filters))
+        found = store.usage_report(by, **filters)
+        rows, total = [_fields(row) for row in found.rows], _fields(found.total)
         if estimate:
             report["estimate_source"] = _add_estimates(store, by, filters, rows, total)
         if as_json:
@@ -63,7 +76,12 @@ def command(
             print(nothing_found(store))
 
 
-def _add_estimates(store: Store, by: By, filters: Filters, rows: list[Row], total: Row) -> str:
+def _fields(row: UsageRow) -> Row:
+    """Much quicker than `asdict`, which copies each value."""
+    return {name: getattr(row, name) for name in row.__dataclass_fields__}
+
+
+def _add_estimates(store: Store, by: str, filters: Filters, rows: list[Row], total: Row) -> str:
     """Returns their source."""
     from importlib.metadata import version
 
@@ -76,11 +94,11 @@ def _add_estimates(store: Store, by: By, filters: Filters, rows: list[Row], tota
     return f"genai-prices {version('genai-prices')}"
 
 
-def _print_csv(by: By, rows: list[Row], total: Row) -> None:
-    figures = [name for name in total if name != "key"]
+def _print_csv(by: str, rows: list[Row], total: Row) -> None:
+    figures = [name for name in (rows[0] if rows else total) if name != "key"]
     lines = io.StringIO()
     writer = csv.writer(lines)
-    writer.writerow([by, *figures])
+    writer.writerow([text.printable(by), *figures])
     writer.writerows([_spreadsheet_text(row["key"] or ""), *(row[name] for name in figures)] for row in rows)
     sys.stdout.buffer.write(lines.getvalue().encode())
 
@@ -91,7 +109,11 @@ def _spreadsheet_text(value: str) -> str:
     return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
-def _print_table(by: By, rows: list[Row], total: Row, estimate_source: str | None) -> None:
+def _label(row: Row) -> str:
+    return f"{row['key']} ({row['severity']})" if row.get("severity") else row["key"] or "(none)"
+
+
+def _print_table(by: str, rows: list[Row], total: Row, estimate_source: str | None) -> None:
     console = make_console()
     tokens = text.count if console.width >= _ROOM_FOR_WHOLE_NUMBERS else text.short_count
     shown = [name for name in _FIGURES if name in total]
@@ -103,8 +125,9 @@ def _print_table(by: By, rows: list[Row], total: Row, estimate_source: str | Non
             line.append((render(row[name]), style))
         return line
 
-    first = Column("SDK" if by == "sdk" else by.title(), shrink_to=20, keep_end=by == "project")
-    lines = [cells(row["key"] or "(none)", row, "") for row in rows]
+    title = "SDK" if by == "sdk" else text.one_line(by.removeprefix(PREFIX)) if by.startswith(PREFIX) else by.title()
+    first = Column(title, shrink_to=20, keep_end=by == "project")
+    lines = [cells(_label(row), row, "") for row in rows]
     print_table(console, [first, *(_FIGURES[name] for name in shown)], [*lines, cells("Total", total, "bold")])
 
     notes = ["Input includes the cache. Cost is only what the harnesses reported."]

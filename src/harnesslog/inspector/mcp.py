@@ -11,17 +11,18 @@ import anyio
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import Tool, ToolAnnotations
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 from pydantic_core import to_json
 
 from harnesslog.analysis.problems import problems
 from harnesslog.inspector import views
 from harnesslog.inspector.caps import FIELD, PREVIEW, as_text, cap_entries, cap_parts, shorten
-from harnesslog.inspector.reading import Reader, RunFilters
+from harnesslog.inspector.reading import By, Reader, RunFilters
 from harnesslog.inspector.steps import Step, find_step, gist, steps_of
 from harnesslog.record import FINAL_STATUSES, Run, RunWarning
 from harnesslog.record.content import size_of
-from harnesslog.store import Grouping, StoreError
+from harnesslog.store import Filters as StoreFilters
+from harnesslog.store import RunOrder, StoreError, ToolGrouping, ToolOrder
 from harnesslog.store.control import ControlStore
 
 REPLY_CHARS = 40_000
@@ -47,6 +48,16 @@ class Filters(RunFilters):
 
     model_config = ConfigDict(extra="forbid")
 
+    @field_validator("metadata", mode="before")
+    @classmethod
+    def _as_pairs(cls, given: Any) -> Any:
+        """A model may well send an object, as a run has its metadata."""
+        return (
+            [f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in given.items()]
+            if isinstance(given, dict)
+            else given
+        )
+
 
 class _StrictServer(MCPServer):
     """The SDK drops unknown arguments, so `list_runs(status="failed")` would give all runs as its answer."""
@@ -68,7 +79,8 @@ def create_server(store: ControlStore) -> MCPServer:
     server = _StrictServer("harnesslog", instructions=_INSTRUCTIONS, version=version("harnesslog"), log_level="WARNING")
     tools = Tools(Reader(store))
     hints = ToolAnnotations(read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False)
-    for tool in (tools.list_runs, tools.inspect_run, tools.get_transcript, tools.get_artifacts, tools.get_usage):
+    of_runs = (tools.list_runs, tools.inspect_run, tools.get_transcript, tools.get_artifacts)
+    for tool in (*of_runs, tools.get_usage, tools.get_tool_stats):
         # Structured output would send each reply twice.
         server.tool(annotations=hints, structured_output=False)(tool)
     return server
@@ -83,9 +95,10 @@ class Tools:
         filters: Filters | None = None,
         limit: Limit = 10,
         cursor: Annotated[str | None, Field(description="The `next_cursor` of the reply before.")] = None,
+        sort: Annotated[RunOrder, Field(description="The largest come first, and the unknown last.")] = "newest",
     ) -> str:
-        """List runs, newest first, with their status, usage and warnings."""
-        return _fitted(lambda count: self._reader.runs(count, cursor, **(filters or Filters()).filters()), limit)
+        """List runs, newest or largest first, with their status, usage and warnings."""
+        return _fitted(lambda count: self._reader.runs(count, cursor, sort, **_given(filters)), limit)
 
     async def inspect_run(
         self,
@@ -137,12 +150,19 @@ class Tools:
                 return _text_piece(views.artifact_content(run, artifact_id), offset)
         return _fitted(partial(views.manifest, run, offset), 100)
 
-    def get_usage(self, by: Grouping = "day", filters: Filters | None = None, offset: Offset = 0) -> str:
+    def get_usage(self, by: By = "day", filters: Filters | None = None, offset: Offset = 0) -> str:
         """Add up tokens and reported cost. `cost` leaves out the `unpriced_runs`, and input includes the cache."""
-        store, given = self._reader.store, (filters or Filters()).filters()
         with _as_tool_errors():
-            rows, total = store.usage(by, **given), store.total(**given)
-        return _fitted(partial(views.usage_report, by, rows, total, offset), 100)
+            report = self._reader.usage(by, **_given(filters))
+        return _fitted(partial(views.usage_report, by, report, offset), 100)
+
+    def get_tool_stats(
+        self, by: ToolGrouping = "tool", sort: ToolOrder = "errors", filters: Filters | None = None, offset: Offset = 0
+    ) -> str:
+        """Count the calls, errors and denials of each tool or MCP server, with their times in seconds."""
+        with _as_tool_errors():
+            rows = self._reader.store.tools(by, sort, **_given(filters))
+        return _fitted(partial(views.tool_report, by, rows, offset), 100)
 
     def _inspect(self, run_id: str, step_id: str | None, field: StepField | None, offset: int) -> str:
         with _as_tool_errors():
@@ -175,6 +195,10 @@ class Tools:
             return head | {"steps": views.sliced(listed, len(steps), offset)}
 
         return _fitted(page, 100)
+
+
+def _given(filters: Filters | None) -> StoreFilters:
+    return (filters or Filters()).filters()
 
 
 def _progress(status: str) -> dict[str, Any]:

@@ -6,8 +6,9 @@ own secrets.
 
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import lru_cache
-from typing import Annotated, Any, Unpack, cast
+from typing import Annotated, Any, Unpack, cast, get_args
 
 import anyio
 from pydantic import BaseModel, Field
@@ -15,7 +16,7 @@ from pydantic import BaseModel, Field
 from harnesslog.inspector.caps import PREVIEW, cap_run
 from harnesslog.record import FINAL_STATUSES, OperatorAction, Run
 from harnesslog.redaction import Redactor
-from harnesslog.store import Filters, Page, RunSummary, Session
+from harnesslog.store import Filters, Grouping, Page, RunOrder, RunSummary, Session, UsageReport, metadata
 from harnesslog.store.codec import to_json
 from harnesslog.store.control import Checkpoint, ControlStore
 
@@ -26,6 +27,15 @@ _MOST_BRANCHES = 1000
 _BLANK = Run.model_validate({"run_id": "", "started_at": 0})
 
 Text = Annotated[str | None, Field(max_length=4000)]
+
+By = Annotated[
+    str,
+    Field(
+        max_length=4000,
+        pattern=rf"^({'|'.join(get_args(Grouping))}|metadata\..+)$",
+        description=f"What to group the runs by: {', '.join(get_args(Grouping))} or `metadata.KEY`.",
+    ),
+]
 
 
 class RunFilters(BaseModel):
@@ -43,14 +53,20 @@ class RunFilters(BaseModel):
     user: Text = Field(default=None, description="A `user_id`.")
     build: Text = Field(default=None, description="A build.")
     sdk: Text = Field(default=None, description="A harness, such as `claude`, `codex` or `openai`.")
-    model: Text = Field(default=None, description="A model that any actor used.")
+    model: Text = Field(default=None, description="A model that any actor used. Sums hold only its share.")
     warning: Text = Field(default=None, description="A type of warning.")
+    severity: Text = Field(default=None, description="A warning this grave or graver: `error`, `warning` or `notice`.")
+    metadata: list[str] = Field(default=[], description="Each as `KEY=VALUE`, such as `customer=acme`.")
     parent: Text = Field(default=None, description="The whole id of the parent run.")
-    text: Text = Field(default=None, description="Text in the prompt, the answer or the error, in any case.")
+    text: Text = Field(
+        default=None, description="Words in the prompt, the answer, the error or tools' arguments. Or a run's id."
+    )
 
     def filters(self) -> Filters:
         given = {name: getattr(self, name) for name in RunFilters.model_fields}
         given["status"] = [status.strip() for listed in self.status for status in listed.split(",") if status.strip()]
+        # A form sends a field that was left blank.
+        given["metadata"] = metadata.parse_pairs(filter(None, self.metadata))
         return cast(Filters, {name: value for name, value in given.items() if value})
 
 
@@ -59,7 +75,7 @@ class BranchedCheckpoint(Checkpoint):
 
 
 class Reader:
-    """Safe to share between threads. Sums hold no content, and are read from `store` itself."""
+    """Safe to share between threads. Other sums than `usage` hold no content, and are read from `store` itself."""
 
     def __init__(self, store: ControlStore) -> None:
         self.store = store
@@ -89,8 +105,10 @@ class Reader:
     def summary(self, run_id: str) -> RunSummary:
         return self._served(self.store.summary(run_id))
 
-    def runs(self, limit: int = 50, cursor: str | None = None, **filters: Unpack[Filters]) -> Page[RunSummary]:
-        page = self.store.runs(limit=limit, cursor=cursor, **filters)
+    def runs(
+        self, limit: int = 50, cursor: str | None = None, sort: RunOrder = "newest", **filters: Unpack[Filters]
+    ) -> Page[RunSummary]:
+        page = self.store.runs(limit=limit, cursor=cursor, sort=sort, **filters)
         return page.model_copy(update={"items": [self._served(summary) for summary in page.items]})
 
     def sessions(self, limit: int = 50, cursor: str | None = None, **filters: Unpack[Filters]) -> Page[Session]:
@@ -99,6 +117,18 @@ class Reader:
 
     def session(self, session_id: str) -> Session:
         return self._served_session(self.store.session(session_id))
+
+    def usage(self, by: str, **filters: Unpack[Filters]) -> UsageReport:
+        """By metadata, the groups are its values, and are masked as they are in a run."""
+        report = self.store.usage_report(by, **filters)
+        if not by.startswith(metadata.PREFIX):
+            return report
+        name = by.removeprefix(metadata.PREFIX)
+        keys = [next(iter(each.values())) for each in self._redactor.value([{name: row.key} for row in report.rows])]
+        rows = [
+            row if row.key in (None, key) else replace(row, key=key) for row, key in zip(report.rows, keys, strict=True)
+        ]
+        return replace(report, rows=rows)
 
     def checkpoints(self, run_id: str) -> list[BranchedCheckpoint]:
         marks = self.store.checkpoints(run_id)

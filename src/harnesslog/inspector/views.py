@@ -13,7 +13,7 @@ from harnesslog.record import PART_KEYS, Artifact, Message, Model, Run, ToolCall
 from harnesslog.record.content import cut
 from harnesslog.record.parts import ArtifactKind, Omission
 from harnesslog.record.views import transcript
-from harnesslog.store import Grouping, NotFound, UsageRow
+from harnesslog.store import NotFound, ToolGrouping, ToolRow, UsageRow, WarningRow, usage
 
 T = TypeVar("T")
 
@@ -53,9 +53,17 @@ class ArtifactEntry(Model):
 class UsageReport(Model):
     """What `harnesslog usage --json` prints, a page of rows at a time."""
 
-    by: Grouping
-    rows: list[UsageRow]
+    by: str
+    rows: Sequence[WarningRow | UsageRow]
     total: UsageRow = Field(description="Over all pages.")
+    next_offset: int | None = Field(description="Pass it as `offset` for the next rows. Null after the last.")
+
+
+class ToolReport(Model):
+    """What `harnesslog tools --json` prints, a page of rows at a time."""
+
+    by: ToolGrouping
+    rows: list[ToolRow]
     next_offset: int | None = Field(description="Pass it as `offset` for the next rows. Null after the last.")
 
 
@@ -134,6 +142,11 @@ def _entry(artifact: Artifact) -> ArtifactEntry:
     )
 
 
-def usage_report(by: Grouping, rows: Sequence[UsageRow], total: UsageRow, offset: int, limit: int) -> UsageReport:
+def usage_report(by: str, report: usage.UsageReport, offset: int, limit: int) -> UsageReport:
+    page = sliced(report.rows[offset : offset + limit], len(report.rows), offset)
+    return UsageReport(by=by, rows=page.items, total=report.total, next_offset=page.next_offset)
+
+
+def tool_report(by: ToolGrouping, rows: Sequence[ToolRow], offset: int, limit: int) -> ToolReport:
     page = sliced(rows[offset : offset + limit], len(rows), offset)
-    return UsageReport(by=by, rows=page.items, total=total, next_offset=page.next_offset)
+    return ToolReport(by=by, rows=page.items, next_offset=page.next_offset)

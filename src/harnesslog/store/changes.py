@@ -1,17 +1,29 @@
 """The statements that change runs. Each function works inside its caller's write transaction."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, RowMapping, Table, bindparam, select
 
 from harnesslog.record import FINAL_STATUSES
-from harnesslog.store import scores, setups, times
+from harnesslog.store import scores, search, setups, times
 from harnesslog.store.engines import upsert
 from harnesslog.store.rollups import RollupChanges
-from harnesslog.store.rows import RunRows
-from harnesslog.store.schema import bodies, deltas, models, responses, runs, summaries, texts, warnings
+from harnesslog.store.rows import Index, RunRows
+from harnesslog.store.schema import (
+    TOOL_MEASURES,
+    bodies,
+    deltas,
+    metadata_values,
+    models,
+    responses,
+    runs,
+    summaries,
+    texts,
+    tools,
+    warnings,
+)
 
 T = TypeVar("T")
 
@@ -24,8 +36,9 @@ _OF_TURNS = select(runs).where(runs.c.native_turn_id.in_(bindparam("values", exp
 _INSERT_WITH_ID = runs.insert().returning(runs.c.run_id, runs.c.id)
 _UPDATE = runs.update().where(runs.c.id == bindparam("run"))
 _DELETE = runs.delete().where(runs.c.id.in_(_VALUES))
-_SELECT_OF = {table: select(table).where(table.c.run.in_(_VALUES)) for table in (models, warnings)}
+_SELECT_OF = {table: select(table).where(table.c.run.in_(_VALUES)) for table in (models, warnings, tools)}
 _DELETE_OF = {table: table.delete().where(table.c.run == bindparam("run")) for table in (models, warnings)}
+_DELETE_METADATA = metadata_values.delete().where(metadata_values.c.run == bindparam("run"))
 _APPEND = deltas.insert()
 
 
@@ -58,8 +71,12 @@ def put(connection: Connection, batch: Sequence[RunRows]) -> None:
         headers.append(rows.header | {"lease_until": None if settled else _new_lease()})
         if settled:
             sums.count(rows.header, rows.models, rows.warnings, 1)
+            sums.count_tools(rows.header["started_at"], rows.index.tools, 1)
     ids = _insert(connection, headers)
-    _attach(connection, {ids[run_id]: rows for run_id, rows in latest.items()})
+    owners = {ids[run_id]: rows for run_id, rows in latest.items()}
+    _attach(connection, owners)
+    save_tools(connection, [(run, rows.index) for run, rows in owners.items()])
+    _make_findable(connection, owners)
     sums.save(connection)
 
 
@@ -78,6 +95,13 @@ def put_progress(connection: Connection, batch: Sequence[RunRows]) -> None:
             connection.execute(statement, [{"run": run} for run in ids.values()])
     ids |= _insert(connection, [rows.header | live for run_id, rows in latest.items() if run_id not in ids])
     _attach(connection, {ids[run_id]: rows for run_id, rows in latest.items()})
+    save_tools(connection, [(ids[rows.run_id], rows.index) for rows in batch])
+    indexed = {run_id: old["indexed"] for run_id, old in stored.items()}
+    news = [rows for run_id, rows in latest.items() if rows.header["indexed"] != indexed.get(run_id)]
+    if outdated := [ids[rows.run_id] for rows in news if rows.run_id in stored]:
+        search.delete(connection, outdated)
+        connection.execute(_DELETE_METADATA, [{"run": run} for run in outdated])
+    _make_findable(connection, {ids[rows.run_id]: rows for rows in news})
     overtaken = [rows for rows in batch if rows is not latest[rows.run_id]]
     _save(connection, responses, [row for rows in overtaken for row in _responses(ids[rows.run_id], rows)])
     if changed := [{"run": ids[rows.run_id], "body": rows.delta} for rows in batch if rows.delta]:
@@ -89,6 +113,25 @@ def remove(connection: Connection, headers: Sequence[RowMapping]) -> None:
     sums = RollupChanges()
     _remove(connection, headers, sums)
     sums.save(connection)
+
+
+def save_tools(connection: Connection, indexes: Iterable[tuple[int, Index]]) -> None:
+    """Takes pairs of a run's row and an index. Of two tallies for the same tool, the later one stands."""
+    latest = {(run, name): tally for run, index in indexes for name, tally in index.tools.items()}
+    names = tools.c.keys()
+    _save(connection, tools, [dict(zip(names, place + tally, strict=True)) for place, tally in latest.items()])
+
+
+def save_lookups(connection: Connection, indexes: Mapping[int, Index]) -> None:
+    """Adds the metadata and the words of runs that have none."""
+    values = [(run, *pair) for run, index in indexes.items() for pair in index.metadata.items()]
+    _save(connection, metadata_values, [{"run": run, "name": name, "value": value} for run, name, value in values])
+    search.add(connection, {run: index.words for run, index in indexes.items()})
+
+
+def _make_findable(connection: Connection, owners: dict[int, RunRows]) -> None:
+    _save(connection, texts, [{"run": run, "text": rows.text} for run, rows in owners.items()])
+    save_lookups(connection, {run: rows.index for run, rows in owners.items()})
 
 
 def _new_lease() -> int:
@@ -123,10 +166,13 @@ def _remove(connection: Connection, headers: Sequence[RowMapping], sums: RollupC
     for some in chunks(headers):
         settled = {header["id"]: header for header in some if header["lease_until"] is None}
         if settled:
-            shares, warned = (_owned(connection, table, list(settled)) for table in (models, warnings))
+            shares, warned, called = (_owned(connection, table, list(settled)) for table in (models, warnings, tools))
             for run, header in settled.items():
                 sums.count(header, shares[run], [row["name"] for row in warned[run]], -1)
+                tallies = {row["name"]: [row[name] for name in TOOL_MEASURES] for row in called[run]}
+                sums.count_tools(header["started_at"], tallies, -1)
         connection.execute(_DELETE, {"values": [header["id"] for header in some]})
+    search.delete(connection, [header["id"] for header in headers])
 
 
 def _owned(connection: Connection, table: Table, ids: list[int]) -> dict[int, list[RowMapping]]:
@@ -146,7 +192,6 @@ def _attach(connection: Connection, owners: dict[int, RunRows]) -> None:
     owned = owners.items()
     _save(connection, bodies, [{"run": run, "body": rows.body} for run, rows in owned])
     _save(connection, summaries, [{"run": run, "summary": rows.summary} for run, rows in owned])
-    _save(connection, texts, [{"run": run, "text": rows.text} for run, rows in owned])
     _save(connection, models, [{"run": run, **model} for run, rows in owned for model in rows.models])
     _save(connection, warnings, [row for run, rows in owned for row in _warnings(run, rows)])
     _save(connection, responses, [row for run, rows in owned for row in _responses(run, rows)])

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Select, Table, case, func, or_, select
 
 from harnesslog.record import FINAL_STATUSES, Model, OperatorAction, Run
 from harnesslog.store import records, times
+from harnesslog.store.backfill import index_some
 from harnesslog.store.changes import chunks
 from harnesslog.store.engines import open_database
 from harnesslog.store.errors import InvalidQuery, NotFound
@@ -52,7 +53,8 @@ class ControlStore(Store):
 
     def __init__(self, path_or_url: PathOrUrl = None, *, create: bool = False) -> None:
         """`create` is for a recorder, which may have to ask before its first run has made the store."""
-        self._database = open_database(path_or_url, create=create)
+        # A recorder asks nothing that needs the backfill, and must not wait for it.
+        self._database = open_database(path_or_url, create=create, backfill=None if create else index_some)
 
     def add_action(self, run_id: str, kind: Literal["stop", "send"], text: str | None) -> OperatorAction:
         row: Row = {

@@ -6,17 +6,23 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from sqlalchemy import Connection, Engine, create_engine
+from sqlalchemy import Connection, Engine, create_engine, func, select
 from sqlalchemy.exc import DataError, DBAPIError, SQLAlchemyError
 
 from harnesslog._forks import PerProcess
 from harnesslog.store.errors import RefusedData, StoreBusy, StoreError
 from harnesslog.store.location import Location
 from harnesslog.store.migrations import MIGRATIONS, migrate
+from harnesslog.store.schema import UNINDEXED, runs
 
 T = TypeVar("T")
 
 BUSY_SECONDS = 60
+# Longer than the pauses of a writer that waits for SQLite's lock, so that one gets its turn during a backfill.
+_GIVE_WAY_SECONDS = 0.03
+
+# Indexes some of the runs of an earlier release. It is handed in because it reads runs, which is built on this module.
+Backfill = Callable[[Connection], None]
 
 
 class Database(ABC):
@@ -25,7 +31,8 @@ class Database(ABC):
     def __init__(self, location: Location, *, create: bool) -> None:
         self.location = location
         self.create = create
-        self._ready = False
+        self.backfill: Backfill | None = None
+        self._ready = self._indexed = False
         self._engine = PerProcess(self._make_engine)
 
     @property
@@ -34,7 +41,25 @@ class Database(ABC):
 
     def read(self, work: Callable[[Connection], T]) -> T:
         """Runs `work` on one snapshot. A store that has not been made yet reads as empty."""
+        if self.backfill and not self._indexed:
+            self._finish_backfill(self.backfill)
+        return self._read(work)
 
+    def _finish_backfill(self, backfill: Backfill) -> None:
+        """An answer must cover every run, so a reader waits for this. A writer need not."""
+        while (newest := self._read(_newest_unindexed)) is not None:
+            try:
+                self.write(backfill)
+            except StoreBusy:
+                # Whoever has the lock may be doing the same work. That is worth waiting for as long as it gets on.
+                if self._read(_newest_unindexed) == newest:
+                    raise
+            except StoreError as error:
+                raise type(error)(f"{error} (its older runs must be indexed once, which needs to write)") from None
+            time.sleep(_GIVE_WAY_SECONDS)
+        self._indexed = self._ready
+
+    def _read(self, work: Callable[[Connection], T]) -> T:
         def attempt() -> T:
             if not self._open():
                 return _on_empty_store(work)
@@ -82,13 +107,17 @@ class Database(ABC):
         """Whether there is a store, once it has been made or migrated as needed."""
         if self._ready:
             return True
+        self._indexed = False
         version = self._probe()
         if not version and not self.create:
             return False
         if version < len(MIGRATIONS):
             with self.engine.connect() as connection:
                 self._begin_write(connection, None)
-                migrate(connection, self._version(connection))
+                found = self._version(connection)
+                migrate(connection, found)
+                if self.backfill and 0 < found < len(MIGRATIONS):
+                    self.backfill(connection)  # For a small store, this is all of it.
                 connection.commit()
         self._ready = True
         return True
@@ -143,6 +172,10 @@ class Database(ABC):
 
     @abstractmethod
     def _begin_write(self, connection: Connection, run_ids: Collection[str] | None) -> None: ...
+
+
+def _newest_unindexed(connection: Connection) -> int | None:
+    return connection.scalar(select(func.max(runs.c.id)).where(UNINDEXED))
 
 
 def _on_empty_store(work: Callable[[Connection], T]) -> T:

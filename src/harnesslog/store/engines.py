@@ -1,4 +1,4 @@
-"""All that differs between SQLite and PostgreSQL."""
+"""All that differs between SQLite and PostgreSQL, but for the text index."""
 
 import os
 import sqlite3
@@ -13,16 +13,18 @@ from typing import Any
 from sqlalchemy import Connection, Engine, Insert, QueuePool, Table, create_engine, text
 
 from harnesslog._files import is_unwritable
-from harnesslog.store import forks, schema
-from harnesslog.store.database import BUSY_SECONDS, Database
+from harnesslog.store import forks, schema, search
+from harnesslog.store.database import BUSY_SECONDS, Backfill, Database
 from harnesslog.store.errors import NoStore, StoreBusy, StoreError, Unusable
 from harnesslog.store.location import Location, PathOrUrl
 
 
-def open_database(path_or_url: PathOrUrl | Location, *, create: bool) -> Database:
+def open_database(path_or_url: PathOrUrl | Location, *, create: bool, backfill: Backfill | None = None) -> Database:
     """Connects at first use."""
     location = path_or_url if isinstance(path_or_url, Location) else Location(path_or_url)
-    return (Postgres if location.is_postgres else Sqlite)(location, create=create)
+    database = (Postgres if location.is_postgres else Sqlite)(location, create=create)
+    database.backfill = backfill
+    return database
 
 
 @cache
@@ -176,6 +178,7 @@ class Sqlite(Database):
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
     def compact(self) -> None:
+        self.write(lambda connection: connection.exec_driver_sql(search.DROP_DELETED))
         self._maintain(lambda connection: connection.exec_driver_sql("VACUUM"))
         self._maintain(self._empty_log)
 
@@ -241,4 +244,5 @@ class Postgres(Database):
         connection.execute(self._LOCK, {"stripes": sorted(stripes)})
 
     def compact(self) -> None:
-        self._maintain(lambda connection: connection.exec_driver_sql(f"VACUUM {', '.join(schema.metadata.tables)}"))
+        tables = ", ".join([*schema.metadata.tables, search.TABLE])
+        self._maintain(lambda connection: connection.exec_driver_sql(f"VACUUM {tables}"))

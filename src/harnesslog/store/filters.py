@@ -1,16 +1,19 @@
 """Which runs a query is about."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, get_args
 
-from sqlalchemy import ColumnElement, and_, case, exists, false, or_
+from sqlalchemy import ColumnElement, and_, case, exists, false, or_, select
 
 from harnesslog.harnesses.registry import HARNESSES
-from harnesslog.store import times
+from harnesslog.store import metadata, search, times
 from harnesslog.store.errors import InvalidQuery
-from harnesslog.store.schema import AWAITS_TOOL, key, models, runs, storable, texts, warnings
+from harnesslog.store.schema import AWAITS_TOOL, key, metadata_values, models, runs, warnings
 
 Condition = ColumnElement[bool]
+
+# As in the record, the gravest first.
+SEVERITIES = ("error", "warning", "notice")
 
 LABEL_COLUMNS = {
     "agent": runs.c.agent,
@@ -37,9 +40,11 @@ class Filters(TypedDict, total=False):
     session: str | None
     user: str | None
     parent: str | None
-    model: str | None  # Used by any actor.
+    model: str | None  # Used by any actor. Sums then hold only this model's share.
     warning: str | None
-    text: str | None  # In the prompt, the answer or the error, in any case.
+    severity: str | None  # With a warning of this severity, or a graver one.
+    metadata: Mapping[str, str | int | float | bool] | None  # A number or a boolean equals its JSON text.
+    text: str | None  # Words in the prompt, the answer, the error or tools' arguments. Or the start of the run's id.
 
 
 def status_at(now: int) -> ColumnElement[Any]:
@@ -88,12 +93,28 @@ def other_than_time(filters: Filters, now: int) -> list[Condition]:
         found.append(or_(runs.c.model == key(model), used))
     if warning := filters.get("warning"):
         found.append(or_(_has_warning(key(warning)), warnings_of_lost_runs(now).get(warning, false())))
-    if text := filters.get("text"):
-        if len(text) > 2000:
-            raise InvalidQuery("the text to search for is longer than 2,000 characters")
-        holds = texts.c.text.contains(storable(text).casefold(), autoescape=True)
-        found.append(exists().where(texts.c.run == runs.c.id, holds).correlate(runs))
+    if severity := filters.get("severity"):
+        found.append(_has_severity(severity, now))
+    found += [_has_metadata(*pair) for pair in metadata.wanted(filters.get("metadata") or {}).items()]
+    if (text := filters.get("text")) and not text.isspace():
+        found.append(search.holds(text))
     return found
+
+
+def _has_metadata(name: str, value: str) -> Condition:
+    if name == "sdk":
+        return runs.c.sdk == value
+    own = metadata_values.alias()
+    return runs.c.id.in_(select(own.c.run).where(own.c.name == name, own.c.value == value))
+
+
+def _has_severity(severity: str, now: int) -> Condition:
+    if severity not in SEVERITIES:
+        raise InvalidQuery(f"unknown severity {severity!r}: use {', '.join(SEVERITIES)}")
+    own = warnings.alias()
+    grave = select(own.c.run).where(own.c.severity.in_(SEVERITIES[: SEVERITIES.index(severity) + 1]))
+    lost = select(runs.c.id).where(runs.c.lease_until < now).correlate(None)
+    return runs.c.id.in_(grave.union(lost))
 
 
 def _has_warning(name: str) -> Condition:

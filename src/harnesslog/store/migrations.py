@@ -8,7 +8,7 @@ from collections.abc import Callable
 from sqlalchemy import Connection
 from sqlalchemy.schema import CreateColumn, CreateTable
 
-from harnesslog.store import schema
+from harnesslog.store import schema, search
 
 
 def _add(connection: Connection, step: int) -> None:
@@ -52,7 +52,11 @@ def _m002_setups(connection: Connection) -> None:
 
 
 def _m003_questions(connection: Connection) -> None:
+    """`backfill` fills in what this adds, for the runs that are already there."""
     _add(connection, 3)
+    search.create(connection)
+    connection.exec_driver_sql("CREATE INDEX harnesslog_metadata_value ON harnesslog_metadata (name, value, run)")
+    connection.exec_driver_sql("CREATE INDEX harnesslog_runs_unindexed ON harnesslog_runs (id) WHERE indexed IS NULL")
 
 
 MIGRATIONS: list[Callable[[Connection], None]] = [_m001_initial, _m002_setups, _m003_questions]

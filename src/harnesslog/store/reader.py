@@ -12,27 +12,37 @@ from typing import TYPE_CHECKING, Literal, Self, Unpack
 
 from sqlalchemy import Connection, func, select
 
-from harnesslog.store import schema, times, usage
+from harnesslog.store import choices, schema, times, tools, usage
+from harnesslog.store.choices import Choices
 from harnesslog.store.engines import open_database
 from harnesslog.store.errors import InvalidQuery, NoStore, NotFound, StoreError
 from harnesslog.store.filters import Filters, conditions
 from harnesslog.store.location import PathOrUrl
-from harnesslog.store.usage import Grouping, Overview, UsageRow
+from harnesslog.store.tools import ToolGrouping, ToolOrder, ToolRow
+from harnesslog.store.usage import Grouping, Overview, UsageReport, UsageRow
 
 if TYPE_CHECKING:
     from harnesslog.record import Run, Score
     from harnesslog.store.summaries import Page, RunSummary, Session
+
+RunOrder = Literal["newest", "cost", "tokens", "duration"]
 
 _POLL_SECONDS = 0.1
 # A run that has just begun may not have reached the store.
 _ARRIVAL_SECONDS = 2
 
 
+def _backfill(connection: Connection) -> None:
+    from harnesslog.store.backfill import index_some
+
+    index_some(connection)
+
+
 class Store:
     """Reads a store, and never makes one. It connects at first use, and threads may share it."""
 
     def __init__(self, path_or_url: PathOrUrl = None) -> None:
-        self._database = open_database(path_or_url, create=False)
+        self._database = open_database(path_or_url, create=False, backfill=_backfill)
 
     @property
     def location(self) -> str:
@@ -60,13 +70,15 @@ class Store:
 
         return self._database.read(read)
 
-    def runs(self, *, limit: int = 50, cursor: str | None = None, **filters: Unpack[Filters]) -> Page[RunSummary]:
-        """A page of summaries, newest first."""
+    def runs(
+        self, *, limit: int = 50, cursor: str | None = None, sort: RunOrder = "newest", **filters: Unpack[Filters]
+    ) -> Page[RunSummary]:
+        """A page of summaries, newest first. With `sort`, the largest come first, and the unknown last."""
         from harnesslog.store.records import list_runs
 
         now = times.now()
         where = conditions(filters, now)
-        return self._database.read(lambda connection: list_runs(connection, where, now, limit, cursor))
+        return self._database.read(lambda connection: list_runs(connection, where, now, limit, cursor, sort))
 
     def children(self, run_id: str, *, limit: int = 50, cursor: str | None = None) -> Page[RunSummary]:
         """The runs that name this one as their parent."""
@@ -125,9 +137,21 @@ class Store:
             raise NotFound(f"no session has the id {session_id!r}")
         return found[0]
 
-    def usage(self, by: Grouping = "day", **filters: Unpack[Filters]) -> list[UsageRow]:
-        """Sums for each group, live runs included. A run belongs to the day on which it started."""
+    def usage(self, by: Grouping | str = "day", **filters: Unpack[Filters]) -> list[UsageRow]:
+        """Sums for each group, live runs included. `by` may also be `metadata.KEY`."""
         return self._database.read(lambda connection: usage.usage(connection, by, filters, times.now()))
+
+    def usage_report(self, by: Grouping | str = "day", **filters: Unpack[Filters]) -> UsageReport:
+        """`usage` and `total` from one snapshot, so that they agree while runs are being written."""
+        return self._database.read(lambda connection: usage.report(connection, by, filters, times.now()))
+
+    def tools(self, by: ToolGrouping = "tool", sort: ToolOrder = "errors", **filters: Unpack[Filters]) -> list[ToolRow]:
+        """The calls, errors, denials and times of each tool or MCP server, the largest `sort` first."""
+        return self._database.read(lambda connection: tools.report(connection, by, sort, filters, times.now()))
+
+    def choices(self, limit: int = 500) -> Choices:
+        """The values that the filters can take, at most `limit` of each."""
+        return self._database.read(lambda connection: choices.choices(connection, limit, times.now()))
 
     def total(self, **filters: Unpack[Filters]) -> UsageRow:
         """Sums over all matching runs, live ones included."""
@@ -136,9 +160,9 @@ class Store:
     def overview(
         self, step: Literal["day", "hour"] = "day", *, breakdown: bool = True, **filters: Unpack[Filters]
     ) -> Overview:
-        """Usage over time, failures, latency, agents, builds and warnings, from one snapshot.
+        """Usage over time, failures, latency, agents, builds, models and warnings, from one snapshot.
 
-        `breakdown=False` leaves `by_agent` and `by_build` empty, which saves two passes over the runs.
+        `breakdown=False` leaves `by_agent`, `by_build` and `by_model` empty, which saves three passes over the runs.
         """
         if step not in ("day", "hour"):
             raise InvalidQuery(f"the step must be day or hour, not {step!r}")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, bindparam, func, literal, select, tuple_
+from sqlalchemy import BigInteger, ColumnElement, Connection, Row, Select, bindparam, func, literal, select, tuple_
 
 from harnesslog._text import shared_start
 from harnesslog.record import Run, RunHeader, merge_progress
@@ -13,13 +13,20 @@ from harnesslog.store import scores, times
 from harnesslog.store.codec import compress, decompress, from_json, to_json
 from harnesslog.store.errors import AmbiguousRunId, InvalidQuery, NotFound, StoreError
 from harnesslog.store.filters import Condition
-from harnesslog.store.schema import bodies, deltas, key, runs, summaries
+from harnesslog.store.schema import MAX_AMOUNT, bodies, deltas, key, runs, summaries
 from harnesslog.store.setups import BODIES, run_json
 from harnesslog.store.summaries import Page, RunSummary
 
 MAX_PAGE = 10_000
 _BATCH_BYTES = 2**20
-_PLACE = tuple_(runs.c.started_at, runs.c.id)
+# The first of these that is known is a run's size. They have no indexes, which every live update would have to rewrite.
+_SIZES: dict[str, list[ColumnElement[Any]]] = {
+    "newest": [],
+    "cost": [runs.c.cost],
+    "tokens": [runs.c.input_tokens + runs.c.output_tokens, runs.c.input_tokens, runs.c.output_tokens],
+    "duration": [runs.c.duration],
+}
+_UNKNOWN = literal(-10 * MAX_AMOUNT, BigInteger)
 _BODY = BODIES.add_columns(runs.c.run_id, runs.c.lease_until).where(
     runs.c.id == bodies.c.run, runs.c.id == bindparam("run")
 )
@@ -75,31 +82,34 @@ def load_summaries(connection: Connection, ids: Sequence[int], now: int) -> dict
     return found
 
 
-def newest_first(
-    connection: Connection, query: Select[Any], limit: int, cursor: str | None
+def one_page(
+    connection: Connection, query: Select[Any], limit: int, cursor: str | None, sort: str = "newest"
 ) -> tuple[Sequence[Row[Any]], str | None]:
-    """One page of a query on `runs`, with `id` and `started_at` added, and the cursor of the next."""
+    """One page of a query on `runs`, with `id` added, and the cursor of the next. Equals come newest first."""
     if not 1 <= limit <= MAX_PAGE:
         raise InvalidQuery(f"the limit must be from 1 to {MAX_PAGE:,}")
+    if sort not in _SIZES:
+        raise InvalidQuery(f"cannot sort by {sort!r}: use {', '.join(_SIZES)}")
+    place: list[ColumnElement[Any]] = [runs.c.started_at, runs.c.id]
+    # A cursor names its order, so that one from another list is refused.
+    label = ""
+    if size := _SIZES[sort]:
+        place, label = [func.coalesce(*size, _UNKNOWN), *place], f"{sort}:"
     if cursor:
-        place = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", cursor)
-        if not place:
-            raise InvalidQuery(f"{cursor!r} is not a cursor: pass the next_cursor of a page")
-        query = query.where(_place(int(place[1]), int(place[2])) > _PLACE)
-    query = query.add_columns(runs.c.id, runs.c.started_at).order_by(runs.c.started_at.desc(), runs.c.id.desc())
+        found = re.fullmatch(label + "-".join(["(-?[0-9]{1,18})"] * len(place)), cursor)
+        if not found:
+            raise InvalidQuery(f"{cursor!r} is not a cursor: pass the next_cursor of a page with the same sort")
+        query = query.where(tuple_(*(literal(int(part), BigInteger) for part in found.groups())) > tuple_(*place))
+    query = query.add_columns(*place).order_by(*(part.desc() for part in place))
     rows = connection.execute(query.limit(limit + 1)).all()
     page = rows[:limit]
-    return page, f"{page[-1].started_at}-{page[-1].id}" if len(rows) > limit else None
-
-
-def _place(started_at: int, run: int) -> Any:
-    return tuple_(literal(started_at, runs.c.started_at.type), literal(run, runs.c.id.type))
+    return page, label + "-".join(map(str, page[-1][-len(place) :])) if len(rows) > limit else None
 
 
 def list_runs(
-    connection: Connection, where: list[Condition], now: int, limit: int, cursor: str | None
+    connection: Connection, where: list[Condition], now: int, limit: int, cursor: str | None, sort: str = "newest"
 ) -> Page[RunSummary]:
-    rows, next_cursor = newest_first(connection, select().where(*where), limit, cursor)
+    rows, next_cursor = one_page(connection, select().where(*where), limit, cursor, sort)
     found = load_summaries(connection, [row.id for row in rows], now)
     return Page[RunSummary](items=[found[row.id] for row in rows], next_cursor=next_cursor)
 

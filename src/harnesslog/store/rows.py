@@ -1,5 +1,6 @@
 """Turns a run into plain rows. This is most of the cost of a write, and needs no connection."""
 
+import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -7,20 +8,28 @@ from typing import Any
 
 from harnesslog.record import FINAL_STATUSES, PART_KEYS, Metrics, ModelUsage, Run, RunHeader, Score, known_sum
 from harnesslog.record.endings import calls_without_result
+from harnesslog.store import metadata, tallies, words
 from harnesslog.store.codec import compress, to_json
 from harnesslog.store.keys import native_keys
-from harnesslog.store.schema import AWAITS_TOOL, NANO, TOKENS, key, storable
+from harnesslog.store.schema import AWAITS_TOOL, MAX_AMOUNT, NANO, TOKENS, key, storable
 from harnesslog.store.summaries import RunSummary
 from harnesslog.store.times import to_micros
 
 PREVIEW_LENGTH = 200
 SEARCHED_LENGTH = 2000
-# Far above any real run, and low enough that the sums of 64-bit columns do not overflow.
-MAX_AMOUNT = 10**14
 
 _HEADER = tuple(RunHeader.model_fields)
 _WITHOUT_PARTS = set(Run.model_fields) - set(PART_KEYS)
 _DELTA = {"run_id", "started_at", *PART_KEYS}
+
+
+@dataclass(slots=True)
+class Index:
+    """What a run is found and counted by, besides its header."""
+
+    words: str
+    metadata: dict[str, str]
+    tools: dict[str, tallies.Tally]  # In a progress update, only those that have changed.
 
 
 @dataclass(slots=True)
@@ -31,6 +40,7 @@ class RunRows:
     summary: bytes
     body: bytes
     text: str
+    index: Index
     models: list[dict[str, Any]]
     warnings: dict[str, str | None]  # the severity of each type
     response_ids: list[str]  # as `keys.native_keys` spells them
@@ -49,6 +59,9 @@ class SeenParts:
 
     ids: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     without_result: set[str] = field(default_factory=set)
+    tools: tallies.Running = field(default_factory=tallies.Running)
+    prompt: str | None = None
+    words: str = ""  # of that prompt
     updated_at: float = 0
 
     def add(self, update: Run) -> dict[str, int]:
@@ -60,6 +73,12 @@ class SeenParts:
         self.without_result.update(call.tool_call_id for call in calls_without_result(update))
         return {name: len(ids) for name, ids in self.ids.items()}
 
+    def index(self, update: Run) -> Index:
+        """A live run is found by its prompt only, so that an update need not touch the text index."""
+        if update.input != self.prompt:
+            self.prompt, self.words = update.input, words.indexed([update.input])
+        return Index(self.words, _metadata(update), self.tools.add(update))
+
 
 def without_setup(run: Run) -> Run:
     return run.model_copy(update={"setup": None}) if run.setup else run
@@ -68,14 +87,14 @@ def without_setup(run: Run) -> Run:
 def to_rows(run: Run, body: bytes | None = None) -> RunRows:
     """`body` is the run without its set-up as JSON, for a caller that has that already."""
     counts = {name: len(getattr(run, name)) for name in PART_KEYS} | {"tool_errors": len(_failed_tools(run))}
-    rows = _rows(run, counts, body or to_json(without_setup(run)))
+    rows = _rows(run, counts, index_of(run), body or to_json(without_setup(run)))
     if run.status not in FINAL_STATUSES and calls_without_result(run):
         rows.warnings[AWAITS_TOOL] = None
     return rows
 
 
 def progress_rows(update: Run, seen: SeenParts) -> RunRows:
-    rows = _rows(update, seen.add(update), to_json(without_setup(update), _WITHOUT_PARTS))
+    rows = _rows(update, seen.add(update), seen.index(update), to_json(without_setup(update), _WITHOUT_PARTS))
     if seen.without_result:
         rows.warnings[AWAITS_TOOL] = None
     if any(getattr(update, name) for name in PART_KEYS):
@@ -83,23 +102,54 @@ def progress_rows(update: Run, seen: SeenParts) -> RunRows:
     return rows
 
 
+def index_of(run: Run) -> Index:
+    arguments = [call.arguments for call in run.tools]
+    arguments += [call.requested_arguments for call in run.tools if call.requested_arguments]
+    return Index(words.indexed(_prose(run), arguments), _metadata(run), tallies.of_run(run))
+
+
+def index_columns(run: Run, values: dict[str, str]) -> dict[str, Any]:
+    """The columns of `runs` that `backfill` fills too. `values` is the metadata of the run's index."""
+    prompt = _digest(run.input) if run.input else None
+    return {
+        "error_type": key(run.error.type) if run.error and run.error.type else None,
+        "prompt_digest": prompt,
+        "indexed": _digest(repr((prompt, values))),
+    }
+
+
+def severities(run: Run) -> dict[str, str | None]:
+    return {key(warning.type): warning.severity for warning in run.warnings}
+
+
+def _prose(run: Run) -> list[str]:
+    return [text for text in (run.input, run.content, run.error and run.error.message) if text]
+
+
+def _metadata(run: Run) -> dict[str, str]:
+    """Read back from JSON, so that a value such as a UUID or a date is indexed as the stored run has it."""
+    found = metadata.flattened(json.loads(to_json(run, {"metadata"}))["metadata"])
+    found.pop("sdk", None)
+    return found
+
+
 def _failed_tools(run: Run) -> list[str]:
     return [call.tool_call_id for call in run.tools if call.status in ("error", "denied")]
 
 
-def _rows(run: Run, counts: dict[str, int], body: bytes) -> RunRows:
+def _rows(run: Run, counts: dict[str, int], index: Index, body: bytes) -> RunRows:
     summary = {name: getattr(run, name) for name in _HEADER}
     summary |= {f"{name.removesuffix('s')}_count": count for name, count in counts.items()}
     summary["input_preview"] = run.input and " ".join(run.input[:SEARCHED_LENGTH].split())[:PREVIEW_LENGTH]
     summary["fingerprint"] = run.setup and run.setup.fingerprint
-    searched = (run.input, run.content, run.error and run.error.message)
     return RunRows(
-        header=_header(run, counts["tools"]),
+        header=_header(run, counts["tools"]) | index_columns(run, index.metadata),
         summary=to_json(RunSummary.model_construct(**summary)),
         body=compress(body),
-        text=storable("\n".join(text[:SEARCHED_LENGTH] for text in searched if text)).casefold(),
+        text=storable("\n".join(text[:SEARCHED_LENGTH] for text in _prose(run))).casefold(),
+        index=index,
         models=_models(run),
-        warnings={key(warning.type): warning.severity for warning in run.warnings},
+        warnings=severities(run),
         response_ids=[key(name) for name in native_keys(run)],
         setup=to_json(run.setup) if run.setup else None,
         scores=run.scores,
@@ -120,7 +170,6 @@ def _header(run: Run, tool_calls: int) -> dict[str, Any]:
         "parent": run.parent_run_id,
         "native_turn_id": run.native_turn_id,
         "native_session": run.native_session_id,
-        "error_type": run.error and run.error.type,
     }
     spent = _spent([run.metrics])
     out_of_range = any(spent[name] is None and getattr(run.metrics, name) is not None for name in spent)
@@ -133,15 +182,14 @@ def _header(run: Run, tool_calls: int) -> dict[str, Any]:
         "ended_at": run.ended_at and to_micros(run.ended_at),
         "incomplete": int(out_of_range or not settled or not run.metrics.complete),
         "tool_calls": tool_calls,
-        "prompt_digest": _digest(run.input) if run.input else None,
         "duration": _amount(run.metrics.duration, 1000) if settled else None,
         **{name: key(label) if label else None for name, label in labels.items()},
         **spent,
     }
 
 
-def _digest(prompt: str) -> int:
-    return int.from_bytes(sha256(prompt.encode(errors="replace")).digest()[:7])
+def _digest(text: str) -> int:
+    return int.from_bytes(sha256(text.encode(errors="replace")).digest()[:7])
 
 
 def _models(run: Run) -> list[dict[str, Any]]:

@@ -2,7 +2,8 @@
 
 A run is one narrow row in `runs`, which filters and sums read, and one blob in `bodies`. The other tables hang from
 `runs.id` and go when it goes, but for `setups`, which runs share.
-`rollups` holds sums over the settled runs, so that a report need not visit them.
+`rollups` and `tool_rollups` hold sums over the settled runs, so that a report need not visit them. The text index
+differs between the databases, and is in `search`.
 
 A run is live while `lease_until` is set. Its body then lacks the parts, which are in `deltas`.
 A table or column that the first release lacked has the `since` of the migration that adds it.
@@ -21,6 +22,8 @@ from harnesslog._text import well_formed
 TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 NANO = 10**9
 MAX_KEY_LENGTH = 400
+# Far above any real run, and low enough that the sums of 64-bit columns do not overflow.
+MAX_AMOUNT = 10**14
 # A row of `warnings` for a live run that waits for a tool. It is a warning once the lease has run out.
 AWAITS_TOOL = "tool_effect_unknown, if lost"
 
@@ -28,6 +31,7 @@ AWAITS_TOOL = "tool_effect_unknown, if lost"
 AMOUNTS = (*TOKENS, "cost", "duration")
 TALLIES = ("runs", "failed_runs", "lost_runs", "incomplete_runs", "tool_calls")
 MEASURES = (*TALLIES, *AMOUNTS, *(f"{name}_known" for name in AMOUNTS))
+TOOL_MEASURES = ("calls", "errors", "denials", "unfinished", "timed_calls", "micros")
 
 _Id = BigInteger().with_variant(Integer(), "sqlite")
 # Byte order, as in SQLite, so that a prefix is a range of the index.
@@ -63,7 +67,11 @@ runs = Table(
     *_integers("ended_at", "incomplete", "tool_calls", *AMOUNTS),
     Column("error_type", _Key, info=since(3)),
     Column("prompt_digest", BigInteger, info=since(3)),  # Equal for equal prompts, so that builds can be paired.
+    # A digest of the prompt and the metadata as they were indexed. A live update that has the same skips the indexes.
+    Column("indexed", BigInteger, info=since(3)),
 )
+# The runs of an earlier release that `backfill` has yet to reach.
+UNINDEXED = runs.c.indexed.is_(None)
 
 bodies = Table("harnesslog_bodies", metadata, _owner(), Column("body", LargeBinary, nullable=False))
 summaries = Table("harnesslog_summaries", metadata, _owner(), Column("summary", LargeBinary, nullable=False))
@@ -87,6 +95,27 @@ warnings = Table(
     sqlite_with_rowid=False,
 )
 
+# `sdk` has no rows here, since every run has one and `runs` holds it.
+metadata_values = Table(
+    "harnesslog_metadata",
+    metadata,
+    _owner(),
+    Column("name", _Key, primary_key=True),
+    Column("value", _Key, nullable=False),
+    sqlite_with_rowid=False,
+    info=since(3),
+)
+
+tools = Table(
+    "harnesslog_tools",
+    metadata,
+    _owner(),
+    Column("name", _Key, primary_key=True),
+    *_integers(*TOOL_MEASURES),
+    sqlite_with_rowid=False,
+    info=since(3),
+)
+
 responses = Table(
     "harnesslog_responses", metadata, _owner(), Column("response_id", _Key, primary_key=True), sqlite_with_rowid=False
 )
@@ -107,6 +136,16 @@ rollups = Table(
     Column("name", _Key, primary_key=True),  # Empty where unknown.
     *_integers(*MEASURES),
     sqlite_with_rowid=False,
+)
+
+tool_rollups = Table(
+    "harnesslog_tool_rollups",
+    metadata,
+    Column("started_at", BigInteger, primary_key=True),  # The start of the day.
+    Column("name", _Key, primary_key=True),
+    *_integers(*TOOL_MEASURES),
+    sqlite_with_rowid=False,
+    info=since(3),
 )
 
 setups = Table(
@@ -182,9 +221,9 @@ def storable(text: str) -> str:
     return well_formed(text).replace("\0", "\ufffd")
 
 
-def key(text: str) -> str:
+def key(text: str, length: int = MAX_KEY_LENGTH) -> str:
     """An id or a name as it is indexed. A hash keeps apart those that have to be cut or mended."""
-    fit = storable(text[:MAX_KEY_LENGTH])
+    fit = storable(text[:length])
     if fit == text:
         return text
     return f"{fit}~{hashlib.sha256(well_formed(text).encode()).hexdigest()[:16]}"

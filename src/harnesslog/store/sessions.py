@@ -5,10 +5,10 @@ from typing import Any
 from sqlalchemy import Connection, ScalarSelect, select
 
 from harnesslog.store.filters import Condition, settled_at
-from harnesslog.store.records import load_summaries, newest_first
+from harnesslog.store.records import load_summaries, one_page
 from harnesslog.store.schema import runs
 from harnesslog.store.summaries import Page, Session
-from harnesslog.store.usage import sums_of_runs, usage_row
+from harnesslog.store.usage import NOTHING, sums_of_runs, usage_row
 
 _other = runs.alias("other")
 _LABELS = ("agent", "user_id", "project", "sdk", "model", "provider")
@@ -28,7 +28,7 @@ def list_sessions(
     query = select(runs.c.session).where(runs.c.id == _of_session("id"))
     if where:
         query = query.where(runs.c.session.in_(select(runs.c.session).where(*where).correlate(None)))
-    heads, next_cursor = newest_first(connection, query, limit, cursor)
+    heads, next_cursor = one_page(connection, query, limit, cursor)
 
     labels = [_of_session(name).label(name) for name in _LABELS]
     query = select(runs.c.id, _of_session("id", last=False).label("first"), *labels)
@@ -42,7 +42,7 @@ def list_sessions(
     for head in heads:
         row = details[head.id]
         first, last = found[row.first], found[head.id]
-        metrics = usage_row(last.session_id, settled[head.session])
+        metrics = usage_row(last.session_id, settled.get(head.session, NOTHING))
         sessions.append(
             Session(
                 session_id=last.session_id or head.session,
@@ -57,7 +57,7 @@ def list_sessions(
                 started_at=first.started_at,
                 last_run_at=last.started_at,
                 last_run_id=last.run_id,
-                run_count=metrics.runs + live[head.session]["runs"],
+                run_count=metrics.runs + live.get(head.session, NOTHING)[0],
                 metrics=metrics,
             )
         )

@@ -46,7 +46,7 @@ class Session(Model):
 
 
 class Page(Model, Generic[T]):
-    """Part of a list, newest first."""
+    """Part of a list, which is newest first unless it was sorted otherwise."""
 
     items: list[T]
     next_cursor: str | None = Field(None, description="Pass it as `cursor` for the next page. Null on the last.")

@@ -1,17 +1,18 @@
 """Sums over runs. Whole periods come from the rollups; live runs and the ends of a range come from `runs`."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple, dataclass
+from operator import sub
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, Select, case, func, literal, literal_column, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, case, exists, func, literal, literal_column, select
 
-from harnesslog.store import times
+from harnesslog.store import metadata, times
 from harnesslog.store.errors import InvalidQuery
 from harnesslog.store.filters import (
     LABEL_COLUMNS,
+    SEVERITIES,
     Condition,
     Filters,
     conditions,
@@ -20,25 +21,41 @@ from harnesslog.store.filters import (
     time_range,
     warnings_of_lost_runs,
 )
-from harnesslog.store.rollups import PERIODS
-from harnesslog.store.schema import AMOUNTS, AWAITS_TOOL, MEASURES, NANO, TOKENS, models, rollups, runs, warnings
+from harnesslog.store.rollups import PERIODS, Sums, collect, covering, merged
+from harnesslog.store.rollups import total as sum_of
+from harnesslog.store.schema import (
+    AMOUNTS,
+    AWAITS_TOOL,
+    MEASURES,
+    NANO,
+    key,
+    metadata_values,
+    models,
+    rollups,
+    runs,
+    warnings,
+)
 
 if TYPE_CHECKING:
-    Query = Select[*tuple[Any, ...]]
+    from harnesslog.store.rollups import Query
 
 Grouping = Literal["day", "hour", "model", "agent", "project", "session", "user", "build", "sdk", "warning"]
-Sums = defaultdict[Any, Counter[str]]
 Clock = Callable[[ColumnElement[int]], ColumnElement[Any]]
 
+NOTHING = (0,) * len(MEASURES)
 TIME_FORMATS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H:00"}
 _TIME_STEPS = {"day": times.DAY, "hour": times.HOUR}
+_FIRST_AMOUNT, _FIRST_KNOWN = MEASURES.index(AMOUNTS[0]), MEASURES.index(f"{AMOUNTS[0]}_known")
+# Those of `record.endings.lose`.
+_SEVERITIES_IF_LOST = {"error": "error", "tool_effect_unknown": "warning"}
 
 
 @dataclass(frozen=True, slots=True)
 class UsageRow:
     """Sums over a group of runs. A sum is None where no run of the group reported that figure.
 
-    By model, tokens and cost are that model's share, and the other figures are of the runs that used it.
+    By model, or with the filter `model`, tokens and cost are that model's share, and the other figures are of the runs
+    that used it.
     """
 
     key: str | None  # None for the runs that recorded none.
@@ -60,6 +77,21 @@ class UsageRow:
 
 
 @dataclass(frozen=True, slots=True)
+class WarningRow(UsageRow):
+    """Sums over the runs that raised one type of warning."""
+
+    severity: str | None  # The gravest that it had in these runs.
+
+
+@dataclass(frozen=True, slots=True)
+class UsageReport:
+    """Rows and their total, from one snapshot. By model or warning a run may be in several rows, but counts once."""
+
+    rows: list[UsageRow]
+    total: UsageRow
+
+
+@dataclass(frozen=True, slots=True)
 class Overview:
     """A range of time at a glance. `warnings` has a row for each type, over the runs that raised it."""
 
@@ -70,56 +102,93 @@ class Overview:
     over_time: list[UsageRow]
     by_agent: list[UsageRow]
     by_build: list[UsageRow]
-    warnings: list[UsageRow]
+    by_model: list[UsageRow]
+    warnings: list[WarningRow]
+
+
+def check_grouping(by: str) -> str:
+    if by not in get_args(Grouping) and not (by.startswith(metadata.PREFIX) and by != metadata.PREFIX):
+        raise InvalidQuery(f"cannot group by {by!r}: use {', '.join(get_args(Grouping))} or {metadata.PREFIX}KEY")
+    return by
 
 
 def usage(connection: Connection, by: str, filters: Filters, now: int) -> list[UsageRow]:
-    if by not in get_args(Grouping):
-        raise InvalidQuery(f"cannot group by {by!r}: use {', '.join(get_args(Grouping))}")
-    return _rows(by, _sums(connection, by, filters, now))
+    if by == "warning":
+        return list(_warning_rows(connection, filters, now))
+    return _rows(by, _sums(connection, check_grouping(by), filters, now))
 
 
 def total(connection: Connection, filters: Filters, now: int) -> UsageRow:
-    return _total(_sums(connection, "sdk", filters, now))
+    return usage_row(None, _whole(connection, filters, now))
+
+
+def report(connection: Connection, by: str, filters: Filters, now: int) -> UsageReport:
+    filters = _pinned(filters)
+    if by in ("model", "warning"):
+        return UsageReport(usage(connection, by, filters, now), total(connection, filters, now))
+    sums = _sums(connection, check_grouping(by), filters, now)
+    return UsageReport(_rows(by, sums), usage_row(None, _added(sums.values())))
 
 
 def overview(connection: Connection, step: str, filters: Filters, now: int, breakdown: bool) -> Overview:
+    filters = _pinned(filters)
     where = conditions(filters, now)
+    if model := filters.get("model"):
+        where.append(exists().where(models.c.run == runs.c.id, models.c.name == key(model)))
     over_time = _sums(connection, step, filters, now)
-    timed = sum(sums["duration_known"] for sums in over_time.values())
+    whole = _added(over_time.values())
+    timed = whole[MEASURES.index("duration_known")]
     live = select(func.count()).where(runs.c.lease_until >= now, *where)
     return Overview(
-        total=_total(over_time),
+        total=usage_row(None, whole),
         live_runs=connection.execute(live).scalar_one(),
         median_duration=_percentile(connection, where, timed, 50),
         p95_duration=_percentile(connection, where, timed, 95),
         over_time=_rows(step, over_time),
         by_agent=usage(connection, "agent", filters, now) if breakdown else [],
         by_build=usage(connection, "build", filters, now) if breakdown else [],
-        warnings=sorted(usage(connection, "warning", filters, now), key=lambda row: -row.runs),
+        by_model=usage(connection, "model", filters, now) if breakdown else [],
+        warnings=sorted(_warning_rows(connection, filters, now), key=lambda row: -row.runs),
     )
 
 
-def usage_row(key: str | None, sums: Counter[str]) -> UsageRow:
-    count, timed = sums["runs"], sums["duration_known"]
+def usage_row(name: str | None, sums: Sequence[int]) -> UsageRow:
+    """Takes sums in the order of `MEASURES`."""
+    count, failed, lost, incomplete, tool_calls = sums[:_FIRST_AMOUNT]
+    amounts, known = sums[_FIRST_AMOUNT:_FIRST_KNOWN], sums[_FIRST_KNOWN:]
+    (cost, duration), (priced, timed) = amounts[-2:], known[-2:]
     return UsageRow(
-        key=key,
+        key=name,
         runs=count,
-        failed_runs=sums["failed_runs"],
-        lost_runs=sums["lost_runs"],
-        incomplete_runs=sums["incomplete_runs"],
-        tool_calls=sums["tool_calls"],
-        **{name: sums[name] if sums[f"{name}_known"] else None for name in TOKENS},
-        cost=sums["cost"] / NANO if sums["cost_known"] else None,
-        unpriced_runs=count - sums["cost_known"],
-        duration=sums["duration"] / 1000 if timed else None,
-        mean_duration=sums["duration"] / timed / 1000 if timed else None,
-        failure_rate=sums["failed_runs"] / count if count else None,
+        failed_runs=failed,
+        lost_runs=lost,
+        incomplete_runs=incomplete,
+        tool_calls=tool_calls,
+        input_tokens=amounts[0] if known[0] else None,
+        output_tokens=amounts[1] if known[1] else None,
+        cache_read_tokens=amounts[2] if known[2] else None,
+        cache_write_tokens=amounts[3] if known[3] else None,
+        reasoning_tokens=amounts[4] if known[4] else None,
+        cost=cost / NANO if priced else None,
+        unpriced_runs=count - priced,
+        duration=duration / 1000 if timed else None,
+        mean_duration=duration / timed / 1000 if timed else None,
+        failure_rate=failed / count if count else None,
     )
 
 
 def sums_of_runs(connection: Connection, by: str, where: list[Condition], now: int) -> Sums:
-    return _collect(connection, [_from_runs(by, None, now).where(*where)])
+    return collect(connection, [_from_runs(LABEL_COLUMNS[by], now).where(*where)])
+
+
+def _pinned(filters: Filters) -> Filters:
+    """The filters with ages such as `7d` turned into times, so that all the queries of an answer share one range."""
+    pinned, (start, end) = filters.copy(), time_range(filters)
+    if filters.get("since") and start < times.END_OF_TIME:
+        pinned["since"] = times.from_micros(start)
+    if filters.get("until") and end < times.END_OF_TIME:
+        pinned["until"] = times.from_micros(end)
+    return pinned
 
 
 def _rows(by: str, sums: Sums) -> list[UsageRow]:
@@ -127,39 +196,67 @@ def _rows(by: str, sums: Sums) -> list[UsageRow]:
     if by in _TIME_STEPS:
         starts = {number: times.from_micros(number * _TIME_STEPS[by] - times.DAY) for number in sorted(sums)}
         return [usage_row(start.strftime(TIME_FORMATS[by]), sums[number]) for number, start in starts.items()]
-    rows = [usage_row(name or None, values) for name, values in sums.items()]
+    rows = [usage_row(name or None, values) for name, values in sums.items() if values[0]]
     return sorted(rows, key=lambda row: (-(row.input_tokens or 0) - (row.output_tokens or 0), row.key or ""))
 
 
-def _total(sums: Sums) -> UsageRow:
-    whole: Counter[str] = Counter()
-    for values in sums.values():
-        whole.update(values)
-    return usage_row(None, whole)
+def _warning_rows(connection: Connection, filters: Filters, now: int) -> list[WarningRow]:
+    where, model = conditions(filters, now), filters.get("model")
+    as_lost = [
+        _from_runs(literal(name), now, model).where(has_it, *where)
+        for name, has_it in warnings_of_lost_runs(now).items()
+    ]
+    sums = collect(connection, as_lost)
+    seen = {(name, _SEVERITIES_IF_LOST[name]) for name in sums}
+    graded = select(warnings.c.name, warnings.c.severity).distinct()
+    graded = graded.join_from(warnings, runs).where(*where) if where else graded
+    seen |= {(row.name, row.severity) for row in connection.execute(graded)}
+    rows = _rows("warning", merged(_sums(connection, "warning", filters, now).items(), sums))
+    return [
+        WarningRow(*astuple(row), next((grade for grade in SEVERITIES if (row.key, grade) in seen), None))  # type: ignore[call-arg]
+        for row in rows
+    ]
+
+
+def _added(groups: Iterable[Sequence[int]]) -> list[int]:
+    return list(map(sum, zip(NOTHING, *groups, strict=True)))
+
+
+def _whole(connection: Connection, filters: Filters, now: int) -> list[int]:
+    if other_than_time(filters, now):
+        query = _from_runs(literal(""), now, filters.get("model")).group_by(None).where(*conditions(filters, now))
+        return _added(collect(connection, [query]).values())
+    return _added(_sums(connection, "sdk", filters, now).values())
 
 
 def _sums(connection: Connection, by: str, filters: Filters, now: int) -> Sums:
-    start, end = time_range(filters)
+    if by == f"{metadata.PREFIX}sdk":
+        by = "sdk"
+    if by.startswith(metadata.PREFIX):
+        return _by_metadata(connection, by.removeprefix(metadata.PREFIX), filters, now)
     clock, dimension = _clock(connection, by, filters) if by in _TIME_STEPS else (None, by)
-    direct = _from_runs(by, clock, now)
-    lost = _warned_as_lost(filters, now) if by == "warning" else []
+    model = filters.get("model")
+    if by == "warning":
+        direct = _from_runs(warnings.c.name, now, model).join_from(runs, warnings).where(warnings.c.name != AWAITS_TOOL)
+    else:
+        group = clock(runs.c.started_at) if clock else models.c.name if by == "model" else LABEL_COLUMNS[by]
+        direct = _from_runs(group, now, model)
     if other_than_time(filters, now) or dimension not in PERIODS:
-        return _collect(connection, [direct.where(*conditions(filters, now)), *lost])
-
-    def between(low: int, high: int) -> "Query":
-        return direct.where(runs.c.started_at >= low, runs.c.started_at < high)
-
-    period = PERIODS[dimension]
-    first, last = start + -start % period, end - end % period
-    if first >= last:
-        return _collect(connection, [between(start, end), *lost])
+        return collect(connection, [direct.where(*conditions(filters, now))])
     name = clock(rollups.c.started_at) if clock else rollups.c.name
-    rolled = select(name, *(func.sum(rollups.c[measure]) for measure in MEASURES)).group_by(literal_column("1"))
-    rolled = rolled.where(rollups.c.dimension == dimension, rollups.c.started_at >= first, rollups.c.started_at < last)
-    # Adding 0 keeps the planner on the small index of live runs.
-    live = direct.where(runs.c.lease_until > 0, (runs.c.started_at + 0).between(first, last - 1))
-    ends = [between(low, high) for low, high in ((start, first), (last, end)) if low < high]
-    return _collect(connection, [rolled, live, *ends, *lost])
+    rolled = select(name, *(sum_of(rollups.c[measure]) for measure in MEASURES)).group_by(literal_column("1"))
+    rolled = rolled.where(rollups.c.dimension == dimension)
+    return collect(connection, covering(*time_range(filters), PERIODS[dimension], rollups, rolled, direct))
+
+
+def _by_metadata(connection: Connection, name: str, filters: Filters, now: int) -> Sums:
+    """The runs that lack the key are what is left of the total, which is quicker than looking for them."""
+    filters = _pinned(filters)
+    query = _from_runs(metadata_values.c.value, now, filters.get("model")).join_from(runs, metadata_values)
+    query = query.where(metadata_values.c.name == metadata.name_of(name), *conditions(filters, now))
+    sums = collect(connection, [query])
+    rest = list(map(sub, _whole(connection, filters, now), _added(sums.values())))
+    return merged([("", rest)], sums)
 
 
 def _clock(connection: Connection, by: str, filters: Filters) -> tuple[Clock, str]:
@@ -183,40 +280,20 @@ def _clock(connection: Connection, by: str, filters: Filters) -> tuple[Clock, st
     return clock, fitting[0] if fitting else ""
 
 
-def _from_runs(by: str, clock: Clock | None, now: int, name: ColumnElement[Any] | None = None) -> "Query":
-    """The group, then the sums in the order of `MEASURES`. With `name`, all runs are one group of that name."""
-    side = {"model": models, "warning": warnings}.get(by)
-    amounts = [models.c[name] if side is models and name in models.c else runs.c[name] for name in AMOUNTS]
-    if name is None:
-        name = clock(runs.c.started_at) if clock else LABEL_COLUMNS[by] if side is None else side.c.name
+def _from_runs(group: ColumnElement[Any], now: int, model: str | None = None) -> "Query":
+    """The group, then the sums in the order of `MEASURES`. For a model, or by model, they are of its share."""
+    is_shared = bool(model) or group is models.c.name
+    amounts = [models.c[name] if is_shared and name in models.c else runs.c[name] for name in AMOUNTS]
     query = select(
-        name,
+        group,
         func.count(),
         *(func.count(case((status_at(now) == status, 1))) for status in ("failed", "lost")),
-        func.sum(runs.c.incomplete),
-        func.sum(runs.c.tool_calls),
-        *map(func.sum, amounts),
+        *map(sum_of, [runs.c.incomplete, runs.c.tool_calls, *amounts]),
         *map(func.count, amounts),
     )
-    if side is warnings:
-        query = query.where(warnings.c.name != AWAITS_TOOL)
-    return query.select_from(runs if side is None else runs.join(side)).group_by(literal_column("1"))
-
-
-def _warned_as_lost(filters: Filters, now: int) -> list["Query"]:
-    return [
-        _from_runs("sdk", None, now, literal(name)).where(has_it, *conditions(filters, now))
-        for name, has_it in warnings_of_lost_runs(now).items()
-    ]
-
-
-def _collect(connection: Connection, queries: list["Query"]) -> Sums:
-    sums: Sums = defaultdict(Counter)
-    for query in queries:
-        for row in connection.execute(query):
-            measures = dict(zip(MEASURES, [int(value or 0) for value in row[1:]], strict=True))
-            sums["" if row[0] is None else row[0]].update(measures)
-    return sums
+    if model:
+        query = query.where(models.c.name == key(model))
+    return query.select_from(runs.join(models) if is_shared else runs).group_by(literal_column("1"))
 
 
 def _percentile(connection: Connection, where: list[Condition], count: int, percent: int) -> float | None:

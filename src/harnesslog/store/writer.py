@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 from sqlalchemy import Connection, select
 
 from harnesslog.record import Run
-from harnesslog.store import changes, records
+from harnesslog.store import backfill, changes, records
 from harnesslog.store.engines import open_database
 from harnesslog.store.errors import RefusedData
 from harnesslog.store.location import Location, PathOrUrl
@@ -59,7 +59,7 @@ class StoreWriter:
     """Connects at first use. Any number of processes may write to one store."""
 
     def __init__(self, path_or_url: PathOrUrl | Location = None) -> None:
-        self._database = open_database(path_or_url, create=True)
+        self._database = open_database(path_or_url, create=True, backfill=backfill.index_some)
         self._live: dict[str, SeenParts] = {}
 
     def write(self, settled: Iterable[Run]) -> None:

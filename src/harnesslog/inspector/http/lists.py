@@ -7,9 +7,9 @@ from fastapi.responses import Response
 from pydantic import ConfigDict, Field
 
 from harnesslog.inspector.http.parameters import PROBLEMS, PathId, Reading, RunId, reply
-from harnesslog.inspector.reading import RunFilters
-from harnesslog.inspector.views import UsageReport, usage_report
-from harnesslog.store import Grouping, Overview, Page, RunSummary, Session
+from harnesslog.inspector.reading import By, RunFilters
+from harnesslog.inspector.views import ToolReport, UsageReport, tool_report, usage_report
+from harnesslog.store import Choices, Overview, Page, RunOrder, RunSummary, Session, ToolGrouping, ToolOrder
 
 router = APIRouter(responses=PROBLEMS)
 
@@ -24,10 +24,22 @@ class PageQuery(_Strict):
     cursor: str | None = Field(None, description="The `next_cursor` of the page before.")
 
 
-class UsageQuery(_Strict):
-    by: Grouping = Field("day", description="What to group the runs by.")
+class RunsQuery(PageQuery):
+    sort: RunOrder = Field("newest", description="The largest come first, and the unknown last.")
+
+
+class _RowsQuery(_Strict):
     offset: int = Field(0, ge=0, description="The `next_offset` of the page before.")
     limit: int = Field(1000, ge=1, le=10_000, description="The most rows to return.")
+
+
+class UsageQuery(_RowsQuery):
+    by: By = "day"
+
+
+class ToolsQuery(_RowsQuery):
+    by: ToolGrouping = Field("tool", description="A row for each tool, or for each MCP server.")
+    sort: ToolOrder = Field("errors", description="The largest come first, and the unknown last.")
 
 
 class OverviewQuery(_Strict):
@@ -35,20 +47,21 @@ class OverviewQuery(_Strict):
 
 
 Paging = Annotated[PageQuery, Query()]
+Sorted = Annotated[RunsQuery, Query()]
 
 
 @router.get("/runs", response_model=Page[RunSummary], tags=["Runs"])
-def list_runs(reader: Reading, query: Paging) -> Response:
-    """Runs without their transcripts, newest first, as `harnesslog runs --json` prints them."""
-    return reply(reader.runs(query.limit, query.cursor, **query.filters()))
+def list_runs(reader: Reading, query: Sorted) -> Response:
+    """Runs without their transcripts, as `harnesslog runs --json` prints them."""
+    return reply(reader.runs(query.limit, query.cursor, query.sort, **query.filters()))
 
 
 @router.get("/runs/{run_id}/children", response_model=Page[RunSummary], tags=["Runs"])
-def list_children(reader: Reading, run_id: RunId, query: Paging) -> Response:
+def list_children(reader: Reading, run_id: RunId, query: Sorted) -> Response:
     """The runs that name this one as their parent."""
     filters = query.filters()
     filters["parent"] = reader.store.summary(run_id).run_id
-    return reply(reader.runs(query.limit, query.cursor, **filters))
+    return reply(reader.runs(query.limit, query.cursor, query.sort, **filters))
 
 
 @router.get("/sessions", response_model=Page[Session], tags=["Sessions"])
@@ -58,11 +71,11 @@ def list_sessions(reader: Reading, query: Paging) -> Response:
 
 
 @router.get("/sessions/{session_id:path}/runs", response_model=Page[RunSummary], tags=["Sessions"])
-def list_session_runs(reader: Reading, session_id: PathId, query: Paging) -> Response:
-    """A session's runs, newest first."""
+def list_session_runs(reader: Reading, session_id: PathId, query: Sorted) -> Response:
+    """A session's runs."""
     filters = query.filters()
     filters["session"] = reader.store.session(session_id).session_id
-    return reply(reader.runs(query.limit, query.cursor, **filters))
+    return reply(reader.runs(query.limit, query.cursor, query.sort, **filters))
 
 
 @router.get("/sessions/{session_id:path}", response_model=Session, tags=["Sessions"])
@@ -74,11 +87,23 @@ def get_session(reader: Reading, session_id: PathId) -> Response:
 @router.get("/usage", response_model=UsageReport, tags=["Usage"])
 def get_usage(reader: Reading, query: Annotated[UsageQuery, Query()]) -> Response:
     """Tokens and reported cost for each group, as `harnesslog usage --json` prints them."""
-    rows, total = reader.store.usage(query.by, **query.filters()), reader.store.total(**query.filters())
-    return reply(usage_report(query.by, rows, total, query.offset, query.limit))
+    return reply(usage_report(query.by, reader.usage(query.by, **query.filters()), query.offset, query.limit))
+
+
+@router.get("/tools", response_model=ToolReport, tags=["Usage"])
+def get_tools(reader: Reading, query: Annotated[ToolsQuery, Query()]) -> Response:
+    """Calls, errors, denials and times for each tool or MCP server, as `harnesslog tools --json` prints them."""
+    rows = reader.store.tools(query.by, query.sort, **query.filters())
+    return reply(tool_report(query.by, rows, query.offset, query.limit))
+
+
+@router.get("/choices", tags=["Usage"])
+def get_choices(reader: Reading, limit: Annotated[int, Query(ge=1, le=10_000)] = 500) -> Choices:
+    """The values that the filters can take, at most `limit` of each."""
+    return reader.store.choices(limit)
 
 
 @router.get("/overview", tags=["Usage"])
 def get_overview(reader: Reading, query: Annotated[OverviewQuery, Query()]) -> Overview:
-    """Usage over time, failure rate and latency, with sums by agent, build and warning."""
+    """Usage over time, failure rate and latency, with sums by agent, build, model and warning."""
     return reader.store.overview(query.step, **query.filters())
