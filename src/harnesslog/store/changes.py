@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, RowMapping, Table, bindparam, select
+from sqlalchemy import Connection, RowMapping, Table, Text, bindparam, select
 
 from harnesslog.record import FINAL_STATUSES
 from harnesslog.store import scores, search, setups, times
@@ -28,6 +28,8 @@ from harnesslog.store.schema import (
 T = TypeVar("T")
 
 LEASE_SECONDS = 20
+
+_STEADY = {column.name for column in runs.c if isinstance(column.type, Text)} | {"started_at", "indexed"}
 
 # Built once, since building a statement costs more than running it.
 _VALUES = bindparam("values", expanding=True, type_=runs.c.id.type)
@@ -90,7 +92,7 @@ def put_progress(connection: Connection, batch: Sequence[RunRows]) -> None:
     live = {"lease_until": _new_lease(), "incomplete": 1, "duration": None}
     ids = {run_id: stored[run_id]["id"] for run_id in latest if run_id in stored}
     if ids:
-        connection.execute(_UPDATE, [latest[run_id].header | live | {"run": run} for run_id, run in ids.items()])
+        _update(connection, [(stored[run_id], latest[run_id].header | live) for run_id in ids])
         for statement in _DELETE_OF.values():
             connection.execute(statement, [{"run": run} for run in ids.values()])
     ids |= _insert(connection, [rows.header | live for run_id, rows in latest.items() if run_id not in ids])
@@ -132,6 +134,14 @@ def save_lookups(connection: Connection, indexes: Mapping[int, Index]) -> None:
 def _make_findable(connection: Connection, owners: dict[int, RunRows]) -> None:
     _save(connection, texts, [{"run": run, "text": rows.text} for run, rows in owners.items()])
     save_lookups(connection, {run: rows.index for run, rows in owners.items()})
+
+
+def _update(connection: Connection, headers: list[tuple[RowMapping, dict[str, Any]]]) -> None:
+    """Takes pairs of a stored header and its successor. SQLite rewrites the index of each column that is set, changed
+    or not, so the columns that seldom change are left out where none has."""
+    same = _STEADY if all(old[name] == new[name] for old, new in headers for name in _STEADY) else ()
+    rows = [{name: new[name] for name in new if name not in same} | {"run": old["id"]} for old, new in headers]
+    connection.execute(_UPDATE, rows)
 
 
 def _new_lease() -> int:

@@ -37,7 +37,7 @@ def indexed(prose: Iterable[str | None], arguments: Iterable[Any] = ()) -> str:
         words = _distinct(" ".join([text, *humps, *[value[:length] for value in values]]))
         if len(words) <= MAX_BYTES:
             return words.decode()
-    return words[:MAX_BYTES].rpartition(b" ")[0].decode()
+    return b" ".join([_distinct(text), words])[:MAX_BYTES].rpartition(b" ")[0].decode()
 
 
 def sought(text: str) -> dict[str, bool]:
@@ -72,12 +72,11 @@ def _values(pending: list[Any]) -> list[str]:
 
 def _distinct(text: str) -> bytes:
     """Gives the words of `_split`, but many times faster where they are ASCII, as most are."""
-    words = dict.fromkeys(text.encode(errors="replace").translate(_PLAIN).split())
+    words = set(text.encode(errors="replace").translate(_PLAIN).split())
     if not text.isascii() or max(map(len, words), default=0) > _WORD_LENGTH:
         odd = [word for word in words if len(word) > _WORD_LENGTH or not word.isascii()]
-        for word in odd:
-            del words[word]
-        words |= dict.fromkeys(map(str.encode, _split(b" ".join(odd).decode())))
+        words.difference_update(odd)
+        words.update(map(str.encode, _split(b" ".join(odd).decode())))
     return b" ".join(words)
 
 
