@@ -46,6 +46,29 @@ def test_runs_lists_the_newest_first_and_pages(cli, stored):
     assert cli("runs", "--status", "failed,lost") == "No runs match.\n"
 
 
+def test_runs_are_filtered_grouped_and_sorted_by_what_they_spent(cli, sink):
+    spent = {"a": ("acme", 1.0), "b": ("acme", 3.0), "c": (HOSTILE, 2.0)}
+    sink.write([make_run(name, metadata={"customer": who}, cost=cost) for name, (who, cost) in spent.items()])
+    listed = cli("runs", "--metadata", "customer=acme", "--sort", "cost", "-n", "1").splitlines()
+    assert listed[1].startswith("b ")
+    assert cli("runs", "--metadata", "customer=acme", *listed[-1].split()[2:]).splitlines()[1].startswith("a ")
+    table = cli("usage", "--by", "metadata.customer")
+    assert ([line.split()[0] for line in table.splitlines()[:2]], "\x1b" in table) == (["customer", "acme"], False)
+    for bad in ("customer", "customer=", "=acme"):
+        assert "KEY=VALUE" in cli("export", "--metadata", bad, code=1)
+    assert "two values" in cli("runs", "--metadata", "a=1", "--metadata", "a=2", code=1)
+    assert "metadata.KEY" in cli("usage", "--by", "customer", code=2)
+
+
+def test_tools_lists_the_one_that_fails_most_first(cli, stored, sink):
+    sink.write([make_run(tools=[make_tool(name=HOSTILE, ended_at=None)])])
+    out = cli("tools")
+    assert out.splitlines()[1].split()[:4] == ["Bash", "2", "1", "50.0%"]
+    assert ("Times leave out 1 call" in out, "\x1b" in out) == (True, False)
+    assert cli("tools", "--by", "server") == "These runs called no MCP server.\n"
+    assert cli("tools", "--agent", "nobody") == "No runs match.\n"
+
+
 def test_an_empty_store_says_what_to_do(cli):
     assert "harnesslog.instrument()" in cli("runs")
     assert "harnesslog.instrument()" in cli("usage")

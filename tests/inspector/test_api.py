@@ -32,6 +32,10 @@ def ids(response):
         ("/runs/ric", ["show", "ric"]),
         ("/runs/rich/wait", ["wait", "rich"]),
         ("/usage?by=model", ["usage", "--by", "model"]),
+        ("/usage?by=warning", ["usage", "--by", "warning"]),
+        ("/usage?by=metadata.sdk&metadata=sdk=codex", ["usage", "--by", "metadata.sdk", "--metadata", "sdk=codex"]),
+        ("/runs?sort=cost&limit=1", ["runs", "--sort", "cost", "-n", "1"]),
+        ("/tools?sort=calls", ["tools", "--sort", "calls"]),
     ],
 )
 def test_a_route_answers_as_its_command_prints(db, capfd, route, command):
@@ -42,6 +46,15 @@ def test_a_route_answers_as_its_command_prints(db, capfd, route, command):
     with app.state.reader.store:
         answer = TestClient(app, base_url="http://localhost").get(route).json()
     assert (answer.pop("next_offset", None), answer) == (None, json.loads(capfd.readouterr().out))
+
+
+def test_metadata_is_offered_filtered_and_masked(sink, client):
+    sink.write([make_run("a", metadata={"note": KEY, "password": "hunter2", "link": "a=b", "seats": 3}), make_run("b")])
+    assert client.get("/choices").json()["metadata_keys"] == ["link", "note", "password", "sdk", "seats"]
+    assert ids(client.get("/runs?metadata=link=a=b&metadata=seats=3&metadata=")) == ["a"]
+    for name, shown in (("note", "[REDACTED]"), ("password", "[REDACTED]"), ("seats", "3")):
+        assert [row["key"] for row in client.get(f"/usage?by=metadata.{name}").json()["rows"]] == [None, shown]
+    assert [client.get(route).status_code for route in ("/runs?metadata=link", "/usage?by=customer")] == [400, 422]
 
 
 def test_usage_is_paged_and_its_total_is_of_all_pages(sink, client):

@@ -43,6 +43,7 @@ def test_a_client_drives_every_tool(sink, path, options):
             "get_transcript",
             "get_artifacts",
             "get_usage",
+            "get_tool_stats",
         ]
         assert all(tool.annotations.read_only_hint for tool in tools)
 
@@ -62,7 +63,14 @@ def test_a_client_drives_every_tool(sink, path, options):
         assert (await call("get_artifacts", run_id="rich", artifact_id="file/1"))["text"].startswith(DIFF)
         usage = await call("get_usage", by="sdk")
         assert (len(usage["rows"]), usage["total"]["unpriced_runs"]) == (2, 1)
+        for metadata in (["sdk=codex"], {"sdk": "codex"}):
+            (row,) = (await call("get_usage", by="metadata.sdk", filters={"metadata": metadata}))["rows"]
+            assert (row["key"], row["runs"]) == ("codex", 1)
+        assert [run["run_id"] for run in (await call("list_runs", sort="cost"))["items"]] == ["rich", "other"]
+        (row,) = (await call("get_tool_stats", filters={"sdk": "codex"}))["rows"]
+        assert (row["name"], row["calls"], row["errors"]) == ("Bash", 1, 0)
 
+        assert "KEY=VALUE" in await call("get_tool_stats", filters={"metadata": ["customer"]})
         assert "no run has the id" in await call("inspect_run", run_id="none")
         assert "no step" in await call("inspect_run", run_id="rich", step="none")
         assert "is not a date" in await call("list_runs", filters={"since": "soon"})
