@@ -83,7 +83,8 @@ def test_recording_does_not_wait_for_the_older_runs(db, source, monkeypatch):
 
 def test_a_damaged_run_blocks_nothing_and_is_still_found(db, source, monkeypatch):
     def damage(connection):
-        connection.execute(schema.bodies.update().where(schema.bodies.c.run <= 2).values(body=b"torn"))
+        connection.execute(schema.bodies.update().where(schema.bodies.c.run == 1).values(body=b"torn"))
+        connection.execute(schema.bodies.delete().filter_by(run=2))
         connection.execute(schema.summaries.update().filter_by(run=1).values(summary=b"torn"))
         connection.execute(schema.deltas.update().values(body=b"torn"))
 

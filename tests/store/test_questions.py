@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from harnesslog.record import Metrics
-from harnesslog.store import InvalidQuery, usage
+from harnesslog.store import InvalidQuery, sums
 from tests.support.runs import START, make_call, make_progress, make_run, make_tool, make_warning
 
 
@@ -53,13 +53,13 @@ def test_rows_by_metadata_add_up_to_the_total(sink, store):
 @pytest.mark.parametrize("by", ["day", "model", "warning", "metadata.customer"])
 def test_a_report_is_of_one_snapshot(sink, store, monkeypatch, by):
     def collect_and_write(*arguments):
-        sums = collect(*arguments)
+        found = collect(*arguments)
         sink.write([make_run(warnings=[make_warning()])])
-        return sums
+        return found
 
-    collect = usage.collect
+    collect = sums.collect
     sink.write([make_run(warnings=[make_warning()])])
-    monkeypatch.setattr(usage, "collect", collect_and_write)
+    monkeypatch.setattr(sums, "collect", collect_and_write)
     report = store.usage_report(by)
     assert ([row.runs for row in report.rows], report.total.runs) == ([1], 1)
     assert store.count() > 1

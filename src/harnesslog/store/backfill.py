@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 from sqlalchemy import Connection, bindparam, select
+from sqlalchemy.exc import NoResultFound
 
 from harnesslog.record import Run
 from harnesslog.store import changes, records
@@ -23,6 +24,7 @@ _SECONDS = 0.5
 _NEXT = select(runs.c.id, runs.c.started_at, runs.c.lease_until).where(UNINDEXED).order_by(runs.c.id.desc())
 _SET_COLUMNS = runs.update().where(runs.c.id == bindparam("run"))
 _SET_SEVERITY = warnings.update().where(warnings.c.run == bindparam("owner"), warnings.c.name == bindparam("type"))
+_DAMAGE = (StoreError, ValueError, TypeError, RecursionError, NoResultFound)
 _BLANK = Run.model_validate({"run_id": "", "started_at": 0})
 
 
@@ -50,9 +52,9 @@ def index_some(connection: Connection) -> None:
 
 def _load(connection: Connection, run: int) -> tuple[Run, bool]:
     """The run and whether it is whole. A damaged one is still found by what its summary and its stored text hold."""
-    with suppress(StoreError, ValueError):
+    with suppress(*_DAMAGE):
         return records.load(connection, run), True
     header = _BLANK
-    with suppress(ValueError):
+    with suppress(*_DAMAGE):
         header = from_json(Run, connection.scalar(select(summaries.c.summary).where(summaries.c.run == run)) or b"")
     return header.model_copy(update={"input": connection.scalar(select(texts.c.text).where(texts.c.run == run))}), False

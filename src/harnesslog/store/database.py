@@ -1,5 +1,6 @@
 """Transactions on a store whose version is known, with every failure turned into a `StoreError`."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
@@ -20,6 +21,7 @@ T = TypeVar("T")
 BUSY_SECONDS = 60
 # Longer than the pauses of a writer that waits for SQLite's lock, so that one gets its turn during a backfill.
 _GIVE_WAY_SECONDS = 0.03
+_SILENT_SECONDS = 3
 
 # Indexes some of the runs of an earlier release. It is handed in because it reads runs, which is built on this module.
 Backfill = Callable[[Connection], None]
@@ -47,7 +49,13 @@ class Database(ABC):
 
     def _finish_backfill(self, backfill: Backfill) -> None:
         """An answer must cover every run, so a reader waits for this. A writer need not."""
+        explain_at = time.monotonic() + _SILENT_SECONDS
         while (newest := self._read(_newest_unindexed)) is not None:
+            if time.monotonic() > explain_at:
+                explain_at = float("inf")
+                logging.getLogger("harnesslog").warning(
+                    "Indexing the older runs of %s, which is done once.", self.location
+                )
             try:
                 self.write(backfill)
             except StoreBusy:

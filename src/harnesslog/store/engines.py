@@ -230,7 +230,10 @@ class Postgres(Database):
         return self._checked_version(connection) if connection.exec_driver_sql(exists).first() else 0
 
     def _begin_read(self, connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off")
+        # With the default memory, a report of many groups would be worked out on disk.
+        connection.exec_driver_sql(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off; SET LOCAL work_mem = '32MB'"
+        )
 
     def _begin_write(self, connection: Connection, run_ids: Collection[str] | None) -> None:
         # A writer that is frozen in mid-transaction must not hold the others up for good.

@@ -57,6 +57,11 @@ def _m003_questions(connection: Connection) -> None:
     search.create(connection)
     connection.exec_driver_sql("CREATE INDEX harnesslog_metadata_value ON harnesslog_metadata (name, value, run)")
     connection.exec_driver_sql("CREATE INDEX harnesslog_runs_unindexed ON harnesslog_runs (id) WHERE indexed IS NULL")
+    if connection.dialect.name == "sqlite":
+        # Tells the planner that few runs are live. It would sooner look for them among all the runs of an SDK.
+        few_are_live = "INSERT INTO sqlite_stat1 VALUES ('harnesslog_runs', 'harnesslog_runs_live', '4 1')"
+        for statement in ("ANALYZE sqlite_master", few_are_live, "ANALYZE sqlite_master"):
+            connection.exec_driver_sql(statement)
 
 
 MIGRATIONS: list[Callable[[Connection], None]] = [_m001_initial, _m002_setups, _m003_questions]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from operator import add
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, func
+from sqlalchemy import BigInteger, ColumnElement, Connection, Select, Table, bindparam, cast, func
 
 from harnesslog.store.engines import upsert
 from harnesslog.store.schema import AMOUNTS, rollups, runs, tool_rollups
@@ -74,17 +74,14 @@ def merged(groups: Iterable[tuple[Any, Sequence[int]]], sums: Sums | None = None
 
 
 def total(column: ColumnElement[Any]) -> ColumnElement[Any]:
-    """A sum for `collect`."""
-    return func.coalesce(func.sum(column), 0)
+    """A sum that is never null. PostgreSQL's would be a decimal without the cast."""
+    return cast(func.coalesce(func.sum(column), 0), BigInteger)
 
 
 def collect(connection: Connection, queries: Iterable["Query"]) -> Sums:
     """Adds up queries that give a group and then its sums. The unknown group is the empty text."""
-    # PostgreSQL's sums are decimals.
     return merged(
-        ("" if row[0] is None else row[0], tuple(map(int, row[1:])))
-        for query in queries
-        for row in connection.execute(query).all()
+        ("" if row[0] is None else row[0], row[1:]) for query in queries for row in connection.execute(query).all()
     )
 
 

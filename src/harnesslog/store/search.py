@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, column, exists, or_, select, table, union
+from sqlalchemy import ColumnElement, Connection, bindparam, column, exists, or_, select, table
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -77,5 +77,4 @@ def holds(text: str) -> ColumnElement[bool]:
         " ".join(f'"{word}"' + "*" * is_start for word, is_start in sought.items()),
         " & ".join(f"'{word}'" + ":*" * is_start for word, is_start in sought.items()),
     )
-    found = union(select(_INDEX.c.rowid).where(matches), select(runs.c.id).where(has_id).correlate(None))
-    return runs.c.id.in_(found)
+    return or_(runs.c.id.in_(select(_INDEX.c.rowid).where(matches)), has_id)

@@ -8,7 +8,8 @@ from harnesslog.store.filters import Condition, settled_at
 from harnesslog.store.records import load_summaries, one_page
 from harnesslog.store.schema import runs
 from harnesslog.store.summaries import Page, Session
-from harnesslog.store.usage import NOTHING, sums_of_runs, usage_row
+from harnesslog.store.sums import NOTHING, sums_of_runs
+from harnesslog.store.usage import usage_row
 
 _other = runs.alias("other")
 _LABELS = ("agent", "user_id", "project", "sdk", "model", "provider")
