@@ -1,6 +1,5 @@
 """Transactions on a store whose version is known, with every failure turned into a `StoreError`."""
 
-import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
@@ -11,6 +10,7 @@ from sqlalchemy import Connection, Engine, create_engine, func, select
 from sqlalchemy.exc import DataError, DBAPIError, SQLAlchemyError
 
 from harnesslog._forks import PerProcess
+from harnesslog._log import logger
 from harnesslog.store.errors import RefusedData, StoreBusy, StoreError
 from harnesslog.store.location import Location
 from harnesslog.store.migrations import MIGRATIONS, migrate
@@ -53,9 +53,7 @@ class Database(ABC):
         while (newest := self._read(_newest_unindexed)) is not None:
             if time.monotonic() > explain_at:
                 explain_at = float("inf")
-                logging.getLogger("harnesslog").warning(
-                    "Indexing the older runs of %s, which is done once.", self.location
-                )
+                logger.warning("Indexing the older runs of %s, which is done once.", self.location)
             try:
                 self.write(backfill)
             except StoreBusy:
@@ -183,7 +181,8 @@ class Database(ABC):
 
 
 def _newest_unindexed(connection: Connection) -> int | None:
-    return connection.scalar(select(func.max(runs.c.id)).where(UNINDEXED))
+    newest: int | None = connection.scalar(select(func.max(runs.c.id)).where(UNINDEXED))
+    return newest
 
 
 def _on_empty_store(work: Callable[[Connection], T]) -> T:
