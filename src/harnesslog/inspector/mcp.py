@@ -24,6 +24,7 @@ from harnesslog.record.content import size_of
 from harnesslog.store import Filters as StoreFilters
 from harnesslog.store import RunOrder, StoreError, ToolGrouping, ToolOrder
 from harnesslog.store.control import ControlStore
+from harnesslog.store.metadata import text_of
 
 REPLY_CHARS = 40_000
 DEFAULT_WAIT = 45
@@ -52,11 +53,7 @@ class Filters(RunFilters):
     @classmethod
     def _as_pairs(cls, given: Any) -> Any:
         """A model may well send an object, as a run has its metadata."""
-        return (
-            [f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in given.items()]
-            if isinstance(given, dict)
-            else given
-        )
+        return [f"{name}={text_of(value)}" for name, value in given.items()] if isinstance(given, dict) else given
 
 
 class _StrictServer(MCPServer):

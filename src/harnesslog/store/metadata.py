@@ -18,17 +18,21 @@ def name_of(name: str) -> str:
     return key(name, _KEY_LENGTH)
 
 
-def text_of(value: Any) -> str:
-    """A value as it is indexed: a text as it is, and anything else as JSON."""
-    return key(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":")))
-
-
-def flattened(metadata: Mapping[str, Any]) -> dict[str, str]:
+def texts(metadata: Mapping[str, Any]) -> dict[str, str]:
     """Takes plain JSON. An object gives `key.inner` for each of its keys, and null counts as missing."""
     objects = {name: value for name, value in metadata.items() if isinstance(value, dict)}
     values = {f"{name}.{inner}": item for name, value in objects.items() for inner, item in value.items()}
     values |= {name: value for name, value in metadata.items() if name not in objects}
-    return {name_of(name): text_of(value) for name, value in values.items() if value is not None}
+    return {name: text_of(value) for name, value in values.items() if value is not None}
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def indexed(metadata: Mapping[str, Any]) -> dict[str, str]:
+    """The same as `texts`, cut and mended as the index needs."""
+    return {name_of(name): key(text) for name, text in texts(metadata).items()}
 
 
 def wanted(given: Mapping[str, Any]) -> dict[str, str]:
@@ -39,7 +43,7 @@ def wanted(given: Mapping[str, Any]) -> dict[str, str]:
         # Leaving out a None, as other filters do, would answer for every customer when asked about one.
         if not isinstance(value, str | int | float):
             raise InvalidQuery(f"the metadata value for {name!r} must be a text, a number or a boolean")
-    return {name_of(str(name)): text_of(value) for name, value in given.items()}
+    return indexed({str(name): value for name, value in given.items()})
 
 
 def parse_pairs(pairs: Iterable[str]) -> dict[str, str]:

@@ -128,7 +128,7 @@ def _prose(run: Run) -> list[str]:
 
 def _metadata(run: Run) -> dict[str, str]:
     """Read back from JSON, so that a value such as a UUID or a date is indexed as the stored run has it."""
-    found = metadata.flattened(json.loads(to_json(run, {"metadata"}))["metadata"])
+    found = metadata.indexed(json.loads(to_json(run, {"metadata"}))["metadata"])
     found.pop("sdk", None)
     return found
 
