@@ -19,6 +19,7 @@ COMMANDS = {
     "report": "harnesslog.cli.report",
     "diff": "harnesslog.cli.diff",
     "usage": "harnesslog.cli.usage",
+    "tools": "harnesslog.cli.tools",
     "score": "harnesslog.cli.score",
     "compare": "harnesslog.cli.compare",
     "export": "harnesslog.cli.export",

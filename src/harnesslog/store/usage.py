@@ -1,44 +1,45 @@
-"""Sums over runs. Whole periods come from the rollups; live runs and the ends of a range come from `runs`."""
+"""Usage reports and the overview, as rows of sums over runs."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import Literal, get_args
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, Select, case, func, literal, literal_column, select
+from sqlalchemy import Connection, func, literal, select
 
-from harnesslog.store import times
+from harnesslog.store import metadata, times
 from harnesslog.store.errors import InvalidQuery
 from harnesslog.store.filters import (
-    LABEL_COLUMNS,
+    SEVERITIES,
     Condition,
     Filters,
-    conditions,
     other_than_time,
-    status_at,
     time_range,
     warnings_of_lost_runs,
 )
-from harnesslog.store.rollups import PERIODS
-from harnesslog.store.schema import AMOUNTS, AWAITS_TOOL, MEASURES, NANO, TOKENS, models, rollups, runs, warnings
-
-if TYPE_CHECKING:
-    Query = Select[*tuple[Any, ...]]
+from harnesslog.store.rollups import Sums, collect, merged
+from harnesslog.store.schema import (
+    MEASURES,
+    NANO,
+    key,
+    runs,
+    warnings,
+)
+from harnesslog.store.sums import TIME_STEPS, added, from_runs, over_time_and_labels, summed_runs, sums_by
 
 Grouping = Literal["day", "hour", "model", "agent", "project", "session", "user", "build", "sdk", "warning"]
-Sums = defaultdict[Any, Counter[str]]
-Clock = Callable[[ColumnElement[int]], ColumnElement[Any]]
 
 TIME_FORMATS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H:00"}
-_TIME_STEPS = {"day": times.DAY, "hour": times.HOUR}
+# Those of `record.endings.lose`.
+_SEVERITIES_IF_LOST = {"error": "error", "tool_effect_unknown": "warning"}
 
 
 @dataclass(frozen=True, slots=True)
 class UsageRow:
     """Sums over a group of runs. A sum is None where no run of the group reported that figure.
 
-    By model, tokens and cost are that model's share, and the other figures are of the runs that used it.
+    By model, or with the filter `model`, tokens and cost are that model's share, and the other figures are of the runs
+    that used it.
     """
 
     key: str | None  # None for the runs that recorded none.
@@ -60,6 +61,21 @@ class UsageRow:
 
 
 @dataclass(frozen=True, slots=True)
+class WarningRow(UsageRow):
+    """Sums over the runs that raised one type of warning."""
+
+    severity: str | None  # The gravest that it had in these runs.
+
+
+@dataclass(frozen=True, slots=True)
+class UsageReport:
+    """Rows and their total, from one snapshot. By model or warning a run may be in several rows, but counts once."""
+
+    rows: list[UsageRow]
+    total: UsageRow
+
+
+@dataclass(frozen=True, slots=True)
 class Overview:
     """A range of time at a glance. `warnings` has a row for each type, over the runs that raised it."""
 
@@ -70,153 +86,119 @@ class Overview:
     over_time: list[UsageRow]
     by_agent: list[UsageRow]
     by_build: list[UsageRow]
-    warnings: list[UsageRow]
+    by_model: list[UsageRow]
+    warnings: list[WarningRow]
+
+
+def check_grouping(by: str) -> str:
+    if by not in get_args(Grouping) and not (by.startswith(metadata.PREFIX) and by != metadata.PREFIX):
+        raise InvalidQuery(f"cannot group by {by!r}: use {', '.join(get_args(Grouping))} or {metadata.PREFIX}KEY")
+    return by
 
 
 def usage(connection: Connection, by: str, filters: Filters, now: int) -> list[UsageRow]:
-    if by not in get_args(Grouping):
-        raise InvalidQuery(f"cannot group by {by!r}: use {', '.join(get_args(Grouping))}")
-    return _rows(by, _sums(connection, by, filters, now))
+    if by == "warning":
+        return list(_warning_rows(connection, filters, now))
+    return _rows(by, sums_by(connection, check_grouping(by), filters, now))
 
 
 def total(connection: Connection, filters: Filters, now: int) -> UsageRow:
-    return _total(_sums(connection, "sdk", filters, now))
+    if not other_than_time(filters, now):
+        return usage_row(None, added(sums_by(connection, "sdk", filters, now).values()))
+    query = from_runs(literal(""), filters, now).group_by(None)
+    return usage_row(None, connection.execute(query).one()[1:])
+
+
+def report(connection: Connection, by: str, filters: Filters, now: int) -> UsageReport:
+    filters = _pinned(filters)
+    if by in ("model", "warning"):
+        return UsageReport(usage(connection, by, filters, now), total(connection, filters, now))
+    sums = sums_by(connection, check_grouping(by), filters, now)
+    return UsageReport(_rows(by, sums), usage_row(None, added(sums.values())))
 
 
 def overview(connection: Connection, step: str, filters: Filters, now: int, breakdown: bool) -> Overview:
-    where = conditions(filters, now)
-    over_time = _sums(connection, step, filters, now)
-    timed = sum(sums["duration_known"] for sums in over_time.values())
+    filters = _pinned(filters)
+    where, model = summed_runs(filters, now), filters.get("model")
+    over_time, by_agent, by_build = over_time_and_labels(connection, step, filters, now, breakdown)
+    whole = added(over_time.values())
+    by_model: Sums = {}
+    if breakdown:
+        by_model = {key(model): whole} if model else sums_by(connection, "model", filters, now)
+    timed = whole[MEASURES.index("duration_known")]
     live = select(func.count()).where(runs.c.lease_until >= now, *where)
     return Overview(
-        total=_total(over_time),
+        total=usage_row(None, whole),
         live_runs=connection.execute(live).scalar_one(),
         median_duration=_percentile(connection, where, timed, 50),
         p95_duration=_percentile(connection, where, timed, 95),
         over_time=_rows(step, over_time),
-        by_agent=usage(connection, "agent", filters, now) if breakdown else [],
-        by_build=usage(connection, "build", filters, now) if breakdown else [],
-        warnings=sorted(usage(connection, "warning", filters, now), key=lambda row: -row.runs),
+        by_agent=_rows("agent", by_agent),
+        by_build=_rows("build", by_build),
+        by_model=_rows("model", by_model),
+        warnings=sorted(_warning_rows(connection, filters, now), key=lambda row: -row.runs),
     )
 
 
-def usage_row(key: str | None, sums: Counter[str]) -> UsageRow:
-    count, timed = sums["runs"], sums["duration_known"]
+def usage_row(name: str | None, sums: Sequence[int]) -> UsageRow:
+    """Takes sums in the order of `MEASURES`."""
+    count, failed, lost, incomplete, tool_calls, given, made, read, written, reasoning, cost, duration = sums[:12]
+    has_given, has_made, has_read, has_written, has_reasoning, priced, timed = sums[12:]
+    # By position, which is much quicker for a report of many sessions.
     return UsageRow(
-        key=key,
-        runs=count,
-        failed_runs=sums["failed_runs"],
-        lost_runs=sums["lost_runs"],
-        incomplete_runs=sums["incomplete_runs"],
-        tool_calls=sums["tool_calls"],
-        **{name: sums[name] if sums[f"{name}_known"] else None for name in TOKENS},
-        cost=sums["cost"] / NANO if sums["cost_known"] else None,
-        unpriced_runs=count - sums["cost_known"],
-        duration=sums["duration"] / 1000 if timed else None,
-        mean_duration=sums["duration"] / timed / 1000 if timed else None,
-        failure_rate=sums["failed_runs"] / count if count else None,
+        name,
+        count,
+        failed,
+        lost,
+        incomplete,
+        tool_calls,
+        given if has_given else None,
+        made if has_made else None,
+        read if has_read else None,
+        written if has_written else None,
+        reasoning if has_reasoning else None,
+        cost / NANO if priced else None,
+        count - priced,
+        duration / 1000 if timed else None,
+        duration / timed / 1000 if timed else None,
+        failed / count if count else None,
     )
 
 
-def sums_of_runs(connection: Connection, by: str, where: list[Condition], now: int) -> Sums:
-    return _collect(connection, [_from_runs(by, None, now).where(*where)])
+def _pinned(filters: Filters) -> Filters:
+    """The filters with ages such as `7d` turned into times, so that all the queries of an answer share one range."""
+    pinned, (start, end) = filters.copy(), time_range(filters)
+    if filters.get("since") and start < times.END_OF_TIME:
+        pinned["since"] = times.from_micros(start)
+    if filters.get("until") and end < times.END_OF_TIME:
+        pinned["until"] = times.from_micros(end)
+    return pinned
 
 
 def _rows(by: str, sums: Sums) -> list[UsageRow]:
     """Times in order, and anything else with the most tokens first."""
-    if by in _TIME_STEPS:
-        starts = {number: times.from_micros(number * _TIME_STEPS[by] - times.DAY) for number in sorted(sums)}
+    if by in TIME_STEPS:
+        starts = {number: times.from_micros(number * TIME_STEPS[by] - times.DAY) for number in sorted(sums)}
         return [usage_row(start.strftime(TIME_FORMATS[by]), sums[number]) for number, start in starts.items()]
-    rows = [usage_row(name or None, values) for name, values in sums.items()]
+    rows = [usage_row(name or None, values) for name, values in sums.items() if values[0]]
     return sorted(rows, key=lambda row: (-(row.input_tokens or 0) - (row.output_tokens or 0), row.key or ""))
 
 
-def _total(sums: Sums) -> UsageRow:
-    whole: Counter[str] = Counter()
-    for values in sums.values():
-        whole.update(values)
-    return usage_row(None, whole)
-
-
-def _sums(connection: Connection, by: str, filters: Filters, now: int) -> Sums:
-    start, end = time_range(filters)
-    clock, dimension = _clock(connection, by, filters) if by in _TIME_STEPS else (None, by)
-    direct = _from_runs(by, clock, now)
-    lost = _warned_as_lost(filters, now) if by == "warning" else []
-    if other_than_time(filters, now) or dimension not in PERIODS:
-        return _collect(connection, [direct.where(*conditions(filters, now)), *lost])
-
-    def between(low: int, high: int) -> "Query":
-        return direct.where(runs.c.started_at >= low, runs.c.started_at < high)
-
-    period = PERIODS[dimension]
-    first, last = start + -start % period, end - end % period
-    if first >= last:
-        return _collect(connection, [between(start, end), *lost])
-    name = clock(rollups.c.started_at) if clock else rollups.c.name
-    rolled = select(name, *(func.sum(rollups.c[measure]) for measure in MEASURES)).group_by(literal_column("1"))
-    rolled = rolled.where(rollups.c.dimension == dimension, rollups.c.started_at >= first, rollups.c.started_at < last)
-    # Adding 0 keeps the planner on the small index of live runs.
-    live = direct.where(runs.c.lease_until > 0, (runs.c.started_at + 0).between(first, last - 1))
-    ends = [between(low, high) for low, high in ((start, first), (last, end)) if low < high]
-    return _collect(connection, [rolled, live, *ends, *lost])
-
-
-def _clock(connection: Connection, by: str, filters: Filters) -> tuple[Clock, str]:
-    """What numbers the local day or hour of a time, and the rollup whose periods fit inside those, if any."""
-    start, end = time_range(filters)
-    extremes = [select(extreme(runs.c.started_at)).scalar_subquery() for extreme in (func.min, func.max)]
-    first, last = connection.execute(select(*extremes)).one()
-    # From a period before the first run, since a rollup's row bears the start of its period.
-    first, last = max(first or 0, start) - times.HOUR, min(last or 0, end)
-    *earlier, (_, latest) = spans = times.offsets(times.find_zone(filters.get("timezone")), first, last)
-
-    def clock(moment: ColumnElement[int]) -> ColumnElement[Any]:
-        offset: ColumnElement[int] = literal(latest, BigInteger)
-        if earlier:
-            offset = case(*((moment < until, literal(value, BigInteger)) for until, value in earlier), else_=offset)
-        # A day is added because SQL rounds a negative quotient up.
-        return (moment + offset + times.DAY) // _TIME_STEPS[by]
-
-    edges = [until for until, _ in earlier] + [offset for _, offset in spans]
-    fitting = [name for name in ("hour", "quarter") if all(edge % PERIODS[name] == 0 for edge in edges)]
-    return clock, fitting[0] if fitting else ""
-
-
-def _from_runs(by: str, clock: Clock | None, now: int, name: ColumnElement[Any] | None = None) -> "Query":
-    """The group, then the sums in the order of `MEASURES`. With `name`, all runs are one group of that name."""
-    side = {"model": models, "warning": warnings}.get(by)
-    amounts = [models.c[name] if side is models and name in models.c else runs.c[name] for name in AMOUNTS]
-    if name is None:
-        name = clock(runs.c.started_at) if clock else LABEL_COLUMNS[by] if side is None else side.c.name
-    query = select(
-        name,
-        func.count(),
-        *(func.count(case((status_at(now) == status, 1))) for status in ("failed", "lost")),
-        func.sum(runs.c.incomplete),
-        func.sum(runs.c.tool_calls),
-        *map(func.sum, amounts),
-        *map(func.count, amounts),
-    )
-    if side is warnings:
-        query = query.where(warnings.c.name != AWAITS_TOOL)
-    return query.select_from(runs if side is None else runs.join(side)).group_by(literal_column("1"))
-
-
-def _warned_as_lost(filters: Filters, now: int) -> list["Query"]:
-    return [
-        _from_runs("sdk", None, now, literal(name)).where(has_it, *conditions(filters, now))
-        for name, has_it in warnings_of_lost_runs(now).items()
+def _warning_rows(connection: Connection, filters: Filters, now: int) -> list[WarningRow]:
+    where = summed_runs(filters, now)
+    as_lost = [
+        from_runs(literal(name), filters, now).where(has_it) for name, has_it in warnings_of_lost_runs(now).items()
     ]
-
-
-def _collect(connection: Connection, queries: list["Query"]) -> Sums:
-    sums: Sums = defaultdict(Counter)
-    for query in queries:
-        for row in connection.execute(query):
-            measures = dict(zip(MEASURES, [int(value or 0) for value in row[1:]], strict=True))
-            sums["" if row[0] is None else row[0]].update(measures)
-    return sums
+    sums = collect(connection, as_lost)
+    seen = {(name, _SEVERITIES_IF_LOST[name]) for name in sums}
+    graded = select(warnings.c.name, warnings.c.severity).distinct()
+    graded = graded.join_from(warnings, runs).where(*where) if where else graded
+    seen |= {(row.name, row.severity) for row in connection.execute(graded)}
+    rows = _rows("warning", merged(sums_by(connection, "warning", filters, now).items(), sums))
+    return [
+        WarningRow(*astuple(row), next((grade for grade in SEVERITIES if (row.key, grade) in seen), None))  # type: ignore[call-arg]
+        for row in rows
+    ]
 
 
 def _percentile(connection: Connection, where: list[Condition], count: int, percent: int) -> float | None:
