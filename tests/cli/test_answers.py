@@ -1,10 +1,11 @@
 """`harnesslog explain` and `harnesslog report`"""
 
 import json
+from datetime import timedelta
 
 import pytest
 
-from tests.support.runs import HOSTILE, make_call, make_run, make_tool, make_warning
+from tests.support.runs import HOSTILE, START, make_call, make_run, make_tool, make_warning
 
 
 def costly(run_id, **fields):
@@ -45,3 +46,19 @@ def test_report_fails_if_nothing_matches_and_has_content_only_when_asked(sink, c
     for form in ([], ["--json"]):
         assert "PRIVATE" not in cli("report", *form)
         assert "PRIVATE" in cli("report", "--content", *form)
+
+
+def test_explain_tells_a_later_runs_history_from_the_fixed_prompt(sink, cli):
+    later = {"started_at": START + timedelta(minutes=1), "model_calls": [make_call(input_tokens=41_200)]}
+    sink.write([costly("first", native_session_id="n"), make_run("second", native_session_id="n", **later)])
+    causes = json.loads(cli("explain", "second", "--json"))["causes"]
+    assert [(cause["kind"], cause["input_tokens"]) for cause in causes[:2]] == [
+        ("history", 40_050),
+        ("fixed_prompt", 1000),
+    ]
+
+
+def test_an_estimate_is_split_by_metadata(sink, cli):
+    sink.write([make_run(metadata={"customer": 7})])
+    [row] = json.loads(cli("usage", "--by", "metadata.customer", "--estimate", "--json"))["rows"]
+    assert row["key"] == "7" and row["estimated_cost"] > 0

@@ -31,7 +31,7 @@ def spent(*runs):
 
 
 def served(model):
-    return astuple(model.ledger.total())
+    return astuple(model.ledger.total())[: len(TOKEN_FIELDS)]
 
 
 def warned(run):

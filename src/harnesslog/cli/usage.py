@@ -83,15 +83,14 @@ def _fields(row: UsageRow) -> Row:
 
 def _add_estimates(store: Store, by: str, filters: Filters, rows: list[Row], total: Row) -> str:
     """Returns their source."""
-    from importlib.metadata import version
-
+    from harnesslog.analysis.prices import source
     from harnesslog.store.estimate import Estimate, estimate
 
     groups, whole = estimate(store.iter_json(**filters), by, filters.get("timezone"))
     for row in rows:
         row.update(asdict(groups.get(row["key"], Estimate(None, row["runs"]))))
     total.update(asdict(whole))
-    return f"genai-prices {version('genai-prices')}"
+    return source()
 
 
 def _print_csv(by: str, rows: list[Row], total: Row) -> None:

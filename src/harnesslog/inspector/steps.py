@@ -1,20 +1,14 @@
 """A run as a tree of steps: model and tool calls, under the call that started their subagent."""
 
-import json
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 
-from harnesslog.inspector.caps import shorten
+from harnesslog.analysis.gists import gist as gist
 from harnesslog.record import Actor, Attempt, ModelCall, Run, ToolCall
 from harnesslog.record.views import depth_first, response_places
 from harnesslog.store import NotFound
-
-_GIST_LENGTH = 160
-# The argument that says most about a call, for the harnesses' usual tools.
-_TELLING = ("command", "cmd", "file_path", "pattern", "path", "url", "query", "description", "prompt")
 
 
 @dataclass(slots=True)
@@ -48,22 +42,6 @@ class Step:
         # A provider or an old transcript that tells no usage leaves every response incomplete.
         uncounted = self.call is not None and self.call.input_tokens is None
         return (self.status not in ("ok", "running") and not uncounted) or bool(self.attempts)
-
-
-def gist(arguments: Any, cwd: str | None = None) -> str:
-    """What a tool was asked, in brief. A path inside `cwd` is given from there."""
-    if isinstance(arguments, dict):
-        arguments = next((arguments[name] for name in _TELLING if arguments.get(name)), arguments)
-    match arguments:
-        case None:
-            return ""
-        case [str(), "-c" | "-lc", str(script)]:  # older Codex gives a command as its shell's arguments
-            arguments = script
-    if not isinstance(arguments, str):
-        arguments = json.dumps(shorten(arguments, 100 * _GIST_LENGTH), ensure_ascii=False)
-    if cwd:
-        arguments = arguments[: 20 * _GIST_LENGTH].removeprefix(f"{cwd}/")
-    return " ".join(arguments[: 10 * _GIST_LENGTH].split())[:_GIST_LENGTH]
 
 
 def steps_of(run: Run, *, live: bool) -> list[Step]:

@@ -1,36 +1,24 @@
 """Values as text that is safe on a terminal. Whatever came from a run may hold escape sequences."""
 
-import re
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from harnesslog.analysis.words import UNKNOWN as UNKNOWN
+from harnesslog.analysis.words import count as count
+from harnesslog.analysis.words import dollars as dollars
+from harnesslog.analysis.words import one_line as one_line
+from harnesslog.analysis.words import plural as plural
+from harnesslog.analysis.words import printable as printable
+from harnesslog.analysis.words import seconds as seconds
 from harnesslog.store import times
 
 if TYPE_CHECKING:  # `harnesslog usage` starts faster without the record
     from harnesslog.record import Metrics
 
-UNKNOWN = "-"
-
-# Control characters but tab and newline, those that reorder text, and lone surrogates.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Unsafe characters become visible escapes."""
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
-
-
-def one_line(text: str, limit: int = 2000) -> str:
-    return printable(" ".join(text[:limit].split())) + ("…" if len(text) > limit else "")
-
 
 def inexact(metrics: "Metrics") -> str:
     reasons = one_line(", ".join(metrics.incomplete_reasons))
     return f"These counts may not be exact ({reasons})." if reasons else "These counts may not be exact."
-
-
-def count(value: int | None) -> str:
-    return UNKNOWN if value is None else f"{value:,}"
 
 
 def short_count(value: int | None) -> str:
@@ -44,28 +32,5 @@ def short_count(value: int | None) -> str:
     return count(value)
 
 
-def dollars(value: float | None) -> str:
-    if value is None:
-        return UNKNOWN
-    if 0 < value < 0.00005:
-        return "<$0.0001"
-    return f"${value:,.4f}" if 0 < value < 1 else f"${value:,.2f}"
-
-
-def seconds(value: float | None) -> str:
-    if value is None:
-        return UNKNOWN
-    if value < 1:
-        return f"{value * 1000:.0f}ms"
-    if value < 60:
-        return f"{value:.1f}s"
-    minutes, rest = divmod(round(value), 60)
-    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
-
-
 def local_time(moment: datetime, zone: times.Zone, shown: str) -> str:
     return times.from_micros(times.to_micros(moment)).astimezone(times.find_zone(zone)).strftime(shown)
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

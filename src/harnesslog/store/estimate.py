@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from harnesslog.analysis.prices import price_of
-from harnesslog.store import times
+from harnesslog.store import metadata, times
 from harnesslog.store.schema import key
 from harnesslog.store.usage import TIME_FORMATS
 
@@ -79,7 +79,7 @@ def estimate(lines: Iterable[bytes], by: str, zone: times.Zone = None) -> tuple[
         calls = run.model_calls or run.metrics.by_model
         whole.add_run(calls, run.started_at)
         for name, share in _shares(run, calls, by, zone).items():
-            bills[key(name) if name else None].add_run(share, run.started_at)
+            bills[name or None].add_run(share, run.started_at)
     return {name: bill.estimate() for name, bill in bills.items()}, whole.estimate()
 
 
@@ -87,13 +87,15 @@ def _shares(run: _Run, calls: list[_Call], by: str, zone: tzinfo | None) -> dict
     if by == "model":
         names = {share.model for share in run.metrics.by_model} or {run.model}
         if len(names) == 1:
-            return {names.pop(): calls}
+            return {_key(names.pop()): calls}
         # Where the harness accounted a call under another name, only its own totals say whose it was.
         if any(call.model not in names for call in calls):
             calls = run.metrics.by_model
-        return {name: [call for call in calls if call.model == name] for name in names}
+        return {_key(name): [call for call in calls if call.model == name] for name in names}
     if by in TIME_FORMATS:
         return {times.from_micros(times.to_micros(run.started_at)).astimezone(zone).strftime(TIME_FORMATS[by]): calls}
+    if by.startswith(metadata.PREFIX):
+        return {metadata.flattened(run.metadata).get(metadata.name_of(by.removeprefix(metadata.PREFIX))): calls}
     sdk = run.metadata.get("sdk")
     labels = {
         "agent": run.agent_id,
@@ -103,4 +105,8 @@ def _shares(run: _Run, calls: list[_Call], by: str, zone: tzinfo | None) -> dict
         "build": run.build,
         "sdk": sdk if isinstance(sdk, str) else None,
     }
-    return {labels[by]: calls}
+    return {_key(labels[by]): calls}
+
+
+def _key(name: str | None) -> str | None:
+    return name and key(name)

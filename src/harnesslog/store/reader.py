@@ -90,10 +90,12 @@ class Store:
         return self.runs(parent=self.summary(run_id).run_id, limit=limit, cursor=cursor)
 
     def explain(self, run_id: str) -> Explanation:
-        """Where a run's input tokens went."""
+        """Where a run's input tokens went. Its session's earlier runs tell history from the fixed prompt."""
         from harnesslog.analysis.explain import explain
 
-        return explain([self.get(run_id)])
+        run = self.get(run_id)
+        earlier = self.iter_runs(session=run.session_id, until=run.started_at) if run.session_id else ()
+        return explain([run], earlier)
 
     def explain_session(self, session_id: str) -> Explanation:
         """Where the input tokens of all of a session's runs went."""

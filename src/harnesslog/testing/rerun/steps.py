@@ -124,7 +124,8 @@ def tokens_of(usage: Usage | None) -> Tokens | None:
     if usage is None or usage.input_tokens is None:
         return None
     total_in, total_out, read, written, reasoning = (max(getattr(usage, name) or 0, 0) for name in TOKEN_FIELDS)
-    return Tokens(max(total_in, read + written), max(total_out, reasoning), read, written, reasoning)
+    for_an_hour = min(max(getattr(usage, "cache_write_1h_tokens", None) or 0, 0), written)  # only a call has it
+    return Tokens(max(total_in, read + written), max(total_out, reasoning), read, written, reasoning, for_an_hour)
 
 
 def seconds(moment: datetime | None, run: Run) -> float:
