@@ -5,7 +5,8 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from harnesslog.inspector.mcp import REPLY_CHARS, Tools
+from harnesslog.inspector.mcp.replies import REPLY_CHARS
+from harnesslog.inspector.mcp.runs import RunTools
 from harnesslog.inspector.reading import Reader
 from harnesslog.record import Hook
 from harnesslog.store import Store
@@ -44,6 +45,11 @@ def test_a_client_drives_every_tool(sink, path, options):
             "get_artifacts",
             "get_usage",
             "get_tool_stats",
+            "explain_cost",
+            "list_builds",
+            "compare_builds",
+            "get_report",
+            "get_incidents",
         ]
         assert all(tool.annotations.read_only_hint for tool in tools)
 
@@ -124,7 +130,7 @@ def test_a_wait_is_45_seconds_by_default_and_55_at_most(sink, path, monkeypatch)
     asked = []
     with Store(path) as store:
         monkeypatch.setattr(store, "pauses", lambda run_id, timeout: asked.append(timeout) or iter([]))
-        tools = Tools(Reader(store))
+        tools = RunTools(Reader(store))
         asyncio.run(tools.inspect_run("a", wait=True))
         asyncio.run(tools.inspect_run("a", wait=True, max_wait_seconds=600))
     assert asked == [45, 55]
@@ -134,7 +140,9 @@ def test_an_unknown_argument_is_refused_and_not_dropped(sink, path):
     sink.write([make_run("a")])
 
     async def scenario(call, client):
-        assert await call("list_runs", status="failed") == "list_runs takes no 'status', only filters, limit, cursor"
+        assert (
+            await call("list_runs", status="failed") == "list_runs takes no 'status', only filters, limit, cursor, sort"
+        )
         assert {tool.input_schema["additionalProperties"] for tool in (await client.list_tools()).tools} == {False}
 
     drive(path, scenario)
@@ -145,7 +153,7 @@ def test_a_huge_setup_and_many_hooks_leave_room_for_the_steps(sink, path):
     hooks = [Hook(hook_id=str(n), event="Stop", outcome="denied", message="word " * 1000) for n in range(500)]
     sink.write([make_run("big", tools=20, setup=setup, hooks=hooks)])
     with Store(path) as store:
-        text = asyncio.run(Tools(Reader(store)).inspect_run("big"))
+        text = asyncio.run(RunTools(Reader(store)).inspect_run("big"))
     reply = json.loads(text)
     assert (len(text) <= REPLY_CHARS, len(reply["steps"]["items"]), len(reply["hooks"])) == (True, 41, 20)
     assert (reply["setup"]["fingerprint"], reply["run"]["hook_count"]) == (setup.fingerprint, 500)

@@ -10,6 +10,7 @@ from harnesslog.analysis.report_data import ChangedFile, FailedTool, Problem, Re
 from harnesslog.analysis.report_markdown import render
 from harnesslog.record import Run, RunHeader
 from harnesslog.record.advice import ADVICE, FAILURES, Severity
+from harnesslog.record.content import Change, change_fields
 
 MAX_TOOLS = 30
 MAX_FILES = 200
@@ -22,11 +23,14 @@ class Report(ReportData):
 
     def without_content(self) -> Self:
         """Without prompts, answers, arguments and evidence. The names of tools and files stay."""
-        blank = {
-            name: [row.model_copy(update=dict.fromkeys(fields)) for row in getattr(self, name)]
+        return self.change_content(lambda _: None)
+
+    def change_content(self, change: Change) -> Self:
+        changed = {
+            name: [change_fields(row, fields, change) for row in getattr(self, name)]
             for name, fields in _CONTENT.items()
         }
-        return self.model_copy(update=blank)
+        return self.model_copy(update=changed)
 
     def markdown(self, *, content: bool = False) -> str:
         """GitHub's Markdown, short enough for a comment. A comment may be public, so content is there only if asked."""

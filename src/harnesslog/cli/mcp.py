@@ -11,6 +11,6 @@ def command(db: Db = None) -> None:
     with ControlStore(db) as store:
         # A wrong address fails now, not at the first call.
         store.runs(limit=1)
-        from harnesslog.inspector.mcp import create_server
+        from harnesslog.inspector.mcp.server import create_server
 
         create_server(store).run()

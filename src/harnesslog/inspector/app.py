@@ -13,7 +13,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.requests import empty_receive
 
-from harnesslog.inspector.http import lists, runs
+from harnesslog.inspector.http import answers, lists, runs
 from harnesslog.inspector.http.guard import Access, Guard
 from harnesslog.inspector.reading import Reader
 from harnesslog.inspector.web import pages, run_page
@@ -41,7 +41,8 @@ def create_app(
     app.state.reader = Reader(ControlStore(db))
     # A server replaces this, so that open waits are answered when it shuts down.
     app.state.stopping = lambda: False
-    for router in (lists.router, runs.router):
+    # A session's id may hold slashes, so the route of a session has to come after those below it.
+    for router in (answers.router, lists.router, runs.router):
         app.include_router(router)
     for router in (pages.router, run_page.router):
         app.include_router(router, include_in_schema=False)

@@ -13,8 +13,12 @@ from typing import Annotated, Any, Unpack, cast, get_args
 import anyio
 from pydantic import BaseModel, Field
 
+from harnesslog.analysis.causes import Cause, Explanation
+from harnesslog.analysis.compare import Comparison
+from harnesslog.analysis.report import Report
 from harnesslog.inspector.caps import PREVIEW, cap_run
 from harnesslog.record import FINAL_STATUSES, OperatorAction, Run
+from harnesslog.record.content import change_fields
 from harnesslog.redaction import Redactor
 from harnesslog.store import Filters, Grouping, Page, RunOrder, RunSummary, Session, UsageReport, metadata
 from harnesslog.store.codec import to_json
@@ -75,7 +79,7 @@ class BranchedCheckpoint(Checkpoint):
 
 
 class Reader:
-    """Safe to share between threads. Other sums than `usage` hold no content, and are read from `store` itself."""
+    """Safe to share between threads. Answers that it lacks hold no content, and are read from `store` itself."""
 
     def __init__(self, store: ControlStore) -> None:
         self.store = store
@@ -130,6 +134,21 @@ class Reader:
         ]
         return replace(report, rows=rows)
 
+    def explain(self, run_id: str) -> Explanation:
+        return self._served_explanation(self.store.explain(run_id))
+
+    def explain_session(self, session_id: str) -> Explanation:
+        return self._served_explanation(self.store.explain_session(session_id))
+
+    def compare(self, old: str, new: str, **filters: Unpack[Filters]) -> Comparison:
+        """A change to the set-up may quote instructions."""
+        found, mask = self.store.compare(old, new, **filters), self._redactor.value
+        return replace(found, setup=[each._replace(old=mask(each.old), new=mask(each.new)) for each in found.setup])
+
+    def report(self, *, content: bool, **filters: Unpack[Filters]) -> Report:
+        found = self.store.report(**filters)
+        return found.change_content(self._redactor.text) if content else found.without_content()
+
     def checkpoints(self, run_id: str) -> list[BranchedCheckpoint]:
         marks = self.store.checkpoints(run_id)
         children = self.runs(_MOST_BRANCHES, parent=run_id).items if marks else []
@@ -155,6 +174,17 @@ class Reader:
         bare = _BLANK.model_copy(update=fields | {"input": summary.input_preview})
         run = cap_run(self._redactor.run(bare), PREVIEW)
         return summary.model_copy(update={name: getattr(run, name) for name in fields} | {"input_preview": run.input})
+
+    def _served_explanation(self, explanation: Explanation) -> Explanation:
+        def masked(causes: list[Cause]) -> list[Cause]:
+            deep = (each.model_copy(update={"parts": masked(each.parts)}) if each.parts else each for each in causes)
+            return [change_fields(cause, ("detail",), self._redactor.text) for cause in deep]
+
+        causes = explanation.causes
+        details = [each.detail for cause in causes for each in (cause, *cause.parts)]
+        # One look at them all is much quicker than one at each, and nearly always finds nothing.
+        is_clean = self._redactor.value(details) == details
+        return explanation if is_clean else explanation.model_copy(update={"causes": masked(causes)})
 
     def _served_session(self, session: Session) -> Session:
         return session.model_copy(update={"input_preview": self._redactor.value(session.input_preview)})

@@ -4,22 +4,17 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from fastapi.responses import Response
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
-from harnesslog.inspector.http.parameters import PROBLEMS, PathId, Reading, RunId, reply
-from harnesslog.inspector.reading import By, RunFilters
+from harnesslog.inspector.http.parameters import PROBLEMS, FilterQuery, PathId, Reading, RunId, reply
+from harnesslog.inspector.reading import By
 from harnesslog.inspector.views import ToolReport, UsageReport, tool_report, usage_report
 from harnesslog.store import Choices, Overview, Page, RunOrder, RunSummary, Session, ToolGrouping, ToolOrder
 
 router = APIRouter(responses=PROBLEMS)
 
 
-class _Strict(RunFilters):
-    # A misspelt filter must not give the whole store as its answer.
-    model_config = ConfigDict(extra="forbid")
-
-
-class PageQuery(_Strict):
+class PageQuery(FilterQuery):
     limit: int = Field(50, ge=1, le=1000, description="The most items to return.")
     cursor: str | None = Field(None, description="The `next_cursor` of the page before.")
 
@@ -28,7 +23,7 @@ class RunsQuery(PageQuery):
     sort: RunOrder = Field("newest", description="The largest come first, and the unknown last.")
 
 
-class _RowsQuery(_Strict):
+class _RowsQuery(FilterQuery):
     offset: int = Field(0, ge=0, description="The `next_offset` of the page before.")
     limit: int = Field(1000, ge=1, le=10_000, description="The most rows to return.")
 
@@ -42,7 +37,7 @@ class ToolsQuery(_RowsQuery):
     sort: ToolOrder = Field("errors", description="The largest come first, and the unknown last.")
 
 
-class OverviewQuery(_Strict):
+class OverviewQuery(FilterQuery):
     step: Literal["day", "hour"] = Field("day", description="The period of each row of `over_time`.")
 
 

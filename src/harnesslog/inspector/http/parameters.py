@@ -5,9 +5,9 @@ from urllib.parse import unquote
 
 from fastapi import Depends, Path, Request
 from fastapi.responses import Response
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from harnesslog.inspector.reading import Reader
+from harnesslog.inspector.reading import Reader, RunFilters
 from harnesslog.record import Run
 from harnesslog.store.codec import to_json
 
@@ -22,6 +22,11 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
     404: {"model": Problem, "description": "Nothing has this id."},
     503: {"model": Problem, "description": "The store cannot be read."},
 }
+
+
+class FilterQuery(RunFilters):
+    # A misspelt filter must not give the whole store as its answer.
+    model_config = ConfigDict(extra="forbid")
 
 
 async def _reader(request: Request) -> Reader:

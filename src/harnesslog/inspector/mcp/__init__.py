@@ -1,0 +1,1 @@
+"""Lets an agent read the store."""
