@@ -106,9 +106,13 @@ class Reader:
             lines = self._in_time_order(lambda line: normalizer.time_of(sources[line[0].found.path], line[2]))
         else:
             lines = chain.from_iterable(map(self._lines, self._session))
-        for line in lines:
-            file, _, data = self._line = line
-            pipeline.feed(Frame("line", 0, data, sources[file.found.path]))
+
+        def frames() -> Iterator[Frame]:
+            for line in lines:
+                file, _, data = self._line = line
+                yield Frame("line", 0, data, sources[file.found.path])
+
+        for _ in pipeline.feed_saved(frames()):
             while ready:
                 yield ready.pop(0)
         yield from self._close(pipeline, at_end=True)

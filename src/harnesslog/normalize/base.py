@@ -46,7 +46,7 @@ class Normalizer(ABC):
 
     @abstractmethod
     def take(self, frame: Frame) -> None:
-        """Appends what follows from the frame to `out`."""
+        """Appends what follows from the frame to `out`. An event may be applied later, so it must not change after."""
 
     @property
     def holds_frames(self) -> bool:

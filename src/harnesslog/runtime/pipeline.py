@@ -5,8 +5,8 @@ only itself. Each time, the run says that it may have a gap.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
 
 from harnesslog._clock import wall_time
 from harnesslog._log import report_once
@@ -36,7 +36,9 @@ from harnesslog.warnings.builtin import built_in
 from harnesslog.warnings.detector import Check
 from harnesslog.warnings.view import Guest
 
-_WITH_ORIGIN = (RunOpened, Continued)
+_WITH_ORIGIN = frozenset({RunOpened, Continued})
+_PRESSING = frozenset({Skipped, ReadTranscript})  # these have to be dealt with while their frame is the latest
+_HELD_BYTES = 2 << 20  # of saved frames whose events are yet to be applied
 
 
 class Listener(Protocol):
@@ -75,6 +77,36 @@ class Pipeline:
 
     def feed(self, frame: Frame) -> None:
         self._step(frame)
+        self._answer_reads(frame)
+
+    def feed_saved(self, frames: Iterable[Frame]) -> Iterator[None]:
+        """Like `feed` for each frame, where nobody follows a run in progress. Yields whenever a run may have settled.
+
+        The events of many frames are applied together. That is quicker than taking turns with the normalizer,
+        since each loop then stays in the processor's caches.
+        """
+        held: list[Output] = []
+        size = 0
+        for frame in frames:
+            try:
+                outputs = self.normalizer.feed(frame)
+            except Exception as error:
+                self._take_each(held, frame)
+                self._after_fault(frame, error)
+            else:
+                held += outputs
+                size += len(frame.data)
+                if not outputs or (size < _HELD_BYTES and _PRESSING.isdisjoint(map(type, outputs))):
+                    continue
+                self._take_each(held, frame)
+            held, size = [], 0
+            self._answer_reads(frame)
+            yield
+        if held:
+            self._take_each(held, frame)
+            yield
+
+    def _answer_reads(self, frame: Frame) -> None:
         while self._reads:
             source = self._reads.popleft().source
             try:
@@ -105,7 +137,7 @@ class Pipeline:
             self.folds[event.run] = Fold(event, self._listener.header(event))
         if (fold := self.folds.get(event.run)) is None:
             return
-        if isinstance(event, _WITH_ORIGIN) and (controller := getattr(event.origin, "controller", None)):
+        if type(event) in _WITH_ORIGIN and (controller := _controller_of(event)):
             self.watchers[event.run] = controller.watch(fold, self)
         if odd:
             self._note_odd_fields(event, odd)
@@ -152,7 +184,8 @@ class Pipeline:
         found: list[Finding] = []
         for detector in self._detectors.get(type(event), ()):
             try:
-                found += map(Finding.checked, detector(event, fold))
+                for finding in detector(event, fold):
+                    found.append(Finding.checked(finding))
             except (Exception, SystemExit) as error:
                 name = getattr(detector, "__name__", type(detector).__name__)
                 report_once(f"running the detector {name}", error, is_loss=not isinstance(detector, Guest))
@@ -198,6 +231,10 @@ class Pipeline:
             if isinstance(output, Settled):
                 self.apply(output)
         self._listener.skipped(reason)
+
+
+def _controller_of(event: Any) -> Any:
+    return getattr(event.origin, "controller", None)
 
 
 def _seen_by(watcher: Watcher, event: Event) -> Event | None:

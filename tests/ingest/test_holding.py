@@ -1,0 +1,66 @@
+"""An import applies the events of many rows together, which must change nothing."""
+
+from pathlib import Path
+
+import pytest
+
+from benchmarks.corpus import write_corpus
+from harnesslog import import_runs
+from harnesslog.normalize import events as e
+from harnesslog.normalize.base import Normalizer, Unreadable
+from harnesslog.normalize.frames import Frame
+from harnesslog.runtime import pipeline
+from tests.codex.helpers import Offline
+from tests.ingest.support import stored
+
+CAPTURES = Path(__file__).parents[1] / "normalize"
+
+
+class Words(Normalizer):
+    """Each line is a run, unless it is `skip` or `fault`."""
+
+    def take(self, frame):
+        if frame.data == b"skip":
+            self.out.append(e.Skipped("of no use"))
+        elif frame.data == b"fault":
+            raise Unreadable("damaged")
+        elif frame.data:
+            run = int(frame.data)
+            self.out += [
+                e.Settled(run - 1, 1),
+                e.RunOpened(run, 1, sdk="toy"),
+                e.TurnEnded(run, 1, outcome="completed"),
+            ]
+
+
+def test_the_runs_are_those_that_one_row_at_a_time_gives(tmp_path, monkeypatch):
+    write_corpus(tmp_path / "made", 0.3, seed=1)
+    paths = [tmp_path / "made", *CAPTURES.glob("*/reported")]
+    together = import_runs(paths, db=tmp_path / "together.db", jobs=1)
+    monkeypatch.setattr(pipeline, "_HELD_BYTES", 0)
+    assert import_runs(paths, db=tmp_path / "apart.db", jobs=1) == together
+    assert together.added > 20
+    assert stored(tmp_path / "together.db") == stored(tmp_path / "apart.db")
+
+
+@pytest.mark.parametrize(("line", "marked"), [(b"skip", []), (b"fault", [2])])
+def test_a_bad_row_is_told_of_at_once_and_marks_only_the_run_that_was_open(line, marked):
+    offline, told_before = Offline(Words()), []
+
+    def frames():
+        for data in (b"1", b"2", line, b"3"):
+            told_before.append(len(offline.skips))
+            yield Frame("line", 0, data)
+
+    list(offline.pipeline.feed_saved(frames()))
+    offline.pipeline.close(1)
+    assert told_before == [0, 0, 0, 1]
+    assert len(offline.runs) == 3
+    assert [number for number, run in enumerate(offline.runs, 1) if run.warnings] == marked
+
+
+def test_runs_do_not_pile_up_while_a_long_file_is_read(monkeypatch):
+    monkeypatch.setattr(pipeline, "_HELD_BYTES", 10)
+    offline = Offline(Words())
+    frames = (Frame("line", 0, b"%d" % number) for number in range(10, 30))
+    assert [len(offline.runs) for _ in offline.pipeline.feed_saved(frames)] == [4, 9, 14, 19]
