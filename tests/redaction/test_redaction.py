@@ -113,7 +113,8 @@ def test_hashes_ids_and_code_are_left_alone(text):
 
 
 def test_every_field_described_as_content_is_listed():
-    parts = {name: Run.model_fields[name].annotation.__args__[0] for name in [*record.PART_KEYS, "operator_actions"]}
+    lists = [*record.PART_KEYS, "operator_actions", "scores"]
+    parts = {name: Run.model_fields[name].annotation.__args__[0] for name in lists}
     described = {
         name: tuple(field for field, info in part.model_fields.items() if (info.description or "")[:8] == "Content.")
         for name, part in parts.items()
@@ -281,3 +282,20 @@ def test_a_variable_that_holds_a_common_word_or_a_setting_mangles_nothing(monkey
 def test_a_secret_inside_a_variable_is_masked_on_its_own(monkeypatch, name, value, secret):
     monkeypatch.setenv(name, value)
     assert Redactor().text(f"prod rejected {secret}.") == "prod rejected [REDACTED]."
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_only_a_text_that_holds_a_secret_is_searched_again(place, monkeypatch):
+    texts = ["é" * 40, "", "plain", "last"]
+    texts.insert(place, KEY)
+    searched, find = [], redactor.find_secrets
+    monkeypatch.setattr(redactor, "find_secrets", lambda data: searched.append(data) or find(data))
+    run = Redactor().run(make_run(tools=[make_tool(str(n), result=text) for n, text in enumerate(texts)]))
+    assert [tool.result for tool in run.tools] == [text.replace(KEY, "[REDACTED]") for text in texts]
+    assert searched[1:] == [KEY.encode()]
+
+
+@pytest.mark.parametrize("value", [RANDOM, "qzpl~mxvk~dtnb~cwyh~s", "_q7zp2lmx9vkd4tnb8cwy"])
+@pytest.mark.parametrize("between", ["\n", "\r\n\r\n", "\\n", "\n  12\t"])
+def test_a_random_value_alone_below_a_heading_is_masked(value, between):
+    assert Redactor().text(f"Your token{between}{value}") == f"Your token{between}[REDACTED]"

@@ -113,7 +113,7 @@ RULES = [
     Rule(
         rf"({_LAST_WORD}){NEXT_LINE}+{_ALONE}",
         _after_a_label,
-        sign=rf"{_LAST_WORD}[\r\n\\]",
+        sign=rf"{_LAST_WORD}{NEXT_LINE}+[a-z_+/=.-]*[0-9A-Z~]",  # A value without one of these never looks random.
     ),
     Rule(_HEADING, _in_the_column),
 ]

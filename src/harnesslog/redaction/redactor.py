@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import os
 import re
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 from urllib.parse import quote
 
@@ -116,6 +118,7 @@ class _Masker:
     def __init__(self, secrets: set[str], redact: Callable[[str], str] | None) -> None:
         self._secrets = [spelling for secret in secrets for spelling in _spellings(secret)]
         self._redact = redact
+        self._clean: dict[int, str] = {}  # by `id`, the texts in which `leaves_alone` has found nothing
 
     def leaves_alone(self, values: list[Any]) -> bool:
         """The quick way for what is clean, which is nearly everything: one scan over all the texts together."""
@@ -123,10 +126,17 @@ class _Masker:
         if texts is None or sum(map(len, texts)) > MAX_TEXT:
             return False
         try:
-            data = b"\0".join(map(str.encode, texts))
+            encoded = list(map(str.encode, texts))
         except UnicodeEncodeError:
             return False
-        return next(self._find(data), None) is None
+        if not (spans := list(self._find(b"\0".join(encoded)))):
+            return True
+        ends = list(accumulate(len(data) + 1 for data in encoded))
+        self._clean = {id(text): text for text in texts}
+        for start, end in spans:
+            for text in texts[bisect(ends, start) : bisect(ends, end) + 1]:
+                self._clean.pop(id(text), None)
+        return False
 
     def metadata(self, metadata: dict[str, Any]) -> dict[str, Any]:
         cleaned: dict[str, Any] = self.value(metadata)
@@ -148,6 +158,8 @@ class _Masker:
         return masked if len(masked) <= MAX_TEXT else masked[:MAX_TEXT] + cut_mark(len(text))
 
     def mask(self, text: str) -> str:
+        if id(text) in self._clean:
+            return text
         text = well_formed(text)
         data = text.encode()
         pieces = []
