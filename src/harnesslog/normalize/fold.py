@@ -188,8 +188,11 @@ class Fold:
     def _tool_ended(self, event: e.ToolEnded) -> None:
         if tool := self.tools.get(event.tool_call_id):
             self._changed["tools"][event.tool_call_id] = None
-            _update(tool, event, ("status", "result", "exit_code"))
-            tool.has_ended = True
+            tool.status, tool.has_ended = event.status, True
+            if event.result is not None:
+                tool.result = event.result
+            if event.exit_code is not None:
+                tool.exit_code = event.exit_code
             if event.at and event.status != "unfinished":
                 tool.ended_at = max(event.at, tool.started_at or 0)  # the two may be by different clocks
 

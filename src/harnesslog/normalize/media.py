@@ -38,7 +38,8 @@ def without_media(value: Any, depth: int = 0) -> Any:
 
 def text_without_media(text: str) -> str:
     """Finds data URLs."""
-    if "6" not in text or not _SIGN_OF_URL.search(text):  # both are quicker than looking for the words with `in`
+    # Each of these is quicker than looking for the words with `in`.
+    if ";" not in text or "6" not in text or not _SIGN_OF_URL.search(text):
         return text
     return _DATA_URL.sub(lambda url: _note(url[1].replace("\\", "") or "file", url[2]), text)
 

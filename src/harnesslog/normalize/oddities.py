@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
-from msgspec.structs import asdict, fields
+from msgspec.structs import astuple, fields
 
 from harnesslog.normalize.base import decode
 from harnesslog.normalize.events import Event, Fault, Tokens
@@ -82,15 +83,22 @@ def _faulty_key(mapping: dict[str, Any], document: Any, problem: str, decoder: m
 
 def mend(event: Event) -> list[str]:
     """Replaces the event's fields that are not of their declared type, and returns their names."""
-    values = asdict(event)
-    for name in ("tokens", "fault"):  # msgspec looks inside a plain tuple, but trusts a named one
-        if isinstance(values.get(name), tuple):
-            values[name] = tuple(values[name])
     try:
-        msgspec.convert(values, type(event))
+        msgspec.convert(astuple(event), _twin(type(event)))
     except (msgspec.ValidationError, UnicodeError):
         return list(_mend_fields(event))
     return []
+
+
+@cache
+def _twin(kind: Any) -> Any:
+    """A type that takes the same values by position. msgspec would trust an event or a named tuple as it is."""
+    if kind == (Fault | None):
+        return _twin(Fault) | None
+    if not (kind in (Tokens, Fault) or (isinstance(kind, type) and issubclass(kind, Event))):
+        return kind
+    hints = get_type_hints(kind, include_extras=True)
+    return msgspec.defstruct(kind.__name__, [(name, _twin(hint)) for name, hint in hints.items()], array_like=True)
 
 
 def _mend_fields(event: Event) -> Iterator[str]:

@@ -8,7 +8,7 @@ cat, grep` the last two do, and three more rounds make a loop.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
@@ -27,8 +27,9 @@ class _Calls:
     """Of one actor."""
 
     ended: list[Attempt] = field(default_factory=list)
+    latest: deque[object] = field(default_factory=lambda: deque(maxlen=LONGEST_CYCLE))  # the `call` of the last ones
     # For each length of a cycle, how many calls in a row have repeated the one that far back.
-    streaks: list[int] = field(default_factory=lambda: [0] * LONGEST_CYCLE)
+    streaks: dict[int, int] = field(default_factory=dict)
     # The calls that failed alike, since one last changed something. Reading in between does not break these off.
     failures: deque[list[Attempt]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_FAILURES))
     suspects: Sequence[Tool] = ()  # a loop, unless one response asked for it all
@@ -48,35 +49,38 @@ class ToolLoops:
     def __init__(self, times: int) -> None:
         self._times = times
 
-    def __call__(self, event: ToolStarted | ToolEnded | Responded, run: Fold) -> Iterator[Finding]:
+    def __call__(self, event: ToolStarted | ToolEnded | Responded, run: Fold) -> Iterable[Finding]:
         notes: _Notes = run.notes.get(self) or run.notes.setdefault(self, _Notes())
-        if isinstance(event, ToolStarted):
+        if type(event) is ToolStarted:
             notes.parents.add(event.parent_tool_call_id)
-            return
-        if isinstance(event, Responded):
+            return ()
+        if type(event) is Responded:
             calls = notes.actors[event.actor_id]
-        elif (tool := run.tools.get(event.tool_call_id)) and _counts(tool, notes):
+        elif type(event) is ToolEnded and (tool := run.tools.get(event.tool_call_id)) and _counts(tool, notes):
             notes.seen.add(tool.tool_call_id)
             calls = notes.actors[tool.actor_id]
             cycle, failures = self._cycle(calls, attempt := Attempt(tool)), self._failures(calls, attempt)
-            calls.suspects = [each.tool for each in cycle or failures] or calls.suspects
+            if cycle or failures:
+                calls.suspects = [each.tool for each in cycle or failures]
         else:
-            return
-        if calls.suspects and self._spans_responses(calls.suspects, run):
-            for tool in calls.suspects:
-                if tool.tool_call_id not in notes.reported:
-                    notes.reported.add(tool.tool_call_id)
-                    yield Finding("tool_loop", describe(tool), tool.tool_call_id, [tool.tool_call_id])
-            calls.suspects = ()
+            return ()
+        if not (calls.suspects and self._spans_responses(calls.suspects, run)):
+            return ()
+        news = [tool for tool in calls.suspects if tool.tool_call_id not in notes.reported]
+        notes.reported.update(tool.tool_call_id for tool in news)
+        calls.suspects = ()
+        return [Finding("tool_loop", describe(tool), tool.tool_call_id, [tool.tool_call_id]) for tool in news]
 
     def _cycle(self, calls: _Calls, attempt: Attempt) -> Sequence[Attempt]:
-        ended, streaks = calls.ended, calls.streaks
-        for index, earlier in enumerate(ended[: -LONGEST_CYCLE - 1 : -1]):
-            streaks[index] = streaks[index] + 1 if attempt.call == earlier.call and attempt.repeats(earlier) else 0
+        ended, is_new = calls.ended, attempt.call not in calls.latest
+        calls.latest.append(attempt.call)
         ended.append(attempt)
-        if not any(streaks):
+        if is_new:
+            calls.streaks = {}
             return ()
-        for length, streak in enumerate(streaks, 1):
+        earlier = enumerate(ended[-2 : -LONGEST_CYCLE - 2 : -1], 1)
+        calls.streaks = {length: calls.streaks.get(length, 0) + 1 for length, each in earlier if attempt.repeats(each)}
+        for length, streak in calls.streaks.items():
             if streak >= length * (self._times - 1):
                 return () if any(polls(each.tool) for each in ended[-length:]) else ended[-length * self._times :]
         return ()

@@ -76,6 +76,8 @@ class Sidechains:
 
     def catch_up(self, until: float) -> None:
         """The main transcript has come as far as `until`."""
+        if not self._waiting:
+            return
         for agent in [agent for agent in self._waiting if agent in self.heard or not agent.startswith(_ASIDE)]:
             if entries := self._waiting.get(agent):
                 self._drain(agent, force=entries[0].at + _LONGEST_WAIT < until)

@@ -19,13 +19,16 @@ class Refusal(NamedTuple):
     hooks_words: str | None = None
 
 
+_NO_REFUSAL = Refusal()
+
+
 def is_refusal(head: str) -> bool:
     return bool(head.startswith("approval policy is ") or _BY_A_GUARD.match(head) or _BY_HOOK.match(head))
 
 
 def refusal_in(kind: ToolKind, status: ToolStatus, result: object, *, is_sandboxed: bool) -> Refusal:
     if not isinstance(result, str):
-        return Refusal()
+        return _NO_REFUSAL
     words = result.rpartition(_CELL_ERROR)[2] if kind == "code" and status == "error" else result
     if status == "denied" or (words is not result and is_refusal(words)):
         if hook := _BY_HOOK.match(words):
@@ -33,5 +36,6 @@ def refusal_in(kind: ToolKind, status: ToolStatus, result: object, *, is_sandbox
         return Refusal("nobody" if _BY_NOBODY.match(words) else "guard")
     if is_sandboxed and kind in ("shell", "code"):
         has_failed = status == "error" or (kind == "code" and _FAILED_INSIDE.search(result) is not None)
-        return Refusal("sandbox" if is_sandbox_refusal(result, has_failed=has_failed) else None)
-    return Refusal()
+        if is_sandbox_refusal(result, has_failed=has_failed):
+            return Refusal("sandbox")
+    return _NO_REFUSAL
