@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import signal
 import sys
 from collections import defaultdict
@@ -22,6 +23,20 @@ _SHOWN_SKIPS = 20
 _SHOWN_LINES = 5
 
 
+@contextmanager
+def _without_pydantic_plugins() -> Iterator[None]:
+    """They have no business with our records, and Logfire's alone takes a quarter of a second to load."""
+    name = "PYDANTIC_DISABLE_PLUGINS"
+    is_ours = name not in os.environ
+    os.environ.setdefault(name, "__all__")
+    try:
+        yield
+    finally:
+        if is_ours:
+            del os.environ[name]
+
+
+@_without_pydantic_plugins()
 def command(
     paths: Annotated[
         list[str] | None,

@@ -78,7 +78,7 @@ def read_lines(
 
     Without `whole`, only the first lines are wanted, so a compressed file is not measured beforehand.
     """
-    with open(path, "rb", buffering=_BUFFER, opener=shared) as file:
+    with open(path, "rb", buffering=_BUFFER if whole else -1, opener=shared) as file:
         try:
             is_packed = file.read(4) in _ZSTD
             file.seek(0)
