@@ -11,6 +11,7 @@ from harnesslog._text import shared_start
 ABSENT: Any = type("Absent", (), {})()
 _WIDTH = 120
 _LEAD = 30  # characters shown before the first that differs
+_BLOCK = 4096  # characters
 _LONGEST_ALIGNED = 2000  # aligning takes quadratic time at worst, so longer lists are compared place by place
 
 
@@ -21,7 +22,7 @@ class Difference(NamedTuple):
 
     def __str__(self) -> str:
         old, new = _shown(self.old), _shown(self.new)
-        start = max(shared_start(old, new) - _LEAD, 0) if max(len(old), len(new)) > _WIDTH else 0
+        start = max(_first_unlike(old, new) - _LEAD, 0) if max(len(old), len(new)) > _WIDTH else 0
         sides = (("-", old, self.old), ("+", new, self.new))
         lines = [f"  {sign} {_clipped(text, start)}" for sign, text, value in sides if value is not ABSENT]
         return "\n".join([self.path or "(the whole)", *lines])
@@ -65,6 +66,14 @@ def _likeness(item: Any) -> str:
 
 def _shown(value: Any) -> str:
     return "" if value is ABSENT else json.dumps(value, ensure_ascii=False)
+
+
+def _first_unlike(old: str, new: str) -> int:
+    """A block at a time, since a result may have many megabytes."""
+    at = 0
+    while at + _BLOCK < len(old) and old[at : at + _BLOCK] == new[at : at + _BLOCK]:
+        at += _BLOCK
+    return at + shared_start(old[at : at + _BLOCK], new[at : at + _BLOCK])
 
 
 def _clipped(text: str, start: int) -> str:
