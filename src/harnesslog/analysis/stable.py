@@ -25,6 +25,7 @@ _VOLATILE = frozenset(
 _OF_THE_HOUR = ("stalled", "quota_low", "folder_shared")  # these warnings say nothing about the program
 _LINKS = frozenset({"parent_run_id", "retry_of", "checkpoint_id"})
 _SHORTEST_QUOTED_ID = 8  # a shorter id could be an ordinary word of a text
+_MOST_SIGNS = 20  # to look for more would take longer than the search that they may spare
 # Each pattern comes after a sign that it needs, so that a text without the sign is spared the slower search.
 _CHANGING = [
     (re.compile(r"-[0-9a-f]{4}-"), re.compile(UUID), "<uuid>"),
@@ -39,7 +40,9 @@ def temporary_folders(*roots: str) -> str:
     known = sorted({*roots, here, os.path.realpath(here), "/tmp", "/var/tmp"}, key=len, reverse=True)
     pytest = r"(?:[/\\]pytest-of-[^/\\\s]+[/\\]pytest-\d+)?(?:[/\\]popen-gw\d+)?"
     name = r"[/\\][\w+-]+(?:\.[\w+-]+)*"
-    return rf"(?<![\w.-])(?:{'|'.join(map(re.escape, known))}){pytest}{name}(?:[/\\]tmp\w{{8}}\b)*"
+    # Each root comes before the test of what precedes it, because `re` can then skip to where one begins.
+    starts = "|".join(rf"{root}(?<![\w.-]{root})" for root in map(re.escape, known))
+    return rf"(?:{starts}){pytest}{name}(?:[/\\]tmp\w{{8}}\b)*"
 
 
 def slug(folder: str) -> str:
@@ -78,6 +81,7 @@ class _Names:
         self._ids["actor_id"][MAIN_ACTOR] = MAIN_ACTOR
         quoted = {**self._ids["task_id"], **self._ids["actor_id"], **self._ids["tool_call_id"]}
         self._quoted = {old: new for old, new in quoted.items() if len(old) >= _SHORTEST_QUOTED_ID}
+        self._quoted_starts = {old[:4] for old in self._quoted}  # few, since the ids of one kind begin alike
         self._texts: dict[str, str] = {}
         self._timings = _timings(run)
         self._folders: list[tuple[re.Pattern[str], str]] = []
@@ -121,7 +125,8 @@ class _Names:
     def _text(self, text: str) -> str:
         for pattern, name in self._folders:
             text = pattern.sub(name, text)
-        text = re.sub(r"[\w-]{8,}", lambda word: self._quoted.get(word[0], word[0]), text)
+        if len(self._quoted_starts) > _MOST_SIGNS or any(start in text for start in self._quoted_starts):
+            text = re.sub(r"[\w-]{8,}", lambda word: self._quoted.get(word[0], word[0]), text)
         for sign, pattern, name in _CHANGING:
             if sign.search(text):
                 text = pattern.sub(name, text)
