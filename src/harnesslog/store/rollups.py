@@ -80,9 +80,9 @@ def total(column: ColumnElement[Any]) -> ColumnElement[Any]:
 
 def collect(connection: Connection, queries: Iterable["Query"]) -> Sums:
     """Adds up queries that give a group and then its sums. The unknown group is the empty text."""
-    return merged(
-        ("" if row[0] is None else row[0], row[1:]) for query in queries for row in connection.execute(query).all()
-    )
+    # A few rows at a time, since holding them all sets off Python's full garbage collections.
+    rows = (row for query in queries for some in connection.execute(query).partitions(200) for row in some)
+    return merged(("" if row[0] is None else row[0], row[1:]) for row in rows)
 
 
 def covering(start: int, end: int, period: int, table: Table, rolled: "Query", direct: "Query") -> list["Query"]:

@@ -94,10 +94,11 @@ def over_time_and_labels(connection: Connection, step: str, filters: Filters, no
     clock, _ = _clock(connection, step, filters)
     labels = [func.coalesce(column, "") for column in (runs.c.agent, runs.c.build)]
     query = from_runs(clock(runs.c.started_at), filters, now)
-    rows = connection.execute(query.add_columns(*labels).group_by(runs.c.agent, runs.c.build)).all()
+    query = query.add_columns(*labels).group_by(runs.c.agent, runs.c.build)
     by_place: list[dict[Any, list[Sequence[int]]]] = [defaultdict(list) for _ in range(3)]
-    for period, *sums, agent, build in rows:
-        for groups, name in zip(by_place, (period, agent, build), strict=True):
+    for row in connection.execute(query):
+        sums = row[1:-2]
+        for groups, name in zip(by_place, (row[0], row[-2], row[-1]), strict=True):
             groups[name].append(sums)
     return [{name: added(parts) for name, parts in groups.items()} for groups in by_place]
 

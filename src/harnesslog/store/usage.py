@@ -34,7 +34,8 @@ TIME_FORMATS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H:00"}
 _SEVERITIES_IF_LOST = {"error": "error", "tool_effect_unknown": "warning"}
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would make rows much slower to build, and a report may have one for each session.
+@dataclass(slots=True, unsafe_hash=True)
 class UsageRow:
     """Sums over a group of runs. A sum is None where no run of the group reported that figure.
 
@@ -60,7 +61,7 @@ class UsageRow:
     failure_rate: float | None  # Failed runs over all runs.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class WarningRow(UsageRow):
     """Sums over the runs that raised one type of warning."""
 
