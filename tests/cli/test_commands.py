@@ -15,7 +15,7 @@ from rich.cells import cell_len
 from harnesslog.cli.main import run
 from harnesslog.record import Run, RunError
 from tests.support.postgres import db, postgres_url  # noqa: F401
-from tests.support.runs import HOSTILE, START, make_progress, make_run, make_tool, make_warning
+from tests.support.runs import HOSTILE, START, make_call, make_progress, make_run, make_tool, make_warning
 
 
 @pytest.fixture
@@ -58,6 +58,17 @@ def test_runs_are_filtered_grouped_and_sorted_by_what_they_spent(cli, sink):
         assert "KEY=VALUE" in cli("export", "--metadata", bad, code=1)
     assert "two values" in cli("runs", "--metadata", "a=1", "--metadata", "a=2", code=1)
     assert "metadata.KEY" in cli("usage", "--by", "customer", code=2)
+
+
+def test_an_estimate_follows_metadata_and_a_model(cli, sink):
+    def report(*options):
+        return json.loads(cli("usage", "--estimate", "--json", *options))
+
+    calls = [make_call(), make_call("b", model="claude-haiku-4-5")]
+    sink.write([make_run(model_calls=calls, metadata={"seats": 3}), make_run()])
+    assert all(row["estimated_cost"] for row in report("--by", "metadata.seats")["rows"])
+    row = next(row for row in report("--by", "model")["rows"] if row["key"] == "claude-haiku-4-5")
+    assert report("--model", row["key"])["total"] == row | {"key": None}
 
 
 def test_tools_lists_the_one_that_fails_most_first(cli, stored, sink):

@@ -17,7 +17,7 @@ BLOCKS = {
     f"{page.name}:{number}": block
     for page in PAGES
     for number, block in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M), 1)
-    if not block.startswith("# fragment")
+    if not block.startswith("# fragment") and page.name != "questions.md"  # test_questions.py gives those a store
 }
 
 

@@ -86,7 +86,7 @@ def _add_estimates(store: Store, by: str, filters: Filters, rows: list[Row], tot
     from harnesslog.analysis.prices import source
     from harnesslog.store.estimate import Estimate, estimate
 
-    groups, whole = estimate(store.iter_json(**filters), by, filters.get("timezone"))
+    groups, whole = estimate(store.iter_json(**filters), by, filters.get("timezone"), filters.get("model"))
     for row in rows:
         row.update(asdict(groups.get(row["key"], Estimate(None, row["runs"]))))
     total.update(asdict(whole))

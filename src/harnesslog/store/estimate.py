@@ -68,8 +68,13 @@ class _Bill:
         return Estimate(None if self._cost is None else round(self._cost, 9), self._unestimated)
 
 
-def estimate(lines: Iterable[bytes], by: str, zone: times.Zone = None) -> tuple[dict[str | None, Estimate], Estimate]:
-    """For the runs of `Store.iter_json`: an estimate for each key of `Store.usage`, and one for them all."""
+def estimate(
+    lines: Iterable[bytes], by: str, zone: times.Zone = None, model: str | None = None
+) -> tuple[dict[str | None, Estimate], Estimate]:
+    """For the runs of `Store.iter_json`: an estimate for each key of `Store.usage`, and one for them all.
+
+    With `model`, only that model's share is priced, as in the sums.
+    """
     zone = times.find_zone(zone)
     decoder = msgspec.json.Decoder(_Run)
     bills: dict[str | None, _Bill] = defaultdict(_Bill)
@@ -77,9 +82,15 @@ def estimate(lines: Iterable[bytes], by: str, zone: times.Zone = None) -> tuple[
     for line in lines:
         run = decoder.decode(line)
         calls = run.model_calls or run.metrics.by_model
+        if model:
+            of_models = _shares(run, calls, "model", zone)
+            if model not in of_models:
+                continue
+            calls = of_models[model]
         whole.add_run(calls, run.started_at)
-        for name, share in _shares(run, calls, by, zone).items():
-            bills[name or None].add_run(share, run.started_at)
+        shares = {model: calls} if model and by == "model" else _shares(run, calls, by, zone)
+        for name, share in shares.items():
+            bills[key(name) if name else None].add_run(share, run.started_at)
     return {name: bill.estimate() for name, bill in bills.items()}, whole.estimate()
 
 
@@ -87,15 +98,15 @@ def _shares(run: _Run, calls: list[_Call], by: str, zone: tzinfo | None) -> dict
     if by == "model":
         names = {share.model for share in run.metrics.by_model} or {run.model}
         if len(names) == 1:
-            return {_key(names.pop()): calls}
+            return {names.pop(): calls}
         # Where the harness accounted a call under another name, only its own totals say whose it was.
         if any(call.model not in names for call in calls):
             calls = run.metrics.by_model
-        return {_key(name): [call for call in calls if call.model == name] for name in names}
+        return {name: [call for call in calls if call.model == name] for name in names}
     if by in TIME_FORMATS:
         return {times.from_micros(times.to_micros(run.started_at)).astimezone(zone).strftime(TIME_FORMATS[by]): calls}
     if by.startswith(metadata.PREFIX):
-        return {metadata.flattened(run.metadata).get(metadata.name_of(by.removeprefix(metadata.PREFIX))): calls}
+        return {metadata.texts(run.metadata).get(by.removeprefix(metadata.PREFIX)): calls}
     sdk = run.metadata.get("sdk")
     labels = {
         "agent": run.agent_id,
@@ -105,8 +116,4 @@ def _shares(run: _Run, calls: list[_Call], by: str, zone: tzinfo | None) -> dict
         "build": run.build,
         "sdk": sdk if isinstance(sdk, str) else None,
     }
-    return {_key(labels[by]): calls}
-
-
-def _key(name: str | None) -> str | None:
-    return name and key(name)
+    return {labels[by]: calls}
