@@ -65,7 +65,7 @@ def import_runs(
         redact: Gets each piece of content after the built-in masking. With it, one process does all the work.
         ignore_warnings: As for `instrument`, and so is `thresholds`. Neither changes a run that is stored already.
         agent_id: A label for the imported runs, as are `user_id`, `project` and `build`.
-        jobs: The most processes to use. The default is one for each core.
+        jobs: The most processes to use. The default is one more than there are cores.
         watch: Goes on following the files, every `interval` seconds, until `stop` is set.
         on_progress: Gets the bytes read so far and the bytes to read, during the first pass.
         on_change: Gets the summary of a watch's first pass, and of each later one that has news.
@@ -91,7 +91,7 @@ def import_runs(
         inputs = plan.Inputs(names, scratch, required=given is not None, stores=[each.store for each in targets])
 
         def one_pass(progress: Progress | None) -> ImportSummary:
-            summaries = [target.update(inputs, jobs or pool.cores(), progress) for target in targets]
+            summaries = [target.update(inputs, jobs or pool.usual_jobs(), progress) for target in targets]
             return summaries[0]
 
         summary = one_pass(on_progress)

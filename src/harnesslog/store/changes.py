@@ -8,7 +8,7 @@ from sqlalchemy import Connection, RowMapping, Table, Text, bindparam, select
 
 from harnesslog.record import FINAL_STATUSES
 from harnesslog.store import scores, search, setups, times
-from harnesslog.store.engines import upsert
+from harnesslog.store.engines import save_rows
 from harnesslog.store.rollups import RollupChanges
 from harnesslog.store.rows import Index, RunRows
 from harnesslog.store.schema import (
@@ -105,7 +105,7 @@ def put_progress(connection: Connection, batch: Sequence[RunRows]) -> None:
         connection.execute(_DELETE_METADATA, [{"run": run} for run in outdated])
     _make_findable(connection, {ids[rows.run_id]: rows for rows in news})
     overtaken = [rows for rows in batch if rows is not latest[rows.run_id]]
-    _save(connection, responses, [row for rows in overtaken for row in _responses(ids[rows.run_id], rows)])
+    save_rows(connection, responses, [row for rows in overtaken for row in _responses(ids[rows.run_id], rows)])
     if changed := [{"run": ids[rows.run_id], "body": rows.delta} for rows in batch if rows.delta]:
         connection.execute(_APPEND, changed)
 
@@ -121,18 +121,18 @@ def save_tools(connection: Connection, indexes: Iterable[tuple[int, Index]]) -> 
     """Takes pairs of a run's row and an index. Of two tallies for the same tool, the later one stands."""
     latest = {(run, name): tally for run, index in indexes for name, tally in index.tools.items()}
     names = tools.c.keys()
-    _save(connection, tools, [dict(zip(names, place + tally, strict=True)) for place, tally in latest.items()])
+    save_rows(connection, tools, [dict(zip(names, place + tally, strict=True)) for place, tally in latest.items()])
 
 
 def save_lookups(connection: Connection, indexes: Mapping[int, Index]) -> None:
     """Adds the metadata and the words of runs that have none."""
     values = [(run, *pair) for run, index in indexes.items() for pair in index.metadata.items()]
-    _save(connection, metadata_values, [{"run": run, "name": name, "value": value} for run, name, value in values])
+    save_rows(connection, metadata_values, [{"run": run, "name": name, "value": value} for run, name, value in values])
     search.add(connection, {run: index.words for run, index in indexes.items()})
 
 
 def _make_findable(connection: Connection, owners: dict[int, RunRows]) -> None:
-    _save(connection, texts, [{"run": run, "text": rows.text} for run, rows in owners.items()])
+    save_rows(connection, texts, [{"run": run, "text": rows.text} for run, rows in owners.items()])
     save_lookups(connection, {run: rows.index for run, rows in owners.items()})
 
 
@@ -200,11 +200,11 @@ def _insert(connection: Connection, headers: list[dict[str, Any]]) -> dict[str, 
 
 def _attach(connection: Connection, owners: dict[int, RunRows]) -> None:
     owned = owners.items()
-    _save(connection, bodies, [{"run": run, "body": rows.body} for run, rows in owned])
-    _save(connection, summaries, [{"run": run, "summary": rows.summary} for run, rows in owned])
-    _save(connection, models, [{"run": run, **model} for run, rows in owned for model in rows.models])
-    _save(connection, warnings, [row for run, rows in owned for row in _warnings(run, rows)])
-    _save(connection, responses, [row for run, rows in owned for row in _responses(run, rows)])
+    save_rows(connection, bodies, [{"run": run, "body": rows.body} for run, rows in owned])
+    save_rows(connection, summaries, [{"run": run, "summary": rows.summary} for run, rows in owned])
+    save_rows(connection, models, [{"run": run, **model} for run, rows in owned for model in rows.models])
+    save_rows(connection, warnings, [row for run, rows in owned for row in _warnings(run, rows)])
+    save_rows(connection, responses, [row for run, rows in owned for row in _responses(run, rows)])
     setups.save(connection, {run: rows.setup for run, rows in owned if rows.setup})
 
 
@@ -214,8 +214,3 @@ def _warnings(run: int, rows: RunRows) -> list[dict[str, Any]]:
 
 def _responses(run: int, rows: RunRows) -> list[dict[str, Any]]:
     return [{"run": run, "response_id": response_id} for response_id in rows.response_ids]
-
-
-def _save(connection: Connection, table: Table, values: list[dict[str, Any]]) -> None:
-    if values:
-        connection.execute(upsert(connection.dialect.name, table), values)

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
@@ -17,6 +17,8 @@ from harnesslog.store import forks, schema, search
 from harnesslog.store.database import BUSY_SECONDS, Backfill, Database
 from harnesslog.store.errors import NoStore, StoreBusy, StoreError, Unusable
 from harnesslog.store.location import Location, PathOrUrl
+
+_BY_NAME = {"sqlite": "named", "postgresql": "pyformat"}
 
 
 def open_database(path_or_url: PathOrUrl | Location, *, create: bool, backfill: Backfill | None = None) -> Database:
@@ -39,6 +41,18 @@ def upsert(dialect: str, table: Table, *, add: bool = False, keep: bool = False)
         else insert.on_conflict_do_nothing()
     )
     return statement
+
+
+def save_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]], **how: bool) -> None:
+    """Upserts rows that have every column. They go straight to the driver, since our values need no conversion."""
+    if rows:
+        connection.exec_driver_sql(_upsert_text(connection.dialect.name, table, **how), rows)
+
+
+@cache
+def _upsert_text(dialect: str, table: Table, **how: bool) -> str:
+    by_name = import_module(f"sqlalchemy.dialects.{dialect}").dialect(paramstyle=_BY_NAME[dialect])
+    return str(upsert(dialect, table, **how).inline().compile(dialect=by_name))
 
 
 def _engine(url: str, **options: Any) -> Engine:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, RowMapping, Table, bindparam, select
 
 from harnesslog.store import changes, marks, records, times
-from harnesslog.store.engines import upsert
+from harnesslog.store.engines import save_rows
 from harnesslog.store.errors import StoreError
 from harnesslog.store.keys import derived_id
 from harnesslog.store.schema import best_ranks, files, key, runs
@@ -39,8 +39,7 @@ def file_states(connection: Connection, paths: Iterable[str]) -> dict[str, FileS
 
 
 def save_file_states(connection: Connection, states: Mapping[str, FileState]) -> None:
-    if rows := [{"path": key(path), **state._asdict()} for path, state in states.items()]:
-        connection.execute(upsert(connection.dialect.name, files), rows)
+    save_rows(connection, files, [{"path": key(path), **state._asdict()} for path, state in states.items()])
 
 
 def best_versions(connection: Connection, run_ids: Iterable[str]) -> dict[str, BestVersion]:
@@ -52,8 +51,7 @@ def save_best_versions(connection: Connection, news: Mapping[str, BestVersion]) 
     rows = [
         {"run_id": key(run_id), "rank": t.rank, "copied": "yes" if t.copied else "no"} for run_id, t in news.items()
     ]
-    if rows:
-        connection.execute(upsert(connection.dialect.name, best_ranks), rows)
+    save_rows(connection, best_ranks, rows)
 
 
 def keep_away(connection: Connection, headers: Iterable[RowMapping]) -> None:

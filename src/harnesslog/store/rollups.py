@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, Select, Table, bindparam, cast, func
 
-from harnesslog.store.engines import upsert
+from harnesslog.store.engines import save_rows
 from harnesslog.store.schema import AMOUNTS, rollups, runs, tool_rollups
 from harnesslog.store.times import DAY, HOUR, QUARTER
 
@@ -58,8 +58,7 @@ class RollupChanges:
                 for place, sums in sorted(self._sums[table].items())
                 if any(sums)
             ]
-            if changed:
-                connection.execute(upsert(connection.dialect.name, table, add=True), changed)
+            save_rows(connection, table, changed, add=True)
             if shrunk := [{c.name: row[c.name] for c in table.primary_key} for row in changed if row[count.name] < 0]:
                 connection.execute(_DROP_EMPTY[table], shrunk)
 

@@ -6,7 +6,7 @@ from hashlib import sha256
 from sqlalchemy import Connection, Select, select
 
 from harnesslog.store.codec import compress, decompress
-from harnesslog.store.engines import upsert
+from harnesslog.store.engines import save_rows
 from harnesslog.store.schema import bodies, run_setups, setups
 
 _END = b"null}"
@@ -23,9 +23,9 @@ def save(connection: Connection, of_runs: Mapping[int, bytes]) -> None:
     digests = {setup: sha256(setup).hexdigest()[:32] for setup in set(of_runs.values())}
     # In one order, so that two writers cannot each wait for the other's.
     rows = [{"digest": digest, "body": compress(setup)} for setup, digest in sorted(digests.items())]
-    connection.execute(upsert(connection.dialect.name, setups, keep=True), rows)
+    save_rows(connection, setups, rows, keep=True)
     links = [{"run": run, "digest": digests[setup]} for run, setup in of_runs.items()]
-    connection.execute(upsert(connection.dialect.name, run_setups), links)
+    save_rows(connection, run_setups, links)
 
 
 def delete_unused(connection: Connection) -> None:
