@@ -17,7 +17,9 @@ import tempfile
 import time
 import uuid
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -76,14 +78,19 @@ def history(count):
 
 
 def fill(db, count):
+    """Past 100,000 runs, each is stored several times under other ids and sessions, which saves most of the time."""
+    copies = max(count // 100_000, 1)
+    encoded = (each for run in history(count // copies) for each in copies_of(to_rows(run), copies))
     with StoreWriter(db) as writer:
-        batch = []
-        for run in history(count):
-            batch.append(run)
-            if len(batch) == 1000:
-                writer.write(batch)
-                batch = []
-        writer.write(batch)
+        while batch := list(islice(encoded, 5000)):
+            writer.insert(batch)
+
+
+def copies_of(rows, count):
+    yield rows
+    for number in range(1, count):
+        header = {name: f"{rows.header[name]}-{number}" for name in ("run_id", "session")}
+        yield replace(rows, header=rows.header | header, response_ids=[])
 
 
 def timed(name, work, repeats=5):
@@ -106,6 +113,7 @@ def reads(db):
     with Store(db) as store:
         print(f"{store.count():,} runs in {store.location}")
         cursor = store.runs(until="180d").next_cursor
+        latest = store.runs(limit=1).items[0].run_id
         queries = {
             "runs": store.runs,
             "runs, half a year down": lambda: store.runs(cursor=cursor),
@@ -147,6 +155,14 @@ def reads(db):
             "usage of a model": lambda: store.usage_report(model="gpt-5"),
             "usage by model": lambda: store.usage("model"),
             "usage by user": lambda: store.usage("user"),
+            "explain": lambda: store.explain(latest),
+            "explain a session": lambda: store.explain_session("session-7"),
+            "builds": store.builds,
+            "compare": lambda: store.compare("build-198", "build-199"),
+            "report": lambda: store.report().markdown(),
+            "report of a build": lambda: store.report(build="build-199").markdown(),
+            "report of an SDK (half the runs)": lambda: store.report(sdk="codex").markdown(),
+            "incidents": store.incidents,
         }
         for name, query in queries.items():
             timed(name, query)

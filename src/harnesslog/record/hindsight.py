@@ -7,6 +7,7 @@ from harnesslog.record.findings import MAX_EVIDENCE
 from harnesslog.record.parts import RunWarning, ToolCall
 from harnesslog.record.run import Run
 from harnesslog.record.setup import Setup
+from harnesslog.record.views import command_of
 
 _VARIABLES = re.compile(r"(?:env )?(?:\w+=\S* )*")
 
@@ -26,11 +27,6 @@ def failed_servers(setup: Setup) -> dict[str, str]:
     causes = {"failed": "it did not start", "needs_auth": "it needs a login"}
     failed = (server for server in setup.mcp_servers or () if server.status in causes)
     return {server.name: f"{server.name}: {server.error or causes[server.status]}" for server in failed}
-
-
-def command_of(arguments: object) -> object:
-    """Of a shell call."""
-    return arguments.get("command") or arguments.get("cmd") if isinstance(arguments, dict) else None
 
 
 def _rejected_credentials(warning: RunWarning, run: Run) -> RunWarning:

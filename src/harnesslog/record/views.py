@@ -1,4 +1,4 @@
-"""Orders in which readers walk a run."""
+"""Ways of reading a run that several readers share."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -48,3 +48,8 @@ def depth_first(
             depth, item = stack.pop()
             yield depth, item
             stack += [(depth + 1, child) for child in reversed(children.pop(id_of(item), []))]
+
+
+def command_of(arguments: object) -> object:
+    """Of a shell call."""
+    return arguments.get("command") or arguments.get("cmd") if isinstance(arguments, dict) else None

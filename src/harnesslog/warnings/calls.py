@@ -8,7 +8,7 @@ import msgspec
 
 from harnesslog.normalize.drafts import Tool
 from harnesslog.record.endings import Call
-from harnesslog.record.hindsight import command_of
+from harnesslog.record.views import command_of
 
 # Each repeat is bounded: these run on whatever a tool has printed, and hold the interpreter's lock meanwhile.
 _PASSING = re.compile(

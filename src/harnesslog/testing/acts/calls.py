@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harnesslog.record import Run, ToolCall
-from harnesslog.record.hindsight import command_of
+from harnesslog.record.views import command_of
 
 Ran = Literal["yes", "no", "maybe"]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from harnesslog.record import MAIN_ACTOR, Attempt, Message, ModelCall, Run, ToolCall
+from harnesslog.record import MAIN_ACTOR, Attempt, Message, ModelCall, Run, ToolCall, views
 from harnesslog.record.run import FINAL_STATUSES
 from harnesslog.record.usage import TOKEN_FIELDS, Usage
 from harnesslog.redaction.values import MASK
@@ -106,7 +106,7 @@ def served_id(call: ToolCall) -> str:
 
 def command_of(call: ToolCall) -> str | None:
     arguments = asked_for(call)
-    command = arguments.get("command", arguments.get("cmd")) if isinstance(arguments, dict) else arguments
+    command = views.command_of(arguments) if isinstance(arguments, dict) else arguments
     return command if isinstance(command, str) else None
 
 
