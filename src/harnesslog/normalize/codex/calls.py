@@ -58,7 +58,9 @@ _SHELL = re.compile(
     rf"""(?:\S*|'[^']*|"[^"]*)(?i:sh|powershell|cmd)(?i:\.exe)?["']? (?:{"|".join(_SHELL_FLAGS)}) (?:'([^']*)'\Z)?"""
 )
 _CAPITAL = re.compile("[A-Z]")
-_PATCHED_FILE = re.compile(r"\n\*\*\* (Add|Update|Delete) File: (.+)(?:\n\*\*\* Move to: (.+))?")
+_PATCHED_FILE = re.compile(
+    r"\n\*\*\* (Add|Update|Delete) File: (.+)(?:\n\*\*\* Move to: (.+))?((?:\n(?!\*\*\* (?!End of File)).*)*+)"
+)
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$", re.MULTILINE)
 _OLD_EXIT_CODE = re.compile(r'"metadata": ?\{"exit_code": ?(-?\d{1,10})')
 _STILL_RUNNING = re.compile(r"^(?:Process running with session|Script running with cell) ID (\S+)", re.MULTILINE)
@@ -187,14 +189,24 @@ def changes_of(item: Item) -> Iterator[FileChange]:
         details = kind if isinstance(kind, dict) else {"type": kind}
         kind, target = _CHANGES.get(str(details.get("type"))), details.get("move_path")
         text = change.get("unified_diff") or change.get("diff") or change.get("content")
-        diff = _as_diff(kind, text).removesuffix(f"\n\nMoved to: {target}") if isinstance(text, str) else None
+        diff = _as_diff(kind, text.removesuffix(f"\n\nMoved to: {target}")) if isinstance(text, str) else None
         yield from _moved(path, kind, diff, target)
 
 
 def changes_in_patch(patch: Any) -> Iterator[FileChange]:
     """For old rollouts, which hold only the patch that the model wrote."""
-    for kind, path, target in _PATCHED_FILE.findall(patch) if isinstance(patch, str) else ():
-        yield from _moved(path, _CHANGES[kind.lower()], None, target)
+    for kind, path, target, lines in _PATCHED_FILE.findall(patch) if isinstance(patch, str) else ():
+        yield from _moved(path, _CHANGES[kind.lower()], _patch_as_diff(kind, lines), target)
+
+
+def _patch_as_diff(kind: str, lines: str) -> str | None:
+    """A patch has neither line numbers nor the text of a file that it deletes. Each of `lines` follows a newline."""
+    lines = lines.replace("\n*** End of File", "").rstrip("\n")
+    if kind == "Add":
+        return _as_diff("add", lines.replace("\n+", "\n")[1:] + "\n" if lines else "")
+    if not lines:
+        return None
+    return f"{lines[1:]}\n" if lines.startswith("\n@@") else f"@@{lines}\n"
 
 
 def _moved(path: str, kind: Change | None, diff: str | None, target: object) -> list[FileChange]:
@@ -213,7 +225,7 @@ def _sort_of(item: Item) -> str | None:
 
 def _as_diff(kind: Change | None, text: str) -> str:
     """Codex gives a file that is added or deleted as its bare content."""
-    if kind not in ("add", "delete"):
+    if kind not in ("add", "delete") or not text:
         return text
     lines = text.removesuffix("\n").split("\n")
     header, sign = (f"@@ -0,0 +1,{len(lines)} @@", "+") if kind == "add" else (f"@@ -1,{len(lines)} +0,0 @@", "-")

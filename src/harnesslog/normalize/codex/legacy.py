@@ -7,11 +7,13 @@
 A thread with `history_mode: "legacy"` still gets the last of these today.
 """
 
+import re
 from collections import deque
 from typing import Any
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, json
 
+from harnesslog.normalize.codex.calls import Call, FileChange, changes_in_patch
 from harnesslog.normalize.codex.shapes import Item, Usage
 from harnesslog.normalize.events import Tokens
 from harnesslog.record.totals import NOTHING, less
@@ -21,6 +23,8 @@ INJECTED = ("<user_instructions>", "<environment_context>", "# AGENTS.md instruc
 END_EVENTS = (
     "exec_command_end patch_apply_end mcp_tool_call_end web_search_end image_generation_end view_image_tool_call"
 )
+_PATCHED = "Success. Updated the following files:"
+_ABSOLUTE = re.compile(r"[/\\]|\w:")
 
 
 class Prompt(Struct):
@@ -54,6 +58,38 @@ class EndEvent(Item, gc=False):
             case {"Err": message}:
                 self.result, self.status, self.error = None, "failed", {"message": message}
         return self
+
+
+class _Ended(Struct):
+    exit_code: int
+
+
+class _Wrapped(Struct, forbid_unknown_fields=True):
+    output: str
+    metadata: _Ended
+
+
+def unwrapped_output(call: Call, result: Any) -> Any:
+    """What a command or a patch printed, which the model was given inside JSON, beside its exit code."""
+    if call.kind not in ("shell", "edit") or not (isinstance(result, str) and result.startswith('{"output"')):
+        return result
+    try:
+        return json.decode(result, type=_Wrapped).output
+    except (DecodeError, UnicodeError, RecursionError):
+        return result
+
+
+def patched_files(call: Call, output: Any) -> list[FileChange]:
+    """For a call that went well and has no item. A patch may also be an argument of a command, or a here-document."""
+    arguments = call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
+    if call.kind != "edit" and not (call.kind == "shell" and isinstance(output, str) and _PATCHED in output):
+        return []
+    patch = arguments.get("input") or arguments.get("command") or arguments.get("cmd")
+    folder = arguments.get("workdir") or arguments.get("working_directory")
+    return [
+        (f"{str(folder).rstrip('/')}/{path}" if folder and not _ABSOLUTE.match(path) else path, change, diff)
+        for path, change, diff in changes_in_patch(patch[-1] if patch and isinstance(patch, list) else patch)
+    ]
 
 
 class RunningTotals:

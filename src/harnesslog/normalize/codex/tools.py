@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from harnesslog.normalize import events as e
-from harnesslog.normalize.codex import calls
+from harnesslog.normalize.codex import calls, legacy
 from harnesslog.normalize.codex.cells import NESTED_PREFIX, Cells
 from harnesslog.normalize.codex.ids import CallIds, Report, Tool
 from harnesslog.normalize.codex.refusals import refusal_in
@@ -83,9 +83,10 @@ class Tools:
 
     def answered(self, tool: Tool, result: Any, at: float) -> None:
         if tool.item_verdict:
-            self._end(tool, tool.item_verdict, result, at)
+            self._end(tool, tool.item_verdict, legacy.unwrapped_output(tool.call, result), at)
             return
         verdict, call = calls.judge_output(result, tool.call), tool.call
+        result = legacy.unwrapped_output(call, result)
         arguments = call.arguments if isinstance(call.arguments, dict) else {}
         if verdict.handle and call.name in ("exec_command", "exec"):
             self._handles[verdict.handle] = tool
@@ -102,8 +103,8 @@ class Tools:
         handle = str(arguments.get("session_id") or arguments.get("cell_id"))
         if not verdict.handle and (polled := self._handles.get(handle)):
             self._polled(polled, verdict, result, at)
-        if verdict.status == "ok" and call.kind == "edit":
-            self._changed(tool, calls.changes_in_patch(call.arguments), at)
+        if verdict.status == "ok":
+            self._changed(tool, legacy.patched_files(call, result), at)
 
     def outlived_call(self, tool: Tool) -> None:
         """For a command whose end was told of before it was known to have gone to the background."""
