@@ -2,14 +2,15 @@
 
 import json
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from harnesslog.inspector.caps import shorten
-from harnesslog.record import Actor, Attempt, ModelCall, Run, ToolCall
-from harnesslog.record.views import depth_first, response_places
+from harnesslog.inspector.text import uncoloured
+from harnesslog.record import Actor, Attempt, Message, ModelCall, Run, ToolCall
+from harnesslog.record.views import depth_first, response_places, transcript
 from harnesslog.store import NotFound
 
 _GIST_LENGTH = 160
@@ -41,7 +42,10 @@ class Step:
 
     @property
     def duration(self) -> float | None:
-        return max((self.ended_at - self.started_at).total_seconds(), 0) if self.started_at and self.ended_at else None
+        """A file that has one time for both ends does not tell how long the step took."""
+        if self.started_at and self.ended_at and self.started_at < self.ended_at:
+            return (self.ended_at - self.started_at).total_seconds()
+        return None
 
     @property
     def troubled(self) -> bool:
@@ -63,7 +67,7 @@ def gist(arguments: Any, cwd: str | None = None) -> str:
         arguments = json.dumps(shorten(arguments, 100 * _GIST_LENGTH), ensure_ascii=False)
     if cwd:
         arguments = arguments[: 20 * _GIST_LENGTH].removeprefix(f"{cwd}/")
-    return " ".join(arguments[: 10 * _GIST_LENGTH].split())[:_GIST_LENGTH]
+    return " ".join(uncoloured(arguments[: 10 * _GIST_LENGTH]).split())[:_GIST_LENGTH]
 
 
 def steps_of(run: Run, *, live: bool) -> list[Step]:
@@ -89,10 +93,36 @@ def steps_of(run: Run, *, live: bool) -> list[Step]:
 
 
 def find_step(steps: list[Step], step_id: str) -> Step:
+    """The id of a failed request leads to the response that followed it, once there is one."""
     for step in steps:
-        if step.step_id == step_id:
+        if step.step_id == step_id or step_id in map(_attempt_step_id, step.attempts):
             return step
     raise NotFound(f"this run has no step with the id {step_id!r}")
+
+
+def actor_labels(run: Run) -> dict[str, str]:
+    """By id. Actors that share a name are numbered."""
+    names = {actor.actor_id: actor.name or actor.actor_id for actor in run.actors}
+    uses, seen = Counter(names.values()), Counter[str]()
+    for actor_id, name in names.items():
+        seen[name] += 1
+        names[actor_id] = f"{name} #{seen[name]}" if uses[name] > 1 else name
+    return names
+
+
+def threaded(run: Run) -> list[Message | ToolCall]:
+    """The transcript with each subagent's part under the call that started it, so that parallel ones do not mix."""
+    started_by = {actor.actor_id: actor.tool_call_id for actor in run.actors}
+    tree = depth_first(
+        transcript(run),
+        lambda entry: entry.tool_call_id if isinstance(entry, ToolCall) else "",
+        lambda entry: started_by.get(entry.actor_id),
+    )
+    return [entry for _, entry in tree]
+
+
+def _attempt_step_id(attempt: Attempt) -> str:
+    return f"attempt-{attempt.attempt_id}"
 
 
 def _model_step(call: ModelCall, parent_id: str | None, live: bool) -> Step:
@@ -116,7 +146,9 @@ def _place_attempts(run: Run, calls: list[Step], started_by: dict[str, str | Non
         if place < len(timed):
             timed[place][1].attempts.append(attempt)
             continue
-        first = Step(f"attempts-{actor}", "Model request", "error", actor, attempt.at, None, started_by.get(actor))
+        first = Step(
+            _attempt_step_id(attempt), "Model request", "error", actor, attempt.at, None, started_by.get(actor)
+        )
         step = unanswered.setdefault(actor, first)
         step.attempts.append(attempt)
         step.ended_at = attempt.at

@@ -13,6 +13,12 @@ UNKNOWN = "-"
 
 # Control characters but tab and newline, those that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# A code that sets colours, with its parameters, or one that erases to the end of a line, as often follows it.
+COLOUR_CODE = re.compile(r"\x1b\[(?:([0-9:;]{0,60})m|0?K)")
+
+
+def uncoloured(text: str) -> str:
+    return COLOUR_CODE.sub("", text)
 
 
 def printable(text: str) -> str:
@@ -53,8 +59,11 @@ def dollars(value: float | None) -> str:
 
 
 def seconds(value: float | None) -> str:
-    if value is None:
+    """No time at all means that one moment was recorded for both the start and the end."""
+    if not value:
         return UNKNOWN
+    if value < 0.001:
+        return "<1ms"
     if value < 1:
         return f"{value * 1000:.0f}ms"
     if value < 60:

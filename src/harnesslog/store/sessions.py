@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, ScalarSelect, select
+from sqlalchemy import Connection, ScalarSelect, func, select, tuple_
 
+from harnesslog.store.errors import InvalidQuery
 from harnesslog.store.filters import Condition, settled_at
-from harnesslog.store.records import load_summaries, newest_first
-from harnesslog.store.schema import runs
-from harnesslog.store.summaries import Page, Session
+from harnesslog.store.records import MAX_PAGE, find, load_summaries, newest_first
+from harnesslog.store.schema import key, runs
+from harnesslog.store.summaries import Page, RunSummary, Session
 from harnesslog.store.usage import sums_of_runs, usage_row
 
 _other = runs.alias("other")
@@ -19,6 +20,23 @@ def _of_session(column: str, *, last: bool = True) -> ScalarSelect[Any]:
     order = [part.desc() if last else part for part in (_other.c.started_at, _other.c.id)]
     query = select(_other.c[column]).where(_other.c.session == runs.c.session, _other.c[column].is_not(None))
     return query.order_by(*order).limit(1).correlate(runs).scalar_subquery()
+
+
+def turns(connection: Connection, session_id: str, offset: int, limit: int, now: int) -> list[RunSummary]:
+    """Some of a session's runs, oldest first."""
+    if offset < 0 or not 1 <= limit <= MAX_PAGE:
+        raise InvalidQuery(f"the offset must be 0 or more, and the limit from 1 to {MAX_PAGE:,}")
+    query = select(runs.c.id).where(runs.c.session == key(session_id)).order_by(runs.c.started_at, runs.c.id)
+    ids = connection.scalars(query.offset(offset).limit(limit)).all()
+    found = load_summaries(connection, ids, now)
+    return [found[run] for run in ids]
+
+
+def turns_before(connection: Connection, run_id: str) -> int:
+    """The run's offset in `turns`."""
+    is_earlier = tuple_(_other.c.started_at, _other.c.id) < tuple_(runs.c.started_at, runs.c.id)
+    query = select(func.count()).where(runs.c.id == find(connection, run_id), _other.c.session == runs.c.session)
+    return connection.execute(query.where(is_earlier)).scalar_one()
 
 
 def list_sessions(

@@ -29,7 +29,7 @@ def read_diff(diff: str, limit: int) -> Diff:
     lines = []
     old = new = None
     in_hunk = not re.search(r"^@@", diff[:limit], re.MULTILINE)
-    for text in diff[:limit].removesuffix("\n").split("\n"):
+    for text in diff[:limit].rstrip("\n").split("\n"):
         text = text.removesuffix("\r")
         if text.startswith("@@"):
             in_hunk = True

@@ -1,6 +1,7 @@
 """The page of one run. Each tab has a template in `templates/run/`, and a function here for what it shows."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
@@ -11,16 +12,21 @@ from pydantic import BaseModel, Field
 from harnesslog.inspector import views
 from harnesslog.inspector.http.parameters import Reading, StoredRun
 from harnesslog.inspector.reading import Reader
-from harnesslog.inspector.steps import Step, find_step, steps_of
+from harnesslog.inspector.steps import Step, actor_labels, find_step, steps_of, threaded
+from harnesslog.inspector.web import session_page
+from harnesslog.inspector.web.prose import RENDERERS
 from harnesslog.inspector.web.render import page
-from harnesslog.record import FINAL_STATUSES, Run
+from harnesslog.record import FINAL_STATUSES, Run, known_sum
+from harnesslog.record.views import depth_first
 from harnesslog.store import AmbiguousRunId, NotFound, RunSummary
 
 router = APIRouter()
+router.include_router(session_page.router)
 
 STEPS_SHOWN = 2000
 ENTRIES_SHOWN = 100
 ARTIFACTS_SHOWN = 25
+DESCENDANTS_SHOWN = 200
 
 
 class RunQuery(BaseModel):
@@ -29,7 +35,6 @@ class RunQuery(BaseModel):
     problems: bool = False
     actor: str | None = None
     offset: int | None = Field(None, ge=0)
-    cursor: str | None = None
 
 
 Values = dict[str, Any]
@@ -47,6 +52,7 @@ def run_page(request: Request, reader: Reading, run: StoredRun, query: Annotated
         tab=query.tab,
         checkpoints=reader.checkpoints(run.run_id),
         actions=reader.actions(run),
+        place=session_page.place_of(reader, run),
         child_count=reader.store.count(parent=run.run_id),
     )
 
@@ -60,8 +66,7 @@ def evidence(request: Request, run: StoredRun, step: str) -> Response:
 def _common(run: Run) -> Values:
     live = run.status not in FINAL_STATUSES
     elapsed = (datetime.now(UTC) - run.started_at).total_seconds() if live else run.metrics.duration
-    names = {actor.actor_id: actor.name or actor.actor_id for actor in run.actors}
-    return {"run": run, "elapsed": elapsed and max(elapsed, 0), "actor_names": names}
+    return RENDERERS | {"run": run, "elapsed": max(elapsed or 0, 0) or None, "actor_names": actor_labels(run)}
 
 
 def _steps(run: Run) -> list[Step]:
@@ -72,26 +77,30 @@ def _timeline(reader: Reader, run: Run, query: RunQuery) -> Values:
     steps = _steps(run)
     troubled = [step for step in steps if step.troubled]
     listed = troubled if query.problems else steps
-    most_telling = troubled or [step for step in steps if step.tool] or steps
-    selected = find_step(steps, query.step) if query.step else next(iter(most_telling), None)
+    asked = None
+    with suppress(NotFound):  # a link outlives a step that a fuller record has replaced, and the page says so
+        asked = find_step(steps, query.step) if query.step else None
     offset = query.offset
     if offset is None:
-        place = next((index for index, step in enumerate(listed) if step.step_id == query.step), 0)
+        place = next((index for index, step in enumerate(listed) if step is asked), 0)
         offset = place - place % STEPS_SHOWN
     shown = listed[offset : offset + STEPS_SHOWN]
+    most_telling = [step for step in shown if step.troubled] or [step for step in shown if step.tool] or shown or steps
+    selected = asked or next(iter(most_telling), None)
     start, end = _extent(run, shown, whole=len(listed) <= STEPS_SHOWN)
     span = max(end - start, timedelta(milliseconds=1))
 
     def bar(step: Step) -> tuple[str, str] | None:
         """Left edge and width. A step that was never seen to end reaches the right edge."""
-        if not (began := step.started_at or step.ended_at):
+        if start == end or not (began := step.started_at or step.ended_at):
             return None
         ended = step.ended_at or (end if step.status in ("running", "unfinished") else began)
         return f"{min((began - start) / span, 0.994):.2%}", f"{max((ended - began) / span, 0.006):.2%}"
 
     return (_evidence(run, selected) if selected else {"step": None}) | {
         "rows": [(step, bar(step)) for step in shown],
-        "ticks": [(start - run.started_at + span * half / 2).total_seconds() for half in range(3)],
+        "ticks": [(start - run.started_at + span * half / 2).total_seconds() for half in range(3)] * (end > start),
+        "is_missing": bool(query.step and not asked),
         "step_count": len(steps),
         "troubled_count": len(troubled),
         "paging": (offset, STEPS_SHOWN, len(listed)),
@@ -118,14 +127,20 @@ def _evidence(run: Run, step: Step) -> Values:
 
 
 def _transcript(reader: Reader, run: Run, query: RunQuery) -> Values:
-    entries, offset = views.log(run, query.actor), query.offset or 0
-    return {"entries": entries[offset : offset + ENTRIES_SHOWN], "paging": (offset, ENTRIES_SHOWN, len(entries))}
+    entries, offset = views.log(run, query.actor) if query.actor else threaded(run), query.offset or 0
+    return {
+        "entries": entries[offset : offset + ENTRIES_SHOWN],
+        "spawned": {actor.tool_call_id: actor.actor_id for actor in run.actors},
+        "paging": (offset, ENTRIES_SHOWN, len(entries)),
+    }
 
 
 def _artifacts(reader: Reader, run: Run, query: RunQuery) -> Values:
     offset = query.offset or 0
     paging = (offset, ARTIFACTS_SHOWN, len(run.artifacts))
-    return {"artifacts": run.artifacts[offset : offset + ARTIFACTS_SHOWN], "paging": paging}
+    # What the program attached would otherwise be lost behind a long list of files.
+    ordered = sorted(run.artifacts, key=lambda artifact: artifact.kind == "file")
+    return {"artifacts": ordered[offset : offset + ARTIFACTS_SHOWN], "paging": paging}
 
 
 def _setup(reader: Reader, run: Run, query: RunQuery) -> Values:
@@ -139,11 +154,30 @@ def _setup(reader: Reader, run: Run, query: RunQuery) -> Values:
 
 def _related(reader: Reader, run: Run, query: RunQuery) -> Values:
     named = {"Parent run": run.parent_run_id, "Retry of": run.retry_of}
+    found, is_whole = _descendants(reader, run)
+    costs = [each.metrics.cost for each in found]
     return {
         "earlier": [(title, run_id, _stored(reader, run_id)) for title, run_id in named.items() if run_id],
-        "children": reader.runs(cursor=query.cursor, parent=run.run_id),
-        "siblings": reader.runs(10, session=run.session_id).items if run.session_id else [],
+        "tree": list(depth_first(found, lambda each: each.run_id, lambda each: each.parent_run_id)),
+        "is_whole": is_whole,
+        "tree_cost": known_sum(costs),
+        "unpriced": costs.count(None),
+        "follows_others": any(each.status not in FINAL_STATUSES for each in found),
     }
+
+
+def _descendants(reader: Reader, run: Run) -> tuple[list[RunSummary], bool]:
+    """The nearest of them, oldest first under each parent, and whether those are all."""
+    found: list[RunSummary] = []
+    parents = [run.run_id]
+    for parent in parents:  # it grows
+        children = reader.runs(DESCENDANTS_SHOWN + 1 - len(found), parent=parent).items
+        children = [child for child in reversed(children) if child.run_id != run.run_id]  # parents may form a circle
+        found += children
+        parents += [child.run_id for child in children]
+        if len(found) > DESCENDANTS_SHOWN:
+            return found[:DESCENDANTS_SHOWN], False
+    return found, True
 
 
 def _stored(reader: Reader, run_id: str) -> RunSummary | None:

@@ -3,16 +3,11 @@
 "use strict";
 
 const root = document.documentElement;
-const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const all = (selector) => [...document.querySelectorAll(selector)];
 const main = () => document.getElementById("main");
-const keyOf = (element) => element?.closest("[data-key]")?.dataset.key;
-const byKey = (key) => key && document.querySelector(`[data-key="${CSS.escape(key)}"]`);
+const evidence = () => document.getElementById("evidence");
+const currentStep = () => document.querySelector(".step[aria-current]");
 const folded = new Set();
-
-async function load(url) {
-  const response = await fetch(url, { headers: { Accept: "text/html" } });
-  return new DOMParser().parseFromString(await response.text(), "text/html");
-}
 
 // The theme
 
@@ -22,33 +17,84 @@ function switchTheme() {
   localStorage.setItem("harnesslog-theme", root.dataset.theme);
 }
 
+// Asking the server
+
+const LATE_MS = 5000;
+const GIVE_UP_MS = 30000;
+const TROUBLES = { 401: "You are signed out", 404: "This is no longer in the store", 503: "The store cannot be read" };
+const banner = () => document.getElementById("offline");
+
+function warn(trouble = "The server does not answer") {
+  const words = `${trouble}, so this page may be out of date.`;
+  if (banner().textContent !== words) banner().textContent = words;
+  banner().hidden = false;
+}
+
+// Gives null if there is nothing to show, and the banner then says why.
+async function load(url) {
+  const late = setTimeout(warn, LATE_MS);
+  try {
+    const response = await fetch(url, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(GIVE_UP_MS) });
+    if (response.ok) return new DOMParser().parseFromString(await response.text(), "text/html");
+    warn(TROUBLES[response.status] ?? `The server answers ${response.status}`);
+  } catch {
+    warn();
+  } finally {
+    clearTimeout(late);
+  }
+  return null;
+}
+
 // The waterfall
 
+function withStep(address, step) {
+  const url = new URL(address);
+  if (step) url.searchParams.set("step", step);
+  return url.href;
+}
+
+// That of the address, or else the one that the server chose, which would change as the run goes on.
+function chosenStep() {
+  return new URLSearchParams(location.search).get("step") || evidence()?.querySelector("[data-step]")?.dataset.step;
+}
+
 async function select(step) {
-  all(".step[aria-current]").forEach((other) => other.removeAttribute("aria-current"));
+  currentStep()?.removeAttribute("aria-current");
   step.setAttribute("aria-current", "true");
   history.replaceState(null, "", step.href);
-  try {
-    const pane = await load(step.parentElement.dataset.evidence + step.search);
-    if (location.href !== step.href) return; // Another step was chosen meanwhile.
-    if (pane.getElementById("main")) return location.reload(); // An error, which the whole page explains.
-    const evidence = document.getElementById("evidence");
-    evidence.replaceChildren(...pane.body.childNodes);
-    served.delete(evidence.closest("main > *"));
-  } catch {
-    document.getElementById("offline").hidden = false;
-  }
+  for (const link of all("[data-keeps-step]")) link.href = withStep(link.href, chosenStep());
+  evidence().setAttribute("aria-busy", "true");
+  const pane = await load(step.parentElement.dataset.evidence + step.search);
+  if (location.href !== step.href) return; // Another step was chosen meanwhile.
+  const excuse = Object.assign(document.createElement("p"), { className: "advice soft" });
+  excuse.textContent = "This step could not be loaded. It will appear as soon as it can be.";
+  evidence().replaceChildren(...(pane ? pane.body.childNodes : [excuse]));
+  evidence().removeAttribute("aria-busy");
+  evidence().scrollTop = 0;
+}
+
+// On a narrow screen the evidence is below the steps, and both fit once the steps are at the top.
+function reveal() {
+  if (evidence().getBoundingClientRect().top > innerHeight * 0.6) document.querySelector(".waterfall").scrollIntoView();
+  currentStep()?.scrollIntoView({ block: "nearest" });
+}
+
+function arrive() {
+  const step = currentStep();
+  if (step) step.parentElement.scrollTop = step.offsetTop - step.parentElement.clientHeight / 3;
+  step?.focus({ preventScroll: true });
+  if (evidence() && new URLSearchParams(location.search).has("step")) reveal();
 }
 
 function fold(step, closed) {
   if (!step.hasAttribute("aria-expanded")) return;
-  folded[closed ? "add" : "delete"](keyOf(step));
-  applyFolds();
+  folded[closed ? "add" : "delete"](step.dataset.key);
+  applyFolds(document);
 }
 
-function applyFolds() {
+function applyFolds(page) {
   let closedAt = Infinity;
-  for (const step of all(".step")) {
+  for (const step of page.querySelectorAll(".step")) {
     const depth = Number(step.dataset.depth);
     const closed = folded.has(step.dataset.key);
     step.hidden = depth > closedAt;
@@ -65,7 +111,9 @@ function move(by) {
   const from = focused < 0 ? rows.findIndex((row) => row.hasAttribute("aria-current")) : focused;
   const row = rows[Math.max(from + by, 0)];
   row?.focus();
-  if (row?.matches(".step")) select(row);
+  if (!row?.matches(".step")) return;
+  select(row);
+  reveal();
 }
 
 function onKey(event) {
@@ -79,9 +127,12 @@ function onKey(event) {
   if (event.target.matches(".step")) {
     actions.ArrowLeft = () => fold(event.target, true);
     actions.ArrowRight = () => fold(event.target, false);
-    actions.Enter = () => select(event.target).then(() => document.getElementById("evidence").focus());
+    actions.Enter = () => {
+      select(event.target);
+      evidence().focus();
+    };
   }
-  if (event.target.closest("#evidence")) actions.Escape = () => document.querySelector(".step[aria-current]")?.focus();
+  if (event.target.closest("#evidence")) actions.Escape = () => currentStep()?.focus();
   if (!actions[event.key]) return;
   event.preventDefault();
   actions[event.key]();
@@ -92,61 +143,48 @@ function onClick(event) {
   const step = event.target.closest(".step");
   if (!step || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  if (event.target.matches("i") && step.hasAttribute("aria-expanded")) return fold(step, !folded.has(keyOf(step)));
-  select(step).then(() => document.getElementById("evidence").scrollIntoView({ block: "nearest" }));
+  if (event.target.matches("i") && step.hasAttribute("aria-expanded")) return fold(step, !folded.has(step.dataset.key));
+  select(step).then(reveal);
 }
 
-// Live updates. A section is replaced only if the server's version of it changed, so typing is not disturbed.
+// Live updates
 
-const served = new WeakMap();
-const SCROLLED = ".steps, .evidence .body";
-
-function update(next) {
-  const focused = document.activeElement;
-  const toggled = all("details[data-key]").map((details) => [details.dataset.key, details.open]);
-  const scrolled = all(SCROLLED).map((pane) => pane.scrollTop);
-  const current = [...main().children];
-  const sections = [...next.children];
-  sections.forEach((section, index) => {
-    if (current[index] && served.get(current[index]) === section.outerHTML) return;
-    served.set(section, section.outerHTML);
-    if (current[index]) current[index].replaceWith(section);
-    else main().append(section);
-  });
-  current.slice(sections.length).forEach((section) => section.remove());
-  main().dataset.refresh = next.dataset.refresh;
-  if (folded.size) applyFolds();
-  for (const [key, open] of toggled) byKey(key)?.toggleAttribute("open", open);
-  all(SCROLLED).forEach((pane, index) => (pane.scrollTop = scrolled[index] ?? 0));
-  if (!focused.isConnected) {
-    const again = byKey(keyOf(focused)) || document.getElementById(focused.id);
-    (again?.querySelector(":scope > summary") ?? again)?.focus({ preventScroll: true });
-  }
+async function refresh(morph) {
+  const url = location.href;
+  const page = await load(withStep(url, chosenStep()));
+  if (!page || url !== location.href) return;
+  const next = page.getElementById("main");
+  if (!next) return warn("Something else answers at this address");
+  if (folded.size) applyFolds(next);
+  morph(main(), next);
+  document.title = page.title;
+  banner().hidden = true;
 }
 
+// A page that does not update itself still asks again while the banner is up, and so takes it down.
 async function keepFresh() {
-  let took = 0;
-  while (main().dataset.refresh) {
+  const { morph } = await import("./morph.js");
+  let [last, took] = [performance.now(), 0];
+  for (;;) {
+    await new Promise((resume) => setTimeout(resume, 250));
+    const seconds = banner().hidden ? Number(main().dataset.refresh) : 2;
     // A page that is slow to make is asked for less often.
-    await new Promise((resume) => setTimeout(resume, Math.max(main().dataset.refresh * 1000, took * 4)));
-    if (document.hidden || !getSelection().isCollapsed) continue;
-    const [began, url] = [performance.now(), location.href];
-    const next = await load(url).then((page) => page.getElementById("main"), () => null);
-    document.getElementById("offline").hidden = Boolean(next);
-    // A link that is replaced while the button is down would lose its click.
-    if (next && url === location.href && !main().matches(":active")) update(next);
-    took = performance.now() - began;
+    const pause = Math.max(seconds * 1000, Math.min(took * 4, GIVE_UP_MS / 3));
+    if (!seconds || document.hidden || performance.now() - last < pause) continue;
+    const began = performance.now();
+    await refresh(morph);
+    last = performance.now();
+    took = last - began;
   }
 }
 
 document.addEventListener("keydown", onKey);
 document.addEventListener("click", onClick);
 document.addEventListener("DOMContentLoaded", () => {
-  if (main().dataset.refresh) for (const section of main().children) served.set(section, section.outerHTML);
-  const step = document.querySelector(".step[aria-current]");
-  if (step && location.search.includes("step=")) {
-    step.parentElement.scrollTop = step.offsetTop - step.parentElement.offsetTop - 150;
-  }
-  keepFresh();
+  arrive();
+  keepFresh().catch((error) => {
+    warn("Updates have stopped until you reload");
+    throw error;
+  });
 });
 root.dataset.theme = localStorage.getItem("harnesslog-theme") ?? "";

@@ -1,0 +1,77 @@
+"""The page of one session: its runs as a conversation, oldest first."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import Response
+
+from harnesslog.inspector.caps import FIELD, shorten
+from harnesslog.inspector.http.parameters import Reading
+from harnesslog.inspector.reading import Reader
+from harnesslog.inspector.web.prose import RENDERERS
+from harnesslog.inspector.web.render import page
+from harnesslog.record import Run
+from harnesslog.store import RunSummary
+from harnesslog.store.codec import to_json
+
+router = APIRouter()
+
+TURNS_SHOWN = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a run stands in its session."""
+
+    number: int  # From 1.
+    before: RunSummary | None
+    after: RunSummary | None
+
+    @property
+    def offset(self) -> int:
+        return _page_of(self.number)
+
+
+# The id is in the query because a browser would resolve one such as ".." in a path.
+@router.get("/ui/session")
+def session_page(
+    request: Request, reader: Reading, id: str, offset: Annotated[int, Query(ge=0, le=10**12)] = 0
+) -> Response:
+    session = reader.session(id)
+    summaries = [reader.summary(turn.run_id) for turn in reader.store.turns(id, offset=offset, limit=TURNS_SHOWN)]
+    return page(
+        request,
+        "session.html",
+        **RENDERERS,
+        session=session,
+        total=reader.store.total(session=id),  # the session's own metrics leave out its live runs
+        is_live=bool(reader.store.count(session=id, status="live")),
+        turns=[(summary, *_words(reader, summary.run_id, to_json(summary))) for summary in summaries],
+        paging=(offset, TURNS_SHOWN, session.run_count),
+        last_offset=_page_of(session.run_count),
+    )
+
+
+def place_of(reader: Reader, run: Run) -> Place | None:
+    if not run.session_id:
+        return None
+    earlier = reader.store.turns_before(run.run_id)
+
+    def turn(offset: int) -> RunSummary | None:
+        found = reader.store.turns(run.session_id or "", offset=offset, limit=1) if offset >= 0 else []
+        return reader.summary(found[0].run_id) if found else None
+
+    return Place(earlier + 1, turn(earlier - 1), turn(earlier + 1))
+
+
+def _page_of(number: int) -> int:
+    return (number - 1) // TURNS_SHOWN * TURNS_SHOWN
+
+
+@lru_cache(5 * TURNS_SHOWN)
+def _words(reader: Reader, run_id: str, version: bytes) -> tuple[str | None, str | None]:
+    """The prompt and the answer. They are kept because each takes a whole run to load, and the page updates itself."""
+    run = reader.run(run_id)
+    return shorten(run.input, FIELD), shorten(run.content, FIELD)
