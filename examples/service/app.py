@@ -1,10 +1,12 @@
 """A service that asks Claude Code or Codex, exports each run to a collector, and serves the inspector at /inspector.
 
 export OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 OTEL_SERVICE_NAME=helpdesk
+export HARNESSLOG_TOKEN=$(openssl rand -hex 24)
 uvicorn app:app
 """
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Literal
@@ -27,7 +29,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 app = FastAPI(lifespan=lifespan)
-app.mount("/inspector", create_app())  # It answers this machine only, until you give it a token.
+app.mount("/inspector", create_app(token=os.environ["HARNESSLOG_TOKEN"]))
 
 
 class Question(BaseModel):

@@ -19,13 +19,20 @@ DIFF = "@@ -7,2 +7,2 @@\n def total():\n-    return 1\n+    return 2\n"
 
 
 @contextmanager
-def serving(*arguments):
-    """The URL of a real `harnesslog serve`."""
+def started(*arguments):
+    """The link that a real `harnesslog serve` prints, and the line after it."""
     with subprocess.Popen([*COMMAND, "serve", "--port", "0", *arguments], stdout=subprocess.PIPE, text=True) as server:
         try:
-            yield server.stdout.readline().split()[-1].rstrip("/")
+            yield server.stdout.readline().split()[-1], server.stdout.readline().strip()
         finally:
             server.terminate()
+
+
+@contextmanager
+def serving(*arguments):
+    """The URL of a real `harnesslog serve` that asks for no token."""
+    with started("--no-token", *arguments) as (link, _):
+        yield link.rstrip("/")
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from harnesslog.inspector.caps import shorten
 from harnesslog.inspector.steps import gist, steps_of
-from harnesslog.inspector.web.charts import overview_charts, periods
+from harnesslog.inspector.web.charts import overview_charts, timeline
 from harnesslog.inspector.web.diffs import read_diff
 from harnesslog.record import TOKEN_FIELDS, Message, Metrics, ModelCall, RunError, ToolCall
 from harnesslog.record.content import size_of
@@ -70,7 +70,8 @@ def test_charts_leave_gaps_for_quiet_days_and_draw_no_unreported_cost(sink, path
         ]
     )
     with Store(path) as store:
-        charts = {chart.title: chart for chart in overview_charts(periods(store.usage("day"), "day", None))}
+        periods = timeline(store.usage("day"), "day", None, None, datetime.now()).periods
+    charts = {chart.title: chart for chart in overview_charts(periods)}
     assert [bool(bar.pieces) for bar in charts["Runs"].bars][:4] == [True, False, False, False]
     assert charts["Failure rate"].bars[0].tip.endswith("Failed: 50%")
     assert (charts["Tokens"].ticks, charts["Reported cost"].reported) == (["6,000", "3,000", "0"], False)
@@ -128,7 +129,15 @@ def test_a_call_that_a_guard_refused_is_no_failure_in_a_list(sink, client, sever
 
 def test_wild_dates_break_no_page(sink, client):
     sink.write([make_run(f"y{year}", started_at=datetime(year, 6, 1, tzinfo=UTC)) for year in (1, 2026, 9999)])
-    for route in (*LISTS, "/ui?range=24h", "/ui?range=all", "/ui/runs/y1", "/ui/runs/y9999"):
+    for route in (
+        *LISTS,
+        "/ui?range=24h",
+        "/ui?range=all",
+        "/ui?until=9999-12-31",
+        "/ui?since=9000-01-01",
+        "/ui/runs/y1",
+        "/ui/runs/y9999",
+    ):
         assert len(client.get(route).raise_for_status().content) < 100_000
 
 
@@ -147,7 +156,21 @@ def test_characters_that_reorder_text_are_shown(sink, client):
 @pytest.mark.parametrize("value", ["", "0", "-1", "9" * 30, "\x00", "%", "é/..", "9999-12-31", "all"])
 def test_no_query_breaks_a_page(sink, client, value):
     sink.write([rich_run(build="1")])
-    names = ("since", "status", "agent", "range", "offset", "cursor", "compare", "tab", "step", "actor", "id")
+    names = (
+        "since",
+        "until",
+        "timezone",
+        "status",
+        "agent",
+        "range",
+        "offset",
+        "cursor",
+        "compare",
+        "tab",
+        "step",
+        "actor",
+        "id",
+    )
     tabs = [{"tab": tab} for tab in TABS]
     for route, fixed in [
         *((route, {}) for route in (*LISTS, "/ui/session")),

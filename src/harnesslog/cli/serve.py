@@ -1,25 +1,36 @@
 """`harnesslog serve`"""
 
+import shlex
 import socket
 from contextlib import suppress
 from typing import Annotated
+from urllib.parse import urlencode
 
 import typer
 
 from harnesslog.cli.errors import CommandError
 from harnesslog.cli.extras import require_server_extra
 from harnesslog.cli.options import Db
+from harnesslog.inspector.http.token_file import kept_token, new_token, token_path
 from harnesslog.inspector.text import one_line
 from harnesslog.store import Store
+from harnesslog.store.errors import NoStore
+
+# A browser does not open an address that stands for all of them.
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def command(
     db: Db = None,
-    host: Annotated[str, typer.Option(help="Where to listen. Any but a loopback address needs a token.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="Where to listen.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 7777,
     token: Annotated[
-        str | None, typer.Option(envvar="HARNESSLOG_TOKEN", help="Require this token. By default HARNESSLOG_TOKEN.")
+        str | None,
+        typer.Option(envvar="HARNESSLOG_TOKEN", help="Require this token. By default one is made, and kept in a file."),
     ] = None,
+    no_token: Annotated[
+        bool, typer.Option("--no-token", help="Let every user of this machine read the runs, without a token.")
+    ] = False,
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A name by which clients reach the server. Repeatable.")
     ] = None,
@@ -29,30 +40,61 @@ def command(
     import anyio
     import uvicorn
 
-    from harnesslog.inspector.app import create_app, warm_up
-    from harnesslog.inspector.http.guard import is_loopback
+    from harnesslog.inspector.app import guarded_app, warm_up
+    from harnesslog.inspector.http.guard import Access
 
-    hosts = [host, *(allow_host or [])]
-    if not token and (remote := [name for name in hosts if not is_loopback(name)]):
-        raise CommandError(f"serving on {remote[0]!r} needs a token: set HARNESSLOG_TOKEN, or pass --token")
     try:
-        app = create_app(db, token=token or None, allowed_hosts=hosts)
+        required, note = _choose_token(token, no_token)
+        app = guarded_app(db, Access(required, [host, *(allow_host or [])], external_auth=False))
     except ValueError as error:
         raise CommandError(str(error)) from None
     store: Store = app.state.reader.store
     with store:
-        # A wrong address fails now, not at the first request.
-        store.runs(limit=1)
+        _check(store)
         with _listen(host, port) as listener:
-            anyio.run(warm_up, app, token)
-            address = f"[{host}]" if ":" in host else host
-            print(f"Serving {one_line(store.location)} at http://{address}:{listener.getsockname()[1]}/", flush=True)
-            # No access log: a query holds what people searched for, and may hold the token.
+            anyio.run(warm_up, app, required)
+            # A token that was given is a secret of the caller's, whose log this output may be.
+            link = _link(host, listener.getsockname()[1], None if token else required)
+            print(f"Serving {one_line(store.location)} at {link}\n{one_line(note)}", flush=True)
+            # No access log: a query holds what people searched for.
             config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=10)
             server = uvicorn.Server(config)
             app.state.stopping = lambda: server.should_exit
             with suppress(KeyboardInterrupt):
                 server.run([listener])
+
+
+def _choose_token(given: str | None, no_token: bool) -> tuple[str | None, str]:
+    """The token to require, and what to tell the user about it."""
+    if no_token and given:
+        raise CommandError("--no-token does not go with --token or HARNESSLOG_TOKEN: leave one out")
+    if no_token:
+        return None, "There is no token, so every user of this machine can read the runs."
+    if given:
+        return given, "Sign in with the token that you gave."
+    path = token_path()
+    try:
+        return kept_token(path), f"The link signs you in. Scripts can read its token from {path}"
+    except OSError as error:
+        return new_token(), f"The link signs you in until the server stops. Cannot use {path}: {error.strerror}"
+
+
+def _check(store: Store) -> None:
+    """A wrong address fails now, not at the first request."""
+    try:
+        store.runs(limit=1)
+    except NoStore as error:
+        where = shlex.quote(store.location)
+        raise CommandError(
+            f"{error}. Make it with `harnesslog demo --db {where}` or `harnesslog import --db {where}`, "
+            "or name it in HARNESSLOG_DB for a program that records"
+        ) from None
+
+
+def _link(host: str, port: int, token: str | None) -> str:
+    host = _LOOPBACK_FOR.get(host, host)
+    query = f"?{urlencode({'token': token})}" if token else ""
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}/{query}"
 
 
 def _listen(host: str, port: int) -> socket.socket:

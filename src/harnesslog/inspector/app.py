@@ -17,10 +17,11 @@ from harnesslog.inspector.http import lists, runs
 from harnesslog.inspector.http.guard import Access, Guard
 from harnesslog.inspector.reading import Reader
 from harnesslog.inspector.web import pages, run_page
-from harnesslog.inspector.web.render import compile_templates, error_page, sign_in_page
+from harnesslog.inspector.web.render import compile_templates, error_page, first_steps_page, sign_in_page
 from harnesslog.store import InvalidQuery, NotFound, StoreError
 from harnesslog.store.control import ControlStore
-from harnesslog.store.location import PathOrUrl
+from harnesslog.store.errors import NoStore
+from harnesslog.store.location import Location, PathOrUrl
 
 
 def create_app(
@@ -30,15 +31,23 @@ def create_app(
     allowed_hosts: Sequence[str] = (),
     external_auth: bool = False,
 ) -> FastAPI:
-    """The inspector, to serve or to mount under any prefix. By default it answers this machine only.
+    """The inspector, to serve or to mount under any prefix.
 
-    To let others in, name the `allowed_hosts` that they use (`"*"` for any), and either give a `token` or say with
-    `external_auth=True` that your application or proxy authenticates every request before it gets here.
+    Give a `token`, or say with `external_auth=True` that your application or proxy authenticates every request before
+    it gets here. `allowed_hosts` are the names by which clients reach it, beside `localhost` (`"*"` for any).
     """
-    access = Access(token, allowed_hosts, external_auth)
+    if token is None and not external_auth:
+        raise ValueError(
+            "the inspector shows every run: give it a token, or external_auth=True behind your own sign-in"
+        )
+    return guarded_app(db, Access(token, allowed_hosts, external_auth))
+
+
+def guarded_app(db: PathOrUrl, access: Access) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from a CDN.
     app = FastAPI(title="harnesslog", version=version("harnesslog"), openapi_url=None, redirect_slashes=False)
     app.state.reader = Reader(ControlStore(db))
+    app.state.location = Location(db)
     # A server replaces this, so that open waits are answered when it shuts down.
     app.state.stopping = lambda: False
     for router in (lists.router, runs.router):
@@ -53,7 +62,7 @@ def create_app(
     @app.get("/openapi.json", include_in_schema=False)
     def openapi(request: Request) -> Response:
         schema: dict[str, Any] = app.openapi() | {"servers": [{"url": request.scope["root_path"] or "/"}]}
-        if token:
+        if access.token:
             schemes = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
             schema |= {"components": schema["components"] | schemes, "security": [{"token": []}]}
         return JSONResponse(schema)
@@ -77,6 +86,8 @@ async def warm_up(app: FastAPI, token: str | None) -> None:
 async def _explain(request: Request, error: Exception) -> Response:
     """A page for the pages, and JSON for the API."""
     is_page = request.scope["path"].startswith(f"{request.scope['root_path']}/ui")
+    if is_page and isinstance(error, NoStore):
+        return first_steps_page(request, "Overview", 503)
     headers = None
     if isinstance(error, RequestValidationError):
         if not is_page:

@@ -4,9 +4,9 @@ import hmac
 import ipaddress
 import re
 from collections.abc import Callable, Sequence
-from urllib.parse import parse_qs, quote, unquote, urlencode
+from urllib.parse import parse_qs, quote, unquote, unquote_to_bytes
 
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import MutableHeaders, QueryParams
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -18,7 +18,6 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-_COOKIE = "harnesslog"
 _MAX_FORM_BYTES = 4096
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::[0-9]*)?")
 
@@ -42,6 +41,8 @@ def _host_name(header: str) -> str:
 
 
 class Access:
+    """With neither a token nor `external_auth`, every user of this machine is answered, and nobody else."""
+
     def __init__(self, token: str | None, allowed_hosts: Sequence[str], external_auth: bool) -> None:
         if token is not None and not re.fullmatch(r"[!-~]{1,1000}", token):
             raise ValueError("the token must be 1 to 1,000 ASCII characters, without spaces")
@@ -50,12 +51,11 @@ class Access:
         self._hosts = {_host_name(name) or name for name in names}
         self._authenticated = bool(token) or external_auth
         if not self._authenticated and (remote := [name for name in self._hosts if not is_loopback(name)]):
-            raise ValueError(f"serving {min(remote)} needs a token, or external_auth=True behind your own sign-in")
-
-    @property
-    def cookie(self) -> str:
-        """Stands for the token, which so stays out of the browser's files."""
-        return hmac.new((self.token or "").encode(), b"harnesslog cookie", "sha256").hexdigest()
+            raise ValueError(f"serving {min(remote)} needs a token")
+        # The cookie stands for the token, which so stays out of the browser's files.
+        self.cookie = _derive(token, b"harnesslog cookie")
+        # A browser shares a host's cookies between its ports, so each token has a cookie of its own.
+        self.cookie_name = f"harnesslog-{_derive(token, b'harnesslog cookie name')[:12]}"
 
     def refusal(self, request: Request) -> Response | None:
         host = _host_name(request.headers.get("host", ""))
@@ -71,9 +71,13 @@ class Access:
 
     def admits(self, request: Request) -> bool:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if not self.token or (scheme.lower() == "bearer" and _same(given.strip(), self.token)):
+        if self.token and scheme.lower() == "bearer" and _same(given.strip(), self.token):
             return True
-        return _same(request.cookies.get(_COOKIE, ""), self.cookie)
+        return _same(request.cookies.get(self.cookie_name, ""), self.cookie)
+
+
+def _derive(token: str | None, purpose: bytes) -> str:
+    return hmac.new((token or "").encode(), purpose, "sha256").hexdigest()
 
 
 def _same(given: str, expected: str) -> bool:
@@ -89,6 +93,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        offered = _take_token(scope) if self._access.token else None
         scope = _with_escaped_path(scope)
         is_asset = scope["path"].startswith(f"{scope['root_path']}/static/")
 
@@ -102,23 +107,24 @@ class Guard:
         request = Request(scope, receive)
         answer = self._access.refusal(request)
         if not answer and not is_asset:
-            answer = await self._sign_in(request)
+            answer = await self._sign_in(request, offered)
         return await (answer or self._app)(scope, receive, send_with_headers)
 
-    async def _sign_in(self, request: Request) -> Response | None:
+    async def _sign_in(self, request: Request, offered: str | None) -> Response | None:
         """Nothing if the request may go on. A browser trades the token for a cookie, by form or by `?token=`."""
-        if not self._access.token:
+        access = self._access
+        if not access.token:
             return None
-        admitted = self._access.admits(request)
-        offered = request.query_params.get("token")
-        if request.method == "POST" and not admitted:
+        admitted = access.admits(request)
+        # The form may come from a tab that was opened before another one signed in.
+        if request.method == "POST" and request.headers.get("content-type") == "application/x-www-form-urlencoded":
             offered = await _posted_token(request)
-        if offered is not None and _same(offered.strip(), self._access.token):
-            query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
+        if offered is not None and (admitted or _same(offered.strip(), access.token)):
             # One slash only: two would name another site.
-            response = RedirectResponse(f"/{request.scope['path'].lstrip('/')}?{query}".rstrip("?"), 303)
+            target = f"/{request.scope['path'].lstrip('/')}?{request.query_params}"
+            response = RedirectResponse(target.removesuffix("?"), 303)
             path, secure = request.scope["root_path"] or "/", request.scope["scheme"] == "https"
-            response.set_cookie(_COOKIE, self._access.cookie, path=path, secure=secure, httponly=True, samesite="lax")
+            response.set_cookie(access.cookie_name, access.cookie, path=path, secure=secure, httponly=True)
             return response
         if admitted:
             return None
@@ -128,6 +134,16 @@ class Guard:
             refusal = JSONResponse({"detail": "send the token as `Authorization: Bearer TOKEN`"}, 401)
         refusal.headers["WWW-Authenticate"] = "Bearer"
         return refusal
+
+
+def _take_token(scope: Scope) -> str | None:
+    """Removes `?token=` from the server's own scope, from which uvicorn writes its access log after the reply."""
+    query: bytes = scope["query_string"]
+    token = QueryParams(query).get("token")
+    if token is not None:
+        kept = [pair for pair in query.split(b"&") if unquote_to_bytes(pair.partition(b"=")[0]) != b"token"]
+        scope["query_string"] = b"&".join(kept)
+    return token
 
 
 async def _posted_token(request: Request) -> str:

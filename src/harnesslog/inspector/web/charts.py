@@ -19,9 +19,20 @@ Figure = Callable[[list[UsageRow]], float | None]
 @dataclass(slots=True)
 class Period:
     start: datetime
-    end: datetime
-    label: str
+    end: datetime | None
+    first: str  # The labels of its first and its last day or hour.
+    last: str
     rows: list[UsageRow]
+
+    @property
+    def label(self) -> str:
+        return self.first if self.first == self.last else f"{self.first} to {self.last}"
+
+
+@dataclass(slots=True)
+class Timeline:
+    periods: list[Period]
+    unit: str  # What one period holds, such as "3 days".
 
 
 @dataclass(slots=True)
@@ -42,23 +53,29 @@ class Chart:
     reported: bool
 
 
-def periods(rows: Sequence[UsageRow], step: str, first: datetime | None) -> list[Period]:
-    """From `first` until now without gaps. Over a long range, each period is several days."""
-    starts = [datetime.fromisoformat(row.key or "") for row in rows]
-    now = datetime.now()
-    start = min([first or now, *starts]).replace(minute=0, second=0, microsecond=0)
-    if step == "day":
-        start = start.replace(hour=0)
-    count = (max([now, *starts]) - start) // _STEPS[step] + 1
-    joined = math.ceil(count / _MOST_BARS)
-    length, shown = _STEPS[step] * joined, "%H:%M" if step == "hour" else "%b %d" if count < 330 else "%b %d, %Y"
+def timeline(
+    rows: Sequence[UsageRow], step: str, since: datetime | None, until: datetime | None, now: datetime
+) -> Timeline:
+    """Periods without gaps, which over a long range are several days each. One more holds all of the future."""
+    size, starts = _STEPS[step], [datetime.fromisoformat(row.key or "") for row in rows]
+
+    def floor(moment: datetime) -> datetime:
+        return moment - (moment - datetime.min) % size
+
+    end = min(until or datetime.max, floor(now) + size)
+    start = floor(min(since or now, *starts, end))
+    joined = max(math.ceil((end - start) / size / _MOST_BARS), 1)
+    length = size * joined
+    shown = "%b %d, %H:%M" if step == "hour" else "%b %d" if start.year == now.year else "%b %d, %Y"
     found = []
-    for index in range(math.ceil(count / joined)):
-        at = start + index * length
-        found.append(Period(at, at + min(length, datetime.max - at), at.strftime(shown), []))
+    for index in range(math.ceil((end - start) / length)):
+        low, high = start + index * length, min(start + (index + 1) * length, end)
+        labels = (floor(moment).strftime(shown) for moment in (low, high - timedelta.resolution))
+        found.append(Period(max(low, since or low), high, next(labels), next(labels), []))
+    future = Period(max(end, since or end), until, "Future", "Future", [])
     for at, row in zip(starts, rows, strict=True):
-        found[(at - start) // length].rows.append(row)
-    return found
+        (found[(at - start) // length] if at < end else future).rows.append(row)
+    return Timeline([*found, future] if future.rows else found, text.plural(joined, step))
 
 
 def overview_charts(spans: list[Period]) -> list[Chart]:

@@ -1,6 +1,7 @@
 """Turns templates into pages. Everything is escaped, and no template marks a value as safe."""
 
 import re
+import shlex
 from datetime import datetime
 from functools import cache, partial
 from typing import Any
@@ -14,6 +15,7 @@ from harnesslog.analysis.problems import plain_message, problems, unexplained_er
 from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.inspector import text
 from harnesslog.inspector.caps import FIELD, PREVIEW, as_text, shorten
+from harnesslog.inspector.reading import RunFilters
 from harnesslog.inspector.setups import quota_fact, setup_facts
 from harnesslog.inspector.steps import gist
 from harnesslog.inspector.views import artifact_title
@@ -21,6 +23,7 @@ from harnesslog.inspector.web.diffs import read_diff
 from harnesslog.record import FINAL_STATUSES, known_sum
 from harnesslog.record.advice import SEVERITIES
 
+_FILTERS = tuple(RunFilters.model_fields)
 _TONES = {"error": "error", "warning": "warn", "notice": "quiet"}
 _TITLES = {400: "That filter makes no sense", 404: "Not found", 503: "The store cannot be read"}
 
@@ -28,6 +31,7 @@ _TITLES = {400: "That filter makes no sense", 404: "Not found", 503: "The store 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     root = request.scope["root_path"]
     links = {"root": root, "url": partial(_url, root), "here": partial(_here, request), "query": request.query_params}
+    links["link"] = partial(_link, request, values.get("range"))
     zone = datetime.now().astimezone().tzname()
     return HTMLResponse(_templates().get_template(template).render(**links, zone=zone, **values), status)
 
@@ -38,6 +42,13 @@ def error_page(request: Request, status: int, message: str) -> HTMLResponse:
 
 def sign_in_page(request: Request, refused: bool) -> HTMLResponse:
     return page(request, "sign_in.html", 401, refused=refused)
+
+
+def first_steps_page(request: Request, title: str, status: int = 200) -> HTMLResponse:
+    """For a store that has no runs. Its commands name the store, unless it is the one that they use anyway."""
+    location = request.app.state.location
+    db = None if location.is_default else shlex.quote(str(location))
+    return page(request, "first_steps.html", status, title=title, location=str(location), db=db)
 
 
 def compile_templates() -> None:
@@ -54,6 +65,13 @@ def _here(request: Request, **changes: Any) -> str:
     query: dict[str, Any] = {name: request.query_params.getlist(name) for name in request.query_params}
     path: str = request.scope["path"]
     return path + _query(query | changes)
+
+
+def _link(request: Request, chosen_range: str | None, /, *segments: str, **changes: Any) -> str:
+    """Another page about the same runs: it has this page's range and filters, but for the changes."""
+    kept: dict[str, Any] = {name: request.query_params.getlist(name) for name in _FILTERS}
+    kept["range"] = None if "since" in changes else chosen_range
+    return _url(request.scope["root_path"], "ui", *segments, **kept | changes)
 
 
 def _query(values: dict[str, Any]) -> str:
@@ -89,7 +107,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals.update(FIELD=FIELD, PREVIEW=PREVIEW)
+    templates.globals.update(FILTERS=_FILTERS, FIELD=FIELD, PREVIEW=PREVIEW)
     templates.tests["live"] = lambda status: status not in FINAL_STATUSES
     templates.filters.update(
         number=text.count,

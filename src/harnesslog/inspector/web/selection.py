@@ -1,0 +1,74 @@
+"""Which runs a list page is about: its filters and its range of time."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Annotated, Literal
+
+from fastapi import Query
+from pydantic import Field
+
+from harnesslog.inspector.reading import RunFilters
+from harnesslog.store import Filters, Store, times
+from harnesslog.store.filters import time_range
+
+Range = Literal["24h", "7d", "30d", "90d", "all"]
+
+ROWS = 50
+_DAYS = {"7d": 7, "30d": 30, "90d": 90}
+
+
+class ListQuery(RunFilters):
+    range: Range | None = None
+    cursor: str | None = None
+    offset: int = Field(0, ge=0)
+    compare: list[str] = Field(default_factory=list)
+
+
+Listing = Annotated[ListQuery, Query()]
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    range: Range | None  # None where the query has dates of its own.
+    filters: Filters  # With the range as `since` and `until`.
+
+    def narrowed(self, changes: Filters) -> Filters:
+        return self.filters | changes
+
+    def bounds(self) -> tuple[datetime | None, datetime | None]:
+        """Where the range starts and ends, on the clock of its timezone."""
+        zone = times.find_zone(self.filters.get("timezone"))
+        start, end = (times.from_micros(at).astimezone(zone).replace(tzinfo=None) for at in time_range(self.filters))
+        return start if "since" in self.filters else None, end if "until" in self.filters else None
+
+    def now(self) -> datetime:
+        return datetime.now(times.find_zone(self.filters.get("timezone"))).replace(tzinfo=None)
+
+
+def select(query: ListQuery, default: Range | None = None) -> Selection:
+    """A range ends with the present hour or day, which leaves out runs that are dated in the future."""
+    given = Selection(None, query.filters())
+    chosen = query.range or default
+    if query.since or query.until or not chosen:
+        return given
+    if chosen == "all":
+        return Selection(chosen, given.filters)
+    now = given.now()
+    if chosen == "24h":
+        since, until = (f"{now + timedelta(hours=hours):%Y-%m-%dT%H}:00" for hours in (-23, 1))
+    else:
+        since, until = (f"{now - timedelta(days):%Y-%m-%d}" for days in (_DAYS[chosen] - 1, 0))
+    return Selection(chosen, given.narrowed({"since": since, "until": until}))
+
+
+def select_fitting(store: Store, query: ListQuery) -> Selection:
+    """Without a range in the query, that is a day for a new store, everything for an old one, and else a month."""
+
+    def has(bounds: Filters) -> bool:
+        return bool(store.runs(limit=1, **query.filters() | bounds).items)
+
+    if query.range or query.since or query.until:
+        return select(query)
+    if not has({"since": "29d", "until": "0s"}):
+        return select(query, "all")
+    return select(query, "30d" if has({"until": "23h"}) else "24h")
