@@ -35,6 +35,7 @@ class Step:
     attempts: list[Attempt] = field(default_factory=list)
     depth: int = 0
     has_children: bool = False
+    uncounted: bool = False  # It is incomplete only in that its final counts were not told.
 
     @property
     def kind(self) -> str:
@@ -49,9 +50,7 @@ class Step:
 
     @property
     def troubled(self) -> bool:
-        # A provider or an old transcript that tells no usage leaves every response incomplete.
-        uncounted = self.call is not None and self.call.input_tokens is None
-        return (self.status not in ("ok", "running") and not uncounted) or bool(self.attempts)
+        return (self.status not in ("ok", "running") and not self.uncounted) or bool(self.attempts)
 
 
 def gist(arguments: Any, cwd: str | None = None) -> str:
@@ -63,6 +62,8 @@ def gist(arguments: Any, cwd: str | None = None) -> str:
             return ""
         case [str(), "-c" | "-lc", str(script)]:  # older Codex gives a command as its shell's arguments
             arguments = script
+        case [*words] if all(isinstance(word, str) for word in words):
+            arguments = " ".join(words)
     if not isinstance(arguments, str):
         arguments = json.dumps(shorten(arguments, 100 * _GIST_LENGTH), ensure_ascii=False)
     if cwd:
@@ -74,7 +75,7 @@ def steps_of(run: Run, *, live: bool) -> list[Step]:
     """Parents before their children, and otherwise in the order they began."""
     started_by = {actor.actor_id: actor.tool_call_id for actor in run.actors}
     subagents = {actor.tool_call_id: actor for actor in run.actors}
-    calls = [_model_step(call, started_by.get(call.actor_id or ""), live) for call in run.model_calls]
+    calls = [_model_step(run, call, started_by.get(call.actor_id or ""), live) for call in run.model_calls]
     tools = [
         Step(
             tool.tool_call_id,
@@ -101,8 +102,10 @@ def find_step(steps: list[Step], step_id: str) -> Step:
 
 
 def actor_labels(run: Run) -> dict[str, str]:
-    """By id. Actors that share a name are numbered."""
-    names = {actor.actor_id: actor.name or actor.actor_id for actor in run.actors}
+    """By id. Actors that share a name are numbered, in the order of the calls that started them."""
+    places: dict[str | None, int] = {tool.tool_call_id: place for place, tool in enumerate(run.tools)}
+    actors = sorted(run.actors, key=lambda actor: places.get(actor.tool_call_id, -1))
+    names = {actor.actor_id: actor.name or actor.actor_id for actor in actors}
     uses, seen = Counter(names.values()), Counter[str]()
     for actor_id, name in names.items():
         seen[name] += 1
@@ -125,10 +128,14 @@ def _attempt_step_id(attempt: Attempt) -> str:
     return f"attempt-{attempt.attempt_id}"
 
 
-def _model_step(call: ModelCall, parent_id: str | None, live: bool) -> Step:
+def _model_step(run: Run, call: ModelCall, parent_id: str | None, live: bool) -> Step:
     status = "ok" if call.complete else "running" if live and not call.ended_at else "incomplete"
     name = call.model or "Model"
-    return Step(call.model_call_id, name, status, call.actor_id, call.started_at, call.ended_at, parent_id, call=call)
+    step = Step(call.model_call_id, name, status, call.actor_id, call.started_at, call.ended_at, parent_id, call=call)
+    # A provider or an old transcript that tells no final counts leaves every response incomplete.
+    none_broke_off = run.metrics.incomplete_reasons == ["usage_missing"]
+    step.uncounted = status == "incomplete" and (call.input_tokens is None or none_broke_off)
+    return step
 
 
 def _place_attempts(run: Run, calls: list[Step], started_by: dict[str, str | None]) -> list[Step]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from harnesslog._text import shared_start
 
 _HUNK = re.compile(r"@@ -([0-9]{1,12})(?:,[0-9]+)? \+([0-9]{1,12})")
+# An empty line stands for a blank one of the file, but not at the end or before a remark such as "Moved to".
+_GAP = re.compile(r"(?<!\n)(?:\n++\Z|\n+(?=\n[^\n @+\\-]))")
 _KINDS = {"+": "add", "-": "del", " ": "same", "": "same"}
 
 
@@ -29,7 +31,7 @@ def read_diff(diff: str, limit: int) -> Diff:
     lines = []
     old = new = None
     in_hunk = not re.search(r"^@@", diff[:limit], re.MULTILINE)
-    for text in diff[:limit].rstrip("\n").split("\n"):
+    for text in _GAP.sub("", diff[:limit]).split("\n"):
         text = text.removesuffix("\r")
         if text.startswith("@@"):
             in_hunk = True

@@ -22,6 +22,8 @@ function switchTheme() {
 const LATE_MS = 5000;
 const GIVE_UP_MS = 30000;
 const TROUBLES = { 401: "You are signed out", 404: "This is no longer in the store", 503: "The store cannot be read" };
+// A page that came with an error, such as the one that waits for a store, has nothing better to keep.
+let shownStatus = performance.getEntriesByType("navigation")[0]?.responseStatus;
 const banner = () => document.getElementById("offline");
 
 function warn(trouble = "The server does not answer") {
@@ -35,7 +37,8 @@ async function load(url) {
   const late = setTimeout(warn, LATE_MS);
   try {
     const response = await fetch(url, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(GIVE_UP_MS) });
-    if (response.ok) return new DOMParser().parseFromString(await response.text(), "text/html");
+    if (response.ok) shownStatus = response.status;
+    if (response.status === shownStatus) return new DOMParser().parseFromString(await response.text(), "text/html");
     warn(TROUBLES[response.status] ?? `The server answers ${response.status}`);
   } catch {
     warn();
