@@ -6,16 +6,21 @@ own secrets.
 
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import lru_cache
-from typing import Annotated, Any, Unpack, cast
+from typing import Annotated, Any, Unpack, cast, get_args
 
 import anyio
 from pydantic import BaseModel, Field
 
+from harnesslog.analysis.causes import Cause, Explanation
+from harnesslog.analysis.compare import Comparison
+from harnesslog.analysis.report import Report
 from harnesslog.inspector.caps import PREVIEW, cap_run
 from harnesslog.record import FINAL_STATUSES, OperatorAction, Run
+from harnesslog.record.content import change_fields
 from harnesslog.redaction import Redactor
-from harnesslog.store import Filters, Page, RunSummary, Session
+from harnesslog.store import Filters, Grouping, Page, RunOrder, RunSummary, Session, UsageReport, metadata
 from harnesslog.store.codec import to_json
 from harnesslog.store.control import Checkpoint, ControlStore
 
@@ -26,6 +31,15 @@ _MOST_BRANCHES = 1000
 _BLANK = Run.model_validate({"run_id": "", "started_at": 0})
 
 Text = Annotated[str | None, Field(max_length=4000)]
+
+By = Annotated[
+    str,
+    Field(
+        max_length=4000,
+        pattern=rf"^({'|'.join(get_args(Grouping))}|metadata\..+)$",
+        description=f"What to group the runs by: {', '.join(get_args(Grouping))} or `metadata.KEY`.",
+    ),
+]
 
 
 class RunFilters(BaseModel):
@@ -43,14 +57,20 @@ class RunFilters(BaseModel):
     user: Text = Field(default=None, description="A `user_id`.")
     build: Text = Field(default=None, description="A build.")
     sdk: Text = Field(default=None, description="A harness, such as `claude`, `codex` or `openai`.")
-    model: Text = Field(default=None, description="A model that any actor used.")
+    model: Text = Field(default=None, description="A model that any actor used. Sums hold only its share.")
     warning: Text = Field(default=None, description="A type of warning.")
+    severity: Text = Field(default=None, description="A warning this grave or graver: `error`, `warning` or `notice`.")
+    metadata: list[str] = Field(default=[], description="Each as `KEY=VALUE`, such as `customer=acme`.")
     parent: Text = Field(default=None, description="The whole id of the parent run.")
-    text: Text = Field(default=None, description="Text in the prompt, the answer or the error, in any case.")
+    text: Text = Field(
+        default=None, description="Words in the prompt, the answer, the error or tools' arguments. Or a run's id."
+    )
 
     def filters(self) -> Filters:
         given = {name: getattr(self, name) for name in RunFilters.model_fields}
         given["status"] = [status.strip() for listed in self.status for status in listed.split(",") if status.strip()]
+        # A form sends a field that was left blank.
+        given["metadata"] = metadata.parse_pairs(filter(None, self.metadata))
         return cast(Filters, {name: value for name, value in given.items() if value})
 
 
@@ -59,7 +79,7 @@ class BranchedCheckpoint(Checkpoint):
 
 
 class Reader:
-    """Safe to share between threads. Sums hold no content, and are read from `store` itself."""
+    """Safe to share between threads. Answers that it lacks hold no content, and are read from `store` itself."""
 
     def __init__(self, store: ControlStore) -> None:
         self.store = store
@@ -89,8 +109,10 @@ class Reader:
     def summary(self, run_id: str) -> RunSummary:
         return self._served(self.store.summary(run_id))
 
-    def runs(self, limit: int = 50, cursor: str | None = None, **filters: Unpack[Filters]) -> Page[RunSummary]:
-        page = self.store.runs(limit=limit, cursor=cursor, **filters)
+    def runs(
+        self, limit: int = 50, cursor: str | None = None, sort: RunOrder = "newest", **filters: Unpack[Filters]
+    ) -> Page[RunSummary]:
+        page = self.store.runs(limit=limit, cursor=cursor, sort=sort, **filters)
         return page.model_copy(update={"items": [self._served(summary) for summary in page.items]})
 
     def sessions(self, limit: int = 50, cursor: str | None = None, **filters: Unpack[Filters]) -> Page[Session]:
@@ -99,6 +121,33 @@ class Reader:
 
     def session(self, session_id: str) -> Session:
         return self._served_session(self.store.session(session_id))
+
+    def usage(self, by: str, **filters: Unpack[Filters]) -> UsageReport:
+        """By metadata, the groups are its values, and are masked as they are in a run."""
+        report = self.store.usage_report(by, **filters)
+        if not by.startswith(metadata.PREFIX):
+            return report
+        name = by.removeprefix(metadata.PREFIX)
+        keys = [next(iter(each.values())) for each in self._redactor.value([{name: row.key} for row in report.rows])]
+        rows = [
+            row if row.key in (None, key) else replace(row, key=key) for row, key in zip(report.rows, keys, strict=True)
+        ]
+        return replace(report, rows=rows)
+
+    def explain(self, run_id: str) -> Explanation:
+        return self._served_explanation(self.store.explain(run_id))
+
+    def explain_session(self, session_id: str) -> Explanation:
+        return self._served_explanation(self.store.explain_session(session_id))
+
+    def compare(self, old: str, new: str, **filters: Unpack[Filters]) -> Comparison:
+        """A change to the set-up may quote instructions."""
+        found, mask = self.store.compare(old, new, **filters), self._redactor.value
+        return replace(found, setup=[each._replace(old=mask(each.old), new=mask(each.new)) for each in found.setup])
+
+    def report(self, *, content: bool, **filters: Unpack[Filters]) -> Report:
+        found = self.store.report(**filters)
+        return found.change_content(self._redactor.text) if content else found.without_content()
 
     def checkpoints(self, run_id: str) -> list[BranchedCheckpoint]:
         marks = self.store.checkpoints(run_id)
@@ -125,6 +174,17 @@ class Reader:
         bare = _BLANK.model_copy(update=fields | {"input": summary.input_preview})
         run = cap_run(self._redactor.run(bare), PREVIEW)
         return summary.model_copy(update={name: getattr(run, name) for name in fields} | {"input_preview": run.input})
+
+    def _served_explanation(self, explanation: Explanation) -> Explanation:
+        def masked(causes: list[Cause]) -> list[Cause]:
+            deep = (each.model_copy(update={"parts": masked(each.parts)}) if each.parts else each for each in causes)
+            return [change_fields(cause, ("detail",), self._redactor.text) for cause in deep]
+
+        causes = explanation.causes
+        details = [each.detail for cause in causes for each in (cause, *cause.parts)]
+        # One look at them all is much quicker than one at each, and nearly always finds nothing.
+        is_clean = self._redactor.value(details) == details
+        return explanation if is_clean else explanation.model_copy(update={"causes": masked(causes)})
 
     def _served_session(self, session: Session) -> Session:
         return session.model_copy(update={"input_preview": self._redactor.value(session.input_preview)})

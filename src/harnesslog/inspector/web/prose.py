@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from harnesslog.inspector import text
+from harnesslog.analysis.words import COLOUR_CODE, printable, uncoloured
 
 _LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _DEEPEST = 20
@@ -28,24 +28,24 @@ class _TooIntricate(Exception):
 @lru_cache(256)
 def markdown(source: str) -> Markup | None:
     """None if there is no markup in it, or too much. It then reads best as it is."""
-    source = text.printable(text.uncoloured(source))
+    source = printable(uncoloured(source))
     try:
         html = _PARSER.render(source, {"steps": 0, "budget": _ALLOWANCE + len(source)})
     except _TooIntricate:
         return None
     if not re.search(r"<(?!/?p>|br>)", html):
         return None
-    return Markup(text.printable(html))  # an entity may have stood for a control character
+    return Markup(printable(html))  # an entity may have stood for a control character
 
 
 def coloured(output: str) -> Markup:
     """Only the text's own colour and weight are obeyed, so that nothing can hide it."""
     pieces, colour, bold = [], "", False
-    for index, piece in enumerate(text.COLOUR_CODE.split(output)):
+    for index, piece in enumerate(COLOUR_CODE.split(output)):
         if index % 2:
             colour, bold = (colour, bold) if piece is None else _restyled(piece, colour, bold)
         elif piece:
-            shown, style = escape(text.printable(piece)), f"{colour} {'bold' if bold else ''}".strip()
+            shown, style = escape(printable(piece)), f"{colour} {'bold' if bold else ''}".strip()
             pieces.append(Markup('<span class="ansi {}">{}</span>').format(style, shown) if style else shown)
     return Markup().join(pieces)
 
