@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import expect
 
+from harnesslog.cli import main
 from harnesslog.inspector import create_app
 from harnesslog.record import Actor, Artifact, Attempt, Message
 from harnesslog.sinks.store import StoreSink
@@ -227,3 +228,47 @@ def test_a_run_shows_its_scores_attachments_gravest_warning_and_whole_tree(page,
     expect(page.locator(".tree .row")).to_have_text(["a", "a1", "b"])
     expect(page.locator('.tree [data-depth="1"] .row')).to_have_text("a1")
     expect(page.locator(".scores")).to_contain_text(f"helpful0.75 {MARKUP}")
+
+
+def hungry_run(run_id, **fields):
+    """The second of its three results is large, and its last request finds the cache empty."""
+    sizes = [(20_000, 0), (20_200, 20_000), (150_000, 20_200), (150_200, 150_000), (150_300, 0)]
+    calls = [
+        make_call(f"{run_id}{n}", input_tokens=size, cache_read_tokens=read, cache_write_tokens=0, **during(n, n + 0.5))
+        for n, (size, read) in enumerate(sizes)
+    ]
+    tools = [
+        make_tool(f"t{n}", arguments=f"cat {n}", model_call_id=f"{run_id}{n}", **during(n + 0.5, n + 1))
+        for n in range(3)
+    ]
+    return make_run(run_id, tools=tools, model_calls=calls, **fields)
+
+
+@pytest.mark.parametrize(("name", "route"), [("fed", "runs/fed?tab=usage"), ("meal", "session?id=meal&tab=usage")])
+def test_where_the_input_went_is_what_the_command_says(page, ui, sink, path, capsys, name, route):
+    sink.write([hungry_run("fed", session_id="meal"), make_run("dessert", session_id="meal", started_at=at(60))])
+    assert main.run(["explain", name, "--db", path]) == 0
+    printed = capsys.readouterr().out
+    lines = printed.split("\n\n")[1].splitlines()[1:]
+    page.goto(f"{ui}/{route}")
+    rows = page.locator(".causes tbody tr").all()
+    shown = [[row.locator("td").nth(column).inner_text() for column in (4, 2)] for row in rows]
+    assert len(shown) == len(lines) - 1 > 3  # the last line is the output's
+    for figures, line in zip(shown, lines, strict=False):
+        assert line.split()[: len(known := list(filter(None, figures)))] == known
+    estimate = page.locator(".causes tfoot .num").last.inner_text()
+    assert f"Estimated cost: {estimate}." in printed
+
+
+def test_the_costliest_step_and_each_request_are_one_click_away(page, ui, sink):
+    sink.write([hungry_run("hungry")])
+    page.goto(f"{ui}/runs/hungry?tab=usage")
+    expect(page.locator(".chart a")).to_have_count(5)
+    expect(page.locator(".chart title").nth(2)).to_have_text(
+        "Call 3: 150,000 input tokens From the cache: 20,200 New: 129,800"
+    )
+    page.locator(".chart a:has(.amber)").click()
+    expect(page.locator("#evidence .carried")).to_contain_text("Cache rebuilt")
+    page.get_by_role("link", name="Costliest step").click()
+    expect(page.locator(".step[aria-current]")).to_contain_text("cat 1")
+    expect(page.locator("#evidence .carried")).to_contain_text("389,250 input tokens over 3 calls")

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request
-from fastapi.responses import Response
+from fastapi.responses import RedirectResponse, Response
 from pydantic import BaseModel, Field
 
+from harnesslog.analysis.explain import explain
 from harnesslog.inspector import views
 from harnesslog.inspector.http.parameters import Reading, StoredRun
 from harnesslog.inspector.reading import Reader
@@ -16,6 +18,7 @@ from harnesslog.inspector.steps import Step, actor_labels, find_step, steps_of, 
 from harnesslog.inspector.web import session_page
 from harnesslog.inspector.web.prose import RENDERERS
 from harnesslog.inspector.web.render import page
+from harnesslog.inspector.web.spending import causes_of_step, costliest_step, spending
 from harnesslog.record import FINAL_STATUSES, Run, known_sum
 from harnesslog.record.views import depth_first
 from harnesslog.store import AmbiguousRunId, NotFound, RunSummary
@@ -61,6 +64,14 @@ def run_page(request: Request, reader: Reading, run: StoredRun, query: Annotated
 def evidence(request: Request, run: StoredRun, step: str) -> Response:
     """The evidence pane alone, which the script puts in place."""
     return page(request, "run/evidence.html", **_common(run), **_evidence(run, find_step(_steps(run), step)))
+
+
+@router.get("/ui/runs/{run_id}/costliest")
+def costliest(request: Request, run: StoredRun) -> Response:
+    """A route of its own spares the other tabs the work of finding that step."""
+    step = costliest_step(explain([run]))
+    query = urlencode({"step": step} if step else {"tab": "usage"})
+    return RedirectResponse(f"{request.scope['path'].removesuffix('/costliest')}?{query}")
 
 
 def _common(run: Run) -> Values:
@@ -123,6 +134,7 @@ def _evidence(run: Run, step: Step) -> Values:
         "asked": [tool for tool in run.tools if step.call and tool.model_call_id == step.step_id],
         "changes": [artifact for artifact in run.artifacts if artifact.tool_call_id == step.step_id],
         "hooks": [hook for hook in run.hooks if hook.tool_call_id == step.step_id],
+        "carried": causes_of_step(explain([run]), step.step_id),
     }
 
 
@@ -141,6 +153,10 @@ def _artifacts(reader: Reader, run: Run, query: RunQuery) -> Values:
     # What the program attached would otherwise be lost behind a long list of files.
     ordered = sorted(run.artifacts, key=lambda artifact: artifact.kind == "file")
     return {"artifacts": ordered[offset : offset + ARTIFACTS_SHOWN], "paging": paging}
+
+
+def _usage(reader: Reader, run: Run, query: RunQuery) -> Values:
+    return {"spent": spending(explain([run]))}
 
 
 def _setup(reader: Reader, run: Run, query: RunQuery) -> Values:
@@ -196,7 +212,7 @@ TABS: dict[str, Callable[[Reader, Run, RunQuery], Values]] = {
     "timeline": _timeline,
     "transcript": _transcript,
     "artifacts": _artifacts,
-    "usage": _record_alone,
+    "usage": _usage,
     "setup": _setup,
     "related": _related,
     "details": _record_alone,

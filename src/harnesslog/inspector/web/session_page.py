@@ -2,23 +2,26 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 
+from harnesslog.analysis.explain import explain
 from harnesslog.inspector.caps import FIELD, shorten
 from harnesslog.inspector.http.parameters import Reading
 from harnesslog.inspector.reading import Reader
 from harnesslog.inspector.web.prose import RENDERERS
 from harnesslog.inspector.web.render import page
+from harnesslog.inspector.web.spending import spending
 from harnesslog.record import Run
-from harnesslog.store import RunSummary
+from harnesslog.store import RunSummary, Session
 from harnesslog.store.codec import to_json
 
 router = APIRouter()
 
 TURNS_SHOWN = 20
+_MOST_EXPLAINED = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,20 +40,22 @@ class Place:
 # The id is in the query because a browser would resolve one such as ".." in a path.
 @router.get("/ui/session")
 def session_page(
-    request: Request, reader: Reading, id: str, offset: Annotated[int, Query(ge=0, le=10**12)] = 0
+    request: Request,
+    reader: Reading,
+    id: str,
+    tab: Literal["conversation", "usage"] = "conversation",
+    offset: Annotated[int, Query(ge=0, le=10**12)] = 0,
 ) -> Response:
     session = reader.session(id)
-    summaries = [reader.summary(turn.run_id) for turn in reader.store.turns(id, offset=offset, limit=TURNS_SHOWN)]
     return page(
         request,
         "session.html",
         **RENDERERS,
+        **(_usage(reader, session) if tab == "usage" else _conversation(reader, session, offset)),
+        tab=tab,
         session=session,
         total=reader.store.total(session=id),  # the session's own metrics leave out its live runs
         is_live=bool(reader.store.count(session=id, status="live")),
-        turns=[(summary, *_words(reader, summary.run_id, to_json(summary))) for summary in summaries],
-        paging=(offset, TURNS_SHOWN, session.run_count),
-        last_offset=_page_of(session.run_count),
     )
 
 
@@ -64,6 +69,23 @@ def place_of(reader: Reader, run: Run) -> Place | None:
         return reader.summary(found[0].run_id) if found else None
 
     return Place(earlier + 1, turn(earlier - 1), turn(earlier + 1))
+
+
+def _conversation(reader: Reader, session: Session, offset: int) -> dict[str, Any]:
+    turns = reader.store.turns(session.session_id, offset=offset, limit=TURNS_SHOWN)
+    return {
+        "turns": [(reader.summary(turn.run_id), *_words(reader, turn.run_id, to_json(turn))) for turn in turns],
+        "paging": (offset, TURNS_SHOWN, session.run_count),
+        "last_offset": _page_of(session.run_count),
+    }
+
+
+def _usage(reader: Reader, session: Session) -> dict[str, Any]:
+    """It reads every run whole, and so has a tab of its own, and a limit."""
+    if session.run_count > _MOST_EXPLAINED:
+        return {"spent": None}
+    turns = reader.store.turns(session.session_id, limit=_MOST_EXPLAINED)
+    return {"spent": spending(explain(reader.run(turn.run_id) for turn in turns))}
 
 
 def _page_of(number: int) -> int:

@@ -56,24 +56,30 @@ function withStep(address, step) {
   return url.href;
 }
 
+const shownStep = () => evidence()?.querySelector("[data-step]")?.dataset.step;
 // That of the address, or else the one that the server chose, which would change as the run goes on.
-function chosenStep() {
-  return new URLSearchParams(location.search).get("step") || evidence()?.querySelector("[data-step]")?.dataset.step;
+const chosenStep = () => new URLSearchParams(location.search).get("step") || shownStep();
+
+function showEvidence(pane) {
+  const excuse = Object.assign(document.createElement("p"), { className: "advice soft" });
+  excuse.textContent = "This step could not be loaded. It will appear as soon as it can be.";
+  evidence().replaceChildren(...(pane ? pane.body.childNodes : [excuse]));
+  evidence().scrollTop = 0;
 }
 
 async function select(step) {
   currentStep()?.removeAttribute("aria-current");
   step.setAttribute("aria-current", "true");
   history.replaceState(null, "", step.href);
-  for (const link of all("[data-keeps-step]")) link.href = withStep(link.href, chosenStep());
-  evidence().setAttribute("aria-busy", "true");
-  const pane = await load(step.parentElement.dataset.evidence + step.search);
-  if (location.href !== step.href) return; // Another step was chosen meanwhile.
-  const excuse = Object.assign(document.createElement("p"), { className: "advice soft" });
-  excuse.textContent = "This step could not be loaded. It will appear as soon as it can be.";
-  evidence().replaceChildren(...(pane ? pane.body.childNodes : [excuse]));
+  const id = chosenStep();
+  for (const link of all("[data-keeps-step]")) link.href = withStep(link.href, id);
+  if (id !== shownStep()) {
+    evidence().setAttribute("aria-busy", "true");
+    const pane = await load(step.parentElement.dataset.evidence + step.search);
+    if (id !== chosenStep()) return; // Another step was chosen meanwhile.
+    if (id !== shownStep()) showEvidence(pane); // A live update may have been quicker.
+  }
   evidence().removeAttribute("aria-busy");
-  evidence().scrollTop = 0;
 }
 
 // On a narrow screen the evidence is below the steps, and both fit once the steps are at the top.

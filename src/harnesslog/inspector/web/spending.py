@@ -1,0 +1,116 @@
+"""Lays out what `explain` says: the causes of the input in order of cost, and each context as a chart."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from harnesslog.analysis.causes import Cause, Context, Explanation, Request
+from harnesslog.inspector import text
+from harnesslog.record import known_sum
+
+_CAUSES_SHOWN = 12
+_CHARTS_SHOWN = 9
+_MOST_BARS = 120
+_FEWEST_SLOTS = 8  # Else the bars of a short run would be as wide as they are high.
+_COLOURS = {"From the cache": "pale", "New": "accent", "Paid for again": "amber", "Cache not reported": "teal"}
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    """Its measures are percentages of the chart."""
+
+    request: Request
+    tip: str
+    x: float
+    pieces: list[tuple[str, float, float]]  # The colour, top and height of each.
+
+
+@dataclass(frozen=True, slots=True)
+class Growth:
+    context: Context
+    top: int
+    bars: list[Bar]
+    width: float
+    calls_per_bar: int
+    legend: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Spending:
+    explanation: Explanation
+    causes: list[Cause]
+    rest: Cause | None  # The sum of those that are not shown.
+    growths: list[Growth]
+    growths_left_out: int
+
+
+def spending(found: Explanation) -> Spending:
+    causes, rest = _ranked(found), None
+    if others := causes[_CAUSES_SHOWN:]:
+        costs = [cause.estimated_cost for cause in others]
+        rest = Cause(
+            kind="unattributed",
+            name=f"{len(others):,} more",
+            input_tokens=sum(cause.input_tokens for cause in others),
+            estimated_cost=known_sum(costs) if _is_priced(found) else None,
+        )
+    counted = [context for context in found.contexts if any(request.input_tokens for request in context.requests)]
+    growths = [_growth(context) for context in counted[:_CHARTS_SHOWN]]
+    return Spending(found, causes[:_CAUSES_SHOWN], rest, growths, len(counted) - len(growths))
+
+
+def costliest_step(found: Explanation) -> str | None:
+    """By all that one step brought about. Where no step has a cause of its own, it is the largest request."""
+    amounts: dict[str, float] = defaultdict(float)
+    is_priced = _is_priced(found)
+    for cause in found.causes:
+        if step_id := _step_of(cause):
+            amounts[step_id] += (cause.estimated_cost or 0) if is_priced else cause.input_tokens
+    requests = (request for context in found.contexts for request in context.requests)
+    amounts = amounts or {request.model_call_id: request.input_tokens or 0 for request in requests}
+    return max(amounts, key=amounts.__getitem__, default=None)
+
+
+def causes_of_step(found: Explanation, step_id: str) -> list[Cause]:
+    return [each for cause in found.causes for each in (cause, *cause.parts) if _step_of(each) == step_id]
+
+
+def _step_of(cause: Cause) -> str | None:
+    """A prompt also names a model call, but that one only carried it."""
+    return cause.model_call_id if cause.kind in ("cache_rebuild", "compaction", "helper") else cause.tool_call_id
+
+
+def _is_priced(found: Explanation) -> bool:
+    return all(cause.estimated_cost is not None for cause in found.causes)
+
+
+def _ranked(found: Explanation) -> list[Cause]:
+    return sorted(found.causes, key=lambda cause: -(cause.estimated_cost or 0)) if _is_priced(found) else found.causes
+
+
+def _growth(context: Context) -> Growth:
+    numbered = list(enumerate(context.requests, 1))
+    step = math.ceil(len(numbered) / _MOST_BARS)
+    # Where calls share a bar it is that of the one that paid most again, or else of the largest.
+    chosen = [
+        max(numbered[start : start + step], key=lambda pair: (pair[1].rebuilt_tokens, pair[1].input_tokens or 0))
+        for start in range(0, len(numbered), step)
+    ]
+    top = max(request.input_tokens or 0 for request in context.requests)
+    width, bars = 100 / max(len(chosen), _FEWEST_SLOTS), []
+    for place, (number, request) in enumerate(chosen):
+        level, pieces = 100.0, []
+        tip = [f"Call {number:,}: {text.count(request.input_tokens)} input tokens"]
+        for name, tokens in _shares(request).items():
+            level -= tokens / top * 100
+            pieces.append((_COLOURS[name], level, tokens / top * 100))
+            tip.append(f"{name}: {tokens:,}")
+        bars.append(Bar(request, "\n".join(tip + ["After a compaction"] * request.compacted), place * width, pieces))
+    used = {colour for bar in bars for colour, _, _ in bar.pieces}
+    return Growth(context, top, bars, width, step, {name: each for name, each in _COLOURS.items() if each in used})
+
+
+def _shares(request: Request) -> dict[str, int]:
+    whole, cached, again = request.input_tokens or 0, request.cache_read_tokens, request.rebuilt_tokens
+    amounts = (0, 0, 0, whole) if cached is None else (cached, whole - cached - again, again, 0)
+    return {name: amount for name, amount in zip(_COLOURS, amounts, strict=True) if amount > 0}
