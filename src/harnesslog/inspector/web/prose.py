@@ -105,6 +105,7 @@ def _parser() -> MarkdownIt:
     rules = {"link_open": _link_open, "image": _image, "th_open": _cell, "td_open": _cell}
     for name, rule in (rules | {"heading_open": _heading, "heading_close": _heading}).items():
         parser.add_render_rule(name, rule)
+    parser.render("a", {"steps": 0, "budget": _ALLOWANCE})  # it orders its rules at first use, without a lock
     return parser
 
 

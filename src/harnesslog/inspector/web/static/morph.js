@@ -7,6 +7,7 @@ function keyOf(node) {
   if (node.nodeType !== Node.ELEMENT_NODE) {
     return `${node.nodeName} ${node.previousElementSibling ? keyOf(node.previousElementSibling) : ""}`;
   }
+  if (node.matches("option")) return `OPTION ${node.value}`;
   const own = (element) => element?.id || element?.dataset.key || element?.getAttribute("name");
   const link = node.matches("tr") ? node.querySelector("[data-key], a") : null;
   const heading = node.matches("section") ? node.querySelector("h2")?.firstChild?.textContent : null;
