@@ -244,13 +244,16 @@ def hungry_run(run_id, **fields):
     return make_run(run_id, tools=tools, model_calls=calls, **fields)
 
 
-@pytest.mark.parametrize(("name", "route"), [("fed", "runs/fed?tab=usage"), ("meal", "session?id=meal&tab=usage")])
+@pytest.mark.parametrize(
+    ("name", "route"), [("fed", "runs/fed?"), ("more", "runs/more?"), ("meal", "session?id=meal&")]
+)
 def test_where_the_input_went_is_what_the_command_says(page, ui, sink, path, capsys, name, route):
-    sink.write([hungry_run("fed", session_id="meal"), make_run("dessert", session_id="meal", started_at=at(60))])
+    meal = {"session_id": "meal", "native_session_id": "meal"}
+    sink.write([hungry_run("fed", **meal), hungry_run("more", started_at=at(60), **meal)])
     assert main.run(["explain", name, "--db", path]) == 0
     printed = capsys.readouterr().out
     lines = printed.split("\n\n")[1].splitlines()[1:]
-    page.goto(f"{ui}/{route}")
+    page.goto(f"{ui}/{route}tab=usage")
     rows = page.locator(".causes tbody tr").all()
     shown = [[row.locator("td").nth(column).inner_text() for column in (4, 2)] for row in rows]
     assert len(shown) == len(lines) - 1 > 3  # the last line is the output's

@@ -5,7 +5,6 @@ from typing import Any
 from sqlalchemy import Connection, ScalarSelect, func, select, tuple_
 
 from harnesslog.store.errors import InvalidQuery
-from harnesslog.store.errors import InvalidQuery
 from harnesslog.store.filters import Condition, settled_at
 from harnesslog.store.records import MAX_PAGE, find, load_summaries, one_page
 from harnesslog.store.schema import key, runs

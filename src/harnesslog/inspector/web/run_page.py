@@ -10,7 +10,6 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import RedirectResponse, Response
 from pydantic import BaseModel, Field
 
-from harnesslog.analysis.explain import explain
 from harnesslog.inspector import views
 from harnesslog.inspector.http.parameters import Reading, StoredRun
 from harnesslog.inspector.reading import Reader
@@ -18,7 +17,7 @@ from harnesslog.inspector.steps import Step, actor_labels, find_step, steps_of, 
 from harnesslog.inspector.web import session_page
 from harnesslog.inspector.web.prose import RENDERERS
 from harnesslog.inspector.web.render import page
-from harnesslog.inspector.web.spending import causes_of_step, costliest_step, spending
+from harnesslog.inspector.web.spending import causes_of_step, costliest_step, explained, spending
 from harnesslog.record import FINAL_STATUSES, Run, known_sum
 from harnesslog.record.views import depth_first
 from harnesslog.store import AmbiguousRunId, NotFound, RunSummary
@@ -30,6 +29,7 @@ STEPS_SHOWN = 2000
 ENTRIES_SHOWN = 100
 ARTIFACTS_SHOWN = 25
 DESCENDANTS_SHOWN = 200
+_TURNS_FOR_A_REMARK = 100
 
 
 class RunQuery(BaseModel):
@@ -61,15 +61,16 @@ def run_page(request: Request, reader: Reading, run: StoredRun, query: Annotated
 
 
 @router.get("/ui/runs/{run_id}/evidence")
-def evidence(request: Request, run: StoredRun, step: str) -> Response:
+def evidence(request: Request, reader: Reading, run: StoredRun, step: str) -> Response:
     """The evidence pane alone, which the script puts in place."""
-    return page(request, "run/evidence.html", **_common(run), **_evidence(run, find_step(_steps(run), step)))
+    return page(request, "run/evidence.html", **_common(run), **_evidence(reader, run, find_step(_steps(run), step)))
 
 
 @router.get("/ui/runs/{run_id}/costliest")
-def costliest(request: Request, run: StoredRun) -> Response:
+def costliest(request: Request, reader: Reading, run: StoredRun) -> Response:
     """A route of its own spares the other tabs the work of finding that step."""
-    step = costliest_step(explain([run]))
+    found = explained(reader, run)
+    step = found and costliest_step(found)
     query = urlencode({"step": step} if step else {"tab": "usage"})
     return RedirectResponse(f"{request.scope['path'].removesuffix('/costliest')}?{query}")
 
@@ -108,7 +109,7 @@ def _timeline(reader: Reader, run: Run, query: RunQuery) -> Values:
         ended = step.ended_at or (end if step.status in ("running", "unfinished") else began)
         return f"{min((began - start) / span, 0.994):.2%}", f"{max((ended - began) / span, 0.006):.2%}"
 
-    return (_evidence(run, selected) if selected else {"step": None}) | {
+    return (_evidence(reader, run, selected) if selected else {"step": None}) | {
         "rows": [(step, bar(step)) for step in shown],
         "ticks": [(start - run.started_at + span * half / 2).total_seconds() for half in range(3)] * (end > start),
         "is_missing": bool(query.step and not asked),
@@ -127,14 +128,16 @@ def _extent(run: Run, steps: list[Step], *, whole: bool) -> tuple[datetime, date
     return min(moments), max(moments)
 
 
-def _evidence(run: Run, step: Step) -> Values:
+def _evidence(reader: Reader, run: Run, step: Step) -> Values:
+    # A remark on the step's cost is not worth a wait, nor reading the session again at each update.
+    found = explained(reader, run, _TURNS_FOR_A_REMARK if run.status in FINAL_STATUSES else 1)
     return {
         "step": step,
         "said": [message for message in run.messages if step.call and message.model_call_id == step.step_id],
         "asked": [tool for tool in run.tools if step.call and tool.model_call_id == step.step_id],
         "changes": [artifact for artifact in run.artifacts if artifact.tool_call_id == step.step_id],
         "hooks": [hook for hook in run.hooks if hook.tool_call_id == step.step_id],
-        "carried": causes_of_step(explain([run]), step.step_id),
+        "carried": causes_of_step(found, run.run_id, step.step_id) if found else [],
     }
 
 
@@ -156,7 +159,8 @@ def _artifacts(reader: Reader, run: Run, query: RunQuery) -> Values:
 
 
 def _usage(reader: Reader, run: Run, query: RunQuery) -> Values:
-    return {"spent": spending(explain([run]))}
+    found = explained(reader, run)
+    return {"spent": found and spending(found)}
 
 
 def _setup(reader: Reader, run: Run, query: RunQuery) -> Values:

@@ -7,13 +7,12 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import Response
 
-from harnesslog.analysis.explain import explain
 from harnesslog.inspector.caps import FIELD, shorten
 from harnesslog.inspector.http.parameters import Reading
 from harnesslog.inspector.reading import Reader
 from harnesslog.inspector.web.prose import RENDERERS
 from harnesslog.inspector.web.render import page
-from harnesslog.inspector.web.spending import spending
+from harnesslog.inspector.web.spending import MOST_TURNS, spending
 from harnesslog.record import Run
 from harnesslog.store import RunSummary, Session
 from harnesslog.store.codec import to_json
@@ -21,7 +20,6 @@ from harnesslog.store.codec import to_json
 router = APIRouter()
 
 TURNS_SHOWN = 20
-_MOST_EXPLAINED = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,11 +79,8 @@ def _conversation(reader: Reader, session: Session, offset: int) -> dict[str, An
 
 
 def _usage(reader: Reader, session: Session) -> dict[str, Any]:
-    """It reads every run whole, and so has a tab of its own, and a limit."""
-    if session.run_count > _MOST_EXPLAINED:
-        return {"spent": None}
-    turns = reader.store.turns(session.session_id, limit=_MOST_EXPLAINED)
-    return {"spent": spending(explain(reader.run(turn.run_id) for turn in turns))}
+    """It reads every run whole, and so has a tab of its own."""
+    return {"spent": spending(reader.explain_session(session.session_id)) if session.run_count <= MOST_TURNS else None}
 
 
 def _page_of(number: int) -> int:

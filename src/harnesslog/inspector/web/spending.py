@@ -3,11 +3,16 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 
 from harnesslog.analysis.causes import Cause, Context, Explanation, Request
 from harnesslog.inspector import text
-from harnesslog.record import known_sum
+from harnesslog.inspector.reading import Reader
+from harnesslog.record import Run, known_sum
+from harnesslog.store.codec import to_json
 
+# An explanation reads the runs of a session whole, up to the one that it is about. A page waits for at most these.
+MOST_TURNS = 1000
 _CAUSES_SHOWN = 12
 _CHARTS_SHOWN = 9
 _MOST_BARS = 120
@@ -44,16 +49,26 @@ class Spending:
     growths_left_out: int
 
 
+def explained(reader: Reader, run: Run, most_turns: int = MOST_TURNS) -> Explanation | None:
+    """None if the run comes too late in its session."""
+    earlier = reader.store.turns_before(run.run_id)
+    return _explain(reader, run.run_id, earlier, to_json(run.metrics)) if earlier < most_turns else None
+
+
+@lru_cache(4)
+def _explain(reader: Reader, run_id: str, *version: object) -> Explanation:
+    return reader.explain(run_id)
+
+
 def spending(found: Explanation) -> Spending:
     causes, rest = _ranked(found), None
     if others := causes[_CAUSES_SHOWN:]:
         costs = [cause.estimated_cost for cause in others]
-        rest = Cause(
-            kind="unattributed",
-            name=f"{len(others):,} more",
-            input_tokens=sum(cause.input_tokens for cause in others),
-            estimated_cost=known_sum(costs) if _is_priced(found) else None,
-        )
+        sums = {
+            "input_tokens": sum(cause.input_tokens for cause in others),
+            "estimated_cost": known_sum(costs) if _is_priced(found) else None,
+        }
+        rest = Cause.model_validate({"kind": "unattributed", "name": f"{len(others):,} more", **sums})
     counted = [context for context in found.contexts if any(request.input_tokens for request in context.requests)]
     growths = [_growth(context) for context in counted[:_CHARTS_SHOWN]]
     return Spending(found, causes[:_CAUSES_SHOWN], rest, growths, len(counted) - len(growths))
@@ -71,8 +86,10 @@ def costliest_step(found: Explanation) -> str | None:
     return max(amounts, key=amounts.__getitem__, default=None)
 
 
-def causes_of_step(found: Explanation, step_id: str) -> list[Cause]:
-    return [each for cause in found.causes for each in (cause, *cause.parts) if _step_of(each) == step_id]
+def causes_of_step(found: Explanation, run_id: str, step_id: str) -> list[Cause]:
+    """The history's causes are of other runs, whose steps may have the same ids."""
+    causes = (each for cause in found.causes for each in (cause, *cause.parts))
+    return [cause for cause in causes if (cause.run_id, _step_of(cause)) == (run_id, step_id)]
 
 
 def _step_of(cause: Cause) -> str | None:
