@@ -15,7 +15,7 @@ from rich.cells import cell_len
 from harnesslog.cli.main import run
 from harnesslog.record import Run, RunError
 from tests.support.postgres import db, postgres_url  # noqa: F401
-from tests.support.runs import HOSTILE, START, make_progress, make_run, make_tool, make_warning
+from tests.support.runs import HOSTILE, START, make_call, make_progress, make_run, make_tool, make_warning
 
 
 @pytest.fixture
@@ -44,6 +44,40 @@ def test_runs_lists_the_newest_first_and_pages(cli, stored):
     rest = json.loads(cli("runs", "--json", "--cursor", page["next_cursor"]))
     assert [(item["run_id"], item["tool_count"]) for item in rest["items"]] == [("claude-0123456789", 2)]
     assert cli("runs", "--status", "failed,lost") == "No runs match.\n"
+
+
+def test_runs_are_filtered_grouped_and_sorted_by_what_they_spent(cli, sink):
+    spent = {"a": ("acme", 1.0), "b": ("acme", 3.0), "c": (HOSTILE, 2.0)}
+    sink.write([make_run(name, metadata={"customer": who}, cost=cost) for name, (who, cost) in spent.items()])
+    listed = cli("runs", "--metadata", "customer=acme", "--sort", "cost", "-n", "1").splitlines()
+    assert listed[1].startswith("b ")
+    assert cli("runs", "--metadata", "customer=acme", *listed[-1].split()[2:]).splitlines()[1].startswith("a ")
+    table = cli("usage", "--by", "metadata.customer")
+    assert ([line.split()[0] for line in table.splitlines()[:2]], "\x1b" in table) == (["customer", "acme"], False)
+    for bad in ("customer", "customer=", "=acme"):
+        assert "KEY=VALUE" in cli("export", "--metadata", bad, code=1)
+    assert "two values" in cli("runs", "--metadata", "a=1", "--metadata", "a=2", code=1)
+    assert "metadata.KEY" in cli("usage", "--by", "customer", code=2)
+
+
+def test_an_estimate_follows_metadata_and_a_model(cli, sink):
+    def report(*options):
+        return json.loads(cli("usage", "--estimate", "--json", *options))
+
+    calls = [make_call(), make_call("b", model="claude-haiku-4-5")]
+    sink.write([make_run(model_calls=calls, metadata={"seats": 3}), make_run()])
+    assert all(row["estimated_cost"] for row in report("--by", "metadata.seats")["rows"])
+    row = next(row for row in report("--by", "model")["rows"] if row["key"] == "claude-haiku-4-5")
+    assert report("--model", row["key"])["total"] == row | {"key": None}
+
+
+def test_tools_lists_the_one_that_fails_most_first(cli, stored, sink):
+    sink.write([make_run(tools=[make_tool(name=HOSTILE, ended_at=None)])])
+    out = cli("tools")
+    assert out.splitlines()[1].split()[:4] == ["Bash", "2", "1", "50.0%"]
+    assert ("Times leave out 1 call" in out, "\x1b" in out) == (True, False)
+    assert cli("tools", "--by", "server") == "These runs called no MCP server.\n"
+    assert cli("tools", "--agent", "nobody") == "No runs match.\n"
 
 
 def test_an_empty_store_says_what_to_do(cli):

@@ -5,7 +5,8 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from harnesslog.inspector.mcp import REPLY_CHARS, Tools
+from harnesslog.inspector.mcp.replies import REPLY_CHARS
+from harnesslog.inspector.mcp.runs import RunTools
 from harnesslog.inspector.reading import Reader
 from harnesslog.record import Hook
 from harnesslog.store import Store
@@ -43,6 +44,12 @@ def test_a_client_drives_every_tool(sink, path, options):
             "get_transcript",
             "get_artifacts",
             "get_usage",
+            "get_tool_stats",
+            "explain_cost",
+            "list_builds",
+            "compare_builds",
+            "get_report",
+            "get_incidents",
         ]
         assert all(tool.annotations.read_only_hint for tool in tools)
 
@@ -62,7 +69,14 @@ def test_a_client_drives_every_tool(sink, path, options):
         assert (await call("get_artifacts", run_id="rich", artifact_id="file/1"))["text"].startswith(DIFF)
         usage = await call("get_usage", by="sdk")
         assert (len(usage["rows"]), usage["total"]["unpriced_runs"]) == (2, 1)
+        for metadata in (["sdk=codex"], {"sdk": "codex"}):
+            (row,) = (await call("get_usage", by="metadata.sdk", filters={"metadata": metadata}))["rows"]
+            assert (row["key"], row["runs"]) == ("codex", 1)
+        assert [run["run_id"] for run in (await call("list_runs", sort="cost"))["items"]] == ["rich", "other"]
+        (row,) = (await call("get_tool_stats", filters={"sdk": "codex"}))["rows"]
+        assert (row["name"], row["calls"], row["errors"]) == ("Bash", 1, 0)
 
+        assert "KEY=VALUE" in await call("get_tool_stats", filters={"metadata": ["customer"]})
         assert "no run has the id" in await call("inspect_run", run_id="none")
         assert "no step" in await call("inspect_run", run_id="rich", step="none")
         assert "is not a date" in await call("list_runs", filters={"since": "soon"})
@@ -116,7 +130,7 @@ def test_a_wait_is_45_seconds_by_default_and_55_at_most(sink, path, monkeypatch)
     asked = []
     with Store(path) as store:
         monkeypatch.setattr(store, "pauses", lambda run_id, timeout: asked.append(timeout) or iter([]))
-        tools = Tools(Reader(store))
+        tools = RunTools(Reader(store))
         asyncio.run(tools.inspect_run("a", wait=True))
         asyncio.run(tools.inspect_run("a", wait=True, max_wait_seconds=600))
     assert asked == [45, 55]
@@ -126,7 +140,9 @@ def test_an_unknown_argument_is_refused_and_not_dropped(sink, path):
     sink.write([make_run("a")])
 
     async def scenario(call, client):
-        assert await call("list_runs", status="failed") == "list_runs takes no 'status', only filters, limit, cursor"
+        assert (
+            await call("list_runs", status="failed") == "list_runs takes no 'status', only filters, limit, cursor, sort"
+        )
         assert {tool.input_schema["additionalProperties"] for tool in (await client.list_tools()).tools} == {False}
 
     drive(path, scenario)
@@ -137,7 +153,7 @@ def test_a_huge_setup_and_many_hooks_leave_room_for_the_steps(sink, path):
     hooks = [Hook(hook_id=str(n), event="Stop", outcome="denied", message="word " * 1000) for n in range(500)]
     sink.write([make_run("big", tools=20, setup=setup, hooks=hooks)])
     with Store(path) as store:
-        text = asyncio.run(Tools(Reader(store)).inspect_run("big"))
+        text = asyncio.run(RunTools(Reader(store)).inspect_run("big"))
     reply = json.loads(text)
     assert (len(text) <= REPLY_CHARS, len(reply["steps"]["items"]), len(reply["hooks"])) == (True, 41, 20)
     assert (reply["setup"]["fingerprint"], reply["run"]["hook_count"]) == (setup.fingerprint, 500)

@@ -3,12 +3,14 @@
 Only append. `schema` marks each table and column with the step that adds it, so every store is built the same way.
 """
 
+import os
+from base64 import b64encode
 from collections.abc import Callable
 
 from sqlalchemy import Connection
 from sqlalchemy.schema import CreateColumn, CreateTable
 
-from harnesslog.store import schema
+from harnesslog.store import alert_tables, schema, search
 
 
 def _add(connection: Connection, step: int) -> None:
@@ -52,10 +54,26 @@ def _m002_setups(connection: Connection) -> None:
 
 
 def _m003_questions(connection: Connection) -> None:
+    """`backfill` fills in what this adds, for the runs that are already there."""
     _add(connection, 3)
+    search.create(connection)
+    connection.exec_driver_sql("CREATE INDEX harnesslog_metadata_value ON harnesslog_metadata (name, value, run)")
+    connection.exec_driver_sql("CREATE INDEX harnesslog_runs_unindexed ON harnesslog_runs (id) WHERE indexed IS NULL")
+    if connection.dialect.name == "sqlite":
+        # Tells the planner that few runs are live. It would sooner look for them among all the runs of an SDK.
+        few_are_live = "INSERT INTO sqlite_stat1 VALUES ('harnesslog_runs', 'harnesslog_runs_live', '4 1')"
+        for statement in ("ANALYZE sqlite_master", few_are_live, "ANALYZE sqlite_master"):
+            connection.exec_driver_sql(statement)
 
 
-MIGRATIONS: list[Callable[[Connection], None]] = [_m001_initial, _m002_setups, _m003_questions]
+def _m004_alerts(connection: Connection) -> None:
+    _add(connection, 4)
+    connection.execute(alert_tables.signing.insert().values(secret=f"whsec_{b64encode(os.urandom(32)).decode()}"))
+    for statement in alert_tables.INDEXES:
+        connection.exec_driver_sql(statement)
+
+
+MIGRATIONS: list[Callable[[Connection], None]] = [_m001_initial, _m002_setups, _m003_questions, _m004_alerts]
 
 
 def migrate(connection: Connection, current: int) -> None:
