@@ -25,7 +25,8 @@ from tests.support.runs import make_run, make_tool
 PATHS = """
 /runs /runs?agent=agent-3&status=failed /runs?warning=retry /runs?text=ticket /runs?text=absent /sessions
 /sessions/session-7 /sessions/session-7/runs /usage /usage?by=model /usage?by=session /overview
-/ui /ui?range=all /ui?agent=agent-3 /ui?agent=agent-3&range=all /ui/runs /ui/sessions /ui/agents /ui/builds /ui/warnings
+/ui /ui?range=all /ui/agent?agent=agent-3 /ui/agent?agent=agent-3&range=all /ui/runs /ui/runs?text=ticket&sort=cost
+/ui/sessions /ui/agents /ui/builds /ui/warnings /ui/incidents
 /runs/steps-2000 /ui/runs/steps-2000 /ui/runs/steps-2000/evidence?step=toolu_500 /ui/runs/steps-2000?tab=transcript
 /runs/steps-10000 /ui/runs/steps-10000 /runs/result-50mb /ui/runs/result-50mb
 """.split()  # noqa: SIM905

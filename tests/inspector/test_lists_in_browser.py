@@ -110,7 +110,8 @@ def test_the_form_shows_the_filters_that_apply_after_back_and_after_a_bad_date(p
     page.get_by_label("Since").fill("3d")
     with page.expect_navigation():
         page.keyboard.press("Enter")
-    assert query_of(page.url) == {"status": ["completed"], "since": ["3d"]} and "=&" not in page.url
+    assert query_of(page.url) == {"status": ["completed"], "since": ["3d"], "sort": ["newest"]}
+    assert "=&" not in page.url
     page.go_back()
     expect(page.get_by_label("Status")).to_have_value("")
     expect(page.get_by_label("Since")).to_have_value("")

@@ -17,7 +17,7 @@ from tests.inspector.support import DIFF, during, long_run, rich_run
 from tests.support.runs import START, make_call, make_run, make_tool, make_warning
 
 TABS = ("timeline", "transcript", "artifacts", "usage", "setup", "related", "details")
-LISTS = ("/ui", "/ui/runs", "/ui/sessions", "/ui/agents", "/ui/builds", "/ui/warnings")
+LISTS = ("/ui", "/ui/runs", "/ui/sessions", "/ui/agents", "/ui/builds", "/ui/warnings", "/ui/incidents")
 
 
 def test_steps_nest_by_subagent_and_hold_their_failed_attempts():
@@ -155,7 +155,7 @@ def test_characters_that_reorder_text_are_shown(sink, client):
 
 @pytest.mark.parametrize("value", ["", "0", "-1", "9" * 30, "\x00", "%", "é/..", "9999-12-31", "all"])
 def test_no_query_breaks_a_page(sink, client, value):
-    sink.write([rich_run(build="1")])
+    sink.write([rich_run(build="1", agent_id="a"), make_run(build="2")])
     names = (
         "since",
         "until",
@@ -165,7 +165,11 @@ def test_no_query_breaks_a_page(sink, client, value):
         "range",
         "offset",
         "cursor",
-        "compare",
+        "old",
+        "new",
+        "by",
+        "metadata",
+        "text",
         "tab",
         "step",
         "actor",
@@ -174,6 +178,7 @@ def test_no_query_breaks_a_page(sink, client, value):
     tabs = [{"tab": tab} for tab in TABS]
     for route, fixed in [
         *((route, {}) for route in (*LISTS, "/ui/session")),
+        ("/ui/agent", {"agent": "a"}),
         *(("/ui/runs/rich", tab) for tab in tabs),
     ]:
         for name in names:

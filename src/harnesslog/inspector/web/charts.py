@@ -92,11 +92,12 @@ def overview_charts(spans: list[Period]) -> list[Chart]:
         ("Lost", "amber", _sum("lost_runs")),
         ("Failed", "red", _sum("failed_runs")),
     ]
+    rates = [("Lost", "amber", _share("lost_runs")), ("Failed", "red", _share("failed_runs"))]
     return [
         _chart("Tokens", spans, tokens, count, least=2),
         _chart("Runs", spans, runs, count, least=2),
         _chart("Reported cost", spans, [("Cost", "accent", _sum("cost"))], text.dollars),
-        _chart("Failure rate", spans, [("Failed", "red", _failure_rate)], lambda rate: f"{rate * 100:.3g}%"),
+        _chart("Failure rate", spans, rates, lambda rate: f"{rate * 100:.3g}%"),
         _chart("Mean latency", spans, [("Mean", "teal", _mean_duration)], text.seconds),
     ]
 
@@ -144,9 +145,12 @@ def _rest(whole: str, *parts: str) -> Figure:
     return rest
 
 
-def _failure_rate(rows: list[UsageRow]) -> float | None:
-    runs = sum(row.runs for row in rows)
-    return sum(row.failed_runs for row in rows) / runs if runs else None
+def _share(name: str) -> Figure:
+    def share(rows: list[UsageRow]) -> float | None:
+        runs = sum(row.runs for row in rows)
+        return (_sum(name)(rows) or 0) / runs if runs else None
+
+    return share
 
 
 def _mean_duration(rows: list[UsageRow]) -> float | None:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -21,7 +21,6 @@ from harnesslog.inspector.steps import gist
 from harnesslog.inspector.views import artifact_title
 from harnesslog.inspector.web.diffs import read_diff
 from harnesslog.record import FINAL_STATUSES, known_sum
-from harnesslog.record.advice import SEVERITIES
 
 _FILTERS = tuple(RunFilters.model_fields)
 _TONES = {"error": "error", "warning": "warn", "notice": "quiet"}
@@ -108,6 +107,7 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     templates.globals.update(FILTERS=_FILTERS, FIELD=FIELD, PREVIEW=PREVIEW)
+    templates.tests["past"] = lambda moment: moment is not None and moment < datetime.now(UTC)
     templates.tests["live"] = lambda status: status not in FINAL_STATUSES
     templates.filters.update(
         number=text.count,
@@ -132,7 +132,6 @@ def _templates() -> Environment:
         plain_message=plain_message,
         setup_facts=setup_facts,
         quota_fact=quota_fact,
-        tone=_TONES.get,
-        usual_tone=lambda warning_type: _TONES[SEVERITIES.get(warning_type, "warning")],  # sums know only the type
+        tone=lambda severity: _TONES.get(severity, "warn"),
     )
     return templates

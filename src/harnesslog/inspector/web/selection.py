@@ -21,7 +21,6 @@ class ListQuery(RunFilters):
     range: Range | None = None
     cursor: str | None = None
     offset: int = Field(0, ge=0)
-    compare: list[str] = Field(default_factory=list)
 
 
 Listing = Annotated[ListQuery, Query()]
