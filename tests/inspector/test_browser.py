@@ -87,7 +87,7 @@ def test_attempts_are_collapsed_and_an_unset_cost_says_so(page, demo):
     page.locator("#evidence summary").click()
     expect(page.locator(".attempts")).to_contain_text("HTTP 529")
     open_run(page, demo, "Write the notes")
-    expect(page.locator(".stat", has_text="Cost")).to_contain_text("not reported")
+    expect(page.locator(".stat", has_text=re.compile("^Cost"))).to_contain_text("not reported")
     expect(page.locator("main")).not_to_contain_text("$")
 
 

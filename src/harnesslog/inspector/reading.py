@@ -94,7 +94,8 @@ class Reader:
         summary = self.store.summary(run_id)
         if summary.status not in FINAL_STATUSES:
             return self._load(summary.run_id)
-        return self._settled(summary.run_id, to_json(summary), time.monotonic() // _KEPT_SECONDS)
+        scores = map(to_json, self.store.scores(summary.run_id))
+        return self._settled(summary.run_id, to_json(summary), *scores, time.monotonic() // _KEPT_SECONDS)
 
     async def wait(self, run_id: str, timeout: float, give_up: Callable[[], Awaitable[bool]] | None = None) -> str:
         """Returns the run's id when `Store.wait` would return, but holds no thread meanwhile and can be cancelled."""

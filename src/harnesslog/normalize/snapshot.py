@@ -114,7 +114,7 @@ def _metrics(fold: Fold, ended: bool) -> Fields:
     return {
         **tokens._asdict(),
         "cost": price.cost if price and (price.cost or tokens.input_tokens is not None) else None,
-        "duration": round(fold.latest_at - fold.started_at, 6) if ended and fold.started_at else None,
+        "duration": (round(fold.latest_at - fold.started_at, 6) or None) if ended and fold.started_at else None,
         "time_to_first_token": fold.facts.time_to_first_token,
         "complete": not reasons,
         "incomplete_reasons": reasons,

@@ -162,6 +162,18 @@ class Store:
             raise NotFound(f"no session has the id {session_id!r}")
         return found[0]
 
+    def turns(self, session_id: str, *, offset: int = 0, limit: int = 50) -> list[RunSummary]:
+        """Some of a session's runs, oldest first."""
+        from harnesslog.store.sessions import turns
+
+        return self._database.read(lambda connection: turns(connection, session_id, offset, limit, times.now()))
+
+    def turns_before(self, run_id: str) -> int:
+        """How many runs of its session began before this one, which is its offset in `turns`."""
+        from harnesslog.store.sessions import turns_before
+
+        return self._database.read(lambda connection: turns_before(connection, run_id))
+
     def usage(self, by: Grouping | str = "day", **filters: Unpack[Filters]) -> list[UsageRow]:
         """Sums for each group, live runs included. `by` may also be `metadata.KEY`."""
         return self._database.read(lambda connection: usage.usage(connection, by, filters, times.now()))
@@ -218,6 +230,13 @@ class Store:
 
         self._database.write(write, [schema.key(whole_id)])
         return score
+
+    def scores(self, run_id: str) -> list[Score]:
+        """Those of the run with this whole id, without loading it."""
+        from harnesslog.store import scores
+
+        key = schema.key(run_id)
+        return self._database.read(lambda connection: scores.load(connection, [key]).get(key, []))
 
     def wait(self, run_id: str, timeout: float = 45) -> Run:
         """The run once it has settled or is `blocked`, or as it is after `timeout` seconds."""

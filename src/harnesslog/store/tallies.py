@@ -47,6 +47,6 @@ def _calls(run: Run) -> Iterable[tuple[str, str, Tally]]:
         # A denied call never ran: its time is a wait for the refusal.
         if status in ("ok", "error") and call.started_at and call.ended_at:
             took = (call.ended_at - call.started_at) // _MICROSECOND
-        timed = 0 <= took <= MAX_AMOUNT
+        timed = 0 < took <= MAX_AMOUNT  # one moment for both ends tells no time
         tally = (1, status == "error", status == "denied", status == "unfinished", timed, took if timed else 0)
         yield call.tool_call_id, call.name, tally
