@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from harnesslog.inspector.caps import shorten
 from harnesslog.inspector.steps import gist, steps_of
-from harnesslog.inspector.web.charts import overview_charts, periods
+from harnesslog.inspector.web.charts import overview_charts, timeline
 from harnesslog.inspector.web.diffs import read_diff
 from harnesslog.record import TOKEN_FIELDS, Message, Metrics, ModelCall, RunError, ToolCall
 from harnesslog.record.content import size_of
@@ -17,7 +17,7 @@ from tests.inspector.support import DIFF, during, long_run, rich_run
 from tests.support.runs import START, make_call, make_run, make_tool, make_warning
 
 TABS = ("timeline", "transcript", "artifacts", "usage", "setup", "related", "details")
-LISTS = ("/ui", "/ui/runs", "/ui/sessions", "/ui/agents", "/ui/builds", "/ui/warnings")
+LISTS = ("/ui", "/ui/runs", "/ui/sessions", "/ui/agents", "/ui/builds", "/ui/warnings", "/ui/incidents")
 
 
 def test_steps_nest_by_subagent_and_hold_their_failed_attempts():
@@ -27,7 +27,7 @@ def test_steps_nest_by_subagent_and_hold_their_failed_attempts():
         ("spawn", 0, []),
         ("rich_inner", 1, []),
         ("edit", 1, []),
-        ("attempts-sub/1", 1, ["a2"]),
+        ("attempt-a2", 1, ["a2"]),
     ]
 
 
@@ -70,7 +70,8 @@ def test_charts_leave_gaps_for_quiet_days_and_draw_no_unreported_cost(sink, path
         ]
     )
     with Store(path) as store:
-        charts = {chart.title: chart for chart in overview_charts(periods(store.usage("day"), "day", None))}
+        periods = timeline(store.usage("day"), "day", None, None, datetime.now()).periods
+    charts = {chart.title: chart for chart in overview_charts(periods)}
     assert [bool(bar.pieces) for bar in charts["Runs"].bars][:4] == [True, False, False, False]
     assert charts["Failure rate"].bars[0].tip.endswith("Failed: 50%")
     assert (charts["Tokens"].ticks, charts["Reported cost"].reported) == (["6,000", "3,000", "0"], False)
@@ -92,7 +93,7 @@ def test_a_run_of_which_almost_nothing_is_known_has_every_page(sink, client):
     for route in (*LISTS, "/ui/runs/bare?step=m", *(f"/ui/runs/bare?tab={tab}" for tab in TABS)):
         text = client.get(route).raise_for_status().text
         assert ("None" in text, "$0" in text) == (False, False), route
-    assert client.get("/ui/runs/bare?step=m").text.count("not reported") == 8
+    assert client.get("/ui/runs/bare?step=m").text.count("not reported") == 9
 
 
 def test_the_setup_tab_has_the_setup_the_quota_and_the_hooks_as_text(sink, client):
@@ -128,7 +129,15 @@ def test_a_call_that_a_guard_refused_is_no_failure_in_a_list(sink, client, sever
 
 def test_wild_dates_break_no_page(sink, client):
     sink.write([make_run(f"y{year}", started_at=datetime(year, 6, 1, tzinfo=UTC)) for year in (1, 2026, 9999)])
-    for route in (*LISTS, "/ui?range=24h", "/ui?range=all", "/ui/runs/y1", "/ui/runs/y9999"):
+    for route in (
+        *LISTS,
+        "/ui?range=24h",
+        "/ui?range=all",
+        "/ui?until=9999-12-31",
+        "/ui?since=9000-01-01",
+        "/ui/runs/y1",
+        "/ui/runs/y9999",
+    ):
         assert len(client.get(route).raise_for_status().content) < 100_000
 
 
@@ -146,11 +155,30 @@ def test_characters_that_reorder_text_are_shown(sink, client):
 
 @pytest.mark.parametrize("value", ["", "0", "-1", "9" * 30, "\x00", "%", "é/..", "9999-12-31", "all"])
 def test_no_query_breaks_a_page(sink, client, value):
-    sink.write([rich_run(build="1")])
-    names = ("since", "status", "agent", "range", "offset", "cursor", "compare", "tab", "step", "actor", "id")
+    sink.write([rich_run(build="1", agent_id="a"), make_run(build="2")])
+    names = (
+        "since",
+        "until",
+        "timezone",
+        "status",
+        "agent",
+        "range",
+        "offset",
+        "cursor",
+        "old",
+        "new",
+        "by",
+        "metadata",
+        "text",
+        "tab",
+        "step",
+        "actor",
+        "id",
+    )
     tabs = [{"tab": tab} for tab in TABS]
     for route, fixed in [
         *((route, {}) for route in (*LISTS, "/ui/session")),
+        ("/ui/agent", {"agent": "a"}),
         *(("/ui/runs/rich", tab) for tab in tabs),
     ]:
         for name in names:

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from harnesslog.analysis.words import uncoloured
+
 _LENGTH = 160
 # The argument that says most about a call, for the harnesses' usual tools.
 _TELLING = ("command", "cmd", "file_path", "pattern", "path", "url", "query", "description", "prompt")
@@ -17,8 +19,10 @@ def gist(arguments: Any, cwd: str | None = None) -> str:
             return ""
         case [str(), "-c" | "-lc", str(script)]:  # an older harness gives a command as its shell's arguments
             arguments = script
+        case [*words] if all(isinstance(word, str) for word in words):
+            arguments = " ".join(words)
     if not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False, default=str)
     if cwd:
         arguments = arguments[: 20 * _LENGTH].removeprefix(f"{cwd}/")
-    return " ".join(arguments[: 10 * _LENGTH].split())[:_LENGTH]
+    return " ".join(uncoloured(arguments[: 10 * _LENGTH]).split())[:_LENGTH]

@@ -16,11 +16,12 @@ from starlette.requests import empty_receive
 from harnesslog.inspector.http import answers, lists, runs
 from harnesslog.inspector.http.guard import Access, Guard
 from harnesslog.inspector.reading import Reader
-from harnesslog.inspector.web import pages, run_page
-from harnesslog.inspector.web.render import compile_templates, error_page, sign_in_page
+from harnesslog.inspector.web import build_page, incident_pages, pages, run_page, trend_pages
+from harnesslog.inspector.web.render import compile_templates, error_page, first_steps_page, sign_in_page
 from harnesslog.store import InvalidQuery, NotFound, StoreError
 from harnesslog.store.control import ControlStore
-from harnesslog.store.location import PathOrUrl
+from harnesslog.store.errors import NoStore
+from harnesslog.store.location import Location, PathOrUrl
 
 
 def create_app(
@@ -30,22 +31,30 @@ def create_app(
     allowed_hosts: Sequence[str] = (),
     external_auth: bool = False,
 ) -> FastAPI:
-    """The inspector, to serve or to mount under any prefix. By default it answers this machine only.
+    """The inspector, to serve or to mount under any prefix.
 
-    To let others in, name the `allowed_hosts` that they use (`"*"` for any), and either give a `token` or say with
-    `external_auth=True` that your application or proxy authenticates every request before it gets here.
+    Give a `token`, or say with `external_auth=True` that your application or proxy authenticates every request before
+    it gets here. `allowed_hosts` are the names by which clients reach it, beside `localhost` (`"*"` for any).
     """
-    access = Access(token, allowed_hosts, external_auth)
+    if token is None and not external_auth:
+        raise ValueError(
+            "the inspector shows every run: give it a token, or external_auth=True behind your own sign-in"
+        )
+    return guarded_app(db, Access(token, allowed_hosts, external_auth))
+
+
+def guarded_app(db: PathOrUrl, access: Access) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from a CDN.
     app = FastAPI(title="harnesslog", version=version("harnesslog"), openapi_url=None, redirect_slashes=False)
     app.state.reader = Reader(ControlStore(db))
+    app.state.location = Location(db)
     # A server replaces this, so that open waits are answered when it shuts down.
     app.state.stopping = lambda: False
     # A session's id may hold slashes, so the route of a session has to come after those below it.
     for router in (answers.router, lists.router, runs.router):
         app.include_router(router)
-    for router in (pages.router, run_page.router):
-        app.include_router(router, include_in_schema=False)
+    for module in (pages, trend_pages, build_page, incident_pages, run_page):
+        app.include_router(module.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "web" / "static"))
     app.add_middleware(Guard, access=access, sign_in_page=sign_in_page)
     for kind in (StoreError, HTTPException, RequestValidationError):
@@ -54,7 +63,7 @@ def create_app(
     @app.get("/openapi.json", include_in_schema=False)
     def openapi(request: Request) -> Response:
         schema: dict[str, Any] = app.openapi() | {"servers": [{"url": request.scope["root_path"] or "/"}]}
-        if token:
+        if access.token:
             schemes = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
             schema |= {"components": schema["components"] | schemes, "security": [{"token": []}]}
         return JSONResponse(schema)
@@ -78,6 +87,8 @@ async def warm_up(app: FastAPI, token: str | None) -> None:
 async def _explain(request: Request, error: Exception) -> Response:
     """A page for the pages, and JSON for the API."""
     is_page = request.scope["path"].startswith(f"{request.scope['root_path']}/ui")
+    if is_page and isinstance(error, NoStore):
+        return first_steps_page(request, "Overview", 503)
     headers = None
     if isinstance(error, RequestValidationError):
         if not is_page:

@@ -1,13 +1,13 @@
 """A run as a tree of steps: model and tool calls, under the call that started their subagent."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from harnesslog.analysis.gists import gist as gist
-from harnesslog.record import Actor, Attempt, ModelCall, Run, ToolCall
-from harnesslog.record.views import depth_first, response_places
+from harnesslog.record import Actor, Attempt, Message, ModelCall, Run, ToolCall
+from harnesslog.record.views import depth_first, response_places, transcript
 from harnesslog.store import NotFound
 
 
@@ -28,6 +28,7 @@ class Step:
     attempts: list[Attempt] = field(default_factory=list)
     depth: int = 0
     has_children: bool = False
+    uncounted: bool = False  # It is incomplete only in that its final counts were not told.
 
     @property
     def kind(self) -> str:
@@ -35,20 +36,21 @@ class Step:
 
     @property
     def duration(self) -> float | None:
-        return max((self.ended_at - self.started_at).total_seconds(), 0) if self.started_at and self.ended_at else None
+        """A file that has one time for both ends does not tell how long the step took."""
+        if self.started_at and self.ended_at and self.started_at < self.ended_at:
+            return (self.ended_at - self.started_at).total_seconds()
+        return None
 
     @property
     def troubled(self) -> bool:
-        # A provider or an old transcript that tells no usage leaves every response incomplete.
-        uncounted = self.call is not None and self.call.input_tokens is None
-        return (self.status not in ("ok", "running") and not uncounted) or bool(self.attempts)
+        return (self.status not in ("ok", "running") and not self.uncounted) or bool(self.attempts)
 
 
 def steps_of(run: Run, *, live: bool) -> list[Step]:
     """Parents before their children, and otherwise in the order they began."""
     started_by = {actor.actor_id: actor.tool_call_id for actor in run.actors}
     subagents = {actor.tool_call_id: actor for actor in run.actors}
-    calls = [_model_step(call, started_by.get(call.actor_id or ""), live) for call in run.model_calls]
+    calls = [_model_step(run, call, started_by.get(call.actor_id or ""), live) for call in run.model_calls]
     tools = [
         Step(
             tool.tool_call_id,
@@ -67,16 +69,48 @@ def steps_of(run: Run, *, live: bool) -> list[Step]:
 
 
 def find_step(steps: list[Step], step_id: str) -> Step:
+    """The id of a failed request leads to the response that followed it, once there is one."""
     for step in steps:
-        if step.step_id == step_id:
+        if step.step_id == step_id or step_id in map(_attempt_step_id, step.attempts):
             return step
     raise NotFound(f"this run has no step with the id {step_id!r}")
 
 
-def _model_step(call: ModelCall, parent_id: str | None, live: bool) -> Step:
+def actor_labels(run: Run) -> dict[str, str]:
+    """By id. Actors that share a name are numbered, in the order of the calls that started them."""
+    places: dict[str | None, int] = {tool.tool_call_id: place for place, tool in enumerate(run.tools)}
+    actors = sorted(run.actors, key=lambda actor: places.get(actor.tool_call_id, -1))
+    names = {actor.actor_id: actor.name or actor.actor_id for actor in actors}
+    uses, seen = Counter(names.values()), Counter[str]()
+    for actor_id, name in names.items():
+        seen[name] += 1
+        names[actor_id] = f"{name} #{seen[name]}" if uses[name] > 1 else name
+    return names
+
+
+def threaded(run: Run) -> list[Message | ToolCall]:
+    """The transcript with each subagent's part under the call that started it, so that parallel ones do not mix."""
+    started_by = {actor.actor_id: actor.tool_call_id for actor in run.actors}
+    tree = depth_first(
+        transcript(run),
+        lambda entry: entry.tool_call_id if isinstance(entry, ToolCall) else "",
+        lambda entry: started_by.get(entry.actor_id),
+    )
+    return [entry for _, entry in tree]
+
+
+def _attempt_step_id(attempt: Attempt) -> str:
+    return f"attempt-{attempt.attempt_id}"
+
+
+def _model_step(run: Run, call: ModelCall, parent_id: str | None, live: bool) -> Step:
     status = "ok" if call.complete else "running" if live and not call.ended_at else "incomplete"
     name = call.model or "Model"
-    return Step(call.model_call_id, name, status, call.actor_id, call.started_at, call.ended_at, parent_id, call=call)
+    step = Step(call.model_call_id, name, status, call.actor_id, call.started_at, call.ended_at, parent_id, call=call)
+    # A provider or an old transcript that tells no final counts leaves every response incomplete.
+    none_broke_off = run.metrics.incomplete_reasons == ["usage_missing"]
+    step.uncounted = status == "incomplete" and (call.input_tokens is None or none_broke_off)
+    return step
 
 
 def _place_attempts(run: Run, calls: list[Step], started_by: dict[str, str | None]) -> list[Step]:
@@ -94,7 +128,9 @@ def _place_attempts(run: Run, calls: list[Step], started_by: dict[str, str | Non
         if place < len(timed):
             timed[place][1].attempts.append(attempt)
             continue
-        first = Step(f"attempts-{actor}", "Model request", "error", actor, attempt.at, None, started_by.get(actor))
+        first = Step(
+            _attempt_step_id(attempt), "Model request", "error", actor, attempt.at, None, started_by.get(actor)
+        )
         step = unanswered.setdefault(actor, first)
         step.attempts.append(attempt)
         step.ended_at = attempt.at
