@@ -27,7 +27,7 @@ def test_steps_nest_by_subagent_and_hold_their_failed_attempts():
         ("spawn", 0, []),
         ("rich_inner", 1, []),
         ("edit", 1, []),
-        ("attempts-sub/1", 1, ["a2"]),
+        ("attempt-a2", 1, ["a2"]),
     ]
 
 
@@ -93,7 +93,7 @@ def test_a_run_of_which_almost_nothing_is_known_has_every_page(sink, client):
     for route in (*LISTS, "/ui/runs/bare?step=m", *(f"/ui/runs/bare?tab={tab}" for tab in TABS)):
         text = client.get(route).raise_for_status().text
         assert ("None" in text, "$0" in text) == (False, False), route
-    assert client.get("/ui/runs/bare?step=m").text.count("not reported") == 8
+    assert client.get("/ui/runs/bare?step=m").text.count("not reported") == 9
 
 
 def test_the_setup_tab_has_the_setup_the_quota_and_the_hooks_as_text(sink, client):
