@@ -126,7 +126,7 @@ def test_the_inspector_shows_checkpoints_branches_and_requests(db):
         mark = harnesslog.checkpoint(run.run_id, "<b>Agreed</b>")
         child = harnesslog.branch(mark, "Again.", options=model.settings())
     harnesslog.checkpoint(child.run_id, "Later.")
-    app = create_app(db)
+    app = create_app(db, external_auth=True)
     with app.state.reader.store as store, TestClient(app, base_url="http://localhost") as client:
         store.add_action(run.run_id, "send", "Too late.")
         [listed] = client.get(f"/runs/{run.run_id}/checkpoints").json()["items"]

@@ -46,7 +46,8 @@ def test_the_service_gives_each_request_its_own_run_in_the_inspector_and_the_col
         ThreadPoolExecutor() as pool,
     ):
         command = [sys.executable, "-m", "uvicorn", "app:app", "--app-dir", EXAMPLES / "service"]
-        env = claude.environ() | codex.environ() | collector.environment()
+        env = claude.environ() | codex.environ() | collector.environment() | {"HARNESSLOG_TOKEN": "s3cret"}
+        http.headers["Authorization"] = "Bearer s3cret"
         fd = listener.fileno()
         with subprocess.Popen([*command, "--fd", str(fd)], cwd=claude.cwd, env=env, pass_fds=[fd]) as service:
             try:

@@ -42,7 +42,7 @@ def test_a_route_answers_as_its_command_prints(db, capfd, route, command):
     with closing(StoreSink(db)) as sink:
         sink.write([rich_run(), make_run("other", sdk="codex")])
     assert run_command([*command, "--json", "--db", db]) == 0
-    app = create_app(db)
+    app = create_app(db, external_auth=True)
     with app.state.reader.store:
         answer = TestClient(app, base_url="http://localhost").get(route).json()
     assert (answer.pop("next_offset", None), answer) == (None, json.loads(capfd.readouterr().out))
@@ -109,7 +109,7 @@ def test_ids_may_hold_slashes_spaces_and_markup(sink, path):
     shorter = ODD_ID.removesuffix("/runs")
     sink.write([make_run(ODD_ID, session_id=ODD_ID, agent_id=ODD_ID), make_run("b", session_id=shorter)])
     odd = quote(ODD_ID, safe="")
-    with hosting(create_app(path)) as url, httpx.Client(base_url=url) as client:
+    with hosting(create_app(path, external_auth=True)) as url, httpx.Client(base_url=url) as client:
         assert client.get(f"/sessions/{odd}").json()["session_id"] == ODD_ID
         assert ids(client.get(f"/sessions/{odd}/runs")) == [ODD_ID]
         assert ids(client.get(f"/sessions/{quote(shorter, safe='')}/runs")) == ["b"]
@@ -229,7 +229,7 @@ def test_more_waits_than_threads_hold_nothing_up_and_return_early(sink, path, en
             (sink.write if ending == "completed" else sink.progress)([make_run("a", status=ending)])
             assert {response.json()["status"] for response in await asyncio.gather(*waits)} == {ending}
 
-    with hosting(create_app(path)) as url:
+    with hosting(create_app(path, external_auth=True)) as url:
         asyncio.run(scenario(url))
 
 

@@ -24,7 +24,7 @@ def test_schemathesis_finds_no_server_error_and_no_reply_that_breaks_the_schema(
         sink.write([rich_run(agent_id="a")])
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    app = create_app(db)
+    app = create_app(db, external_auth=True)
     with app.state.reader.store, hosting(app) as url:
         command = [sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()", "run"]
         examples = os.environ.get("HARNESSLOG_TEST_EXAMPLES", "15")

@@ -114,3 +114,9 @@ def test_prune_takes_words_metadata_and_tool_names_out_of_the_files(db, sink, st
     assert len(on_disk()) == 4
     store.prune(user="u")
     assert (on_disk(), store.count(text="pytest")) == ([], others)
+
+
+def test_a_preview_that_is_cut_after_one_letter_finds_its_run(sink, store):
+    sink.write([said("long", "the quick " * 19 + "brownish fox")])
+    preview = store.summary("long").input_preview
+    assert (preview[-2:], found(store, preview)) == (" f", ["long"])

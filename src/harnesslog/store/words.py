@@ -16,6 +16,7 @@ ARGUMENT_LENGTHS = (2000, 400, 80)
 # PostgreSQL refuses a megabyte.
 MAX_BYTES = 800_000
 _WORD_LENGTH = 64
+_PASTED_LENGTH = 100
 
 # Lowers ASCII and turns its punctuation to spaces. Other bytes stay, for the slower `_split`.
 _PLAIN = bytes(byte if byte > 127 else ord(chr(byte).lower() if chr(byte).isalnum() else " ") for byte in range(256))
@@ -44,13 +45,13 @@ def sought(text: str) -> dict[str, bool]:
     """The words of a search, and whether each may be just the start of a word.
 
     One that punctuation follows is whole, as in `C++` and `100%`. So is a single letter or digit, which would
-    otherwise find nearly everything.
+    otherwise find nearly everything, unless the search is so long that it may be a preview that was cut short.
     """
     found: dict[str, bool] = {}
     for piece in text.split():
         words = _split(piece)
         for place, word in enumerate(words, 1):
-            is_open = place == len(words) and piece[-1].isalnum() and len(word) > 1
+            is_open = place == len(words) and piece[-1].isalnum() and (len(word) > 1 or len(text) > _PASTED_LENGTH)
             found[word] = found.get(word, True) and (is_open or not word.isascii())
     return found
 

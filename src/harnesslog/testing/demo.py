@@ -137,8 +137,9 @@ def lose_a_thread() -> None:
 
 
 async def run_all() -> None:
-    in_threads = map(asyncio.to_thread, (write_release_notes, lose_a_thread))
-    await asyncio.gather(fix_a_bug(), retry_when_overloaded(), use_a_bad_key(), claim_success(), *in_threads)
+    # The runs of the older build go first, since builds are ordered by their first runs.
+    await asyncio.gather(retry_when_overloaded(), asyncio.to_thread(lose_a_thread))
+    await asyncio.gather(fix_a_bug(), use_a_bad_key(), claim_success(), asyncio.to_thread(write_release_notes))
 
 
 def main(path: str) -> None:
