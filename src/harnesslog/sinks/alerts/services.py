@@ -1,6 +1,8 @@
 """Slack, PagerDuty, mail and the other services that Apprise knows."""
 
 import logging
+import ssl
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -27,7 +29,10 @@ class AppriseService:
             import_module(name)
         for name in _TELLTALES:
             logging.getLogger(name).addFilter(_is_the_hosts)
-        asset = apprise.AppriseAsset(app_id="harnesslog", app_desc="harnesslog", async_mode=False, http_redirects=False)
+        # With a timeout of its own, Apprise would send from a pool of threads. Such a pool takes no work once the
+        # program is exiting, holds up that exit, and has no threads in a forked child.
+        inline = {"async_mode": False, "service_timeout": 0}
+        asset = apprise.AppriseAsset(app_id="harnesslog", app_desc="harnesslog", http_redirects=False, **inline)
         with _unlogged():
             try:
                 self._service: Any = apprise.Apprise.instantiate(url, asset=asset)
@@ -41,6 +46,7 @@ class AppriseService:
         if type(self._service).__name__ == "NotifyPagerDuty":
             # With these, a success resolves the alert that has the same key, and a repeated notice pages nobody twice.
             self._service.action, self._service.dedup = "map", message.incident.incident_id
+        _mend_tls_under_gevent()
         kind = "failure" if message.incident.severity == "error" else "warning"
         with _unlogged():
             accepted = self._apprise.notify(
@@ -51,6 +57,16 @@ class AppriseService:
             )
         if not accepted:
             raise SinkError("Apprise could not deliver it: try the URL with `apprise -vv -b test URL`")
+
+
+def _mend_tls_under_gevent() -> None:
+    """urllib3 binds `SSLContext` at import, and that class recurses without end if gevent patches `ssl` later.
+
+    Apprise takes no context from its caller, so the name is bound again, as if gevent had come first.
+    """
+    names = vars(sys.modules["urllib3.util.ssl_"])
+    if ssl.SSLContext.__module__.startswith("gevent") and names["SSLContext"].__module__ == "ssl":
+        names["SSLContext"] = ssl.SSLContext
 
 
 @contextmanager
