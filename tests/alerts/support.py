@@ -65,6 +65,10 @@ class Hook:
     def news(self):
         return [(each["state"], each["cause"], each["agent_id"]) for each in self.data]
 
+    def secure(self, context):
+        """Speaks TLS from now on."""
+        self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+
     def close(self):
         self.gate.set()
         self._server.shutdown()

@@ -149,7 +149,7 @@ def test_a_store_that_cannot_be_used_makes_flush_false(tmp_path, hook, caplog):
 
 def test_only_a_change_in_a_live_runs_troubles_costs_a_check(path, hook, monkeypatch):
     checks, run = [], Check.run
-    monkeypatch.setattr(Check, "run", lambda *args: checks.append(1) or run(*args))
+    monkeypatch.setattr(Check, "run", lambda *args, **more: checks.append(1) or run(*args, **more))
     with closing(AlertSink(hook.url, db=path)) as alerts:
         for _ in range(20):
             alerts.progress([live("a", "retry")])

@@ -11,6 +11,7 @@ from harnesslog._log import logger, losses, report_loss
 from harnesslog._threads import Service
 from harnesslog.harnesses.registry import Harness
 from harnesslog.record import Run, RunWarning
+from harnesslog.record.advice import ADVICE
 from harnesslog.redaction import Redactor
 from harnesslog.sinks.delivery import Delivery
 from harnesslog.sinks.protocol import Sink, share_store
@@ -91,6 +92,9 @@ class Recording:
         self.names = frozenset(harness.name for harness in self.harnesses)
         self.latest_requests = LatestRequests()  # only the worker touches it
         share_store(self.sinks)
+        for sink in self.sinks:
+            self.redactor.add_secrets(getattr(sink, "secrets_to_mask", ()))
+            self._report_vain_waits(sink)
         self._pid = os.getpid()
         self._queues = PerProcess(self._make_queues)
         self._queues.get()
@@ -107,6 +111,17 @@ class Recording:
     def shown(self, run: Run, secrets: Iterable[str]) -> Run:
         """The run as this recording's sinks and scopes get it."""
         return self.redactor.run(self.warning_settings.without_ignored(run), secrets)
+
+    def _report_vain_waits(self, sink: Sink) -> None:
+        """This is no error, since the sink may also hear of the runs of other programs."""
+        for name in getattr(sink, "awaited_warnings", ()):
+            if name in self.warning_settings.ignored:
+                reason = "which this recorder is told to ignore"
+            elif name not in ADVICE and not self.detectors:
+                reason = "which is not built in, and this recorder has no detectors"
+            else:
+                continue
+            logger.warning("harnesslog: %s waits for the warning %r, %s.", type(sink).__name__, name, reason)
 
     def _make_queues(self) -> Queues:
         inherited = os.getpid() != self._pid

@@ -13,11 +13,11 @@ from functools import partial
 from typing import Any
 
 from harnesslog._files import is_unwritable
-from harnesslog._log import logger
 from harnesslog._threads import Service, seconds_until
 from harnesslog.record import Run
 from harnesslog.record.content import weight
 from harnesslog.sinks.backlog import MAX_BYTES, Backlog, Entry
+from harnesslog.sinks.failures import FailureLog, describe
 from harnesslog.sinks.protocol import Sink
 
 RETRY_SECONDS = 900.0
@@ -26,7 +26,6 @@ _LONGEST_PAUSE = 5.0
 _PAUSE_WHILE_AWAITED = 0.25
 # Enough to halve a full batch down to the one run that the sink rejects, without a pause.
 _FAILURES_IN_A_ROUND = 12
-_LOG_INTERVAL = 60.0
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Delivery:
         self._round_failures = 0
         self._failed_writes = 0
         self._last_error: str | None = None
-        self._logged_at: dict[str, float] = {}
+        self._log = FailureLog(self._name)
         self._logged_loss = (0, 0)
 
     def start(self) -> None:
@@ -295,26 +294,6 @@ class Delivery:
 
     def _log_loss(self, *, always: bool = False) -> None:
         loss = (self._backlog.dropped, self._backlog.content_shed)
-        if always:
-            self._logged_at.pop("loss", None)
-        if loss != self._logged_loss and self._log("loss", "has lost %d runs, and the content of %d.", *loss):
+        message = "has lost %d runs, and the content of %d."
+        if loss != self._logged_loss and self._log("loss", message, *loss, always=always):
             self._logged_loss = loss
-
-    def _log(self, topic: str, message: str, *args: object) -> bool:
-        """Logs unless this topic was logged within the last minute."""
-        now = time.monotonic()
-        if now - self._logged_at.get(topic, -math.inf) < _LOG_INTERVAL:
-            return False
-        self._logged_at[topic] = now
-        logger.warning("harnesslog: %s " + message, self._name, *args)
-        return True
-
-
-def describe(error: BaseException) -> str:
-    """Names a failure. Other people's messages are left out, since they often quote the data or a password."""
-    name = type(error).__name__
-    if any(kind.__module__.startswith("harnesslog.") for kind in type(error).__mro__):
-        return f"{name}: {error}"
-    if isinstance(error, OSError) and error.strerror:
-        return f"{name}: {error.strerror}" + (f": {error.filename}" if error.filename else "")
-    return name

@@ -20,7 +20,9 @@ class Sink(Protocol):
     - `progress(runs)`, which opts in to updates of live runs: the whole header, and only the parts that changed;
     - `amend(runs)`, which gets a run again, whole, if something was attached to it after `write` had it;
     - `store`, a `harnesslog.Store` in which its runs can be read back, as control needs to;
-    - `destination`, a property. Of two recorders' sinks with the same class and destination, one gets each run.
+    - `destination`, a property. Of two recorders' sinks with the same class and destination, one gets each run;
+    - `secrets_to_mask`, the credentials that it holds, which its recorder masks in every run;
+    - `awaited_warnings`, the types of warning that it acts on, so that its recorder can say if one cannot come.
 
     A recorder calls all methods but `stats` and `use_store` from one thread that serves this sink alone.
     """

@@ -5,6 +5,7 @@ lock, on the incidents as they then are.
 """
 
 import json
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +27,10 @@ from harnesslog.store.schema import storable
 _OVERLAP = times.QUARTER
 # How often a check that changes nothing still notes that it was made.
 _NOTE_EVERY = 300 * times.SECOND
+# Leases also run out while nobody can write to the store. After a wait this long for its lock, or after an outage, live
+# processes get the time to renew theirs: more than a heartbeat, and than the longest pause of a sink that has failed.
+_LONG_WAIT_SECONDS = 1.0
+_GRACE_SECONDS = 6.0
 
 
 class Outcome(NamedTuple):
@@ -53,8 +58,16 @@ class Check:
         self._times: list[int] = []
         self._surveyed_at = 0
 
-    def run(self, database: Database) -> Outcome:
-        return database.read(self._survey) or database.write(self._apply, alert_state.LOCK)
+    def run(self, database: Database, *, after_outage: bool = False) -> Outcome:
+        """`after_outage` says that the store may have been out of reach until now."""
+        outcome = database.read(self._survey)
+        if not outcome and self._has_lost_runs() and (after_outage or _was_locked(database)):
+            time.sleep(_GRACE_SECONDS)
+            outcome = database.read(self._survey)
+        return outcome or database.write(self._apply, alert_state.LOCK)
+
+    def _has_lost_runs(self) -> bool:
+        return any(each.state == "lost" for evidence in self._evidence.values() for each in evidence.sightings)
 
     def _survey(self, connection: Connection) -> Outcome | None:
         """None if there is something to write."""
@@ -130,6 +143,13 @@ class Check:
         coming = [at for at in (*self._times, alert_queries.next_expiry(connection, now)) if at and at > now]
         has_unsent = bool(self.receiver and outbox.unsent(connection, self.receiver, now))
         return Outcome(min(coming, default=None), self._unstored, has_unsent)
+
+
+def _was_locked(database: Database) -> bool:
+    """Waits until the store can be written, and says whether that took long."""
+    began = time.monotonic()
+    database.write(lambda connection: None, alert_state.LOCK)
+    return time.monotonic() - began > _LONG_WAIT_SECONDS
 
 
 def check_declared(database: Database, receivers: Sequence[str]) -> None:

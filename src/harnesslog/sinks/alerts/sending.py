@@ -48,6 +48,7 @@ class Receiver:
         scheme = match[1].lower()
         self._inspector = inspector_address(inspector)
         self._channel: Webhook | AppriseService
+        self.secrets = [url, secret.strip()] if isinstance(secret, str) else [url]
         if scheme in ("http", "https") and not _PASTED.match(url):
             self._channel = Webhook(url, os.environ.get(SECRET_VARIABLE) or None if secret is None else secret)
         elif secret is not None:

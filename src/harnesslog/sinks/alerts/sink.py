@@ -6,7 +6,7 @@ from importlib import import_module
 from harnesslog._forks import PerProcess
 from harnesslog._log import logger
 from harnesslog.record import Run, RunHeader
-from harnesslog.sinks.alerts.rules import Rule, WindowRule, checked_rules
+from harnesslog.sinks.alerts.rules import Rule, Warned, WindowRule, checked_rules
 from harnesslog.sinks.alerts.sending import ATTEMPT_SECONDS, Receiver
 from harnesslog.sinks.alerts.watching import Watcher
 from harnesslog.store import times
@@ -41,6 +41,9 @@ class AlertSink:
     ) -> None:
         self.rules = checked_rules(rules)
         self._receiver = Receiver(url, secret, inspector)
+        # The harness inherits the program's variables, so an agent that prints them would put the URL in the record.
+        self.secrets_to_mask = self._receiver.secrets
+        self.awaited_warnings = [rule.type for rule in self.rules if isinstance(rule, Warned)]
         self._since = times.now()
         self._is_placed = db is not None
         self._watchers: PerProcess[list[Watcher]] = PerProcess(list)  # The latest one, whose counters outlive it.
@@ -56,7 +59,8 @@ class AlertSink:
 
     def use_store(self, address: str | None) -> None:
         if address and not self._is_placed:
-            self._place(Location(address))
+            if (location := Location(address)).target != self.location.target:  # Another recorder may be using it.
+                self._place(location)
         elif not self._is_placed:
             if blind := next((rule for rule in self.rules if isinstance(rule, WindowRule)), None):
                 raise ValueError(f"{type(blind).__name__} counts the runs in a store: add 'store' to the sinks")
@@ -65,10 +69,10 @@ class AlertSink:
                 "lost, and its links find no runs. It keeps its incidents in %s.",
                 self.location,
             )
-        self._watcher().checks.within(FIRST_CHECK_SECONDS)
+        self._watcher().start(FIRST_CHECK_SECONDS)
 
     def warm_up(self) -> None:
-        self._watcher().start()
+        self._watcher().start(0)
 
     def write(self, runs: Sequence[Run]) -> None:
         # History is no news, whether it is imported or a program writes it to the sink.
@@ -83,8 +87,8 @@ class AlertSink:
         return self.flush_within(ATTEMPT_SECONDS)
 
     def flush_within(self, seconds: float) -> bool:
-        watcher = self._peek()
-        return watcher is None or watcher.flush(seconds)
+        # A sink that has been closed starts afresh, since it may have left notices unsent.
+        return not self._watchers.get() or self._watcher().flush(seconds)
 
     def close(self) -> None:
         """Ends the threads. The sink starts afresh if it is used again."""

@@ -5,14 +5,14 @@ import threading
 import time
 from collections.abc import Sequence
 
-from harnesslog._log import logger
+from harnesslog._clock import wall_time
 from harnesslog._threads import seconds_until
 from harnesslog.record import FINAL_STATUSES, Run, RunHeader
 from harnesslog.sinks.alerts.checking import Check
 from harnesslog.sinks.alerts.chores import Chore
 from harnesslog.sinks.alerts.rules import Quota, Rule, RunRule
 from harnesslog.sinks.alerts.sending import Backlog, Receiver
-from harnesslog.sinks.delivery import describe
+from harnesslog.sinks.failures import FailureLog, describe
 from harnesslog.sinks.protocol import SinkError
 from harnesslog.store import times
 from harnesslog.store.engines import open_database
@@ -26,17 +26,17 @@ _PAUSE_OTHERWISE = 2.0
 _PAUSE_PER_SECOND_OF_CHECKING = 20
 _RETRY_SECONDS = 5.0
 _STORE_LAG_SECONDS = 10.0  # How long a flush waits for the store's sink to write a run that a window has to count.
+_OUTAGE_SECONDS = 10.0  # A check that is this slow or this late has met a locked store, or a machine that slept.
 _TRIES_IN_A_FLUSH = 3
 _PAUSE_IN_A_FLUSH = 0.1
 _LEAST_PATIENCE = 1.0
-_LOG_INTERVAL = 60.0
 
 
 class Watcher:
     def __init__(self, location: Location, receiver: Receiver, rules: Sequence[Rule], since: int) -> None:
         self._database = open_database(location, create=True)
         self._receiver, self._rules, self._since = receiver, rules, since
-        self.checks = Chore("harnesslog-alert-checks", self._check)
+        self._checks = Chore("harnesslog-alert-checks", self._check)
         self._sends = Chore("harnesslog-alert-notices", self._send)
         self._lock = threading.Lock()
         self._told: dict[str, tuple[RunHeader, float]] = {}  # The runs that wait for a check, and since when.
@@ -44,17 +44,21 @@ class Watcher:
         self._has_had_runs = self.is_closed = False
         self._checked_at, self._pause = -math.inf, _PAUSE_OTHERWISE
         self._check_error: str | None = None
+        self._on_time_until = math.inf  # By the wall clock, which goes on while the machine sleeps.
         self._has_unsent = self._is_awaited = False
-        self._logged_at: dict[str, float] = {}
+        self._log = FailureLog(f"AlertSink for {receiver.name}")
         self.backlog, self.sent = Backlog(), 0
 
     @property
     def last_error(self) -> str | None:
         return self._check_error or self.backlog.error
 
-    def start(self) -> None:
-        """Starts both threads, since Python may refuse them to a program that is exiting."""
-        self.checks.within(0)
+    def start(self, first_check_seconds: float) -> None:
+        """Starts both threads now, since Python may refuse them to a program that is exiting.
+
+        Besides, if gevent is applied later, a thread that one of ours then starts is a greenlet that never gets a turn.
+        """
+        self._checks.within(first_check_seconds)
         self._sends.within(math.inf)
 
     def see(self, runs: Sequence[Run]) -> None:
@@ -72,7 +76,7 @@ class Watcher:
                         continue
                 header = RunHeader.model_construct(**{name: getattr(run, name) for name in RunHeader.model_fields})
                 self._told[run.run_id] = header, now
-            self.checks.within(self._checked_at + (_PAUSE_FOR_TROUBLE if troubles else self._pause) - now)
+            self._checks.within(self._checked_at + (_PAUSE_FOR_TROUBLE if troubles else self._pause) - now)
 
     def flush(self, seconds: float) -> bool:
         """True once every run has been checked and the receiver has every notice, whichever process sent it."""
@@ -80,7 +84,7 @@ class Watcher:
         # However little time a receiver gets, the incident has to reach the store.
         store_deadline = max(deadline, time.monotonic() + _RETRY_SECONDS)
         began = time.monotonic()
-        while self.checks.do_now(store_deadline) and not self._check_error:
+        while self._checks.do_now(store_deadline) and not self._check_error:
             with self._lock:
                 is_behind = any(told_at <= began for _, told_at in self._told.values())
             if not is_behind:
@@ -91,7 +95,7 @@ class Watcher:
 
     def close(self) -> None:
         self.is_closed = True
-        self.checks.stop()
+        self._checks.stop()
         self._sends.stop()
         self._database.close()
 
@@ -128,11 +132,11 @@ class Watcher:
         headers = [header for header, _ in told.values()]
         try:
             check = Check(self._rules, self._receiver.name, self._rules, self._since, headers, alive)
-            outcome = check.run(self._database)
+            outcome = check.run(self._database, after_outage=wall_time() > self._on_time_until)
             if not self._has_had_runs:  # This may be a server's master, whose forks must inherit no connection.
                 self._database.close()
         except Exception as error:
-            self._check_error = describe(error)
+            self._check_error, self._on_time_until = describe(error), 0
             self._log("check", "could not check its rules (%s).", self._check_error)
             return _RETRY_SECONDS if told else IDLE_SECONDS
         self._check_error, self._has_unsent, self._checked_at = None, outcome.has_unsent, time.monotonic()
@@ -146,7 +150,10 @@ class Watcher:
                     del self._told[run_id]
         if outcome.has_unsent:
             self._sends.within(0)
-        return _PAUSE_OTHERWISE if outcome.unstored else min(_seconds_to(outcome.next_at), IDLE_SECONDS)
+        wait = _PAUSE_OTHERWISE if outcome.unstored else min(_seconds_to(outcome.next_at), IDLE_SECONDS)
+        was_slow = self._checked_at - began > _OUTAGE_SECONDS
+        self._on_time_until = 0 if was_slow else wall_time() + wait + _OUTAGE_SECONDS
+        return wait
 
     def _send(self) -> float:
         at_once, self._is_awaited = self._is_awaited, False
@@ -159,12 +166,6 @@ class Watcher:
         if self.backlog.error:
             self._log("send", "could not deliver a notice (%s), and will try again.", self.backlog.error)
         return _seconds_to(self.backlog.next_at)
-
-    def _log(self, topic: str, message: str, reason: str) -> None:
-        now = time.monotonic()
-        if now - self._logged_at.get(topic, -math.inf) >= _LOG_INTERVAL:
-            self._logged_at[topic] = now
-            logger.warning("harnesslog: AlertSink for %s " + message, self._receiver.name, reason)
 
 
 def _seconds_to(moment: int | None) -> float:
