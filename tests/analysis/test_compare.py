@@ -160,3 +160,32 @@ def test_pairing_does_not_hide_runs_that_died_before_their_prompt(prompts, dead)
     old = [Outcome(number % prompts, "completed") for number in range(16)]
     result = compared(old, old[dead:] + [Outcome(None, "failed")] * dead)
     assert (result.verdict, result["failures"].new) == ("worse", dead / 16)
+
+
+@pytest.mark.parametrize("prompts", [1, 5, 10])
+@pytest.mark.parametrize(
+    ("every", "harm"),
+    [
+        (2, {"status": "failed"}),
+        (2, {"status": "lost"}),
+        (2, {"scores": {"passed": 0}}),
+        (1, {"warnings": dict.fromkeys(["tool_loop", "tool_denied", "stuck"], "warning")}),
+    ],
+)
+def test_ten_runs_show_a_stark_change_however_they_are_paired(prompts, every, harm):
+    old = [Outcome(number % prompts, "completed", scores={"passed": 1}) for number in range(10)]
+    new = [run if number % every else run._replace(**harm) for number, run in enumerate(old)]
+    assert (compared(old, new).verdict, compared(new, old).verdict) == ("worse", "better")
+    assert compared(old, new[:2] + old[2:]).verdict == "no clear change"
+
+
+def test_ten_noisy_prompts_show_a_doubled_cost_and_seldom_a_false_one():
+    chance = random.Random(1)
+
+    def alarms(factor):
+        def build(factor):
+            return [Outcome(n, "completed", cost=factor * (n + 1) * chance.lognormvariate(0, 0.25)) for n in range(10)]
+
+        return sum(compared(build(1), build(factor)).verdict == "worse" for _ in range(200))
+
+    assert alarms(2) > 185 and alarms(1) < 3

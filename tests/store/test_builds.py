@@ -114,3 +114,22 @@ def test_a_build_that_has_only_live_runs_cannot_be_judged(sink, store):
     sink.progress([make_progress("live", build="new")])
     result = store.compare("old", "new")
     assert (result.verdict, result["failures"].new) == ("unknown", None)
+
+
+@pytest.mark.parametrize(("reason", "verdict"), [("max_turns", "worse"), ("time_budget", "unknown")])
+def test_a_429_excuses_only_a_stop_that_waiting_can_cause(sink, store, reason, verdict):
+    waited = {"warnings": [make_warning("rate_limited")]}
+    sink.write([*many(10, "old"), *many(10, "new", status="stopped", stop_reason=reason, **waited)])
+    assert store.compare("old", "new").verdict == verdict
+
+
+def test_versions_are_compared_within_one_harness(sink, store):
+    def ran(build, sdk, version, day):
+        metadata = {"sdk": sdk, "versions": {"cli": version}}
+        return make_run(build=build, metadata=metadata, started_at=START + timedelta(days=day))
+
+    sink.write(
+        [ran("old", "a", "1.0", 0), ran("old", "b", "7.0", 1), ran("new", "b", "7.0", 2), ran("new", "a", "1.1", 3)]
+    )
+    result = store.compare("old", "new")
+    assert (result.old.versions, result.new.versions) == ({"cli": "1.0"}, {"cli": "1.1"})

@@ -18,6 +18,8 @@ OUTAGES = frozenset(
 # A harness keeps retrying after these, so the run often ends by the caller's timeout and with no error of its own.
 _OUTAGE_WARNINGS = {"auth_failure": "authentication", "rate_limited": "rate_limit"}
 _DELAYS = frozenset({*_OUTAGE_WARNINGS, "retry", "stalled"})
+# A limit on turns, tokens or cost is not reached by waiting, so a run that one stopped is the agent's own failure.
+_STOPS_OF_A_WAIT = _DELAYS | {"time_budget", "operator", None}
 _OF_THE_PROVIDER = _DELAYS | {"quota_low"}
 _UNFINISHED = ("failed", "stopped", "lost")
 
@@ -73,7 +75,7 @@ def outage_of(run: Outcome) -> str | None:
         return None
     if run.error_type in OUTAGES:
         return run.error_type
-    if run.status in ("cancelled", "stopped"):
+    if run.status == "cancelled" or (run.status == "stopped" and run.stop_reason in _STOPS_OF_A_WAIT):
         return next((cause for name, cause in _OUTAGE_WARNINGS.items() if name in run.warnings), None)
     return None
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 Values = tuple[float, ...]
 Group = tuple[Values, Values]  # old and new values, at least one of each
+Bounds = tuple[float, float]
 
 
 class Estimate(NamedTuple):
@@ -21,7 +22,7 @@ class Estimate(NamedTuple):
 
     old: float
     new: float
-    bounds: tuple[float, float] | None
+    bounds: Bounds | None
 
 
 def estimate(groups: Sequence[Group], alpha: float, span: float = 0) -> Estimate:
@@ -46,7 +47,11 @@ def estimate(groups: Sequence[Group], alpha: float, span: float = 0) -> Estimate
 
     count = len(groups)
     old_mean, new_mean = old_sum / count, new_sum / count
-    change, scale = new_mean - old_mean, (NormalDist().inv_cdf(1 - alpha) / count) ** 2
+    critical = NormalDist().inv_cdf(1 - alpha)
+    if not span:
+        # Shuffles of a few values have shorter tails than the normal curve. This is the Cornish-Fisher term for that.
+        critical -= (critical**3 - 3 * critical) / (4 * (count * count / weight + 2))
+    change, scale = new_mean - old_mean, (critical / count) ** 2
     unseen = (max(old_share, new_share) / count) ** 2
     # Even the widest difference that there could be would be put down to chance.
     if scale * (weight + (unseen if span else 0)) >= 1:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Literal, NamedTuple
 
-from harnesslog.analysis.intervals import Estimate, Group, Values, estimate
+from harnesslog.analysis.intervals import Bounds, Estimate, Group, Values, estimate
 
 Verdict = Literal["worse", "better", "no clear change", "unknown"]
 Unit = Literal["rate", "tokens", "usd", "seconds", "score"]
@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     duration: float | None = None
     warnings: Mapping[str, str | None] = {}  # the severity of each type
     scores: Mapping[str, float] = {}
+    stop_reason: str | None = None  # needed only of a stopped run
 
 
 Prompt = tuple[list[Outcome], list[Outcome]]  # its runs in the old build and in the new one
@@ -94,6 +95,8 @@ def measure(rule: Rule, prompts: Collection[Prompt], *, paired: bool) -> Measure
 
     span = 0 if amount else 1 if rule.unit == "rate" else _span(values)
     found = estimate(groups, rule.alpha, span)
+    if not amount and (pooled := _pooled(groups)):
+        found = found._replace(bounds=_overlap(found.bounds, estimate([pooled], rule.alpha, span).bounds))
     if min(sum([len(group[side]) for group in groups]) for side in (0, 1)) < _FEWEST_VALUES:
         found = found._replace(bounds=None)
     if not amount:
@@ -123,6 +126,21 @@ def _means(values: list[Group], side: int) -> Values:
 def _span(values: list[Group]) -> float:
     every = [value for group in values for side in group for value in side]
     return max(every) - min(every) or 1
+
+
+def _pooled(groups: list[Group]) -> Group | None:
+    """All the groups as one, if one build's values never vary and every prompt ran equally often.
+
+    The prompts then explain nothing, and pairing alone would let a sound build start failing half of ten prompts.
+    """
+    if len(groups) == 1 or len({(len(old), len(new)) for old, new in groups}) > 1:
+        return None
+    old, new = (tuple([value for group in groups for value in group[side]]) for side in (0, 1))
+    return (old, new) if min(old) == max(old) or min(new) == max(new) else None
+
+
+def _overlap(first: Bounds | None, second: Bounds | None) -> Bounds | None:
+    return (max(first[0], second[0]), min(first[1], second[1])) if first and second else first or second
 
 
 def _known_shares(group: Group, prompt: Prompt) -> tuple[float, float]:
@@ -162,7 +180,7 @@ def _ratio(result: Measure, found: Estimate, amount: _Amount, gap: float) -> Mea
     return result
 
 
-def _judged(result: Measure, bounds: tuple[float, float], drift: float, *, matters: bool) -> Measure:
+def _judged(result: Measure, bounds: Bounds, drift: float, *, matters: bool) -> Measure:
     low, high = bounds
     if low <= 0 <= high:
         return replace(result, verdict="no clear change", reason=None)

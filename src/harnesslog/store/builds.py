@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -40,6 +40,7 @@ class _Read(NamedTuple):
     side: Side
     outcomes: list[Outcome]
     setups: dict[str | None, Counter[str]]  # how many runs of each agent had each digest
+    latest: dict[str | None, int]  # the row of each harness's latest run, the most recent last
 
 
 def list_builds(connection: Connection, filters: Filters, now: int) -> list[Build]:
@@ -64,7 +65,10 @@ def compare(connection: Connection, old: str, new: str, filters: Filters, now: i
         if any(len(digests) > 1 for digests in each.setups.values())
     ]
     changes = _setup_changes(connection, before, after)
-    return analysis.compare(before.side, after.side, before.outcomes, after.outcomes, changes, notes)
+    # The versions of two different harnesses cannot be compared, so a build that has several is told by a shared one.
+    shared = [sdk for sdk in after.latest if sdk in before.latest]
+    sides = [_with_versions(connection, each, shared or list(each.latest), now) for each in (before, after)]
+    return analysis.compare(sides[0], sides[1], before.outcomes, after.outcomes, changes, notes)
 
 
 def _builds(connection: Connection, where: list[Condition]) -> list[Build]:
@@ -112,6 +116,7 @@ def _read(connection: Connection, build: Build, where: list[Condition], now: int
         case((exact, runs.c.cost)),
         runs.c.duration,
         runs.c.run_id,
+        runs.c.sdk,
         runs.c.model,
         runs.c.agent,
         select(run_setups.c.digest).where(run_setups.c.run == runs.c.id).scalar_subquery(),
@@ -122,12 +127,14 @@ def _read(connection: Connection, build: Build, where: list[Condition], now: int
     for (agent, digest), count in Counter(row[-2:] for row in rows if row[-1]).items():
         digests[agent][digest] = count
     models = [name for name, _ in Counter(row[-3] for row in rows).most_common() if name]
-    versions = _versions(connection, rows[-1][0], now) if rows else {}
-    side = Side(build.name, build.runs, build.first_run, build.last_run, live_runs, models, versions)
-    return _Read(side, _outcomes(connection, rows), digests)
+    latest: dict[str | None, int] = {}
+    for row in reversed(rows):
+        latest.setdefault(row[-4], row[0])
+    side = Side(build.name, build.runs, build.first_run, build.last_run, live_runs, models)
+    return _Read(side, _outcomes(connection, rows, now), digests, dict(reversed(latest.items())))
 
 
-def _outcomes(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Outcome]:
+def _outcomes(connection: Connection, rows: Sequence[Sequence[Any]], now: int) -> list[Outcome]:
     warned: dict[int, dict[str, str | None]] = {row[0]: {} for row in rows}
     # Thousands of parameters would take longer than the query, and these are integers of our own.
     ids = literal_column(f"({','.join(map(str, warned)) or 'NULL'})", BigInteger)
@@ -137,8 +144,12 @@ def _outcomes(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Out
     scored: dict[str, dict[str, float]] = defaultdict(dict)
     outcomes = {
         run: Outcome(prompt, status, error, tokens, cost and cost / NANO, ms and ms / 1000, warned[row], scored[run])
-        for row, prompt, status, error, tokens, cost, ms, run, _, _, _ in rows
+        for row, prompt, status, error, tokens, cost, ms, run, *_ in rows
     }
+    # Whether it was the outage that stopped these depends on the reason, which only their summaries have.
+    doubtful = {row[0]: row[7] for row in rows if row[2] == "stopped" and analysis.outage_of(outcomes[row[7]])}
+    for row, summary in records.load_summaries(connection, list(doubtful), now).items():
+        outcomes[doubtful[row]] = outcomes[doubtful[row]]._replace(stop_reason=summary.stop_reason)
     test = case((scores.c.comment.startswith(OF_A_TEST), scores.c.comment))
     query = select(scores.c.run_id, scores.c.name, scores.c.value, scores.c.given_at, test)
     tests = defaultdict(list)
@@ -155,9 +166,14 @@ def _outcomes(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Out
     return list(outcomes.values())
 
 
-def _versions(connection: Connection, run: int, now: int) -> dict[str, str]:
-    versions = records.load_summaries(connection, [run], now)[run].metadata.get("versions")
-    return {str(name): str(value) for name, value in versions.items() if value} if isinstance(versions, dict) else {}
+def _with_versions(connection: Connection, read: _Read, sdks: list[str | None], now: int) -> Side:
+    """With the versions in the latest run of the last of these harnesses."""
+    if not sdks:
+        return read.side
+    run = read.latest[sdks[-1]]
+    found = records.load_summaries(connection, [run], now)[run].metadata.get("versions")
+    versions = found if isinstance(found, dict) else {}
+    return replace(read.side, versions={str(name): str(value) for name, value in versions.items() if value})
 
 
 def _setup_changes(connection: Connection, old: _Read, new: _Read) -> list[SetupChange]:
