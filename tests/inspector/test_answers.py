@@ -44,6 +44,8 @@ def test_http_gives_what_the_commands_print(filled, client, command):
     }
     for url, arguments in same.items():
         assert client.get(url).json() == command(*arguments, "--json"), url
+    estimated = command("usage", "--by", "build", "--estimate", "--json")
+    assert client.get("/estimate?by=build").json() == estimated | {"next_offset": None}
     assert client.get("/report?format=markdown").text == command("report", parse=str)
     assert [(build["name"], build["runs"]) for build in client.get("/builds").json()] == [("v1", 3), ("v2", 3)]
     wrong = ("/comparison?old=v1&new=v9", "/comparison?old=v1&new=v1", "/report?biuld=v1", "/incidents/zz")
@@ -52,9 +54,14 @@ def test_http_gives_what_the_commands_print(filled, client, command):
 
 def test_mcp_gives_what_the_commands_print(filled, path, command):
     explained, compared = command("explain", "rich", "--json"), command("compare", "v1", "v2", "--json")
-    reported, incidents = command("report", "--json"), command("incidents", "--json")
+    incidents = command("incidents", "--json")
+
+    estimated, scored = command("usage", "--estimate", "--json"), command("score", "rich", "good", "1", "--json")
+    reported = command("report", "--json")
 
     async def scenario(call, client):
+        assert await call("get_usage", estimate=True) == estimated | {"next_offset": None}
+        assert (await call("inspect_run", run_id="rich"))["scores"] == [scored]
         assert (await call("explain_cost", run_id="rich"))["causes"]["items"] == explained["causes"]
         assert (await call("explain_cost", session_id="session-1"))["run_count"] > 1
         assert "either" in await call("explain_cost")

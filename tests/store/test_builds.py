@@ -9,7 +9,7 @@ from harnesslog.analysis.setups import SetupChange
 from harnesslog.cli.main import run as cli
 from harnesslog.record import RunError, Score
 from harnesslog.store import InvalidQuery, NotFound, builds
-from tests.support.runs import HOSTILE, START, make_progress, make_run, make_setup, make_warning
+from tests.support.runs import HOSTILE, START, make_call, make_progress, make_run, make_setup, make_warning
 
 
 def many(count, build, **fields):
@@ -133,3 +133,16 @@ def test_versions_are_compared_within_one_harness(sink, store):
     )
     result = store.compare("old", "new")
     assert (result.old.versions, result.new.versions) == ({"cli": "1.0"}, {"cli": "1.1"})
+
+
+@pytest.mark.parametrize(("warning", "cause"), [("auth_failure", "authentication"), ("retry", "no_answer")])
+def test_a_job_that_was_killed_while_the_provider_refused_is_an_outage(sink, store, later, warning, cause):
+    waited = {"warnings": [make_warning(warning)]}
+    sink.write([*many(10, "old"), *many(5, "refused", status="cancelled", model_calls=[], **waited)])
+    sink.progress([make_progress(f"refused-{n}", build="refused", **waited) for n in range(5)])
+    answered = [make_progress(f"crashed-{n}", build="crashed", model_calls=[make_call()], **waited) for n in range(10)]
+    sink.progress(answered)
+    later(60)
+    result = store.compare("old", "refused")
+    assert (result.verdict, result.new.outages) == ("unknown", {cause: 10})
+    assert store.compare("old", "crashed").verdict == "worse"

@@ -8,8 +8,9 @@ from markdown_it import MarkdownIt
 from harnesslog.record import Artifact, RunError, Score
 from harnesslog.record.endings import finish
 from harnesslog.record.findings import Warnings
+from harnesslog.store import reports
 from harnesslog.store.reports import MAX_RUNS
-from tests.support.runs import HOSTILE, START, make_progress, make_run, make_tool, make_warning
+from tests.support.runs import HOSTILE, START, make_call, make_progress, make_run, make_tool, make_warning
 
 sqlite_only = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 MARKUP = [
@@ -143,3 +144,27 @@ def test_the_largest_report_fits_a_comment(sink, store, filler):
     markdown = store.report().markdown(content=True)
     assert len(markdown.encode()) < 65_536
     assert markdown.count(" more.\n") == 5
+
+
+def test_failed_tools_are_those_of_every_run_and_a_made_up_name_stays_out(sink, store, monkeypatch):
+    monkeypatch.setattr(reports, "MAX_RUNS", 2)
+    refusal = "<tool_use_error>Error: No such tool available: PRIVATE</tool_use_error>"
+    calls = [
+        make_tool("a", status="error"),
+        make_tool("b", name="PRIVATE", kind="other", status="error", result=refusal),
+    ]
+    sink.write([make_run(tools=calls) for _ in range(5)])
+    report = store.report()
+    assert [(tool.name, tool.errors) for tool in report.failed_tools] == [("Bash", 5), ("unknown", 5)]
+    assert all(tool.example for tool in report.failed_tools) and "PRIVATE" not in report.markdown()
+
+
+def test_a_run_that_failed_before_its_model_answered_is_counted_with_the_others(sink, store):
+    sink.write([make_run(), failed("billing", model_calls=[make_call(model="a-helper")])])
+    report = store.report(model="claude-sonnet-4-5")
+    assert (report.run_count, report.statuses) == (2, {"completed": 1, "failed": 1})
+
+
+def test_absurd_imported_scores_do_not_break_a_report(sink, store):
+    sink.write([make_run(scores=[Score(name="stars", value=value, at=START)]) for value in (1e308, 1.7e308, 4)])
+    assert [(score.runs, score.mean) for score in store.report().scores] == [(1, 4)]

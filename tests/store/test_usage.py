@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from harnesslog.record import known_sum
+from harnesslog.record import Metrics, known_sum
 from harnesslog.store.estimate import Estimate, estimate
 from tests.support.runs import START, make_call, make_run, make_warning
 
@@ -119,6 +119,15 @@ def test_an_estimate_prices_each_call_at_its_own_tier(sink, store):
     for by in ("day", "hour", "model", "project", "session", "user", "build", "sdk"):
         groups, _ = estimate(store.iter_json(), by, "Asia/Tokyo")
         assert set(groups) == {row.key for row in store.usage(by, timezone="Asia/Tokyo")}
+
+
+def test_an_estimate_tells_a_run_that_called_no_model_from_one_whose_usage_is_unknown(sink, store):
+    idle = make_run(agent_id="idle", model_calls=[], metrics=Metrics(input_tokens=0, output_tokens=0))
+    sink.write([idle, make_run(agent_id="unknown", model_calls=[]), make_run(agent_id="busy", sdk="codex")])
+    report = store.estimate("agent")
+    found = {row.key: (row.estimated_cost, row.unestimated_runs) for row in report.rows}
+    assert found == {"busy": (report.total.estimated_cost, 0), "idle": (0, 0), "unknown": (None, 1)}
+    assert report.total.estimated_cost > 0 and report.total.unestimated_runs == 1
 
 
 def test_the_day_on_which_the_clocks_go_back_has_25_hours(sink, store):

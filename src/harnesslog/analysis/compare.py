@@ -17,7 +17,8 @@ OUTAGES = frozenset(
 )
 # A harness keeps retrying after these, so the run often ends by the caller's timeout and with no error of its own.
 _OUTAGE_WARNINGS = {"auth_failure": "authentication", "rate_limited": "rate_limit"}
-_DELAYS = frozenset({*_OUTAGE_WARNINGS, "retry", "stalled"})
+_RETRIES = frozenset({*_OUTAGE_WARNINGS, "retry"})
+_DELAYS = _RETRIES | {"stalled"}
 # A limit on turns, tokens or cost is not reached by waiting, so a run that one stopped is the agent's own failure.
 _STOPS_OF_A_WAIT = _DELAYS | {"time_budget", "operator", None}
 _OF_THE_PROVIDER = _DELAYS | {"quota_low"}
@@ -75,9 +76,18 @@ def outage_of(run: Outcome) -> str | None:
         return None
     if run.error_type in OUTAGES:
         return run.error_type
-    if run.status == "cancelled" or (run.status == "stopped" and run.stop_reason in _STOPS_OF_A_WAIT):
-        return next((cause for name, cause in _OUTAGE_WARNINGS.items() if name in run.warnings), None)
-    return None
+    if not may_have_waited(run) or (run.status == "stopped" and run.stop_reason not in _STOPS_OF_A_WAIT):
+        return None
+    cause = next((cause for name, cause in _OUTAGE_WARNINGS.items() if name in run.warnings), None)
+    if not run.answered:
+        return cause or "no_answer"
+    # A run that was lost after the provider had answered may well have crashed.
+    return None if run.status == "lost" else cause
+
+
+def may_have_waited(run: Outcome) -> bool:
+    """Whether the run was cut short from outside, and its harness had been repeating a request."""
+    return run.status in ("cancelled", "stopped", "lost") and not _RETRIES.isdisjoint(run.warnings)
 
 
 def compare(

@@ -23,7 +23,9 @@ class Outcome(NamedTuple):
     duration: float | None = None
     warnings: Mapping[str, str | None] = {}  # the severity of each type
     scores: Mapping[str, float] = {}
-    stop_reason: str | None = None  # needed only of a stopped run
+    # These two are needed only where `compare.may_have_waited`.
+    stop_reason: str | None = None
+    answered: bool = True  # whether the model ever responded
 
 
 Prompt = tuple[list[Outcome], list[Outcome]]  # its runs in the old build and in the new one

@@ -1,7 +1,6 @@
 """What happened in some runs, for a job's summary or a pull request."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Self, get_args
 
 from harnesslog.analysis.gists import gist
@@ -10,7 +9,7 @@ from harnesslog.analysis.report_data import ChangedFile, FailedTool, Problem, Re
 from harnesslog.analysis.report_markdown import render
 from harnesslog.record import Run, RunHeader
 from harnesslog.record.advice import ADVICE, FAILURES, Severity
-from harnesslog.record.content import Change, change_fields
+from harnesslog.record.content import Change, change_fields, without_chosen_names
 
 MAX_TOOLS = 30
 MAX_FILES = 200
@@ -67,35 +66,29 @@ def problem_of(counted: Problem, example: RunHeader) -> Problem:
     return counted.model_copy(update={**words, "run_id": example.run_id})
 
 
-def details_of(runs: Iterable[Run]) -> dict[str, Any]:
-    """The fields of a `Report` that need whole runs."""
+def details_of(runs: Iterable[Run], tools: Sequence[FailedTool]) -> dict[str, Any]:
+    """The fields of a `Report` that need whole runs. `tools` get their examples here."""
     rows: list[RunRow] = []
-    outcomes: dict[str, Counter[str]] = defaultdict(Counter)
     examples: dict[str, str | None] = {}
     changes: dict[str | None, list[str | None]] = {}
     for run in runs:
         figures = run.metrics.model_dump(include=set(RunRow.model_fields))
         labels = run.model_dump(include=set(RunRow.model_fields))
         rows.append(RunRow(**labels, **figures, prompt=_start(run.input), answer=_start(run.content)))
-        for tool in run.tools:
-            outcomes[tool.name][tool.status] += 1
+        for tool in without_chosen_names(run).tools:
             if tool.status in ("error", "denied") and tool.name not in examples:
                 examples[tool.name] = gist(tool.arguments, run.cwd) or None
         for file in (artifact for artifact in run.artifacts if artifact.kind == "file"):
             path = file.path.removeprefix(f"{run.cwd}/") if file.path and run.cwd else file.path
             changes.setdefault(path, []).append(file.change)
-    tools = [
-        FailedTool(name=name, calls=seen.total(), errors=seen["error"], denials=seen["denied"], example=examples[name])
-        for name, seen in outcomes.items()
-        if name in examples
-    ]
+    worst = sorted(tools, key=lambda tool: (-tool.errors - tool.denials, tool.name))[:MAX_TOOLS]
     files = [
         ChangedFile(path=path, changes=sorted(set(filter(None, changes[path]))), edits=len(changes[path]))
         for path in sorted(changes, key=lambda path: path or "")[:MAX_FILES]
     ]
     return {
         "runs": rows,
-        "failed_tools": sorted(tools, key=lambda tool: (-tool.errors - tool.denials, tool.name))[:MAX_TOOLS],
+        "failed_tools": [tool.model_copy(update={"example": examples.get(tool.name)}) for tool in worst],
         "failed_tool_count": len(tools),
         "files": files,
         "file_count": len(changes),

@@ -49,11 +49,13 @@ class RunRow(Model):
 
 
 class FailedTool(Model):
-    name: str
-    calls: int = Field(description="All its calls in the listed runs.")
+    name: str = Field(description="Tools that a model made up are one row, `unknown`.")
+    calls: int = Field(description="All its calls.")
     errors: int
     denials: int
-    example: str | None = Field(description="Content. The gist of the arguments of a call that did not succeed.")
+    example: str | None = Field(
+        default=None, description="Content. The gist of the arguments of such a call, if a listed run made one."
+    )
 
 
 class ChangedFile(Model):
@@ -81,7 +83,7 @@ class ReportData(Model):
     scores: list[ScoreRow] = Field(description="Of all the matching runs.")
     score_count: int
     runs: list[RunRow] = Field(description="The troubled ones first.")
-    failed_tools: list[FailedTool] = Field(description="Of the runs in `runs`.")
+    failed_tools: list[FailedTool] = Field(description="Of all the matching runs.")
     failed_tool_count: int
     files: list[ChangedFile] = Field(description="Of the runs in `runs`.")
     file_count: int

@@ -35,7 +35,7 @@ def _blocks(report: ReportData) -> Iterator[str]:
     some = len(report.runs) < report.run_count
     of_some = f" in {len(report.runs):,} of the {report.run_count:,} runs" if some else ""
     if report.failed_tools:
-        yield f"### Failed tools{of_some}"
+        yield "### Failed tools"
         yield _tools(report)
     if report.files:
         yield f"### Files changed{of_some}"
@@ -52,7 +52,7 @@ def _blocks(report: ReportData) -> Iterator[str]:
         yield "### Runs"
         yield _runs(report)
     if some:
-        yield f"Tools and files were read from {words.plural(len(report.runs), 'run')}, the troubled ones first."
+        yield f"Changed files were read from {words.plural(len(report.runs), 'run')}, the troubled ones first."
 
 
 def _summary(report: ReportData) -> Iterator[str]:

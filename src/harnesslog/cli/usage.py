@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import sys
-from dataclasses import asdict
 from typing import Annotated, Any, Literal, get_args
 
 import typer
@@ -58,20 +57,18 @@ def command(
     as_json, as_csv = as_json or output == "json", as_csv or output == "csv"
     if as_json and as_csv:
         raise CommandError("choose JSON or CSV, not both")
-    if estimate and by == "warning":
-        raise CommandError("--estimate cannot be split by warning: use --warning TYPE instead")
     report: dict[str, Any] = {"by": by}
     with Store(db) as store:
-        found = store.usage_report(by, **filters)
+        found = (store.estimate if estimate else store.usage_report)(by, **filters)
         rows, total = [_fields(row) for row in found.rows], _fields(found.total)
-        if estimate:
-            report["estimate_source"] = _add_estimates(store, by, filters, rows, total)
+        if source := getattr(found, "estimate_source", None):
+            report["estimate_source"] = source
         if as_json:
             write_json(json.dumps(report | {"rows": rows, "total": total}).encode())
         elif as_csv:
             _print_csv(by, rows, total)
         elif rows:
-            _print_table(by, rows, total, report.get("estimate_source"))
+            _print_table(by, rows, total, source)
         else:
             print(nothing_found(store))
 
@@ -79,18 +76,6 @@ def command(
 def _fields(row: UsageRow) -> Row:
     """Much quicker than `asdict`, which copies each value."""
     return {name: getattr(row, name) for name in row.__dataclass_fields__}
-
-
-def _add_estimates(store: Store, by: str, filters: Filters, rows: list[Row], total: Row) -> str:
-    """Returns their source."""
-    from harnesslog.analysis.prices import source
-    from harnesslog.store.estimate import Estimate, estimate
-
-    groups, whole = estimate(store.iter_json(**filters), by, filters.get("timezone"), filters.get("model"))
-    for row in rows:
-        row.update(asdict(groups.get(row["key"], Estimate(None, row["runs"]))))
-    total.update(asdict(whole))
-    return source()
 
 
 def _print_csv(by: str, rows: list[Row], total: Row) -> None:

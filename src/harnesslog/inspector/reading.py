@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import lru_cache
-from typing import Annotated, Any, Unpack, cast, get_args
+from typing import Annotated, Any, TypeVar, Unpack, cast, get_args
 
 import anyio
 from pydantic import BaseModel, Field
@@ -20,9 +20,10 @@ from harnesslog.inspector.caps import PREVIEW, cap_run
 from harnesslog.record import FINAL_STATUSES, OperatorAction, Run
 from harnesslog.record.content import change_fields
 from harnesslog.redaction import Redactor
-from harnesslog.store import Filters, Grouping, Page, RunOrder, RunSummary, Session, UsageReport, metadata
+from harnesslog.store import Filters, Grouping, Page, RunOrder, RunSummary, Session, UsageReport, UsageRow, metadata
 from harnesslog.store.codec import to_json
 from harnesslog.store.control import Checkpoint, ControlStore
+from harnesslog.store.estimate import EstimatedReport
 
 _KEPT_RUNS = 4
 _KEPT_SECONDS = 60
@@ -30,6 +31,7 @@ _MOST_BRANCHES = 1000
 # Carries a summary's content through the gate, which takes runs.
 _BLANK = Run.model_validate({"run_id": "", "started_at": 0})
 
+Row = TypeVar("Row", bound=UsageRow)
 Text = Annotated[str | None, Field(max_length=4000)]
 
 By = Annotated[
@@ -123,16 +125,12 @@ class Reader:
         return self._served_session(self.store.session(session_id))
 
     def usage(self, by: str, **filters: Unpack[Filters]) -> UsageReport:
-        """By metadata, the groups are its values, and are masked as they are in a run."""
         report = self.store.usage_report(by, **filters)
-        if not by.startswith(metadata.PREFIX):
-            return report
-        name = by.removeprefix(metadata.PREFIX)
-        keys = [next(iter(each.values())) for each in self._redactor.value([{name: row.key} for row in report.rows])]
-        rows = [
-            row if row.key in (None, key) else replace(row, key=key) for row, key in zip(report.rows, keys, strict=True)
-        ]
-        return replace(report, rows=rows)
+        return replace(report, rows=self._served_rows(by, report.rows))
+
+    def estimate(self, by: str, **filters: Unpack[Filters]) -> EstimatedReport:
+        report = self.store.estimate(by, **filters)
+        return replace(report, rows=self._served_rows(by, report.rows))
 
     def explain(self, run_id: str) -> Explanation:
         return self._served_explanation(self.store.explain(run_id))
@@ -174,6 +172,14 @@ class Reader:
         bare = _BLANK.model_copy(update=fields | {"input": summary.input_preview})
         run = cap_run(self._redactor.run(bare), PREVIEW)
         return summary.model_copy(update={name: getattr(run, name) for name in fields} | {"input_preview": run.input})
+
+    def _served_rows(self, by: str, rows: list[Row]) -> list[Row]:
+        """By metadata, the groups are its values, and are masked as they are in a run."""
+        if not by.startswith(metadata.PREFIX):
+            return rows
+        name = by.removeprefix(metadata.PREFIX)
+        keys = [next(iter(each.values())) for each in self._redactor.value([{name: row.key} for row in rows])]
+        return [row if row.key in (None, key) else replace(row, key=key) for row, key in zip(rows, keys, strict=True)]
 
     def _served_explanation(self, explanation: Explanation) -> Explanation:
         def masked(causes: list[Cause]) -> list[Cause]:

@@ -146,10 +146,11 @@ def _outcomes(connection: Connection, rows: Sequence[Sequence[Any]], now: int) -
         run: Outcome(prompt, status, error, tokens, cost and cost / NANO, ms and ms / 1000, warned[row], scored[run])
         for row, prompt, status, error, tokens, cost, ms, run, *_ in rows
     }
-    # Whether it was the outage that stopped these depends on the reason, which only their summaries have.
-    doubtful = {row[0]: row[7] for row in rows if row[2] == "stopped" and analysis.outage_of(outcomes[row[7]])}
+    # Only their summaries tell whether it was an outage that ended these.
+    doubtful = {row[0]: row[7] for row in rows if analysis.may_have_waited(outcomes[row[7]])}
     for row, summary in records.load_summaries(connection, list(doubtful), now).items():
-        outcomes[doubtful[row]] = outcomes[doubtful[row]]._replace(stop_reason=summary.stop_reason)
+        run, answered = doubtful[row], summary.model_call_count > 0
+        outcomes[run] = outcomes[run]._replace(stop_reason=summary.stop_reason, answered=answered)
     test = case((scores.c.comment.startswith(OF_A_TEST), scores.c.comment))
     query = select(scores.c.run_id, scores.c.name, scores.c.value, scores.c.given_at, test)
     tests = defaultdict(list)

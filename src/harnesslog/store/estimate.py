@@ -1,17 +1,21 @@
 """Stored usage at list prices, added up by group. Nothing here is ever stored."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, fields
 from datetime import datetime, tzinfo
 from typing import Any
 
 import msgspec
+from sqlalchemy import Connection
 
-from harnesslog.analysis.prices import price_of
-from harnesslog.store import metadata, times
+from harnesslog.analysis.prices import price_of, source
+from harnesslog.store import metadata, records, times, usage
+from harnesslog.store.errors import InvalidQuery
+from harnesslog.store.filters import Condition, Filters, conditions
 from harnesslog.store.schema import key
-from harnesslog.store.usage import TIME_FORMATS
+from harnesslog.store.setups import run_json
+from harnesslog.store.usage import TIME_FORMATS, UsageRow
 
 
 # The few fields of a run that pricing needs. Skipping the rest is many times faster than validating it.
@@ -29,6 +33,8 @@ class _Call(msgspec.Struct):
 
 class _Metrics(msgspec.Struct):
     by_model: list[_Call]
+    input_tokens: int | None = None
+    output_tokens: int | None = None
 
 
 class _Run(msgspec.Struct):
@@ -51,14 +57,34 @@ class Estimate:
     unestimated_runs: int  # Runs left out wholly or partly, for an unknown model or unknown usage.
 
 
+@dataclass(slots=True, unsafe_hash=True)
+class EstimatedRow(UsageRow):
+    """Sums, with the fields of an `Estimate`."""
+
+    estimated_cost: float | None
+    unestimated_runs: int
+
+
+@dataclass(frozen=True, slots=True)
+class EstimatedReport:
+    """Rows and their total, from one snapshot."""
+
+    rows: list[EstimatedRow]
+    total: EstimatedRow
+    estimate_source: str
+
+
 class _Bill:
     def __init__(self) -> None:
         self._cost: float | None = None
         self._unestimated = 0
 
-    def add_run(self, calls: list[_Call], started_at: datetime) -> None:
+    def add_run(self, calls: list[_Call], run: _Run) -> None:
+        if not calls and run.metrics.input_tokens == run.metrics.output_tokens == 0:
+            self._cost = self._cost or 0.0  # It is known to have called no model, as with a slash command.
+            return
         prices = [
-            price_of(call, call.started_at or started_at, summed=call.purpose == "unattributed") for call in calls
+            price_of(call, call.started_at or run.started_at, summed=call.purpose == "unattributed") for call in calls
         ]
         self._unestimated += not calls or any(price is None or price.output is None for price in prices)
         for price in filter(None, prices):
@@ -68,10 +94,31 @@ class _Bill:
         return Estimate(None if self._cost is None else round(self._cost, 9), self._unestimated)
 
 
+def report(connection: Connection, by: str, filters: Filters, now: int) -> EstimatedReport:
+    if by == "warning":
+        raise InvalidQuery("an estimate cannot be split by warning: filter by one type of warning instead")
+    sums = usage.report(connection, by, filters, now)
+    lines = _lines(connection, conditions(filters, now))
+    groups, whole = estimate(lines, by, filters.get("timezone"), filters.get("model"))
+    rows = [_with(row, groups.get(row.key, Estimate(None, row.runs))) for row in sums.rows]
+    return EstimatedReport(rows, _with(sums.total, whole), source())
+
+
+def _with(row: UsageRow, found: Estimate) -> EstimatedRow:
+    return EstimatedRow(**{field.name: getattr(row, field.name) for field in fields(row)}, **asdict(found))
+
+
+def _lines(connection: Connection, where: list[Condition]) -> Iterator[bytes]:
+    after = (-1, "")
+    while batch := records.next_bodies(connection, where, after):
+        after = batch[-1][0]
+        yield from (run_json(*blobs) for _, blobs in batch)
+
+
 def estimate(
     lines: Iterable[bytes], by: str, zone: times.Zone = None, model: str | None = None
 ) -> tuple[dict[str | None, Estimate], Estimate]:
-    """For the runs of `Store.iter_json`: an estimate for each key of `Store.usage`, and one for them all.
+    """For these runs as JSON: an estimate for each key of `Store.usage`, and one for them all.
 
     With `model`, only that model's share is priced, as in the sums.
     """
@@ -87,10 +134,10 @@ def estimate(
             if model not in of_models:
                 continue
             calls = of_models[model]
-        whole.add_run(calls, run.started_at)
+        whole.add_run(calls, run)
         shares = {model: calls} if model and by == "model" else _shares(run, calls, by, zone)
         for name, share in shares.items():
-            bills[key(name) if name else None].add_run(share, run.started_at)
+            bills[key(name) if name else None].add_run(share, run)
     return {name: bill.estimate() for name, bill in bills.items()}, whole.estimate()
 
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from harnesslog.analysis.explain import Explanation
     from harnesslog.record import Run, Score
     from harnesslog.store.builds import Build
+    from harnesslog.store.estimate import EstimatedReport
     from harnesslog.store.incidents import AlertRule, Incident, IncidentState
     from harnesslog.store.reports import Report
     from harnesslog.store.summaries import Page, RunSummary, Session
@@ -169,6 +170,12 @@ class Store:
     def usage_report(self, by: Grouping | str = "day", **filters: Unpack[Filters]) -> UsageReport:
         """`usage` and `total` from one snapshot, so that they agree while runs are being written."""
         return self._database.read(lambda connection: usage.report(connection, by, filters, times.now()))
+
+    def estimate(self, by: Grouping | str = "day", **filters: Unpack[Filters]) -> EstimatedReport:
+        """`usage_report`, with all the usage at list prices. It reads every matching run, and so is slower."""
+        from harnesslog.store.estimate import report
+
+        return self._database.read(lambda connection: report(connection, by, filters, times.now()))
 
     def tools(self, by: ToolGrouping = "tool", sort: ToolOrder = "errors", **filters: Unpack[Filters]) -> list[ToolRow]:
         """The calls, errors, denials and times of each tool or MCP server, the largest `sort` first."""

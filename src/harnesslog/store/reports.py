@@ -1,7 +1,7 @@
 """Gathers a report from one snapshot.
 
-Counts, problems and scores cover every matching run, and come from columns. Tools and files are in the runs' bodies,
-so those come from a bounded number of runs, the troubled ones first.
+Counts, problems, tools and scores cover every matching run, and come from columns. Files are in the runs' bodies, so
+those come from a bounded number of runs, the troubled ones first.
 """
 
 from collections.abc import Iterator
@@ -10,12 +10,13 @@ from typing import Any, get_args
 from sqlalchemy import Connection, case, func, literal_column, or_, select
 
 from harnesslog.analysis.report import NO_RUNS, STILL_LIVE, Report, details_of, problem_of, worst_first
-from harnesslog.analysis.report_data import Problem, ScoreRow, Spend
+from harnesslog.analysis.report_data import FailedTool, Problem, ScoreRow, Spend
 from harnesslog.record import FINAL_STATUSES, Run, Status
-from harnesslog.record.advice import FAILURES, OWN_WARNINGS, SEVERITIES, Severity
-from harnesslog.store import records, usage
+from harnesslog.record.advice import FAILURES, OWN_WARNINGS, Severity
+from harnesslog.store import records, tools, usage
 from harnesslog.store.filters import Condition, Filters, conditions, status_at, warnings_of_lost_runs
 from harnesslog.store.schema import AWAITS_TOOL, bodies, runs, scores, warnings
+from harnesslog.store.scores import MAX_VALUE
 
 __all__ = ["Report", "report"]
 
@@ -38,12 +39,16 @@ _Tally = dict[tuple[str, Severity], tuple[int, int]]
 
 def report(connection: Connection, filters: Filters, now: int) -> Report:
     where, total = conditions(filters, now), usage.total(connection, filters, now)
+    run_count = total.runs
+    if filters.get("model"):
+        # Sums leave out a run that has no share of its model, such as one that failed before the model answered.
+        run_count = connection.execute(select(func.count()).select_from(runs).where(*where)).scalar_one()
     troubled = or_(runs.c.status.in_(_NOT_COMPLETED), runs.c.lease_until > 0)
     statuses, tally = _endings(connection, [troubled, *where], now)
     for kind, found in _warned(connection, where, now):
         tally[kind] = max(found, tally.get(kind, found))
-    chosen = _chosen(connection, where, [troubled] if statuses else None, total.runs)
-    if completed := total.runs - sum(statuses.values()):
+    chosen = _chosen(connection, where, [troubled] if statuses else None, run_count)
+    if completed := run_count - sum(statuses.values()):
         statuses = {"completed": completed, **statuses}
 
     problems = worst_first(
@@ -54,17 +59,22 @@ def report(connection: Connection, filters: Filters, now: int) -> Report:
     examples = records.load_summaries(connection, list(shown.values()), now)
     described = [problem_of(problems[place], examples[run]) for place, run in shown.items()]
     unsettled = [STILL_LIVE.model_copy(update={"runs": statuses["live"]})] if "live" in statuses else []
-    added = unsettled if total.runs else [NO_RUNS]
+    added = unsettled if run_count else [NO_RUNS]
     score_rows, score_count = _scores(connection, where)
+    failed_tools = [
+        FailedTool(name=row.name, calls=row.calls, errors=row.errors, denials=row.denials)
+        for row in tools.report(connection, "tool", "errors", filters, now)
+        if row.errors or row.denials
+    ]
     return Report(
-        run_count=total.runs,
+        run_count=run_count,
         statuses=statuses,
         total=Spend(**{name: getattr(total, name) for name in Spend.model_fields}),
         problems=worst_first([*added, *described]),
         problem_count=len(added) + len(problems),
         scores=score_rows,
         score_count=score_count,
-        **details_of(_read(connection, chosen)),
+        **details_of(_read(connection, chosen), failed_tools),
     )
 
 
@@ -88,8 +98,7 @@ def _endings(connection: Connection, where: list[Condition], now: int) -> tuple[
 
 def _warned(connection: Connection, where: list[Condition], now: int) -> Iterator[tuple[Any, tuple[int, int]]]:
     """The entries of a `_Tally` for the warnings. That of a failure is left to `_endings`, which knows its cause."""
-    # Rows that an earlier release wrote have no severity.
-    severity = func.coalesce(warnings.c.severity, case(SEVERITIES, value=warnings.c.name, else_="warning"))
+    severity = func.coalesce(warnings.c.severity, "warning")  # A row of AWAITS_TOOL has none.
     name = case((warnings.c.name == AWAITS_TOOL, "tool_effect_unknown"), else_=warnings.c.name)
     lost = select(runs.c.id).where(warnings_of_lost_runs(now)["error"]).correlate(None)
     failed = select(runs.c.id).where(runs.c.status.in_(["failed", "lost"])).correlate(None)
@@ -108,6 +117,7 @@ def _scores(connection: Connection, where: list[Condition]) -> tuple[list[ScoreR
     value = scores.c.value
     figures = {"runs": func.count(), "mean": func.avg(value), "lowest": func.min(value), "highest": func.max(value)}
     query = select(scores.c.name, *(figure.label(name) for name, figure in figures.items()))
+    query = query.where(func.abs(value) <= MAX_VALUE)  # An import may hold numbers whose sum would overflow.
     if where:
         query = query.join(runs, runs.c.run_id == scores.c.run_id).where(*where)
     rows = connection.execute(query.group_by(scores.c.name).order_by(func.count().desc(), scores.c.name)).all()

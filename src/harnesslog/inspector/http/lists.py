@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import Response
 from pydantic import Field
 
+from harnesslog.inspector.estimates import EstimateReport, estimate_report
 from harnesslog.inspector.http.parameters import PROBLEMS, FilterQuery, PathId, Reading, RunId, reply
 from harnesslog.inspector.reading import By
 from harnesslog.inspector.views import ToolReport, UsageReport, tool_report, usage_report
@@ -83,6 +84,12 @@ def get_session(reader: Reading, session_id: PathId) -> Response:
 def get_usage(reader: Reading, query: Annotated[UsageQuery, Query()]) -> Response:
     """Tokens and reported cost for each group, as `harnesslog usage --json` prints them."""
     return reply(usage_report(query.by, reader.usage(query.by, **query.filters()), query.offset, query.limit))
+
+
+@router.get("/estimate", response_model=EstimateReport, tags=["Usage"])
+def get_estimate(reader: Reading, query: Annotated[UsageQuery, Query()]) -> Response:
+    """The same with all the usage at list prices, as `harnesslog usage --estimate --json` prints it. It is slower."""
+    return reply(estimate_report(query.by, reader.estimate(query.by, **query.filters()), query.offset, query.limit))
 
 
 @router.get("/tools", response_model=ToolReport, tags=["Usage"])

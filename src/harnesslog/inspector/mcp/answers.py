@@ -7,6 +7,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import Field
 
 from harnesslog.inspector import views
+from harnesslog.inspector.estimates import estimate_report
 from harnesslog.inspector.mcp.replies import Filters, Offset, as_tool_errors, fitted, given
 from harnesslog.inspector.reading import By, Reader
 from harnesslog.store import ToolGrouping, ToolOrder
@@ -19,9 +20,16 @@ class AnswerTools:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
 
-    def get_usage(self, by: By = "day", filters: Filters | None = None, offset: Offset = 0) -> str:
-        """Add up tokens and reported cost. `cost` leaves out the `unpriced_runs`, and input includes the cache."""
+    def get_usage(
+        self, by: By = "day", filters: Filters | None = None, offset: Offset = 0, estimate: bool = False
+    ) -> str:
+        """Add up tokens and reported cost. `cost` leaves out the `unpriced_runs`, and input includes the cache.
+
+        `estimate` adds `estimated_cost`: all the usage at list prices, that of unpriced runs too. It is slower.
+        """
         with as_tool_errors():
+            if estimate:
+                return fitted(partial(estimate_report, by, self._reader.estimate(by, **given(filters)), offset), 100)
             report = self._reader.usage(by, **given(filters))
         return fitted(partial(views.usage_report, by, report, offset), 100)
 

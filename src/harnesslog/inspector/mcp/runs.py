@@ -48,7 +48,7 @@ class RunTools:
         wait: Annotated[bool, Field(description="First wait until the run settles or is blocked.")] = False,
         max_wait_seconds: Annotated[float, Field(ge=0, description=f"{LONGEST_WAIT} at most.")] = DEFAULT_WAIT,
     ) -> str:
-        """Inspect a run: outcome, problems, usage, set-up, hooks and a compact list of its model and tool calls.
+        """Inspect a run: outcome, problems, usage, scores, set-up, hooks and a short list of its model and tool calls.
 
         Name a `step` to expand it. With `wait`, the reply's `call_again` says whether to wait again.
         """
@@ -113,6 +113,7 @@ class RunTools:
             head |= {
                 "setup": run.setup and shorten(run.setup.model_dump(exclude_defaults=True), 4 * PREVIEW),
                 "hooks": cap_parts("hooks", run.hooks[:_MOST_HOOKS], PREVIEW // 10),
+                "scores": shorten([score.model_dump(mode="json") for score in run.scores], 4 * PREVIEW),
             }
 
         def page(count: int) -> object:
