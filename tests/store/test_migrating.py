@@ -1,5 +1,7 @@
 import multiprocessing
+import os
 import shutil
+import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
@@ -8,7 +10,7 @@ import pytest
 from sqlalchemy import select
 
 from harnesslog.record import RunError
-from harnesslog.store import Store, StoreWriter, backfill, database, migrations, schema
+from harnesslog.store import Store, StoreError, StoreWriter, backfill, database, migrations, schema
 from harnesslog.store.engines import open_database
 from tests.support.runs import make_progress, make_run, make_tool, make_warning
 
@@ -128,3 +130,26 @@ def test_the_released_store_is_indexed(tmp_path):
         assert sum(row.calls for row in store.tools()) == sum(len(run.tools) for run in runs) > 0
         for run in runs:
             assert run.run_id in [each.run_id for each in store.runs(text=run.input).items]
+
+
+def test_an_older_store_that_may_not_be_written_is_read_from_a_copy(tmp_path, monkeypatch):
+    path, temporary = Path(shutil.copy(FORMAT_1, tmp_path)), tmp_path / "temporary"
+    temporary.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    # Permission bits do not stop root.
+    monkeypatch.setattr(os, "access", lambda name, mode: name != path.resolve())
+    with Store(path) as store:
+        [run] = store.runs(text="draft reply", limit=1).items
+        assert store.tools() and len(os.listdir(temporary)) == 1
+        with pytest.raises(StoreError, match="earlier release"):
+            store.score(run.run_id, "good", 1)
+    assert (path.read_bytes() == FORMAT_1.read_bytes(), os.listdir(temporary)) == (True, [])
+    assert sorted(os.listdir(tmp_path)) == ["runs.db", "temporary"]
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+def test_a_migration_that_is_refused_says_what_to_do(db, source, monkeypatch):
+    copy_as_of_migration(2, source, db, monkeypatch)
+    read_only = f"{db}{'&' if '?' in db else '?'}options=-c%20default_transaction_read_only%3Don"
+    with Store(read_only) as store, pytest.raises(StoreError, match="earlier release"):
+        store.count()

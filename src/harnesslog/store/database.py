@@ -22,6 +22,7 @@ BUSY_SECONDS = 60
 # Longer than the pauses of a writer that waits for SQLite's lock, so that one gets its turn during a backfill.
 _GIVE_WAY_SECONDS = 0.03
 _SILENT_SECONDS = 3
+MUST_MIGRATE = "it is of an earlier release, so run `harnesslog runs` on it once as its owner"
 
 # Indexes some of the runs of an earlier release. It is handed in because it reads runs, which is built on this module.
 Backfill = Callable[[Connection], None]
@@ -119,9 +120,15 @@ class Database(ABC):
             return False
         if version < len(MIGRATIONS):
             with self.engine.connect() as connection:
-                self._begin_write(connection, None)
-                found = self._version(connection)
-                migrate(connection, found)
+                try:
+                    self._begin_write(connection, None)
+                    found = self._version(connection)
+                    migrate(connection, found)
+                except SQLAlchemyError as error:
+                    failure = self._explain(error)
+                    if not version or isinstance(failure, StoreBusy):
+                        raise
+                    raise type(failure)(f"{failure} ({MUST_MIGRATE})") from None
                 if self.backfill and 0 < found < len(MIGRATIONS):
                     self.backfill(connection)  # For a small store, this is all of it.
                 connection.commit()

@@ -1,22 +1,25 @@
 """All that differs between SQLite and PostgreSQL, but for the text index."""
 
 import os
+import shutil
 import sqlite3
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from sqlalchemy import Connection, Engine, Insert, QueuePool, Table, create_engine, text
 
 from harnesslog._files import is_unwritable
 from harnesslog.store import forks, schema, search
-from harnesslog.store.database import BUSY_SECONDS, Backfill, Database
-from harnesslog.store.errors import NoStore, StoreBusy, StoreError, Unusable
+from harnesslog.store.database import BUSY_SECONDS, MUST_MIGRATE, Backfill, Database, T
+from harnesslog.store.errors import NoStore, Outdated, StoreBusy, StoreError, Unusable
 from harnesslog.store.location import Location, PathOrUrl
+from harnesslog.store.migrations import MIGRATIONS
 
 _BY_NAME = {"sqlite": "named", "postgresql": "pyformat"}
 
@@ -67,8 +70,23 @@ class Sqlite(Database):
         super().__init__(location, create=create)
         self._path = Path(location.target)
         self._identity: tuple[int, int] | None = None
+        self._copy: _Copy | None = None
+
+    def read(self, work: Callable[[Connection], T]) -> T:
+        """An older store that cannot be migrated in place, as on a read-only disk, is read from a private copy."""
+        try:
+            return super().read(work)
+        except Outdated:
+            copy = self._copy
+        if copy is None or copy.original != self._identity:
+            copy = self._copy = _Copy(self._path, self._identity)
+            copy.backfill = self.backfill
+        return copy.read(work)
 
     def close(self) -> None:
+        if copy := self._copy:
+            self._copy = None
+            copy.close()
         with suppress(Unusable), self._in_use():
             super().close()
 
@@ -138,6 +156,8 @@ class Sqlite(Database):
                 version = self._version(connection)
         finally:
             engine.dispose()
+        if 0 < version < len(MIGRATIONS) and self._must_leave_no_trace():
+            raise Outdated(f"cannot write to the store {self.location} ({MUST_MIGRATE})")
         if self.create and not version:
             # The file may have been made empty by somebody else. SQLite gives the WAL the same mode.
             with suppress(PermissionError):
@@ -200,6 +220,23 @@ class Sqlite(Database):
         blocked = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
         if blocked:
             raise self._busy()
+
+
+class _Copy(Sqlite):
+    """Its folder goes when it is closed, or when nothing refers to it any more."""
+
+    def __init__(self, path: Path, original: tuple[int, int] | None) -> None:
+        self.original = original
+        try:
+            self._folder = TemporaryDirectory(prefix="harnesslog-")
+            copied = shutil.copyfile(path, Path(self._folder.name, path.name))
+        except OSError as error:
+            raise Unusable(f"cannot read the store {path} from a copy: {error} ({MUST_MIGRATE})") from None
+        super().__init__(Location(copied), create=False)
+
+    def close(self) -> None:
+        super().close()
+        self._folder.cleanup()
 
 
 class Postgres(Database):

@@ -19,6 +19,10 @@ class Unusable(StoreError):
     lasting = True
 
 
+class Outdated(Unusable):
+    """The store is of an earlier release, and this process may not write to it."""
+
+
 class RefusedData(StoreError):
     """The database works, but does not accept these values."""
 
