@@ -129,7 +129,7 @@ def _read(connection: Connection, build: Build, where: list[Condition], now: int
     models = [name for name, _ in Counter(row[-3] for row in rows).most_common() if name]
     latest: dict[str | None, int] = {}
     for row in reversed(rows):
-        latest.setdefault(row[-4], row[0])
+        latest.setdefault(row.sdk, row.id)
     side = Side(build.name, build.runs, build.first_run, build.last_run, live_runs, models)
     return _Read(side, _outcomes(connection, rows, now), digests, dict(reversed(latest.items())))
 
@@ -147,7 +147,7 @@ def _outcomes(connection: Connection, rows: Sequence[Sequence[Any]], now: int) -
         for row, prompt, status, error, tokens, cost, ms, run, *_ in rows
     }
     # Only their summaries tell whether it was an outage that ended these.
-    doubtful = {row[0]: row[7] for row in rows if analysis.may_have_waited(outcomes[row[7]])}
+    doubtful = {row: run for row, run in zip(warned, outcomes, strict=True) if analysis.may_have_waited(outcomes[run])}
     for row, summary in records.load_summaries(connection, list(doubtful), now).items():
         run, answered = doubtful[row], summary.model_call_count > 0
         outcomes[run] = outcomes[run]._replace(stop_reason=summary.stop_reason, answered=answered)

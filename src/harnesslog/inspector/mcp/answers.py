@@ -47,7 +47,10 @@ class AnswerTools:
         session_id: Annotated[str | None, Field(description="Instead of a run, all of this session's runs.")] = None,
         offset: Offset = 0,
     ) -> str:
-        """Say why a run or a session cost what it did: its input tokens by cause, largest first."""
+        """Say why a run or a session cost what it did: its input tokens by cause, largest first.
+
+        A cause lists only its five largest `parts`.
+        """
         if (run_id is None) == (session_id is None):
             raise ToolError("give either `run_id` or `session_id`")
         with as_tool_errors():
