@@ -9,7 +9,7 @@ from harnesslog.analysis.setups import SetupChange
 from harnesslog.cli.main import run as cli
 from harnesslog.record import RunError, Score
 from harnesslog.store import InvalidQuery, NotFound, builds
-from tests.support.runs import HOSTILE, START, make_progress, make_run, make_setup, make_warning
+from tests.support.runs import HOSTILE, START, make_call, make_progress, make_run, make_setup, make_warning
 
 
 def many(count, build, **fields):
@@ -114,3 +114,35 @@ def test_a_build_that_has_only_live_runs_cannot_be_judged(sink, store):
     sink.progress([make_progress("live", build="new")])
     result = store.compare("old", "new")
     assert (result.verdict, result["failures"].new) == ("unknown", None)
+
+
+@pytest.mark.parametrize(("reason", "verdict"), [("max_turns", "worse"), ("time_budget", "unknown")])
+def test_a_429_excuses_only_a_stop_that_waiting_can_cause(sink, store, reason, verdict):
+    waited = {"warnings": [make_warning("rate_limited")]}
+    sink.write([*many(10, "old"), *many(10, "new", status="stopped", stop_reason=reason, **waited)])
+    assert store.compare("old", "new").verdict == verdict
+
+
+def test_versions_are_compared_within_one_harness(sink, store):
+    def ran(build, sdk, version, day):
+        metadata = {"sdk": sdk, "versions": {"cli": version}}
+        return make_run(build=build, metadata=metadata, started_at=START + timedelta(days=day))
+
+    sink.write(
+        [ran("old", "a", "1.0", 0), ran("old", "b", "7.0", 1), ran("new", "b", "7.0", 2), ran("new", "a", "1.1", 3)]
+    )
+    result = store.compare("old", "new")
+    assert (result.old.versions, result.new.versions) == ({"cli": "1.0"}, {"cli": "1.1"})
+
+
+@pytest.mark.parametrize(("warning", "cause"), [("auth_failure", "authentication"), ("retry", "no_answer")])
+def test_a_job_that_was_killed_while_the_provider_refused_is_an_outage(sink, store, later, warning, cause):
+    waited = {"warnings": [make_warning(warning)]}
+    sink.write([*many(10, "old"), *many(5, "refused", status="cancelled", model_calls=[], **waited)])
+    sink.progress([make_progress(f"refused-{n}", build="refused", **waited) for n in range(5)])
+    answered = [make_progress(f"crashed-{n}", build="crashed", model_calls=[make_call()], **waited) for n in range(10)]
+    sink.progress(answered)
+    later(60)
+    result = store.compare("old", "refused")
+    assert (result.verdict, result.new.outages) == ("unknown", {cause: 10})
+    assert store.compare("old", "crashed").verdict == "worse"
