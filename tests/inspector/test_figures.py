@@ -1,6 +1,7 @@
 """The figures of the list pages, read in a real Chromium, against what the commands print for the same filters."""
 
 import json
+import math
 import re
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -42,12 +43,13 @@ def runs_of_three_builds():
                 status="lost" if lost else "completed",
                 started_at=NOW - timedelta(days=1 if (build, n) == ("v1", 19) else days, minutes=n),
                 duration=4 + n,
+                session_id=f"{build}-session-{n // 4}",
                 input=f"Fix the bug in\nticket{n // 2}.html.",
                 metadata={"sdk": "claude-agent-sdk", "customer": "acme" if n < 14 else "globex"},
                 model_calls=[make_call(f"{build}{n}a"), make_call(f"{build}{n}b", model="haiku", output_tokens=n)],
                 tools=tools,
                 setup=make_setup(effort="low" if build == "v3" else "high"),
-                warnings=[make_warning("retry")] * (n < 4) + [make_warning("tool_loop")] * (n == 0),
+                warnings=[make_warning("retry")] * (n < 4) + [make_warning("tool_loop")] * (n == 0 and build != "v3"),
                 quota=[QuotaWindow(name="five_hour", minutes=300, used=0.8 if build == "v1" else 0.5, resets_at=NOW)],
             )
 
@@ -143,6 +145,13 @@ def test_every_figure_equals_the_commands(page, ui, printed, filters):
     ]
     bars = page.locator(".chart", has_text="Reported cost").locator("title").all_text_contents()
     assert [bar.partition("Cost: ")[2] for bar in bars] == list(map(cost, printed("usage", **filters)["rows"]))
+    bars = page.locator(".chart", has_text="Mean latency").locator("title").all_text_contents()
+    means = [text.seconds(row["mean_duration"]) for row in printed("usage", **filters)["rows"]]
+    assert [bar.partition("Mean: ")[2] for bar in bars] == means
+    runs = printed("runs", sort="cost", limit=100, **filters)["items"]
+    times = sorted(run["metrics"]["duration"] for run in runs)
+    median, p95 = (text.seconds(times[math.ceil(len(times) * share) - 1]) for share in (0.5, 0.95))
+    assert page.locator(".stat", has_text="Median latency").locator("dd").all_inner_texts() == [median, f"p95 {p95}"]
     warned = {row["key"]: row["runs"] for row in printed("usage", by="warning", **filters)["rows"]}
     assert set(page.locator("#warnings .tag").all_inner_texts()) == {f"{name} {runs}" for name, runs in warned.items()}
     visit("/warnings")
@@ -150,9 +159,17 @@ def test_every_figure_equals_the_commands(page, ui, printed, filters):
         text.plural(runs, "run") for runs in warned.values()
     )
 
+    visit("/sessions")
+    whole = {row["key"]: row for row in printed("usage", by="session")["rows"]}
+    assert {row[1]: row[4:7] for row in table(page, "main")} == {
+        name: [str(whole[name]["runs"]), tokens(whole[name]), cost(whole[name])]
+        for name in {run["session_id"] for run in runs} - {None}
+    }
+
     visit("/runs", sort="cost")
-    runs = printed("runs", sort="cost", limit=100, **filters)["items"]
     assert_stats(page, report["total"], len(runs))
+    mean = text.seconds(report["total"]["mean_duration"])
+    expect(page.locator(".stat", has_text="Mean time").locator("dt + dd")).to_have_text(mean)
     assert page.locator("#runs code").all_inner_texts() == [run["run_id"][:8] for run in runs[:50]]
     assert [row[4:8] for row in table(page, "#runs")] == [
         [str(run["tool_count"]), tokens(sums), cost(sums), text.seconds(sums["duration"])]
@@ -268,3 +285,14 @@ def test_no_list_page_is_wider_than_a_phone(page, ui, path):
     for section in ("", "/builds", "/agent?agent=support", f"/agent?{agent}", "/incidents", f"/incidents/{incident}"):
         page.goto(ui + section)
         assert max(page.evaluate(widths)) <= 375, section
+
+
+def test_a_warning_that_only_the_baseline_raised_leads_to_its_runs(page, ui):
+    page.goto(f"{ui}/builds?old=v2&new=v3")
+    page.get_by_role("link", name="warning:tool_loop").click()
+    expect(page.locator("#runs code")).to_have_text(["v2-run-0"])
+
+
+def test_a_cost_that_no_run_reported_leaves_nothing_out(page, ui):
+    page.goto(f"{ui}/runs?sdk=codex")
+    expect(page.locator(".stat", has_text="Reported cost").locator("dd")).to_have_text(["not reported", ""])

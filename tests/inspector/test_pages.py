@@ -73,7 +73,7 @@ def test_charts_leave_gaps_for_quiet_days_and_draw_no_unreported_cost(sink, path
         periods = timeline(store.usage("day"), "day", None, None, datetime.now()).periods
     charts = {chart.title: chart for chart in overview_charts(periods)}
     assert [bool(bar.pieces) for bar in charts["Runs"].bars][:4] == [True, False, False, False]
-    assert charts["Failure rate"].bars[0].tip.endswith("Failed: 50%")
+    assert charts["Failed or lost"].bars[0].tip.endswith("Failed: 50%")
     assert (charts["Tokens"].ticks, charts["Reported cost"].reported) == (["6,000", "3,000", "0"], False)
 
 

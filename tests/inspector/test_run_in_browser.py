@@ -275,3 +275,31 @@ def test_the_costliest_step_and_each_request_are_one_click_away(page, ui, sink):
     page.get_by_role("link", name="Costliest step").click()
     expect(page.locator(".step[aria-current]")).to_contain_text("cat 1")
     expect(page.locator("#evidence .carried")).to_contain_text("389,250 input tokens over 3 calls")
+
+
+def test_the_list_of_sessions_counts_a_live_run(page, ui, sink):
+    sink.progress([make_progress("midway", session_id="midway", metrics=make_run("midway").metrics)])
+    page.goto(f"{ui}/session?id=midway")
+    tokens = page.locator(".stat", has_text="Tokens").locator("dt + dd").inner_text()
+    assert re.match("[1-9]", tokens)
+    page.goto(f"{ui}/sessions?session=midway")
+    assert page.locator("tbody td").all_inner_texts()[4:6] == ["1", tokens]
+
+
+@pytest.mark.parametrize("route", ["agents", "warnings"])
+def test_a_list_of_sums_follows_the_store(page, ui, sink, route):
+    page.clock.install()
+    page.goto(f"{ui}/{route}?range=all")
+    sink.write([make_run(route, agent_id=f"new_{route}", warnings=[make_warning(f"new_{route}")])])
+    page.wait_for_load_state("networkidle")
+    page.clock.run_for(11_000)
+    expect(page.locator("main")).to_contain_text(f"new_{route}")
+
+
+def test_on_a_phone_a_change_of_tab_shows_that_tab(page, ui, sink):
+    sink.write([rich_run("warned", warnings=[make_warning(name) for name in ("tool_loop", "retry", "cache_miss")])])
+    page.set_viewport_size(PHONE)
+    page.goto(f"{ui}/runs/warned")
+    for name in ("Usage", "Timeline"):
+        tab(page, name)
+        expect(page.locator(".tabs + *")).to_be_in_viewport()

@@ -97,7 +97,7 @@ def overview_charts(spans: list[Period]) -> list[Chart]:
         _chart("Tokens", spans, tokens, count, least=2),
         _chart("Runs", spans, runs, count, least=2),
         _chart("Reported cost", spans, [("Cost", "accent", _sum("cost"))], text.dollars),
-        _chart("Failure rate", spans, rates, lambda rate: f"{rate * 100:.3g}%"),
+        _chart("Failed or lost", spans, rates, lambda rate: f"{rate * 100:.3g}%"),
         _chart("Mean latency", spans, [("Mean", "teal", _mean_duration)], text.seconds),
     ]
 

@@ -10,8 +10,8 @@ from harnesslog.inspector.http.parameters import Reading
 from harnesslog.inspector.reading import Reader
 from harnesslog.inspector.web.render import first_steps_page, page
 from harnesslog.inspector.web.selection import ROWS, Listing, ListQuery, Selection, select, select_fitting
+from harnesslog.inspector.web.session_page import sums_of
 from harnesslog.record import RunWarning, Status
-from harnesslog.record.advice import ADVICE
 from harnesslog.store import InvalidQuery, RunOrder, RunSummary, WarningRow
 from harnesslog.store.filters import SEVERITIES
 
@@ -61,7 +61,8 @@ def sessions(request: Request, reader: Reading, query: Listing) -> Response:
     found = reader.sessions(ROWS, query.cursor, **chosen.filters)
     if not found.items:
         return empty_page(request, reader, "Sessions", chosen)
-    return page(request, "sessions.html", range=chosen.range, page=found)
+    rows = [(session, sums_of(reader, session)) for session in found.items]
+    return page(request, "sessions.html", range=chosen.range, page=found, rows=rows)
 
 
 @router.get("/ui/agents")
@@ -93,7 +94,7 @@ def gravest_first(rows: list[WarningRow]) -> list[WarningRow]:
 def _example(warning_type: str | None, runs: list[RunSummary]) -> RunWarning | None:
     """The advice is the recorded one, so that a third party's detector has its own. That of `error` fits one cause."""
     if warning_type == "error":
-        return RunWarning(type="error", message=ADVICE["error"][0], action="Each run has advice for its own cause.")
+        return RunWarning(type="error", message="The run failed or was lost.", action="Each run has its own advice.")
     return min((each for run in runs for each in run.warnings if each.type == warning_type), key=gravity, default=None)
 
 

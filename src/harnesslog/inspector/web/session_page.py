@@ -14,7 +14,7 @@ from harnesslog.inspector.web.prose import RENDERERS
 from harnesslog.inspector.web.render import page
 from harnesslog.inspector.web.spending import MOST_TURNS, spending
 from harnesslog.record import Run
-from harnesslog.store import RunSummary, Session
+from harnesslog.store import RunSummary, Session, UsageRow
 from harnesslog.store.codec import to_json
 
 router = APIRouter()
@@ -52,9 +52,18 @@ def session_page(
         **(_usage(reader, session) if tab == "usage" else _conversation(reader, session, offset)),
         tab=tab,
         session=session,
-        total=reader.store.total(session=id),  # the session's own metrics leave out its live runs
-        is_live=bool(reader.store.count(session=id, status="live")),
+        total=sums_of(reader, session),
+        is_live=_is_live(session),
     )
+
+
+def sums_of(reader: Reader, session: Session) -> UsageRow:
+    """Over all its runs, as `harnesslog usage` has them. Its own metrics leave out the live ones."""
+    return reader.store.total(session=session.session_id) if _is_live(session) else session.metrics
+
+
+def _is_live(session: Session) -> bool:
+    return session.run_count > session.metrics.runs
 
 
 def place_of(reader: Reader, run: Run) -> Place | None:

@@ -8,6 +8,7 @@ const main = () => document.getElementById("main");
 const evidence = () => document.getElementById("evidence");
 const currentStep = () => document.querySelector(".step[aria-current]");
 const folded = new Set();
+const [navigated] = performance.getEntriesByType("navigation");
 
 // The theme
 
@@ -23,7 +24,7 @@ const LATE_MS = 5000;
 const GIVE_UP_MS = 30000;
 const TROUBLES = { 401: "You are signed out", 404: "This is no longer in the store", 503: "The store cannot be read" };
 // A page that came with an error, such as the one that waits for a store, has nothing better to keep.
-let shownStatus = performance.getEntriesByType("navigation")[0]?.responseStatus;
+let shownStatus = navigated?.responseStatus;
 const banner = () => document.getElementById("offline");
 
 function warn(trouble = "The server does not answer") {
@@ -82,9 +83,11 @@ async function select(step) {
   evidence().removeAttribute("aria-busy");
 }
 
+const isLow = (element) => element.getBoundingClientRect().top > innerHeight * 0.6;
+
 // On a narrow screen the evidence is below the steps, and both fit once the steps are at the top.
 function reveal() {
-  if (evidence().getBoundingClientRect().top > innerHeight * 0.6) document.querySelector(".waterfall").scrollIntoView();
+  if (isLow(evidence())) document.querySelector(".waterfall").scrollIntoView();
   currentStep()?.scrollIntoView({ block: "nearest" });
 }
 
@@ -92,7 +95,11 @@ function arrive() {
   const step = currentStep();
   if (step) step.parentElement.scrollTop = step.offsetTop - step.parentElement.clientHeight / 3;
   step?.focus({ preventScroll: true });
-  if (evidence() && new URLSearchParams(location.search).has("step")) reveal();
+  const query = new URLSearchParams(location.search);
+  const tabs = document.querySelector(".tabs");
+  const isRestored = navigated?.type !== "navigate"; // The browser then brings back the reader's own place.
+  if (evidence() && query.has("step")) reveal();
+  else if (tabs && query.has("tab") && !isRestored && isLow(tabs)) tabs.scrollIntoView();
 }
 
 function fold(step, closed) {
