@@ -16,7 +16,7 @@ from starlette.requests import empty_receive
 from harnesslog.inspector.http import answers, lists, runs
 from harnesslog.inspector.http.guard import Access, Guard
 from harnesslog.inspector.reading import Reader
-from harnesslog.inspector.web import build_page, incident_pages, pages, run_page, trend_pages
+from harnesslog.inspector.web import build_page, incident_pages, pages, run_page, session_page, trend_pages
 from harnesslog.inspector.web.render import compile_templates, error_page, first_steps_page, sign_in_page
 from harnesslog.store import InvalidQuery, NotFound, StoreError
 from harnesslog.store.control import ControlStore
@@ -53,7 +53,7 @@ def guarded_app(db: PathOrUrl, access: Access) -> FastAPI:
     # A session's id may hold slashes, so the route of a session has to come after those below it.
     for router in (answers.router, lists.router, runs.router):
         app.include_router(router)
-    for module in (pages, trend_pages, build_page, incident_pages, run_page):
+    for module in (pages, trend_pages, build_page, incident_pages, run_page, session_page):
         app.include_router(module.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "web" / "static"))
     app.add_middleware(Guard, access=access, sign_in_page=sign_in_page)

@@ -1,4 +1,4 @@
-"""The geometry of the overview's charts, in percent, so that they fit any width and their text keeps its size."""
+"""The overview's charts: a range cut into periods, and the figures of each."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from harnesslog.inspector import text
+from harnesslog.inspector.web.bars import Bar, stacked
 from harnesslog.record import known_sum
 from harnesslog.store import UsageRow
 
@@ -36,19 +37,11 @@ class Timeline:
 
 
 @dataclass(slots=True)
-class Bar:
-    period: Period
-    x: float
-    tip: str
-    pieces: list[tuple[str, float, float]]  # Colour, top and height.
-
-
-@dataclass(slots=True)
 class Chart:
     title: str
     legend: list[tuple[str, str]]
     ticks: list[str]  # From the top.
-    bars: list[Bar]
+    bars: list[Bar[Period]]
     width: float
     reported: bool
 
@@ -78,7 +71,7 @@ def timeline(
     return Timeline([*found, future] if future.rows else found, text.plural(joined, step))
 
 
-def overview_charts(spans: list[Period]) -> list[Chart]:
+def overview_charts(periods: list[Period]) -> list[Chart]:
     def count(value: float) -> str:
         return text.short_count(round(value))
 
@@ -94,11 +87,11 @@ def overview_charts(spans: list[Period]) -> list[Chart]:
     ]
     rates = [("Lost", "amber", _share("lost_runs")), ("Failed", "red", _share("failed_runs"))]
     return [
-        _chart("Tokens", spans, tokens, count, least=2),
-        _chart("Runs", spans, runs, count, least=2),
-        _chart("Reported cost", spans, [("Cost", "accent", _sum("cost"))], text.dollars),
-        _chart("Failed or lost", spans, rates, lambda rate: f"{rate * 100:.3g}%"),
-        _chart("Mean latency", spans, [("Mean", "teal", _mean_duration)], text.seconds),
+        _chart("Tokens", periods, tokens, count, least=2),
+        _chart("Runs", periods, runs, count, least=2),
+        _chart("Reported cost", periods, [("Cost", "accent", _sum("cost"))], text.dollars),
+        _chart("Failed or lost", periods, rates, lambda rate: f"{rate * 100:.3g}%"),
+        _chart("Mean latency", periods, [("Mean", "teal", _mean_duration)], text.seconds),
     ]
 
 
@@ -109,20 +102,21 @@ def _round_up(value: float) -> float:
 
 
 def _chart(
-    title: str, spans: list[Period], series: list[tuple[str, str, Figure]], show: Callable[[float], str], least: int = 0
+    title: str,
+    periods: list[Period],
+    series: list[tuple[str, str, Figure]],
+    show: Callable[[float], str],
+    least: int = 0,
 ) -> Chart:
-    table = [[figure(span.rows) for _, _, figure in series] for span in spans]
+    table = [[figure(period.rows) for _, _, figure in series] for period in periods]
     top = _round_up(max(least, *(known_sum(values) or 0 for values in table)) or 1)
-    width = 100 / len(spans)
+    width = 100 / len(periods)
+    names, colours, _ = zip(*series, strict=True)
     bars = []
-    for index, (span, values) in enumerate(zip(spans, table, strict=True)):
-        pieces, notes, level = [], [], 100.0
-        for (name, colour, _), value in zip(series, values, strict=True):
-            notes.append(f"{name}: {'not reported' if value is None else show(value)}")
-            if value and value > 0:
-                level -= value / top * 100
-                pieces.append((colour, level, value / top * 100))
-        bars.append(Bar(span, index * width, "\n".join([span.label, *notes]), pieces))
+    for index, (period, values) in enumerate(zip(periods, table, strict=True)):
+        shown = ("not reported" if value is None else show(value) for value in values)
+        tip = "\n".join([period.label, *map("{}: {}".format, names, shown)])
+        bars.append(Bar(period, index * width, tip, stacked(zip(colours, values, strict=True), top)))
     legend = [(name, colour) for name, colour, _ in series] if len(series) > 1 else []
     reported = any(value is not None for values in table for value in values)
     return Chart(title, legend, [_plain(show(level)) for level in (top, top / 2)] + ["0"], bars, width, reported)

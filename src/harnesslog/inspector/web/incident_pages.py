@@ -1,6 +1,5 @@
 """The list of incidents, and the page of one, to which its alerts link."""
 
-from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
@@ -8,9 +7,8 @@ from fastapi.responses import Response
 
 from harnesslog.inspector.http.parameters import PathId, Reading
 from harnesslog.inspector.web.render import page
-from harnesslog.inspector.web.selection import ROWS
+from harnesslog.inspector.web.selection import ROWS, summary_if_stored
 from harnesslog.sinks.alerts.notices import RESOLUTIONS
-from harnesslog.store import AmbiguousRunId, NotFound
 from harnesslog.store.incidents import IncidentState
 
 router = APIRouter()
@@ -31,10 +29,5 @@ def incidents(
 @router.get("/ui/incidents/{incident_id}")
 def incident(request: Request, reader: Reading, incident_id: PathId) -> Response:
     found = reader.store.incident(incident_id)
-    runs = []
-    for run_id in found.run_ids[:ROWS]:
-        # A run may have been pruned, and its id may then be the start of others.
-        with suppress(NotFound, AmbiguousRunId):
-            if (summary := reader.summary(run_id)).run_id == run_id:
-                runs.append(summary)
+    runs = [run for run_id in found.run_ids[:ROWS] if (run := summary_if_stored(reader, run_id))]
     return page(request, "incident.html", incident=found, runs=runs, resolutions=RESOLUTIONS)

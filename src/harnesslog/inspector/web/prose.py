@@ -110,5 +110,3 @@ def _parser() -> MarkdownIt:
 
 
 _PARSER = _parser()
-# What the templates of `run/content.html` need.
-RENDERERS: dict[str, Any] = {"markdown": markdown, "coloured": coloured}

@@ -20,6 +20,7 @@ from harnesslog.inspector.setups import quota_fact, setup_facts
 from harnesslog.inspector.steps import gist
 from harnesslog.inspector.views import artifact_title
 from harnesslog.inspector.web.diffs import read_diff
+from harnesslog.inspector.web.prose import coloured, markdown
 from harnesslog.record import FINAL_STATUSES, known_sum
 
 _FILTERS = tuple(RunFilters.model_fields)
@@ -106,7 +107,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals.update(FILTERS=_FILTERS, FIELD=FIELD, PREVIEW=PREVIEW)
+    templates.globals.update(FILTERS=_FILTERS, FIELD=FIELD, PREVIEW=PREVIEW, markdown=markdown, coloured=coloured)
     templates.tests["past"] = lambda moment: moment is not None and moment < datetime.now(UTC)
     templates.tests["live"] = lambda status: status not in FINAL_STATUSES
     templates.filters.update(

@@ -15,15 +15,14 @@ from harnesslog.inspector.http.parameters import Reading, StoredRun
 from harnesslog.inspector.reading import Reader
 from harnesslog.inspector.steps import Step, actor_labels, find_step, steps_of, threaded
 from harnesslog.inspector.web import session_page
-from harnesslog.inspector.web.prose import RENDERERS
 from harnesslog.inspector.web.render import page
+from harnesslog.inspector.web.selection import summary_if_stored
 from harnesslog.inspector.web.spending import causes_of_step, costliest_step, explained, spending
 from harnesslog.record import FINAL_STATUSES, Run, known_sum
 from harnesslog.record.views import depth_first
-from harnesslog.store import AmbiguousRunId, NotFound, RunSummary
+from harnesslog.store import NotFound, RunSummary
 
 router = APIRouter()
-router.include_router(session_page.router)
 
 STEPS_SHOWN = 2000
 ENTRIES_SHOWN = 100
@@ -78,7 +77,7 @@ def costliest(request: Request, reader: Reading, run: StoredRun) -> Response:
 def _common(run: Run) -> Values:
     live = run.status not in FINAL_STATUSES
     elapsed = (datetime.now(UTC) - run.started_at).total_seconds() if live else run.metrics.duration
-    return RENDERERS | {"run": run, "elapsed": max(elapsed or 0, 0) or None, "actor_names": actor_labels(run)}
+    return {"run": run, "elapsed": max(elapsed or 0, 0) or None, "actor_names": actor_labels(run)}
 
 
 def _steps(run: Run) -> list[Step]:
@@ -177,7 +176,7 @@ def _related(reader: Reader, run: Run, query: RunQuery) -> Values:
     found, is_whole = _descendants(reader, run)
     costs = [each.metrics.cost for each in found]
     return {
-        "earlier": [(title, run_id, _stored(reader, run_id)) for title, run_id in named.items() if run_id],
+        "earlier": [(title, run_id, summary_if_stored(reader, run_id)) for title, run_id in named.items() if run_id],
         "tree": list(depth_first(found, lambda each: each.run_id, lambda each: each.parent_run_id)),
         "is_whole": is_whole,
         "tree_cost": known_sum(costs),
@@ -198,14 +197,6 @@ def _descendants(reader: Reader, run: Run) -> tuple[list[RunSummary], bool]:
         if len(found) > DESCENDANTS_SHOWN:
             return found[:DESCENDANTS_SHOWN], False
     return found, True
-
-
-def _stored(reader: Reader, run_id: str) -> RunSummary | None:
-    try:
-        summary = reader.summary(run_id)
-    except (NotFound, AmbiguousRunId):
-        return None
-    return summary if summary.run_id == run_id else None
 
 
 def _record_alone(reader: Reader, run: Run, query: RunQuery) -> Values:

@@ -1,4 +1,4 @@
-"""Which runs a list page is about: its filters and its range of time."""
+"""Which runs a page is about: those of its filters and its range of time, or those that it names."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from fastapi import Query
 from pydantic import Field
 
-from harnesslog.inspector.reading import RunFilters
-from harnesslog.store import Filters, Store, times
+from harnesslog.inspector.reading import Reader, RunFilters
+from harnesslog.store import AmbiguousRunId, Filters, NotFound, RunSummary, Store, times
 from harnesslog.store.filters import time_range
 
 Range = Literal["24h", "7d", "30d", "90d", "all"]
@@ -71,3 +71,12 @@ def select_fitting(store: Store, query: ListQuery) -> Selection:
     if not has({"since": "29d", "until": "0s"}):
         return select(query, "all")
     return select(query, "30d" if has({"until": "23h"}) else "24h")
+
+
+def summary_if_stored(reader: Reader, run_id: str) -> RunSummary | None:
+    """A run may have been pruned, and its id may then be the start of others."""
+    try:
+        summary = reader.summary(run_id)
+    except (NotFound, AmbiguousRunId):
+        return None
+    return summary if summary.run_id == run_id else None

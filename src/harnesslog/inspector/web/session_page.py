@@ -10,7 +10,6 @@ from fastapi.responses import Response
 from harnesslog.inspector.caps import FIELD, shorten
 from harnesslog.inspector.http.parameters import Reading
 from harnesslog.inspector.reading import Reader
-from harnesslog.inspector.web.prose import RENDERERS
 from harnesslog.inspector.web.render import page
 from harnesslog.inspector.web.spending import MOST_TURNS, spending
 from harnesslog.record import Run
@@ -48,7 +47,6 @@ def session_page(
     return page(
         request,
         "session.html",
-        **RENDERERS,
         **(_usage(reader, session) if tab == "usage" else _conversation(reader, session, offset)),
         tab=tab,
         session=session,

@@ -8,6 +8,7 @@ from functools import lru_cache
 from harnesslog.analysis.causes import Cause, Context, Explanation, Request
 from harnesslog.inspector import text
 from harnesslog.inspector.reading import Reader
+from harnesslog.inspector.web.bars import Bar, stacked
 from harnesslog.record import Run, known_sum
 from harnesslog.store.codec import to_json
 
@@ -21,20 +22,10 @@ _COLOURS = {"From the cache": "pale", "New": "accent", "Paid for again": "amber"
 
 
 @dataclass(frozen=True, slots=True)
-class Bar:
-    """Its measures are percentages of the chart."""
-
-    request: Request
-    tip: str
-    x: float
-    pieces: list[tuple[str, float, float]]  # The colour, top and height of each.
-
-
-@dataclass(frozen=True, slots=True)
 class Growth:
     context: Context
     top: int
-    bars: list[Bar]
+    bars: list[Bar[Request]]
     width: float
     calls_per_bar: int
     legend: dict[str, str]
@@ -116,14 +107,12 @@ def _growth(context: Context) -> Growth:
     top = max(request.input_tokens or 0 for request in context.requests)
     width, bars = 100 / max(len(chosen), _FEWEST_SLOTS), []
     for place, (number, request) in enumerate(chosen):
-        level, pieces = 100.0, []
+        shares = _shares(request)
         tip = [f"Call {number:,}: {text.count(request.input_tokens)} input tokens"]
-        for name, tokens in _shares(request).items():
-            level -= tokens / top * 100
-            pieces.append((_COLOURS[name], level, tokens / top * 100))
-            tip.append(f"{name}: {tokens:,}")
-        bars.append(Bar(request, "\n".join(tip + ["After a compaction"] * request.compacted), place * width, pieces))
-    used = {colour for bar in bars for colour, _, _ in bar.pieces}
+        tip += [f"{name}: {tokens:,}" for name, tokens in shares.items()] + ["After a compaction"] * request.compacted
+        pieces = stacked(((_COLOURS[name], tokens) for name, tokens in shares.items()), top)
+        bars.append(Bar(request, place * width, "\n".join(tip), pieces))
+    used = {piece.colour for bar in bars for piece in bar.pieces}
     return Growth(context, top, bars, width, step, {name: each for name, each in _COLOURS.items() if each in used})
 
 

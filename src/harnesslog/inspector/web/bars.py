@@ -1,0 +1,32 @@
+"""Stacked bars, measured in percent of their chart, so that they fit any width and its text keeps its size."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Piece(NamedTuple):
+    colour: str
+    top: float
+    height: float
+
+
+@dataclass(frozen=True, slots=True)
+class Bar(Generic[T]):
+    subject: T  # What a click on the bar leads to.
+    x: float
+    tip: str
+    pieces: list[Piece]
+
+
+def stacked(amounts: Iterable[tuple[str, float | None]], full_height: float) -> list[Piece]:
+    """Takes colours and their amounts, from the bottom up."""
+    pieces, level = [], 100.0
+    for colour, amount in amounts:
+        if amount and amount > 0:
+            height = amount / full_height * 100
+            level -= height
+            pieces.append(Piece(colour, level, height))
+    return pieces
