@@ -59,6 +59,7 @@ def test_a_request_that_is_being_retried_leads_to_its_response(page, ui, sink):
     sink.write([make_run("retried", attempts=attempts, tools=[], model_calls=[make_call("ok", **during(2, 3))])])
     for _ in range(2):
         expect(page.locator(".step[aria-current]")).to_contain_text("claude-sonnet")
+        expect(page.locator(".step[aria-current]")).to_be_focused()
         expect(page.locator("#evidence")).to_contain_text("1 failed attempt")
         page.reload()
     page.goto(f"{ui}/runs/retried?step=gone")

@@ -172,7 +172,10 @@ async function refresh(morph) {
   const next = page.getElementById("main");
   if (!next) return warn("Something else answers at this address");
   if (folded.size) applyFolds(next);
+  const focused = document.activeElement;
   morph(main(), next);
+  // The row of a request that was being retried gives way to that of its response.
+  if (focused.matches(".step") && !focused.isConnected) currentStep()?.focus({ preventScroll: true });
   document.title = page.title;
   banner().hidden = true;
 }
