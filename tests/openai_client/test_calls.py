@@ -2,7 +2,6 @@ import asyncio
 import gc
 import gzip
 import json
-from dataclasses import asdict
 
 import openai
 import pydantic
@@ -44,7 +43,7 @@ def counts(run):
 
 def assert_hello(run):
     assert (run.status, run.input, run.content, run.model) == ("completed", "Hi.", "Hello.", "m")
-    assert counts(run) == asdict(USAGE)
+    assert Tokens(**counts(run)) == USAGE
     assert (run.metrics.complete, run.metrics.cost, run.warnings) == (True, None, [])
     assert run.metadata == {"sdk": "openai", "versions": {"sdk": openai.__version__}}
     assert [(message.role, message.content) for message in run.messages] == [("user", "Hi."), ("assistant", "Hello.")]

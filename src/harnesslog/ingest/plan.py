@@ -22,7 +22,7 @@ from harnesslog.store.imports import FileState
 
 STDIN = "-"
 
-_READING = "reader 2"  # changed when a release reads more files or more from them, so that they are read again
+_READING = "reader 3"  # changed when a release reads more files or more from them, so that they are read again
 _ALONE = " alone"
 _HEAD = msgspec.json.Decoder(Head)
 

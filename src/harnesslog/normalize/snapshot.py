@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from math import inf
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -106,7 +107,9 @@ def _answer_rank(call: Responded) -> tuple[bool, float]:
 
 
 def _metrics(fold: Fold, ended: bool) -> Fields:
-    provider, price, calls = fold.facts.provider, fold.price, fold.model_calls.values()
+    provider, price = fold.facts.provider, fold.price
+    # By time, since a subagent's file may be read before its parent's, and the models' order must not depend on that.
+    calls = sorted(fold.model_calls.values(), key=lambda call: call.at or inf)
     by_model = total_by(((call.model, call.provider or provider), call.tokens) for call in calls)
     without_calls = Tokens() if fold.incomplete_reasons or fold.outcome == "lost" else NOTHING
     reasons = _incomplete_reasons(fold, ended)
