@@ -151,7 +151,9 @@ def test_a_resume_after_a_kill_notes_each_task_in_a_turn_that_is_no_run():
         async with client_of(model, session_id=SESSION) as client:
             await client.query("One.")
             await started(model, "go")
-            await until(lambda: any("go.started" in path.read_text() for path in model.config_dir.rglob("*.jsonl")))
+            await until(
+                lambda: any("go.started" in path.read_text() for path in model.config_dir.glob("projects/**/*.jsonl"))
+            )
             client._transport._process.kill()
             (model.cwd / "go").touch()
         await ask(model, "Two.", resume=SESSION)

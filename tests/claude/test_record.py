@@ -88,7 +88,7 @@ def test_a_program_that_reads_partial_messages_late_gets_the_cost_and_the_clis_o
     async def main():
         async for message in sdk.query(prompt="Go.", options=model.options(model=MODEL, include_partial_messages=True)):
             if getattr(message, "subtype", None) == "init":
-                while not any(b"Done." in path.read_bytes() for path in model.config_dir.rglob("*.jsonl")):
+                while not any(b"Done." in path.read_bytes() for path in model.config_dir.glob("projects/**/*.jsonl")):
                     time.sleep(0.02)  # blocks the loop, and the SDK's reader with it
                 time.sleep(0.5)
                 woke_at = datetime.now(UTC)

@@ -71,7 +71,10 @@ def test_a_prompt_that_joins_another_users_turn_splits_it(record):
             with harnesslog.scope(user_id="bob"):
                 await client.query("Bob's secret.")
             await until(
-                lambda: "Bob's secret" in "".join(map(str, (p.read_text() for p in model.config_dir.rglob("*.jsonl"))))
+                lambda: (
+                    "Bob's secret"
+                    in "".join(map(str, (p.read_text() for p in model.config_dir.glob("projects/**/*.jsonl"))))
+                )
             )
             (model.cwd / "go").touch()
             await read_turn(client)
@@ -555,7 +558,9 @@ def test_a_turn_that_an_urgent_prompt_ends_after_its_tool_is_not_lost(record):
             await client.query("Go.")
             await until((model.cwd / "go.started").exists)
             await client.query(urgent("Now."))
-            await until(lambda: any(b'"Now."' in path.read_bytes() for path in model.config_dir.rglob("*.jsonl")))
+            await until(
+                lambda: any(b'"Now."' in path.read_bytes() for path in model.config_dir.glob("projects/**/*.jsonl"))
+            )
             (model.cwd / "go").touch()
             await read_turn(client)
             await read_turn(client)
