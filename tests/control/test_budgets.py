@@ -16,7 +16,6 @@ from harnesslog.harnesses.codex.control import Steering
 from harnesslog.harnesses.steering import RunActivity
 from harnesslog.sinks import MemorySink
 from harnesslog.testing import DUMMY_KEY, Forever, Reply, Tokens, Tool, call, say
-from tests.codex.helpers import collab
 from tests.control.agents import (
     CALL,
     ClaudeAgent,
@@ -30,6 +29,7 @@ from tests.control.agents import (
     step,
     tokens,
 )
+from tests.harnesses.codex.helpers import collab
 from tests.support.recording import AGENTS, Relay, ask, client_of, read_turn, turn, until, warnings_of
 
 THREE_CALLS = Budget(tokens=2500)

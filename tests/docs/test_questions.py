@@ -12,7 +12,7 @@ import pytest
 
 from harnesslog.cli.main import run
 from harnesslog.sinks.store import StoreSink
-from tests.alerts.support import Hook, Program, failed
+from tests.sinks.alerts.support import Hook, Program, failed
 from tests.support.runs import make_call, make_run, make_tool
 
 _, *SECTIONS = (Path(__file__).parents[2] / "docs" / "questions.md").read_text().split("\n## ")

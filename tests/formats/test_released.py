@@ -20,9 +20,9 @@ from harnesslog.redaction import Redactor
 from harnesslog.store import StoreWriter
 from harnesslog.store.control import ControlStore
 from harnesslog.testing import assert_snapshot, use_cassette
-from tests.cassettes.playing import play
 from tests.scenarios.catalogue import SCENARIOS
 from tests.support.runs import make_run
+from tests.testing.cassette.playing import play
 
 FOLDERS = sorted(Path(__file__).parent.glob("[0-9]*"))
 

@@ -13,7 +13,7 @@ from harnesslog.record.content import without_content
 from harnesslog.store import StoreWriter
 from harnesslog.store.keys import derived_id
 from harnesslog.testing import Forever, HttpError, Reply, ScriptedClaude, ScriptedCodex, shell
-from tests.codex.helpers import collab
+from tests.harnesses.codex.helpers import collab
 from tests.ingest.support import CLAUDE, CODEX, DELEGATE, HARNESSLOG, STREAM, launch, rows_of, stored, write_rows
 
 # Each is said in one turn only. The second turn fails before any response, so it has no response id.

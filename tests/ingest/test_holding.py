@@ -10,7 +10,7 @@ from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Normalizer, Unreadable
 from harnesslog.normalize.frames import Frame
 from harnesslog.runtime import pipeline
-from tests.codex.helpers import Offline
+from tests.harnesses.codex.helpers import Offline
 from tests.ingest.support import stored
 
 CAPTURES = Path(__file__).parents[1] / "normalize"

@@ -6,9 +6,9 @@ from contextlib import closing
 import pytest
 
 from harnesslog.cli.main import run
-from tests.alerts.support import Hook, Program, failed
 from tests.inspector.support import rich_run
 from tests.inspector.test_mcp import drive
+from tests.sinks.alerts.support import Hook, Program, failed
 from tests.support.runs import make_run, make_setup, make_tool
 
 KEY = "sk-ant-" + "A1b2" * 10

@@ -15,8 +15,8 @@ from harnesslog.inspector import create_app, text
 from harnesslog.record import QuotaWindow
 from harnesslog.sinks.alerts.rules import Spend
 from harnesslog.store import Store
-from tests.alerts.support import Hook, Program, failed
 from tests.inspector.support import MARKUP, hosting
+from tests.sinks.alerts.support import Hook, Program, failed
 from tests.support.runs import make_call, make_run, make_setup, make_tool, make_warning
 
 NOW = datetime.now(UTC)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harnesslog.inspector.web.diffs import read_diff
-from tests.codex.helpers import imported
+from tests.harnesses.codex.helpers import imported
 
 PATCH = """*** Begin Patch
 *** Add File: new.txt

@@ -11,7 +11,7 @@ from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Normalizer
 from harnesslog.normalize.frames import Frame
 from harnesslog.testing import ScriptedCodex, shell
-from tests.codex.helpers import Offline, imported, rollouts
+from tests.harnesses.codex.helpers import Offline, imported, rollouts
 from tests.support.recording import Relay, ask, recording, tokens_of, warnings_of
 
 AT = 1_800_000_000.0

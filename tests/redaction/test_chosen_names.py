@@ -16,7 +16,7 @@ from harnesslog.sinks import LogSink, MemorySink
 from harnesslog.sinks.otel.metrics import Instruments
 from harnesslog.sinks.otel.spans import build_spans
 from harnesslog.testing import Forever, ScriptedCodex, call, shell
-from tests.codex.helpers import collab
+from tests.harnesses.codex.helpers import collab
 from tests.support.recording import AGENTS, DEADLINE, ask, recording
 from tests.support.runs import make_run, make_tool
 

@@ -10,7 +10,7 @@ from harnesslog import Store
 from harnesslog.redaction import Redactor
 from harnesslog.sinks import AlertSink, JsonlSink, LogSink, MemorySink, OtelSink, Sink, StoreSink
 from harnesslog.sinks.delivery import Delivery
-from tests.alerts.support import Hook, failed
+from tests.sinks.alerts.support import Hook, failed
 from tests.support.collector import attributes_of
 from tests.support.runs import make_run, make_tool
 

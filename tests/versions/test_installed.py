@@ -22,7 +22,6 @@ from harnesslog.harnesses.claude import sdk as claude_sdk
 from harnesslog.sinks import MemorySink, StoreSink
 from harnesslog.testing import Forever, ScriptedClaude, ScriptedCodex, Tokens, call, server, shell
 from harnesslog.testing.ledger import generated_usage
-from tests.cassettes.playing import observed, play
 from tests.cli.test_demo import harnesslog as command
 from tests.control.agents import ClaudeAgent, CodexAgent, run_once, settled
 from tests.scenarios import claude, codex
@@ -31,6 +30,7 @@ from tests.scenarios.checker import check_runs
 from tests.scenarios.rig import DEADLINE, Call, check_played, staged
 from tests.support import claude_programs
 from tests.support.recording import client_of, turn
+from tests.testing.cassette.playing import observed, play
 
 STEERS_CLAUDE = claude_sdk.RELEASE.is_at_least(claude_sdk.OLDEST_STEERED)
 only_too_old = pytest.mark.skipif(STEERS_CLAUDE, reason="this claude-agent-sdk can be steered")

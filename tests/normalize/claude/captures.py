@@ -14,9 +14,9 @@ from harnesslog.normalize.claude.history import ClaudeHistory
 from harnesslog.normalize.claude.live import ClaudeLive
 from harnesslog.normalize.frames import Frame
 from harnesslog.runtime.pipeline import Pipeline
-from tests.cassettes.playing import play
-from tests.codex.helpers import Offline
+from tests.harnesses.codex.helpers import Offline
 from tests.scenarios.catalogue import SCENARIOS
+from tests.testing.cassette.playing import play
 
 FOLDER = Path(__file__).parents[3] / "cassettes"
 NAMES = sorted(path.stem for path in FOLDER.glob("claude-*.jsonl"))

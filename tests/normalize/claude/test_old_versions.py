@@ -8,7 +8,7 @@ import pytest
 from harnesslog.normalize.base import seconds
 from harnesslog.normalize.claude.live import ClaudeLive
 from harnesslog.normalize.frames import Frame
-from tests.codex.helpers import Offline, warned
+from tests.harnesses.codex.helpers import Offline, warned
 from tests.scenarios.checker import invariants
 
 

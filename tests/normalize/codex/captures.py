@@ -13,7 +13,7 @@ from harnesslog.normalize.base import seconds
 from harnesslog.normalize.codex.live import CodexLive
 from harnesslog.normalize.frames import Frame
 from harnesslog.testing.cassette import file
-from tests.codex.helpers import Offline, imported
+from tests.harnesses.codex.helpers import Offline, imported
 
 FOLDER = Path(__file__).parents[3] / "cassettes"
 NAMES = sorted(path.stem.removeprefix("codex-") for path in FOLDER.glob("codex-*.jsonl"))

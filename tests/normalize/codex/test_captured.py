@@ -12,7 +12,7 @@ from harnesslog.normalize.codex.faults import fault_of
 from harnesslog.normalize.codex.kinds import QUIET_NOTIFICATIONS, SPOKEN_ITEMS
 from harnesslog.normalize.codex.rows import rollout_header
 from harnesslog.normalize.codex.shapes import Error
-from tests.codex.helpers import spent, warned
+from tests.harnesses.codex.helpers import spent, warned
 from tests.normalize.codex.captures import Capture, capture, encoded
 
 PNG = "iVBORw0KGgo" + "A" * 3989

@@ -9,7 +9,7 @@ from openai_codex import Codex, Thread
 from harnesslog.normalize.codex.history import CodexHistory, rollout_header
 from harnesslog.normalize.frames import Frame
 from harnesslog.testing import ScriptedCodex, call, shell
-from tests.codex.helpers import Offline, collab, eventually, imported, rollouts, served, spent
+from tests.harnesses.codex.helpers import Offline, collab, eventually, imported, rollouts, served, spent
 
 REPORTED = Path(__file__).with_name("reported")
 

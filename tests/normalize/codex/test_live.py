@@ -13,7 +13,7 @@ from harnesslog.normalize.codex.live import CodexLive
 from harnesslog.normalize.codex.live_threads import REMEMBERED_THREADS
 from harnesslog.normalize.frames import Frame
 from harnesslog.testing import ScriptedCodex, shell
-from tests.codex.helpers import Offline, rollouts, served, spent, warned
+from tests.harnesses.codex.helpers import Offline, rollouts, served, spent, warned
 
 
 class Recording:

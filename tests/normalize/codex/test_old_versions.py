@@ -8,7 +8,7 @@ import pytest
 from harnesslog.normalize.codex.faults import refusal_fault
 from harnesslog.normalize.codex.live import CodexLive
 from harnesslog.normalize.frames import Frame
-from tests.codex.helpers import Offline
+from tests.harnesses.codex.helpers import Offline
 
 
 def frames_of(name):

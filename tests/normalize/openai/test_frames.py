@@ -10,7 +10,7 @@ from harnesslog.harnesses.openai.excerpts import body_excerpt, event_excerpt, re
 from harnesslog.harnesses.openai.history import Batches
 from harnesslog.normalize.frames import Frame
 from harnesslog.normalize.openai.live import OpenAILive
-from tests.codex.helpers import Offline, warned
+from tests.harnesses.codex.helpers import Offline, warned
 from tests.scenarios.checker import invariants
 
 PNG = "iVBORw0KGgo" + "A" * 3989

@@ -12,7 +12,17 @@ import harnesslog
 from harnesslog.harnesses.codex.files import last_context
 from harnesslog.sinks import MemorySink
 from harnesslog.testing import Forever, Reply, ScriptedCodex, Tokens, call, say, shell
-from tests.codex.helpers import after, collab, delivered, eventually, imported, rollouts, served, spent, warned
+from tests.harnesses.codex.helpers import (
+    after,
+    collab,
+    delivered,
+    eventually,
+    imported,
+    rollouts,
+    served,
+    spent,
+    warned,
+)
 
 DIRECT = "gpt-5.5"
 HELD = "touch began; until [ -e go ]; do sleep 0.05; done"

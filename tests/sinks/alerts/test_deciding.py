@@ -9,7 +9,7 @@ from harnesslog.sinks.alerts.deciding import decide, evidence_of
 from harnesslog.sinks.alerts.rules import Errors
 from harnesslog.store import times
 from harnesslog.store.alert_state import State
-from tests.alerts.support import failed, good, live
+from tests.sinks.alerts.support import failed, good, live
 from tests.support.runs import make_warning
 
 

@@ -25,7 +25,7 @@ from harnesslog.testing import (
     say,
     use_cassette,
 )
-from tests.cassettes.test_replay import answer, codex_of, options_of
+from tests.testing.cassette.test_replay import answer, codex_of, options_of
 
 NOWHERE = "http://127.0.0.1:1/v1"  # a replay connects to nothing
 

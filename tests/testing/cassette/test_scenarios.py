@@ -3,8 +3,8 @@
 import pytest
 
 from harnesslog.analysis.differences import describe
-from tests.cassettes.playing import observed, play
 from tests.scenarios.catalogue import SCENARIOS
+from tests.testing.cassette.playing import observed, play
 
 CANNOT = {"claude-fork_offline": "fork_session() copies a transcript on disk, and no harness takes part"}
 WITH_NEW_IDS = {"claude-subagent_background_wait"}  # the SDK makes up a uuid for each prompt

@@ -7,7 +7,7 @@ import pytest
 from harnesslog.record import Attempt, QuotaWindow
 from harnesslog.sinks import FailureRate, LostRuns, Quota, Spend, Warned
 from harnesslog.store import InvalidQuery, NotFound, times
-from tests.alerts.support import failed, good, live
+from tests.sinks.alerts.support import failed, good, live
 from tests.support.runs import make_warning
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rerun.support import CLAUDE, CODEX, Bench
+from tests.testing.rerun.support import CLAUDE, CODEX, Bench
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from harnesslog.harnesses.seams import moved, patch
 from harnesslog.runtime.core import runtime
 from harnesslog.sinks import MemorySink
 from harnesslog.testing import Forever, ScriptedCodex, Tokens, call, say, shell
-from tests.codex.helpers import DEADLINE, after, collab, delivered, eventually, served, spent, warned
+from tests.harnesses.codex.helpers import DEADLINE, after, collab, delivered, eventually, served, spent, warned
 
 ESCALATED = shell("true", {"sandbox_permissions": "require_escalated", "justification": "Because."})
 ALLOW = '{"risk_level": "low", "user_authorization": "high", "outcome": "allow", "rationale": "Fine."}'

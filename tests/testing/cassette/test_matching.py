@@ -19,7 +19,7 @@ from harnesslog.testing import (
     use_cassette,
 )
 from harnesslog.testing.cassette import player
-from tests.cassettes.test_replay import answer, codex_of, options_of
+from tests.testing.cassette.test_replay import answer, codex_of, options_of
 
 DATES = [r"\d{4}-\d\d-\d\d"]
 

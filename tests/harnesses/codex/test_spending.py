@@ -10,7 +10,7 @@ import harnesslog
 from harnesslog import Budget, BudgetExceeded, ControlError, Store, import_runs
 from harnesslog.sinks import StoreSink
 from harnesslog.testing import Forever, ScriptedCodex, Tokens, say, shell
-from tests.codex.helpers import after, collab, delivered, eventually, imported, rollouts, served, spent
+from tests.harnesses.codex.helpers import after, collab, delivered, eventually, imported, rollouts, served, spent
 
 DIRECT = "gpt-5.5"
 EACH = Tokens(900, 100)

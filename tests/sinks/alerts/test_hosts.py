@@ -14,8 +14,8 @@ from harnesslog.sinks import AlertSink, StoreSink, Warned
 from harnesslog.sinks.alerts import checking
 from harnesslog.store.engines import open_database
 from harnesslog.store.errors import StoreError
-from tests.alerts.support import TOKEN, failed, good, live
-from tests.alerts.test_programs import python
+from tests.sinks.alerts.support import TOKEN, failed, good, live
+from tests.sinks.alerts.test_programs import python
 
 
 @pytest.fixture

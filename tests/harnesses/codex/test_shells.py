@@ -9,7 +9,7 @@ from openai_codex import Codex
 from harnesslog.normalize.codex.calls import item_call
 from harnesslog.normalize.codex.shapes import Item
 from harnesslog.testing import ScriptedCodex, shell
-from tests.codex.helpers import delivered
+from tests.harnesses.codex.helpers import delivered
 
 SCRIPT = """Get-Item 'C:\\a b' "$env:X" `n\nsh -c 'x'"""
 

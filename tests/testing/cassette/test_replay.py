@@ -92,12 +92,12 @@ def audit(event, arguments):
     if at_home or event in ("subprocess.Popen", "socket.connect"):
         print(event, arguments)
 with use_cassette({str(both)!r}, "none") as cassette:
-    from tests.cassettes.test_replay import use_both
+    from tests.testing.cassette.test_replay import use_both
     sys.addaudithook(audit)
     print(use_both(), [run.content for run in cassette.runs])
 """
     done = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, cwd=Path(__file__).parents[2]
+        [sys.executable, "-c", program], capture_output=True, text=True, cwd=Path(__file__).parents[3]
     )
     assert done.stdout == "['One.', 'Two.', 'Hello.'] ['One.', 'Two.', 'Hello.']\n", done.stderr
 

@@ -13,8 +13,8 @@ import harnesslog
 from harnesslog.cli.main import run as cli
 from harnesslog.sinks import MemorySink, StoreSink
 from harnesslog.testing import DUMMY_KEY, Reply, ScriptedCodex, Shell, Thinking, Tool, call, shell, use_cassette
-from tests.rerun.support import DIRECT, PROJECT, SCRIPT, on_both
 from tests.support.stages import write
+from tests.testing.rerun.support import DIRECT, PROJECT, SCRIPT, on_both
 
 MADE, OUTPUT = r"/[\w/-]+/tmp[.]\w{10}", r"written to: (\S+?[.]output)"
 

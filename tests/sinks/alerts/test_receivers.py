@@ -15,7 +15,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from harnesslog.sinks import AlertSink
 from harnesslog.sinks.alerts import sending
-from tests.alerts.support import TOKEN, Program, failed, good
+from tests.sinks.alerts.support import TOKEN, Program, failed, good
 from tests.support.collector import wait_until
 
 SECRET = "whsec_" + base64.b64encode(b"s" * 32).decode()

@@ -11,9 +11,9 @@ from harnesslog.record.content import without_content
 from harnesslog.sinks import MemorySink
 from harnesslog.testing import Tokens, call, shell, use_cassette
 from harnesslog.testing.rerun.template import source_of_test
-from tests.rerun.support import PROJECT, SCRIPT, on_both
 from tests.support.runs import make_run, make_tool
 from tests.support.stages import write
+from tests.testing.rerun.support import PROJECT, SCRIPT, on_both
 
 
 @on_both

@@ -2,8 +2,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.alerts.support import Hook, Program
 from tests.cli.conftest import cli  # noqa: F401
+from tests.sinks.alerts.support import Hook, Program
 from tests.store.conftest import later, store  # noqa: F401
 from tests.support.postgres import db, postgres_url  # noqa: F401
 

@@ -10,7 +10,7 @@ from harnesslog.harnesses.codex.exec import ExecRollouts
 from harnesslog.normalize.codex.exec import CodexExec
 from harnesslog.normalize.frames import Frame
 from harnesslog.testing import ScriptedCodex, say, shell
-from tests.codex.helpers import DEADLINE, Offline, collab, served, spent, warned
+from tests.harnesses.codex.helpers import DEADLINE, Offline, collab, served, spent, warned
 
 
 def run_exec(model, *arguments, files=True, **launch):

@@ -15,8 +15,8 @@ import pytest
 from openai_codex import Codex, CodexConfig
 
 from harnesslog.testing import CassetteError, shell, use_cassette
-from tests.rerun.support import on_both
 from tests.support.stages import write
+from tests.testing.rerun.support import on_both
 
 SCRIPT = [shell("echo $GREETING > out.txt"), "Done."]
 HOOKS = {"hooks": {"PostToolUse": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}}

@@ -2,7 +2,7 @@
 
 To record them again on the installed SDKs, and see how the runs have drifted:
 
-    pytest tests/cassettes/test_committed.py --cassette-mode=all
+    pytest tests/testing/cassette/test_committed.py --cassette-mode=all
 
 Add --update-run-snapshots to accept the drift.
 """
@@ -13,10 +13,10 @@ import pytest
 from openai import OpenAI
 
 from harnesslog.testing import DUMMY_KEY, HttpError, ScriptedCodex, assert_snapshot, call, use_cassette
-from tests.cassettes.playing import play
 from tests.scenarios.catalogue import SCENARIOS
+from tests.testing.cassette.playing import play
 
-FOLDER = Path(__file__).parents[2] / "cassettes"
+FOLDER = Path(__file__).parents[3] / "cassettes"
 KINDS = {
     "claude": """plain tools failing_tool write permission_callback hooks mcp_tool partial_messages helper_model
         structured_output subagent subagent_background subagent_nested subagent_fails multi_turn fork resume_missing

@@ -8,7 +8,17 @@ from openai_codex import Codex, Thread
 
 import harnesslog
 from harnesslog.testing import Reply, ScriptedCodex, Shell, Thinking, call, say, shell
-from tests.codex.helpers import after, collab, delivered, eventually, imported, rollouts, served, spent, warned
+from tests.harnesses.codex.helpers import (
+    after,
+    collab,
+    delivered,
+    eventually,
+    imported,
+    rollouts,
+    served,
+    spent,
+    warned,
+)
 
 PATCH = "*** Begin Patch\n*** Add File: new.txt\n+one\n*** Update File: old.txt\n@@\n-a\n+b\n*** End Patch\n"
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from harnesslog.testing import use_cassette
-from tests.cassettes.playing import play
-from tests.cassettes.test_committed import FOLDER
 from tests.scenarios.catalogue import SCENARIOS
 from tests.scenarios.rig import check_played, staged
+from tests.testing.cassette.playing import play
+from tests.testing.cassette.test_committed import FOLDER
 
 # The provider fails, the process is interrupted or killed, or its files are damaged or missing.
 FAULTS = {

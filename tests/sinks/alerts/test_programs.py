@@ -17,7 +17,7 @@ from harnesslog.sinks.alerts import sink as sink_module
 from harnesslog.sinks.alerts.checking import Check
 from harnesslog.sinks.delivery import Delivery
 from harnesslog.testing import Forever, HttpError, ScriptedClaude, ScriptedCodex
-from tests.alerts.support import Program, failed, good, live
+from tests.sinks.alerts.support import Program, failed, good, live
 from tests.support.collector import wait_until
 from tests.support.programs import finish, start
 from tests.support.runs import HOSTILE, make_warning
@@ -25,7 +25,7 @@ from tests.support.runs import HOSTILE, make_warning
 PRELUDE = """
 import os, sys, threading, time, harnesslog
 from harnesslog.sinks import *
-from tests.alerts.support import failed, good, live
+from tests.sinks.alerts.support import failed, good, live
 db, url = sys.argv[1:]
 """
 
@@ -33,7 +33,7 @@ db, url = sys.argv[1:]
 def python(code, *arguments):
     environment = {"PYDANTIC_DISABLE_PLUGINS": "__all__"}  # Logfire's plugin imports much, which would hide our own.
     command = [sys.executable, "-c", f"import os; os.environ.update({environment})\n{PRELUDE}{code}", *arguments]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
