@@ -1,7 +1,7 @@
 """What users stored has to open whole in every later release.
 
-Each numbered folder holds a store, its export and a cassette as that format version wrote them. Never change or remake
-one: when a format changes, add a folder.
+Each numbered folder holds a store, its export, cassettes and run snapshots as that format version wrote them. Never
+change or remake a released one: when a format changes, add a folder.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from harnesslog.redaction import Redactor
 from harnesslog.store import StoreWriter
 from harnesslog.store.control import ControlStore
 from harnesslog.testing import assert_snapshot, use_cassette
+from tests.formats import format_2
 from tests.scenarios.catalogue import SCENARIOS
 from tests.support.runs import make_run
 from tests.testing.cassette.playing import play
@@ -81,8 +82,41 @@ def test_the_jsonl_file_imports_whole(folder, tmp_path):
     assert holds(runs_in(tmp_path / "new.db"), exported(folder))
 
 
-def test_the_cassette_replays(folder):
-    with use_cassette(folder / "cassette.jsonl", "none") as cassette:
+@pytest.mark.parametrize("folder", [format_2.FOLDER], ids=["2"], indirect=True)
+def test_what_format_2_added_to_the_store_is_still_there(folder):
+    with Store(folder / "runs.db") as store:
+        failed, claude, codex, client, lost = store.iter_runs()
+        for run in (claude, codex):
+            assert (run.setup.instructions, len(run.setup.instruction_files)) == ("Be brief.", 1)
+            assert [(hook.event, hook.outcome) for hook in run.hooks] == [("PreToolUse", "denied")]
+            assert [(window.minutes, window.used) for window in run.quota] == [(300, 0.97)]
+            assert [artifact.kind for artifact in run.artifacts] == ["file", "attachment"]
+        for run in (claude, codex, client):
+            assert [(score.name, score.value) for score in store.scores(run.run_id)] == [("correct", 0.75)]
+        assert [tool.status for tool in lost.tools] == ["unfinished"]
+
+        assert {run.run_id for run in store.iter_runs(text="deploy")} == {claude.run_id, codex.run_id}
+        assert [(row.key, row.runs) for row in store.usage("metadata.customer")] == [("acme", 5)]
+        [bash] = [row for row in store.tools() if row.name == "Bash"]
+        assert (bash.calls, bash.denials, bash.unfinished) == (3, 1, 1)
+
+        [listed] = store.incidents().items
+        incident = store.incident(listed.incident_id)
+        assert (incident.cause, incident.resolution, incident.run_ids) == ("auth_failure", "recovered", [failed.run_id])
+        assert [notice.event for notice in incident.notices if notice.sent_at] == ["opened", "resolved"]
+
+
+@pytest.mark.parametrize("name", format_2.PROGRAMS)
+def test_a_cassette_of_format_2_replays_as_its_snapshot_has_it(name, monkeypatch):
+    monkeypatch.setenv("CI", "1")  # so that a missing snapshot fails, and is not written
+    folder = format_2.FOLDER / "cassettes"
+    answer, runs = format_2.play(name, use_cassette(folder / f"{name}.jsonl", "none"))
+    assert (answer, [run.metrics.input_tokens for run in runs]) == ("Fixed.", [300])
+    assert_snapshot(runs, folder / f"{name}.runs.json")
+
+
+def test_the_cassette_of_format_1_replays():
+    with use_cassette(FOLDERS[0] / "cassette.jsonl", "none") as cassette:
         assert ask_each_harness() == ["From Claude.", "From Codex.", "From the client."]
     assert {run.metadata["sdk"]: (run.metrics.input_tokens, bool(run.tools)) for run in cassette.runs} == {
         "claude-agent-sdk": (300, True),
