@@ -147,6 +147,7 @@ def test_an_interval_holds_the_truth_as_often_as_it_says(shape):
     assert 0.03 < misses / 400 < 0.13
 
 
+@pytest.mark.slow
 def test_it_raises_at_most_half_the_false_alarms_of_a_threshold_that_detects_as_much():
     simulate = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "compare.py"))["simulate"]
     detected, false_alarms = simulate(seed=3, trials=120, size=(20, 5), outage_rate=0.15)

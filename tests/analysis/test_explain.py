@@ -169,6 +169,7 @@ def test_the_causes_of_any_runs_add_up_in_tokens_and_in_money():
     assert priced > 100
 
 
+@pytest.mark.slow
 def test_time_grows_linearly_even_if_the_context_keeps_shrinking():
     def seconds(count):
         calls = [call(f"c{n}", 1000 + 20 * n - 25 * (n % 3 == 2)) for n in range(count)]

@@ -50,6 +50,7 @@ def test_a_run_compares_equal_to_its_record_from_before_the_lifetime_was_kept():
     assert stable(old) == stable(new)
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("partial", [False, True], ids=["whole messages", "partial messages"])
 def test_the_estimate_is_claudes_own_cost_live_and_imported(partial):
     script = [
@@ -62,6 +63,7 @@ def test_the_estimate_is_claudes_own_cost_live_and_imported(partial):
         assert estimates(run) == pytest.approx([seen.run.metrics.cost] * 2)
 
 
+@pytest.mark.binary
 def test_the_estimate_is_claudes_own_cost_where_only_its_totals_were_saved(tmp_path):
     with ScriptedClaude([say("Done.", usage=Tokens(50_010, 100, 0, 50_000, cache_write_1h_tokens=30_000))]) as model:
         done = subprocess.run(CLAUDE, cwd=model.cwd, env=model.environ(), stdin=subprocess.DEVNULL, capture_output=True)

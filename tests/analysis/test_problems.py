@@ -41,6 +41,7 @@ def codex(error):
     return sink.runs
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize(
     ("harness", "error", "cause", "advice", "words"),
     [

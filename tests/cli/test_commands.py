@@ -182,6 +182,7 @@ def test_an_error_is_one_line_on_stderr(stored, capsys, arguments, code, says):
     assert says in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["export", "runs", "schema", "--version"])
 def test_a_closed_pipe_is_quiet(stored, command):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -190,6 +191,7 @@ def test_a_closed_pipe_is_quiet(stored, command):
         assert process.stderr.read() == b""
 
 
+@pytest.mark.slow
 def test_usage_does_not_load_the_record_or_other_commands(stored):
     code = "import sys; from harnesslog.cli.main import run; run(['usage']); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
@@ -213,11 +215,13 @@ def test_a_damaged_run_is_named_and_costs_the_export_no_other(sink, stored, caps
     assert "damaged" in capsys.readouterr().err
 
 
+@pytest.mark.binary
 def test_doctor_passes_a_store_that_is_yet_to_be_made(cli, db):  # noqa: F811
     [store] = [check for check in json.loads(cli("doctor", "--db", str(db), "--json")) if check["name"] == "store"]
     assert (store["status"], store["detail"].endswith("made by the first run")) == ("ok", True)
 
 
+@pytest.mark.binary
 def test_doctor_fails_a_database_in_which_no_store_can_be_made(cli, postgres_url):  # noqa: F811
     without_a_schema = f"{postgres_url.partition('?')[0]}?options=-csearch_path%3Dmissing"
     assert "may not create its tables" in cli("doctor", "--db", without_a_schema, code=1)

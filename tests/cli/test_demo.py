@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from harnesslog import Store
 from harnesslog.testing import ScriptedClaude, ScriptedCodex
 from tests.scenarios.checker import invariants
@@ -12,6 +14,7 @@ def harnesslog(*arguments, **variables):
     return subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True, timeout=240)
 
 
+@pytest.mark.binary
 def test_the_demo_shows_both_harnesses_and_uses_nothing_of_the_users(tmp_path):
     with ScriptedClaude([]) as claude, ScriptedCodex([]) as codex:
         users = {**claude.environ(), **codex.environ(), "HARNESSLOG_DB": str(tmp_path / "mine.db")}

@@ -23,6 +23,7 @@ def troubles(*changed):
     return done.returncode, {name: "{status}: {detail}".format(**checks[name]) for name in unsound}
 
 
+@pytest.mark.binary
 def test_the_doctor_passes_a_sound_set_up_and_uses_nothing_of_the_users(tmp_path):
     with Receiver() as collector, ScriptedClaude([]) as claude, ScriptedCodex([]) as codex:
         users = {**claude.environ(), **codex.environ(), **collector.environment()}
@@ -36,6 +37,7 @@ def test_the_doctor_passes_a_sound_set_up_and_uses_nothing_of_the_users(tmp_path
     assert not (tmp_path / "new.db").exists()
 
 
+@pytest.mark.binary
 def test_the_doctor_names_what_does_not_answer(tmp_path):
     (tmp_path / "notes.txt").write_text("not a store\n" * 100)
     with Receiver() as collector:
@@ -45,6 +47,7 @@ def test_the_doctor_names_what_does_not_answer(tmp_path):
     assert [line.split()[1] for line in done.stdout.splitlines() if line.startswith("failed")] == ["store", "collector"]
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize(
     ("part", "claude", "codex"),
     [
@@ -61,6 +64,7 @@ def test_the_doctor_names_what_has_been_renamed_and_what_that_breaks(tmp_path, p
     assert not [check for check in found if check.startswith("openai") or (part and " " not in check)]
 
 
+@pytest.mark.binary
 def test_the_doctor_fails_an_sdk_whose_names_are_all_in_place_but_whose_turn_is_not_recorded(tmp_path):
     reads_past = {"self.transport.read_messages": "self.transport._read_messages_impl"}
     writes_past = {"self._write_message(message)": "self._proc.stdin.write(json.dumps(message) + chr(10))"}
@@ -72,18 +76,21 @@ def test_the_doctor_fails_an_sdk_whose_names_are_all_in_place_but_whose_turn_is_
     assert all("a scripted turn is not recorded as it was served" in found[name] for name in ("claude", "codex"))
 
 
+@pytest.mark.binary
 def test_the_doctor_passes_an_sdk_that_lacks_a_detail_and_says_which(tmp_path):
     code, found = troubles(renamed("openai_codex", tmp_path, "subscribers"))
     assert code == 0
     assert found["codex"].startswith("limited") and "caller_left" in found["codex"]
 
 
+@pytest.mark.binary
 def test_the_doctor_tells_an_sdk_that_is_too_old_the_version_that_is_needed(tmp_path):
     code, found = troubles(released_as("openai_codex", tmp_path, "0.144.4"))
     assert code == 1
     assert found["codex"] == "failed: openai-codex 0.144.4 is too old for harnesslog: install 0.147.0 or later"
 
 
+@pytest.mark.binary
 def test_the_doctor_fails_an_openai_whose_async_client_goes_past_the_tap(tmp_path):
     goes_past = {"await self.request": "await self._request", "async def request": "async def _request"}
     changed = copy_of("openai", tmp_path, goes_past)
@@ -94,6 +101,7 @@ def test_the_doctor_fails_an_openai_whose_async_client_goes_past_the_tap(tmp_pat
     assert "one turn gave 0 runs (async" in found["openai"]
 
 
+@pytest.mark.binary
 def test_the_doctor_names_each_faulty_plug_in_and_blames_no_other(tmp_path):
     site = Site(tmp_path)
     site.install("broken", "nowhere:HARNESS")

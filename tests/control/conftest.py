@@ -17,5 +17,5 @@ def db(tmp_path, caplog):
 
 
 @pytest.fixture(params=[ClaudeAgent, CodexAgent], ids=["claude", "codex"])
-def agent(request, db):
+def agent(request, db, binary):
     return request.param

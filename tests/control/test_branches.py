@@ -12,6 +12,8 @@ from harnesslog.store import NotFound
 from harnesslog.testing import Forever, HttpError, Tokens, say
 from tests.control.agents import ClaudeAgent, CodexAgent, cli, heard, run_once, settled, step, tokens
 
+pytestmark = pytest.mark.binary
+
 SCRIPT = [step("echo one"), "Answer one.", "Answer two.", Forever(say("Branched.", usage=Tokens(70, 7)))]
 
 

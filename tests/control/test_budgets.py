@@ -32,6 +32,8 @@ from tests.control.agents import (
 from tests.harnesses.codex.helpers import collab
 from tests.support.recording import AGENTS, Relay, ask, client_of, read_turn, turn, until, warnings_of
 
+pytestmark = pytest.mark.binary
+
 THREE_CALLS = Budget(tokens=2500)
 ENDLESS = [Forever(step())]
 IN_BACKGROUND = call("Bash", {"command": lasting("job"), "run_in_background": True}, usage=CALL)

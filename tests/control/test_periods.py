@@ -13,6 +13,8 @@ from harnesslog.testing import Forever, say
 from tests.control.agents import CALL, DEADLINE, ClaudeAgent, run_once, settled, step, tokens
 from tests.support.recording import ask, client_of, turn, warnings_of
 
+pytestmark = pytest.mark.binary
+
 DAILY = Budget(tokens=1500, per="day", of="user")
 ANSWERS = [Forever(say("Done.", usage=CALL))]
 

@@ -64,6 +64,7 @@ def test_a_lost_branch_is_told_what_it_inherited_and_no_later_turn(agent, messag
     assert run.session_id == child.session_id
 
 
+@pytest.mark.binary
 def test_a_client_recovers_and_keeps_the_session_for_later_turns(db):
     async def program():
         with harnesslog.scope(recover=True):
@@ -103,6 +104,7 @@ def test_without_history_of_this_user_the_error_stands_and_is_one_run(agent):
     assert len(model.ledger) == 2
 
 
+@pytest.mark.binary
 def test_without_content_the_error_stands(tmp_path):
     with harnesslog.instrument([StoreSink(tmp_path / "runs.db")], content=False), ClaudeAgent(SCRIPT) as model:
         first = run_once(model)

@@ -75,6 +75,7 @@ def test_runs_side_by_side_share_it(agent):
     assert 6 <= len(model.ledger) <= 8
 
 
+@pytest.mark.binary
 def test_all_harnesses_share_it(db):
     with ClaudeAgent(ANSWERS) as claude, CodexAgent(ANSWERS) as codex:
         client = OpenAI(base_url=codex.url, api_key=DUMMY_KEY)
@@ -85,6 +86,7 @@ def test_all_harnesses_share_it(db):
                     request()
 
 
+@pytest.mark.binary
 def test_its_dollars_add_up(db):
     with ClaudeAgent(ANSWERS) as model:
         cost = run_once(model).metrics.cost
@@ -103,6 +105,7 @@ def test_its_seconds_run_from_the_first_prompt(agent):
     assert len(model.ledger) <= 1
 
 
+@pytest.mark.binary
 def test_a_claude_budget_that_cannot_read_the_totals_stops_the_run(monkeypatch, caplog):
     async def renamed(query, request, **options):
         subtype = request["subtype"].replace("get_usage", "no_such_request")
@@ -116,6 +119,7 @@ def test_a_claude_budget_that_cannot_read_the_totals_stops_the_run(monkeypatch, 
     assert "a budget cannot be held" in caplog.text
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("kind", [ClaudeAgent, CodexAgent])
 def test_a_provider_that_sends_no_counts_stops_a_run_with_a_token_budget(kind):
     with harnesslog.instrument([]), kind([shell("sleep 0.3", usage=None)] * 10 + ["Done."]) as model:
@@ -134,6 +138,7 @@ def test_a_stream_without_counts_lets_no_further_request_through(db):
             chat.create(**request)
 
 
+@pytest.mark.binary
 def test_a_daily_budget_refuses_while_runs_do_not_reach_its_store(tmp_path, monkeypatch):
     class Down(StoreSink):
         progress = None
@@ -152,6 +157,7 @@ def test_a_daily_budget_refuses_while_runs_do_not_reach_its_store(tmp_path, monk
             model.run()
 
 
+@pytest.mark.binary
 def test_a_client_that_is_not_read_buffers_only_so_much_and_loses_nothing(db, monkeypatch):
     async def main():
         async with client_of(model) as client:
@@ -194,6 +200,7 @@ def test_streams_that_are_left_early_do_not_pass_for_free(db):
             leave_early()
 
 
+@pytest.mark.binary
 def test_a_budget_needs_none_of_the_hosts_threads(db):
     async def main():
         limiter = anyio.to_thread.current_default_thread_limiter()
@@ -209,6 +216,7 @@ def test_a_budget_needs_none_of_the_hosts_threads(db):
         assert endings(asyncio.run(main())) == [("completed", None)] * 2
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("kind", [ClaudeAgent, CodexAgent])
 def test_closing_the_recorder_stops_a_budgeted_run_and_the_next_recorder_holds_the_scope(kind):
     recorder = harnesslog.instrument([])

@@ -21,6 +21,7 @@ BLOCKS = {
 }
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("name", BLOCKS)
 def test_the_example_runs(name):
     with (

@@ -45,6 +45,7 @@ def stored(tmp_path, monkeypatch):
         assert program.ends(failed(tools=[]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("section", SECTIONS, ids=lambda section: section.partition("\n")[0])
 def test_the_recipe_answers_its_question(section, stored):
     [code] = re.findall(r"^```python\n(.*?)^```", section, re.S | re.M)

@@ -28,6 +28,7 @@ def run(command, cwd, env):
     return subprocess.run(command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
 
+@pytest.mark.binary
 def test_the_service_gives_each_request_its_own_run_in_the_inspector_and_the_collector():
     asked = [("claude", "ann"), ("claude", "bob"), ("codex", "cy"), ("codex", "di")]
 
@@ -65,6 +66,7 @@ def test_the_service_gives_each_request_its_own_run_in_the_inspector_and_the_col
     assert collector.tokens() == claude.ledger.total().input_tokens + codex.ledger.total().input_tokens
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize(
     ("command", "step", "problem"),
     [
@@ -94,6 +96,7 @@ def test_actionlint_accepts_the_ci_jobs_workflow():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("record", [False, True], ids=["as committed", "recorded again"])
 def test_the_pytest_suite_passes_on_another_machine_with_no_key(tmp_path, record):
     suite = shutil.copytree(EXAMPLES / "pytest-suite", tmp_path / "first", ignore=shutil.ignore_patterns("__pycache__"))
@@ -106,6 +109,7 @@ def test_the_pytest_suite_passes_on_another_machine_with_no_key(tmp_path, record
     assert "3 passed in" in replayed.stdout, replayed.stdout
 
 
+@pytest.mark.binary
 def test_the_review_agents_test_catches_eleven_regressions_and_lets_two_harmless_changes_pass(tmp_path):
     example = copy_project(EXAMPLES / "review-agent", tmp_path)
     # The tools' wording is that of the installed binary, so its own recording is the one to replay.

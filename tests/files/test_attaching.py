@@ -45,6 +45,7 @@ def test_before_during_and_just_after_a_run(agent, track_files):
     ]
 
 
+@pytest.mark.binary
 def test_a_run_that_was_delivered_is_amended_and_counted_once(tmp_path):
     class Plain:
         def write(self, runs):
@@ -94,6 +95,7 @@ def test_a_retry_does_not_bring_back_the_run_as_it_was():
     assert (sink.runs, delivery.stats().delivered) == ([new], 1)
 
 
+@pytest.mark.binary
 def test_each_caller_reaches_its_own_run_and_an_id_reaches_any(db):
     both = threading.Barrier(2)
 
@@ -110,6 +112,7 @@ def test_each_caller_reaches_its_own_run_and_an_id_reaches_any(db):
     assert (values(first), values(second)) == ([first.input, "named"], [second.input])
 
 
+@pytest.mark.binary
 def test_a_tool_and_a_prompt_just_written_reach_their_runs(db):
     @sdk.tool("publish", "Publishes.", {})
     async def publish(arguments):
@@ -130,6 +133,7 @@ def test_a_tool_and_a_prompt_just_written_reach_their_runs(db):
     assert [values(run) for run in settled(scope)] == [["from the tool"], ["at the prompt"]]
 
 
+@pytest.mark.binary
 def test_a_file_whose_text_cannot_be_kept_is_described(db, tmp_path):
     files = {"chart.png": b"\x89PNG\0", "huge.txt": b"x" * 2**21, ".env": b"A=b"}
     with CodexAgent(["Done."]) as model, harnesslog.scope() as scope:
@@ -144,6 +148,7 @@ def test_a_file_whose_text_cannot_be_kept_is_described(db, tmp_path):
     ]
 
 
+@pytest.mark.binary
 def test_an_attachment_that_reaches_no_sink_is_logged(caplog):
     with CodexAgent(["Done."]) as model, harnesslog.instrument([MemorySink()]):
         with harnesslog.scope() as empty:

@@ -205,6 +205,7 @@ def test_limits_are_named(repo, monkeypatch):
     assert (changed(found, repo), commits(found)) == ([("y", "add"), ("z", "add")], [("2", [])])
 
 
+@pytest.mark.slow
 def test_a_database_of_this_process_keeps_its_lock(tmp_path):
     with closing(sqlite3.connect(tmp_path / "app.db")) as own:
         own.execute("CREATE TABLE t (x)")

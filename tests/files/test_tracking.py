@@ -28,6 +28,8 @@ from tests.control.agents import (
 from tests.files.support import GIT, changed, commits, evidence, repository
 from tests.support.recording import client_of, read_turn, turn
 
+pytestmark = pytest.mark.binary
+
 AGENTS = pytest.mark.parametrize("agent", [ClaudeAgent, CodexAgent], ids=["claude", "codex"])
 TWO_TURNS = [shell("echo 1 > one"), "Done.", shell("echo 2 > two; echo 2 >> one"), "Done."]
 KEY = "sk-ant-api03-" + "aB3dE6gH9" * 10

@@ -59,6 +59,7 @@ def outcome(folder, variables, harness, under):
     return json.loads(done.stdout)
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize(("harness", "name"), [("claude", "report_mirror_error"), ("codex", "subscribers")])
 def test_a_name_that_only_adds_detail_costs_one_warning(tmp_path, harness, name):
     seen = outcome(tmp_path, renamed(PACKAGES[harness], tmp_path, name), harness, "budget")
@@ -67,6 +68,7 @@ def test_a_name_that_only_adds_detail_costs_one_warning(tmp_path, harness, name)
     assert (seen["runs"], seen["flushed"], seen["raised"]) == (["completed"], True, None)
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize(("harness", "name"), [("claude", "_options"), ("codex", "_proc")])
 def test_a_name_that_recording_needs_is_logged_at_once_and_the_program_goes_on(tmp_path, harness, name):
     seen = outcome(tmp_path, renamed(PACKAGES[harness], tmp_path, name), harness, "nothing")
@@ -75,6 +77,7 @@ def test_a_name_that_recording_needs_is_logged_at_once_and_the_program_goes_on(t
     assert (seen["at_once"], seen["flushed"], seen["runs"], seen["served"], seen["raised"]) == (1, False, [], 1, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("harness", "name", "under", "error"),
     [
@@ -92,6 +95,7 @@ def test_a_name_that_a_budget_or_a_cassette_needs_lets_nothing_reach_the_model(t
     assert seen["served"] == 0
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("under", ["nothing", "budget", "cassette"])
 @pytest.mark.parametrize(("harness", "own", "needed"), [("claude", "0.1.9", "0.1.50"), ("codex", "0.99.0", "0.147.0")])
 def test_an_sdk_that_is_too_old_is_told_so(tmp_path, harness, own, needed, under):

@@ -32,6 +32,7 @@ def named_in(code):
                 yield from NAMES.findall(value)
 
 
+@pytest.mark.slow
 def test_no_shared_file_names_a_harness():
     paths = [path.relative_to(SOURCE).as_posix() for path in SOURCE.rglob("*.py")]
     shared = [path for path in paths if not NAMES.search(path) and not path.startswith(NAME_THEM)]

@@ -74,6 +74,7 @@ def site(tmp_path):
     return site
 
 
+@pytest.mark.slow
 def test_it_is_recorded_live_and_its_history_adds_only_the_rest(site):
     done = site.program("""
         parrot = Parrot()
@@ -89,6 +90,7 @@ def test_it_is_recorded_live_and_its_history_adds_only_the_rest(site):
     ]
 
 
+@pytest.mark.slow
 def test_a_failure_reaches_the_caller_and_the_record(site):
     done = site.program("""
         with harnesslog.instrument([sink]):
@@ -101,6 +103,7 @@ def test_a_failure_reaches_the_caller_and_the_record(site):
     assert done.stdout.splitlines() == ["there is nothing to say back", "failed there is nothing to say back"]
 
 
+@pytest.mark.slow
 def test_it_is_chosen_by_name(site):
     done = site.program("""
         for name in ("codex", "parrot"):
@@ -112,6 +115,7 @@ def test_it_is_chosen_by_name(site):
     assert found == [1, 1, 0]
 
 
+@pytest.mark.slow
 def test_its_command_line_is_recorded(site):
     script = site.folder / "agent.py"
     script.write_text((PLUG_IN / "parrot.py").read_text())
@@ -125,6 +129,7 @@ def test_its_command_line_is_recorded(site):
     ]
 
 
+@pytest.mark.slow
 def test_a_file_that_was_foreign_is_imported_once_its_harness_is_installed(tmp_path):
     site = Site(tmp_path)
     site.program("Parrot().ask('Hi.')")
@@ -139,6 +144,7 @@ def test_a_file_that_was_foreign_is_imported_once_its_harness_is_installed(tmp_p
     assert [skip["reason"][:16] for skip in summary["skipped"]] == ["not a transcript"]
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("control", [None, "absent_module"])
 def test_without_control_it_is_refused_under_a_budget_which_still_holds_the_others(tmp_path, control):
     site = Site(tmp_path)
@@ -167,6 +173,7 @@ def test_without_control_it_is_refused_under_a_budget_which_still_holds_the_othe
     assert "Inside." not in "".join(path.read_text() for path in (tmp_path / ".parrot").iterdir())
 
 
+@pytest.mark.slow
 def test_a_cassette_says_that_it_cannot_hold_it(site):
     done = site.program(f"""
         from harnesslog.testing import CassetteError, use_cassette
@@ -210,6 +217,7 @@ BROKEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", BROKEN)
 def test_a_broken_plug_in_is_logged_and_costs_only_itself(site, fault):
     source, logged = BROKEN[fault]
@@ -231,6 +239,7 @@ def test_a_broken_plug_in_is_logged_and_costs_only_itself(site, fault):
     assert logged in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adapter", ["absent:Command", "other:Faulty"])
 def test_a_broken_command_part_costs_only_itself(site, adapter):
     site.install_other(f"""
@@ -243,6 +252,7 @@ def test_a_broken_command_part_costs_only_itself(site, adapter):
     assert (site.outline(), "harnesslog met" in done.stderr) == ([("live", None, "One.", "One. One.", 2)], True)
 
 
+@pytest.mark.slow
 def test_instrument_loads_only_the_descriptors(tmp_path):
     site = Site(tmp_path)
     site.install_parrot()

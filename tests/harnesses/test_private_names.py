@@ -54,6 +54,7 @@ def trespasses(code):
     return (on_other_objects(tree) | in_strings(tree)) & private_in_sdks() | seams
 
 
+@pytest.mark.slow
 def test_no_other_file_uses_a_private_name_of_an_sdk():
     # The lint contracts keep the SDKs' objects away from the other packages, where a name may be the same by chance.
     files = [

@@ -37,7 +37,8 @@ def terminate_in_a_tool(model, code, then=lambda: None):
     "code",
     [
         SET_UP + "ask('Go.')",
-        SET_UP + "threading.Thread(target=ask, args=['Go.']).start()",
+        # Python refuses to import the SDK once the main thread has ended.
+        SET_UP + "import openai_codex; threading.Thread(target=ask, args=['Go.']).start()",
         GEVENT + SET_UP + "ask('Go.')",
         SET_UP + GEVENT + "ask('Go.')",
     ],
@@ -178,7 +179,7 @@ assert recorder.close()
 assert all(now is then for now, then in zip(patched(), before))
 """
     with ScriptedCodex([]) as model:
-        run_program(model, code, PYDANTIC_DISABLE_PLUGINS=1)  # Logfire's plugin wraps os._exit too
+        run_program(model, code)
 
 
 def test_os_exit_delivers_and_keeps_its_status():

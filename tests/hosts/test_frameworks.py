@@ -53,7 +53,9 @@ client.responses.create(model="gpt-5.5", input="c")
 print(recorder.close(60))
 """
     with ScriptedCodex([Forever(say("Done.", usage=Tokens(900, 100)))]) as model:
-        assert run_program(model, code, URL=model.url, PYTHONWARNINGS="ignore").split() == ["2", "refused", "True"]
+        # An empty value lets Logfire load its pydantic plug-in, as it does for its users.
+        out = run_program(model, code, URL=model.url, PYTHONWARNINGS="ignore", PYDANTIC_DISABLE_PLUGINS="")
+        assert out.split() == ["2", "refused", "True"]
         assert endings(run for run in stored(model) if run.input) == completed(*"abc")
         assert len(model.ledger) == 3
 

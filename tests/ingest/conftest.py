@@ -11,7 +11,7 @@ from tests.support.postgres import db, postgres_url  # noqa: F401
 
 
 @pytest.fixture(scope="session")
-def claude(tmp_path_factory):
+def claude(tmp_path_factory, binary):
     """A turn with a subagent, a resumed turn, and a turn in a fork, each with its stream."""
     root = tmp_path_factory.mktemp("claude")
     script = {"main": [Reply([DELEGATE]), "One.", "Two.", "Three."], "subagent": [shell("echo hi"), "Found it."]}
@@ -31,7 +31,7 @@ def claude(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def codex(tmp_path_factory):
+def codex(tmp_path_factory, binary):
     """Two turns of one thread, each with its stream."""
     root = tmp_path_factory.mktemp("codex")
     streams = [root / f"stream-{number}.jsonl" for number in range(2)]
@@ -45,7 +45,7 @@ def codex(tmp_path_factory):
 
 
 @pytest.fixture(params=["claude-transcript", "claude-stream", "codex-rollout", "codex-exec"])
-def sample(request):
+def sample(request, binary):
     """The bytes of one file of each native format."""
     harness, _, kind = request.param.partition("-")
     history = request.getfixturevalue(harness)

@@ -82,7 +82,7 @@ def record_codex(root):
 
 
 @pytest.fixture(scope="module", params=[record_claude, record_codex], ids=["claude", "codex"])
-def session(request, tmp_path_factory):
+def session(request, tmp_path_factory, binary):
     """Three turns and a fork, as they were recorded live and in every kind of file."""
     session = request.param(tmp_path_factory.mktemp("erasure"))
     assert [(run.input, run.status == "failed") for run in session.live] == [(p, p == "Badger?") for p in PROMPTS]

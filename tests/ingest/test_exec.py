@@ -35,6 +35,7 @@ def runs(tmp_path):
     return lambda: stored(tmp_path / "runs.db")
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("output", [STREAM, ["--output-format=json"], []], ids=["stream", "json", "text"])
 def test_claude_is_recorded_in_any_output_format(wrap, runs, tmp_path, output):
     with ScriptedClaude(CLAUDE_SCRIPT) as model:
@@ -53,6 +54,7 @@ def test_claude_is_recorded_in_any_output_format(wrap, runs, tmp_path, output):
     assert {run.source for run in runs()} == {"live" if output is STREAM else "imported"}
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("output", [["--json"], []], ids=["stream", "text"])
 def test_codex_is_recorded_in_any_output_format(wrap, runs, tmp_path, output):
     with ScriptedCodex([shell("echo hi"), "One.", "Two."]) as model:
@@ -69,6 +71,7 @@ def test_codex_is_recorded_in_any_output_format(wrap, runs, tmp_path, output):
     assert all(run.model and run.metrics.complete for run in runs())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("output", [["--json"], []], ids=["stream", "text"])
 def test_variables_that_env_sets_say_where_the_files_are_and_are_masked(wrap, runs, tmp_path, output):
     (home := tmp_path / "claude").mkdir()
@@ -80,6 +83,7 @@ def test_variables_that_env_sets_say_where_the_files_are_and_are_masked(wrap, ru
     assert (spent([run]), run.warnings) == (served(model), [])
 
 
+@pytest.mark.binary
 def test_prompts_streamed_to_claude_are_runs_of_their_own(wrap, runs):
     with ScriptedClaude(["One.", "Two."]) as model:
         command = [*wrap, *CLAUDE, *STREAM, "--input-format", "stream-json"]
@@ -96,6 +100,7 @@ def test_prompts_streamed_to_claude_are_runs_of_their_own(wrap, runs):
     ]
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("output", [STREAM, ["--output-format=json"]], ids=["stream", "json"])
 def test_with_no_transcript_the_output_alone_is_recorded(wrap, runs, output):
     with ScriptedClaude(["One."]) as model:
@@ -104,6 +109,7 @@ def test_with_no_transcript_the_output_alone_is_recorded(wrap, runs, output):
     assert (run.content, run.agent_id, run.warnings, spent([run])) == ("One.", "ci", [], served(model))
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("output", [STREAM, ["--output-format=json"], []], ids=["stream", "json", "text"])
 def test_a_failure_keeps_its_exit_code_and_is_recorded(wrap, runs, output):
     with ScriptedClaude([HttpError(400)]) as model:
@@ -120,6 +126,7 @@ def python(code):
 ECHO = "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read()); print('note', file=sys.stderr); sys.exit(7)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["runs.db", ".", "mysql://x"], ids=["fine", "unusable", "mistyped"])
 def test_bytes_and_the_exit_code_pass_through_even_if_recording_fails(tmp_path, store):
     data = bytes(range(256)) * 2000
@@ -133,6 +140,7 @@ def test_bytes_and_the_exit_code_pass_through_even_if_recording_fails(tmp_path, 
 WAITS = "import signal, sys, time; {}; print('ready', flush=True); time.sleep(600)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setup", "sent", "code"),
     [
@@ -149,6 +157,7 @@ def test_a_signal_reaches_the_command_and_its_ending_is_ours(wrap, runs, setup, 
     assert [run.status for run in runs()] == ["failed"]
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_breaks_the_commands_pipe(wrap):
     code = "import os, signal\nsignal.signal(signal.SIGPIPE, signal.SIG_DFL)\nwhile True: os.write(1, b'x' * 4096)"
     with subprocess.Popen([*wrap, *python(code)], stdout=subprocess.PIPE) as process:
@@ -157,6 +166,7 @@ def test_a_reader_that_leaves_breaks_the_commands_pipe(wrap):
         assert process.wait(DEADLINE) == -signal.SIGPIPE
 
 
+@pytest.mark.slow
 def test_a_command_that_is_absent_or_leaves_nothing_says_so(wrap):
     assert subprocess.run([*wrap, "no-such-program"], capture_output=True).returncode == 127
     done = subprocess.run([*wrap, sys.executable, "-c", "print('hi')"], capture_output=True)

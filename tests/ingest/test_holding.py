@@ -33,6 +33,7 @@ class Words(Normalizer):
             ]
 
 
+@pytest.mark.slow
 def test_the_runs_are_those_that_one_row_at_a_time_gives(tmp_path, monkeypatch):
     write_corpus(tmp_path / "made", 0.3, seed=1)
     paths = [tmp_path / "made", *CAPTURES.glob("*/reported")]

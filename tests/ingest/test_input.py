@@ -96,6 +96,7 @@ def test_a_truncated_archive_gives_what_it_holds_and_is_named(codex):
     assert read(packed[:100], strict=False) == ([], named)
 
 
+@pytest.mark.slow
 def test_an_exported_run_may_be_longer_than_a_native_line():
     text = "word " * 7_000_000
     [(_, _, content, *_)], skipped = read(make_run(input=text, content=text).model_dump_json().encode())

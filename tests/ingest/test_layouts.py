@@ -146,6 +146,7 @@ ROWS = st.recursive(TEXTS, lambda inner: st.lists(inner, max_size=2) | st.dictio
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(st.lists(ROWS, max_size=2), ROWS, st.lists(ROWS, max_size=2))
 def test_the_whole_rows_around_a_torn_one_are_found_and_no_others(before, torn, after):
@@ -154,6 +155,7 @@ def test_the_whole_rows_around_a_torn_one_are_found_and_no_others(before, torn, 
         assert found == [*before, torn[:size], *after]
 
 
+@pytest.mark.slow
 def test_an_array_takes_memory_in_proportion_to_its_size():
     lines = indented([{"row": [number, "text " * 20]} for number in range(20_000)]).splitlines(keepends=True)
     tracemalloc.start()

@@ -95,6 +95,7 @@ def counted(db=None):
     return spent(runs)[1], sum(len(run.tools) for run in runs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_import_is_completed_by_the_next(corpus, ending):
     root, truth = corpus
@@ -106,11 +107,13 @@ def test_an_interrupted_import_is_completed_by_the_next(corpus, ending):
     assert counted() == truth
 
 
+@pytest.mark.slow
 def test_the_commands_own_helpers_count_as_one_process_does(corpus):
     subprocess.run([*HARNESSLOG, "import", corpus[0], "--jobs", "2"], check=True, timeout=DEADLINE)
     assert counted() == corpus[1]
 
 
+@pytest.mark.slow
 def test_sigterm_leaves_no_copy_of_standard_input(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     env = {**os.environ, "TMPDIR": str(scratch)}
@@ -140,6 +143,7 @@ print(harnesslog.import_runs(sys.argv[1], jobs=2).files_read > len(here))
 """
 
 
+@pytest.mark.slow
 def test_helpers_share_the_work_of_a_host_with_threads_and_no_main_guard(corpus, tmp_path):
     (tmp_path / "host.py").write_text(HOST)
     done = subprocess.run([sys.executable, tmp_path / "host.py", corpus[0]], capture_output=True, timeout=DEADLINE)
@@ -147,6 +151,7 @@ def test_helpers_share_the_work_of_a_host_with_threads_and_no_main_guard(corpus,
     assert counted() == corpus[1]
 
 
+@pytest.mark.slow
 def test_the_work_gets_done_if_helpers_cannot_start(corpus, monkeypatch):
     monkeypatch.setattr(pool, "BYTES_PER_HELPER", 1)
     monkeypatch.setenv("PYTHONHOME", "/nowhere")

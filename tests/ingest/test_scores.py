@@ -87,6 +87,7 @@ def test_an_import_without_content_drops_the_comment(db, writer, store, export, 
     assert scores_in(tmp_path / "bare.db") == [("helpful", 0, None)]
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("harness", ["claude", "codex"])
 def test_a_score_survives_the_import_of_a_transcript_that_has_grown(db, store, tmp_path, request, harness):
     whole = request.getfixturevalue(harness).main

@@ -15,6 +15,7 @@ def raised(db):
     return [warning.type for each in stored(db) for warning in each.warnings]
 
 
+@pytest.mark.binary
 def test_import_takes_them(tmp_path):
     with ScriptedClaude(SCRIPT) as model:
         launch(model, *CLAUDE, "Go.")
@@ -26,6 +27,7 @@ def test_import_takes_them(tmp_path):
     assert [raised(tmp_path / name) for name in ("default", "lower", "ignored")] == [[], ["tool_loop"], []]
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("output", [STREAM, []], ids=["stream", "text"])
 @pytest.mark.parametrize(("options", "expected"), [(LOWER, ["tool_loop"]), (IGNORED, [])], ids=["lower", "ignored"])
 def test_exec_takes_them(tmp_path, output, options, expected):

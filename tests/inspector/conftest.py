@@ -34,7 +34,7 @@ def client(path):
 
 
 @pytest.fixture(scope="session")
-def demo_db(tmp_path_factory):
+def demo_db(tmp_path_factory, binary):
     """The runs of `harnesslog demo`, from the real binaries."""
     path = str(tmp_path_factory.mktemp("demo") / "demo.db")
     subprocess.run([*COMMAND, "demo", "--db", path], check=True, stdout=subprocess.DEVNULL)

@@ -88,6 +88,7 @@ def test_a_link_with_the_token_becomes_a_cookie_that_does_not_hold_it(path):
     assert ("s3cret" in cookie, "HttpOnly" in cookie, "Path=/ops;" in cookie) == (False, True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("prefix", "root"), [("", ""), ("/ops/agent runs", "/ops/agent%20runs")])
 def test_every_link_and_asset_works_under_a_prefix_and_none_leaves_it(path, prefix, root):
     client = mounted(path, prefix, external_auth=True)
@@ -117,6 +118,7 @@ def test_the_token_is_not_left_in_the_access_log_of_the_hosting_server(path, cap
     assert "GET /ops/ui?agent=a HTTP" in line
 
 
+@pytest.mark.slow
 def test_serve_makes_a_token_and_keeps_it_in_a_private_file(path):
     with started("--db", path) as (link, note):
         url, token = link.split("/?token=")
@@ -128,6 +130,7 @@ def test_serve_makes_a_token_and_keeps_it_in_a_private_file(path):
     assert kept_token(token_path()) == token
 
 
+@pytest.mark.slow
 def test_serve_has_a_token_even_where_it_cannot_keep_one(path):
     token_path().mkdir(mode=0o700, parents=True)
     with started("--db", path) as (link, note):
@@ -146,6 +149,7 @@ def test_servers_that_start_together_agree_on_the_token_and_none_trusts_an_open_
         kept_token(file)
 
 
+@pytest.mark.slow
 def test_serve_takes_its_token_from_the_environment(path, monkeypatch):
     monkeypatch.setenv("HARNESSLOG_TOKEN", "s3cret")
     with started("--db", path, "--allow-host", "runs.test") as (link, note):
@@ -175,6 +179,7 @@ def test_serve_refuses_in_one_line(path, capfd):
             assert words in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "module"), [("serve", "fastapi"), ("mcp", "mcp")])
 def test_a_missing_extra_costs_one_line(command, module):
     code = f"import sys; sys.modules[{module!r}] = None; from harnesslog.cli.main import main; main()"

@@ -52,6 +52,7 @@ def test_http_gives_what_the_commands_print(filled, client, command):
     assert [client.get(url).status_code for url in wrong] == [404, 400, 422, 404]
 
 
+@pytest.mark.slow
 def test_mcp_gives_what_the_commands_print(filled, path, command):
     explained, compared = command("explain", "rich", "--json"), command("compare", "v1", "v2", "--json")
     incidents = command("incidents", "--json")

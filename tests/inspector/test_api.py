@@ -239,6 +239,7 @@ def test_a_store_that_is_not_there_yet_works_once_runs_arrive(sink, client):
     assert ids(client.get("/runs")) == ["a"]
 
 
+@pytest.mark.slow
 def test_an_open_wait_is_answered_when_the_server_stops(sink, path):
     sink.progress([make_progress("a")])
     with serving("--db", path) as url:

@@ -47,6 +47,7 @@ def test_a_diff_has_line_numbers_and_marks_what_changed():
     ]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(
     st.recursive(
@@ -153,6 +154,7 @@ def test_characters_that_reorder_text_are_shown(sink, client):
     assert ("\u202e" in text, "rm \\u202efdp.exe" in text) == (False, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", ["", "0", "-1", "9" * 30, "\x00", "%", "é/..", "9999-12-31", "all"])
 def test_no_query_breaks_a_page(sink, client, value):
     sink.write([rich_run(build="1", agent_id="a"), make_run(build="2")])

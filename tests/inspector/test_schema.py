@@ -3,6 +3,8 @@ import subprocess
 import sys
 from contextlib import closing
 
+import pytest
+
 from harnesslog.inspector import create_app
 from harnesslog.sinks.store import StoreSink
 from tests.inspector.support import hosting, rich_run
@@ -19,6 +21,7 @@ artifact_id = "output"
 """
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error_and_no_reply_that_breaks_the_schema(db, tmp_path):
     with closing(StoreSink(db)) as sink:
         sink.write([rich_run(agent_id="a")])

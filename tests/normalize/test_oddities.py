@@ -54,6 +54,7 @@ def test_no_value_in_any_field_of_any_event_costs_the_run(index, name, caplog):
     assert not caplog.records
 
 
+@pytest.mark.binary
 def test_an_odd_field_on_claudes_wire_costs_neither_the_call_nor_the_usage():
     def spoil(frame):
         frame = copy.deepcopy(frame)
@@ -70,6 +71,7 @@ def test_an_odd_field_on_claudes_wire_costs_neither_the_call_nor_the_usage():
     assert (tokens_of(run.metrics), warnings_of(run)) == (model.ledger.total(), {"unrecognized_format"})
 
 
+@pytest.mark.binary
 def test_an_odd_count_in_a_rollout_costs_only_that_count():
     with ScriptedCodex([shell("true"), "Done."]) as model:
         with Codex(model.config()) as codex:

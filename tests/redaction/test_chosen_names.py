@@ -73,7 +73,7 @@ def imported(folder):
 
 
 @pytest.fixture(scope="module")
-def recorded():
+def recorded(binary):
     """Each harness's run as it was recorded and as it was imported, read back as from a store."""
     runs = {"claude": claude_runs(), "codex": codex_runs()}
     return {name: [Run.model_validate_json(run.model_dump_json()) for run in both] for name, both in runs.items()}

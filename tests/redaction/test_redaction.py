@@ -234,6 +234,7 @@ def test_any_metadata_comes_out_as_json():
 FRAGMENTS = [KEY, "token", "=", ": ", '"', "://", "@", " ", "\n", "é", "\ud800", "\0", "Bearer ", RANDOM, "eyJ", "."]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.lists(st.sampled_from(FRAGMENTS)).map("".join), max_size=3))
 def test_the_quick_scan_of_many_texts_agrees_with_masking_each(texts):

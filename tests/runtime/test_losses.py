@@ -19,6 +19,8 @@ from tests.support.collector import wait_until
 from tests.support.programs import lines_of
 from tests.support.recording import DEADLINE, until_file, warnings_of
 
+pytestmark = pytest.mark.binary
+
 
 def ask(model, prompt="Go."):
     with Codex(model.config()) as codex:

@@ -42,6 +42,7 @@ def test_every_private_seam_is_where_we_expect_it(harness):
     assert moved(seams_of(harness, connect=None)) == []
 
 
+@pytest.mark.binary
 def test_a_bug_of_ours_costs_one_error_and_the_record_says_that_it_has_gaps(monkeypatch, caplog):
     def broken(*arguments):
         raise ZeroDivisionError(words)
@@ -57,6 +58,7 @@ def test_a_bug_of_ours_costs_one_error_and_the_record_says_that_it_has_gaps(monk
     assert "unrecognized_format" in warnings_of(runs[0])
 
 
+@pytest.mark.binary
 def test_a_bad_key_is_known_while_the_run_is_live_and_the_callback_may_stop_it():
     seen, heard = [], threading.Event()
 
@@ -79,6 +81,7 @@ def test_a_bad_key_is_known_while_the_run_is_live_and_the_callback_may_stop_it()
     assert {warning.run_id for warning in seen} == {runs[0].run_id}
 
 
+@pytest.mark.binary
 def test_a_live_run_shows_plan_mode_and_an_approval_that_it_waits_for():
     async def program(model):
         async def approve(*_):
@@ -100,6 +103,7 @@ def test_a_live_run_shows_plan_mode_and_an_approval_that_it_waits_for():
     assert runs[0].status == "completed"
 
 
+@pytest.mark.binary
 def test_scopes_nest_and_the_callers_span_is_kept():
     tracer = TracerProvider().get_tracer("test")
     with (
@@ -117,6 +121,7 @@ def test_scopes_nest_and_the_callers_span_is_kept():
     assert (int(run.trace_id, 16), int(run.parent_span_id, 16)) == tuple(span.get_span_context()[:2])
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("same_process", [True, False])
 def test_a_retry_of_a_run_is_warned_of_the_calls_that_it_repeats(same_process, tmp_path):
     script = [shell("echo x >> log"), "Done.", shell("ls"), shell("echo x >> log", id="again", delay=1), "Done."]
@@ -134,6 +139,7 @@ def test_a_retry_of_a_run_is_warned_of_the_calls_that_it_repeats(same_process, t
     assert [(warning.type, warning.tool_call_ids) for warning in retry.warnings] == [("tool_repeated", ["again"])]
 
 
+@pytest.mark.binary
 def test_closing_settles_an_open_run_and_a_later_recorder_takes_the_client_over():
     async def program(model):
         async with client_of(model) as client:
@@ -157,6 +163,7 @@ def test_closing_settles_an_open_run_and_a_later_recorder_takes_the_client_over(
     assert (second.input, tokens_of(second.metrics), warnings_of(second)) == ("Two.", served(model, 2), set())
 
 
+@pytest.mark.binary
 def test_two_recorders_get_the_same_run_each_through_its_own_gate_and_the_last_removes_the_patches():
     original, full, bare = vars(Query)["__init__"], MemorySink(), MemorySink()
     with ScriptedClaude([Forever("Done.")]) as model, harnesslog.instrument([full]):
@@ -169,6 +176,7 @@ def test_two_recorders_get_the_same_run_each_through_its_own_gate_and_the_last_r
     assert [(run.run_id, run.content) for run in bare.runs] == [(full.runs[0].run_id, None)]
 
 
+@pytest.mark.binary
 def test_a_secret_given_only_to_the_sdk_is_masked():
     with recording([shell("echo $DEPLOY_TOKEN"), "Done."]) as (model, runs):
         asyncio.run(ask(model, env={"DEPLOY_TOKEN": "plainlooking12345"}))
@@ -176,6 +184,7 @@ def test_a_secret_given_only_to_the_sdk_is_masked():
     assert runs[0].tools[0].result
 
 
+@pytest.mark.binary
 def test_under_pressure_content_is_shed_and_marked_but_usage_and_endings_are_not(monkeypatch):
     monkeypatch.setattr(connection, "SHED_CONTENT_BYTES", -(2**40))
     with (
@@ -190,6 +199,7 @@ def test_under_pressure_content_is_shed_and_marked_but_usage_and_endings_are_not
     assert (run.status, tokens_of(run.metrics)) == ("completed", model.ledger.total())
 
 
+@pytest.mark.binary
 def test_a_detector_of_the_users_own_raises_its_warning_and_a_broken_one_harms_nothing():
     @watches(ToolStarted)
     def deletes(event, run):
@@ -204,6 +214,7 @@ def test_a_detector_of_the_users_own_raises_its_warning_and_a_broken_one_harms_n
     assert [(w.type, w.action, w.tool_call_ids) for w in runs[0].warnings] == [("deletes", "Look.", ["rm"])]
 
 
+@pytest.mark.binary
 def test_a_detector_loads_by_entry_point_only_when_named(tmp_path, monkeypatch):
     (tmp_path / "acme_checks.py").write_text(
         "from harnesslog.warnings import Finding\n"
@@ -238,6 +249,7 @@ def test_a_wrong_argument_is_refused_by_name(settings, message):
         harnesslog.instrument(**settings)
 
 
+@pytest.mark.binary
 def test_one_line_before_the_sdk_is_imported_stores_the_run_at_exit_and_prints_nothing():
     program = """
 import harnesslog
@@ -256,6 +268,7 @@ asyncio.run(main())
             assert [run.content for run in store.iter_runs()] == ["Done."]
 
 
+@pytest.mark.slow
 def test_without_either_sdk_the_core_works_and_starts_no_thread():
     program = """
 import os, sys, threading

@@ -116,6 +116,7 @@ def test_an_event_loops_threads_get_each_callers_scope(label):
     asyncio.run(main())
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_job_in_a_pool_of_processes_has_its_submitters_labels(method):
     code = f"""

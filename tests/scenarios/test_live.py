@@ -15,7 +15,7 @@ from tests.scenarios.rig import DEADLINE, check_played, staged
 
 
 @pytest.fixture(params=SCENARIOS)
-def scenario(request):
+def scenario(request, binary):
     if reason := SCENARIOS[request.param].skip():
         pytest.skip(reason)
     return SCENARIOS[request.param]

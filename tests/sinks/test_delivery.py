@@ -197,6 +197,7 @@ def test_a_sink_without_progress_gets_none():
     assert (delivery.wants_progress, delivery.sink.runs, delivery.stats().failed_writes) == (False, [], 0)
 
 
+@pytest.mark.slow
 def test_a_forked_child_that_recorded_nothing_does_not_flush_its_parents_buffer():
     program = """
 import os, harnesslog

@@ -31,6 +31,7 @@ def test_a_torn_last_line_costs_no_other(tmp_path):
     assert (torn, Run.model_validate_json(whole).run_id) == ('{"run_id": "to', "next")
 
 
+@pytest.mark.slow
 def test_several_processes_share_one_file(tmp_path):
     program = PRELUDE + "for _ in range(25): JsonlSink(sys.argv[1]).write([make_run(input='x' * 100_000)])"
     writers = [subprocess.Popen([sys.executable, "-c", program, tmp_path / "runs"]) for _ in range(4)]
@@ -38,6 +39,7 @@ def test_several_processes_share_one_file(tmp_path):
     assert len({run.run_id for run in read(tmp_path / "runs")}) == 100
 
 
+@pytest.mark.slow
 def test_on_windows_the_file_is_opened_only_under_a_lock_beside_it(tmp_path):
     program = """
 import sys, filelock
@@ -68,6 +70,7 @@ def test_jsonl_sinks_have_one_destination_if_they_write_the_same_file(tmp_path, 
     assert {sink.destination for sink in sinks} == {tmp_path / "logs" / "runs"}
 
 
+@pytest.mark.slow
 def test_a_batch_that_does_not_fit_on_the_disk_leaves_nothing_behind(tmp_path):
     program = """
 import resource

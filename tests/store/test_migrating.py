@@ -102,6 +102,7 @@ def ask(db, barrier, expected):
         assert store.tools() == expected
 
 
+@pytest.mark.slow
 def test_eight_processes_share_a_migration_that_outlasts_the_wait_for_a_lock(db, source, monkeypatch):
     def slowly(*arguments):
         time.sleep(0.15)

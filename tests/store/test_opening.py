@@ -171,6 +171,7 @@ def write_many(db, barrier):
             sink.write(runs[start : start + 50])
 
 
+@pytest.mark.slow
 def test_eight_processes_on_a_fresh_store_lose_nothing(db, store):
     context = multiprocessing.get_context("fork")
     barrier = context.Barrier(8)

@@ -35,6 +35,7 @@ def test_usage_by_model_splits_a_run(sink, store):
         assert rows == [("claude-sonnet-4-5", 1000, 0.25), ("haiku", 700, 0.25)]
 
 
+@pytest.mark.slow
 def test_every_report_equals_the_sums_of_its_runs(sink, store):
     """Over the spring clock changes, with replaced and live runs, and ranges that cut rollups in two."""
     chance = random.Random(7)

@@ -31,7 +31,7 @@ def postgres_url():
         yield url
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
 def db(request, tmp_path):
     """Where a store can be made, once for each database."""
     return request.getfixturevalue("postgres_url") if request.param == "postgres" else str(tmp_path / "runs.db")

@@ -47,7 +47,7 @@ def fails(words):
 
 
 @pytest.fixture(scope="module", params=WAYS)
-def worked(request):
+def worked(request, binary):
     """The run, live and imported."""
     harness, options = WAYS[request.param]
     script = [
@@ -115,6 +115,7 @@ def test_nothing_is_ruled_out_by_a_run_without_content_or_with_a_gap(worked):
     assert_calls_at_most(bare, 5)
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("harness", [CLAUDE, CODEX], ids=["claude", "codex"])
 def test_tracking_settles_it_for_the_files_that_it_sees(harness, tmp_path):
     def work(model, **options):
@@ -138,6 +139,7 @@ def test_tracking_settles_it_for_the_files_that_it_sees(harness, tmp_path):
         assert_changed(work(model, run_tools=True), "a.txt")
 
 
+@pytest.mark.binary
 def test_a_command_that_the_sandbox_stops_inside_a_cell_may_have_run():
     script = [
         shell("touch x"),
@@ -151,6 +153,7 @@ def test_a_command_that_the_sandbox_stops_inside_a_cell_may_have_run():
             assert_never_ran(seen.run, command)
 
 
+@pytest.mark.binary
 def test_a_subagents_command_ran_and_a_call_that_was_turned_down_did_not():
     agent = {"description": "a", "prompt": "Go.", "subagent_type": "general-purpose", "run_in_background": False}
     main = [call("Agent", agent), call("Bash", {"command": "make", "timeout": "soon"}), "Done."]

@@ -111,6 +111,7 @@ def test_usage_that_leaves_the_cache_out_of_the_input_is_refused():
         Tokens(10, 1, cache_read_tokens=11)
 
 
+@pytest.mark.slow
 def test_the_models_run_without_either_sdk():
     program = """
 import sys

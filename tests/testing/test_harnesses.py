@@ -25,6 +25,7 @@ def ask_codex(model):
         return codex.thread_start().run("Go.").final_response
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize(("kind", "ask"), [(ScriptedClaude, ask_claude), (ScriptedCodex, ask_codex)])
 def test_one_script_plays_on_both_harnesses_whatever_the_environment_holds(kind, ask, monkeypatch, tmp_path):
     with kind() as decoy:
@@ -48,6 +49,7 @@ def test_one_script_plays_on_both_harnesses_whatever_the_environment_holds(kind,
     assert (decoy.ledger, list(tmp_path.iterdir()), model.root.exists()) == ([], [], False)
 
 
+@pytest.mark.binary
 def test_a_program_with_default_options_reaches_both_models():
     program = """
 import asyncio, claude_agent_sdk, openai, openai_codex
@@ -63,6 +65,7 @@ print(openai.OpenAI().responses.create(model="m", input="Go.").output_text)
     assert output.split() == [b"One.", b"Two.", b"Three."]
 
 
+@pytest.mark.binary
 def test_a_claude_subagent_with_no_lane_of_its_own_uses_the_subagent_lane():
     task = {"description": "Look", "prompt": "Look.", "subagent_type": "general-purpose", "run_in_background": False}
     with ScriptedClaude({"main": [call("Agent", task), "Done."], "subagent": ["Found."]}) as model:

@@ -63,6 +63,7 @@ def run_pytest(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_each_test_records_a_cassette_of_its_own_and_replays_it(tmp_path, run_pytest):
     (tmp_path / "test_agent.py").write_text(TESTS)
     missing = run_pytest("-k", "swallows", CI="1")
@@ -115,6 +116,7 @@ class Case(unittest.TestCase):
 """
 
 
+@pytest.mark.slow
 def test_what_goes_unused_fails_the_test_and_what_fails_is_not_recorded(tmp_path, run_pytest):
     (tmp_path / "test_agent.py").write_text(OUTCOMES)
     with ScriptedCodex([Forever("Done.")]) as model:
@@ -162,6 +164,7 @@ def test_marker(scripted_codex, harness_cassette):
 """
 
 
+@pytest.mark.binary
 def test_the_fixtures_give_sealed_models_and_a_copy_to_work_in(tmp_path, run_pytest):
     (tmp_path / "test_agent.py").write_text(FIXTURES)
     write(project := tmp_path / "project", {"notes.txt": "old\n", ".git": "gitdir: ../.git/worktrees/project"})
@@ -173,6 +176,7 @@ def test_the_fixtures_give_sealed_models_and_a_copy_to_work_in(tmp_path, run_pyt
     assert "1 passed, 2 deselected in" in run_pytest("-k", "marker")
 
 
+@pytest.mark.slow
 def test_the_plugin_imports_nothing_until_a_test_asks(tmp_path, run_pytest):
     (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = -p no:logfire -p no:pytest_logfire")  # they load pydantic
     (tmp_path / "test_other.py").write_text(

@@ -86,6 +86,7 @@ def run_pytest(tmp_path):
         yield run
 
 
+@pytest.mark.binary
 def test_each_run_gets_the_outcome_of_its_test(run_pytest, tmp_path):
     done = run_pytest(OUTCOMES, "--score-build=v1", "--score-db=evals.db")
     assert "2 failed, 6 passed, 1 skipped, 1 xfailed" in done.stdout and "1 error" in done.stdout, done.stdout
@@ -100,6 +101,7 @@ def test_each_run_gets_the_outcome_of_its_test(run_pytest, tmp_path):
     assert runs[0].scores[0].comment == "pytest: test_agent.py::test_passes"
 
 
+@pytest.mark.slow
 def test_two_sessions_and_a_comparison_make_an_evaluation(run_pytest, tmp_path):
     db = str(tmp_path / "evals.db")
     assert run_pytest(EVALUATION, "--score-build=old", HARNESSLOG_DB=db, WANTED="Done.").returncode == 0
@@ -110,6 +112,7 @@ def test_two_sessions_and_a_comparison_make_an_evaluation(run_pytest, tmp_path):
     assert (result.paired_prompts, passed.old, passed.new, passed.verdict) == (12, 1, 0, "worse")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "message"), [("--score-build=", "needs a name"), ("--score-build=v1", "is a folder")]
 )

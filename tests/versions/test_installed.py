@@ -32,6 +32,8 @@ from tests.support import claude_programs
 from tests.support.recording import client_of, turn
 from tests.testing.cassette.playing import observed, play
 
+pytestmark = pytest.mark.binary
+
 STEERS_CLAUDE = claude_sdk.RELEASE.is_at_least(claude_sdk.OLDEST_STEERED)
 only_too_old = pytest.mark.skipif(STEERS_CLAUDE, reason="this claude-agent-sdk can be steered")
 TOO_OLD = f"{claude_agent_sdk.__version__} is too old .* install {claude_sdk.OLDEST_STEERED} or later"

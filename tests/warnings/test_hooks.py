@@ -115,6 +115,8 @@ def test_a_guard_whose_answer_has_the_wrong_shape_has_failed(claude):
     assert (acts(run), run.tools[0].status) == ([("PreToolUse", "failed", "its answer was not valid")], "ok")
 
 
+@pytest.mark.binary
+@pytest.mark.binary
 def test_a_callback_that_an_interruption_cuts_off_has_not_failed():
     async def main(model):
         called = asyncio.Event()

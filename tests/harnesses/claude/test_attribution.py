@@ -26,6 +26,8 @@ from tests.support.recording import (
     warnings_of,
 )
 
+pytestmark = pytest.mark.binary
+
 DELEGATE = call("Agent", {"description": "Look", "prompt": "Look.", "subagent_type": "researcher"}, id="spawn")
 witnesses = pytest.mark.parametrize(
     "options", [{}, {"extra_args": {"no-session-persistence": None}}], ids=["both witnesses", "stream alone"]

@@ -36,6 +36,8 @@ from tests.support.recording import (
     warnings_of,
 )
 
+pytestmark = pytest.mark.binary
+
 SESSION = str(uuid.UUID(int=1, version=4))
 TEAM = {**AGENTS, "checker": sdk.AgentDefinition("Checks", "You are the checker agent.", model="claude-opus-5-6")}
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -74,7 +76,7 @@ def stalled():
 
 
 @pytest.fixture(params=["prompt worker", "stalled worker"])
-def play(request):
+def play(request, binary):
     def run(program, script):
         with recording(script) as (model, runs):
             if request.param == "stalled worker":

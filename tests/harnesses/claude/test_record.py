@@ -26,6 +26,8 @@ from tests.support.recording import (
     warnings_of,
 )
 
+pytestmark = pytest.mark.binary
+
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
 

@@ -30,7 +30,7 @@ def spends(tokens):
 
 
 @pytest.fixture
-def record(tmp_path):
+def record(tmp_path, binary):
     """Records `main(model)`, and imports the transcripts both alone and on top of the live runs."""
 
     def play(script, main, **settings):
@@ -400,6 +400,7 @@ def test_a_workflow_that_throws_is_a_warning(record):
     assert warnings_of(run) == {"subagent_failed"}
 
 
+@pytest.mark.binary
 def test_a_call_that_a_model_may_have_judged_unseen_makes_the_run_incomplete():
     with recording([shell("python3 -c pass"), Forever("Done.")]) as (model, runs):
         asyncio.run(chat("Go.", permission_mode="auto", allowed_tools=[])(model))
@@ -569,6 +570,7 @@ def test_a_turn_that_an_urgent_prompt_ends_after_its_tool_is_not_lost(record):
     assert [(run.status, run.metrics.complete) for run in result.both] == [("cancelled", True), ("completed", True)] * 2
 
 
+@pytest.mark.binary
 def test_a_prompt_behind_a_clear_that_nobody_saw_run_is_lost_and_not_cancelled():
     async def main(model):
         async with client_of(model) as client:

@@ -16,6 +16,8 @@ from harnesslog.sinks import MemorySink
 from harnesslog.testing import Forever, ScriptedCodex, Tokens, call, say, shell
 from tests.harnesses.codex.helpers import DEADLINE, after, collab, delivered, eventually, served, spent, warned
 
+pytestmark = pytest.mark.binary
+
 ESCALATED = shell("true", {"sandbox_permissions": "require_escalated", "justification": "Because."})
 ALLOW = '{"risk_level": "low", "user_authorization": "high", "outcome": "allow", "rationale": "Fine."}'
 

@@ -24,6 +24,8 @@ from tests.harnesses.codex.helpers import (
     warned,
 )
 
+pytestmark = pytest.mark.binary
+
 DIRECT = "gpt-5.5"
 HELD = "touch began; until [ -e go ]; do sleep 0.05; done"
 YIELDING = '// @exec: {"yield_time_ms": 100}\n'

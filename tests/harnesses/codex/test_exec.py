@@ -4,6 +4,7 @@ import json
 import subprocess
 import time
 
+import pytest
 from codex_cli_bin import bundled_codex_path
 
 from harnesslog.harnesses.codex.exec import ExecRollouts
@@ -11,6 +12,8 @@ from harnesslog.normalize.codex.exec import CodexExec
 from harnesslog.normalize.frames import Frame
 from harnesslog.testing import ScriptedCodex, say, shell
 from tests.harnesses.codex.helpers import DEADLINE, Offline, collab, served, spent, warned
+
+pytestmark = pytest.mark.binary
 
 
 def run_exec(model, *arguments, files=True, **launch):

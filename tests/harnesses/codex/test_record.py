@@ -20,6 +20,8 @@ from tests.harnesses.codex.helpers import (
     warned,
 )
 
+pytestmark = pytest.mark.binary
+
 PATCH = "*** Begin Patch\n*** Add File: new.txt\n+one\n*** Update File: old.txt\n@@\n-a\n+b\n*** End Patch\n"
 
 

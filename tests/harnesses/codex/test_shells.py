@@ -14,6 +14,7 @@ from tests.harnesses.codex.helpers import delivered
 SCRIPT = """Get-Item 'C:\\a b' "$env:X" `n\nsh -c 'x'"""
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize(
     ("program", "login", "flags"),
     [("pwsh", False, "-NoProfile|-Command|"), ("pwsh", True, "-Command|"), ("cmd", False, "/c|")],

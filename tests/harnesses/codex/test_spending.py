@@ -12,6 +12,8 @@ from harnesslog.sinks import StoreSink
 from harnesslog.testing import Forever, ScriptedCodex, Tokens, say, shell
 from tests.harnesses.codex.helpers import after, collab, delivered, eventually, imported, rollouts, served, spent
 
+pytestmark = pytest.mark.binary
+
 DIRECT = "gpt-5.5"
 EACH = Tokens(900, 100)
 ENDLESS = [Forever(shell("sleep 0.1", usage=EACH))]

@@ -131,6 +131,7 @@ def test_a_loop_that_stops_reading_at_the_finish_reason_goes_on(rig):
     assert results(rig.run()) == [("f", "ok", "1")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["wait", "flush", "close", "timeout", "tasks"])
 def test_a_forced_call_that_nobody_answers_is_a_completed_run(rig, how):
     client = rig.start([call("f", {"city": "Oslo"})], settle_timeout=0.05 if how == "timeout" else 300)
@@ -236,6 +237,7 @@ def test_the_work_on_a_history_does_not_grow_with_it():
     assert reads(10_000) == reads(1000)
 
 
+@pytest.mark.slow
 def test_runs_that_nobody_comes_back_to_are_held_in_bounded_memory():
     normalizer = OpenAILive(300)
 

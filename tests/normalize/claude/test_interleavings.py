@@ -17,6 +17,7 @@ def told(runs):
     return {"runs": [stable(run) for run in runs]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_any_interleaving_gives_the_same_runs(name):
     for capture in captures(name):

@@ -15,7 +15,7 @@ REPORTED = Path(__file__).with_name("reported")
 
 
 @pytest.fixture(scope="module", params=["paginated", "legacy"])
-def session(request):
+def session(request, binary):
     """A thread whose second turn has a subagent that inherits its history, and then a fork of it."""
     main = ["One.", collab("spawn_agent", "spawn", task_name="a", message="Go."), collab("wait_agent"), "Two.", "Fork."]
     script = {"main": main, "subagent": [shell("true"), "Child."]}
@@ -131,6 +131,7 @@ def test_an_unwrapped_rollout_has_tools_and_unknown_usage():
     assert [(tool.status, tool.exit_code) for tool in run.tools] == [("ok", 0)]
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("yields", ['// @exec: {"yield_time_ms": 250}\n%s}));', "%s, yield_time_ms: 250}));"])
 def test_a_command_of_a_cell_that_ends_after_the_next_turn_stays_with_its_own_run(yields):
     source = yields % 'text(await tools.exec_command({cmd: "until [ -e go ]; do sleep 0.05; done"'

@@ -64,7 +64,7 @@ class File:
 
 
 @pytest.fixture(scope="module")
-def recording():
+def recording(binary):
     return Recording()
 
 

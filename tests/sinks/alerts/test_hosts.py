@@ -79,6 +79,7 @@ def test_a_sink_that_two_recorders_share_forgets_nothing(path, hook):
     assert hook.news == [("open", "billing", "triage")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["https", "jsons"])
 def test_notices_go_out_over_tls_if_gevent_patches_later(scheme, path, hook, tmp_path, monkeypatch):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
@@ -100,6 +101,7 @@ print(alerts.flush())
     assert len(hook.posts) == 1
 
 
+@pytest.mark.slow
 def test_apprise_delivers_while_the_program_exits(path, hook):
     code = """
 import atexit, concurrent.futures.thread

@@ -135,6 +135,7 @@ def test_a_warning_rule_adds_to_the_errors_for_its_agent(start, hook):
     assert hook.news == [("open", "auth_failure", "triage"), ("open", "tool_loop", "triage")]
 
 
+@pytest.mark.slow
 def test_a_failure_rate_needs_enough_runs_and_outlasts_a_dip(start, hook, later):
     def rates():
         return [(each["state"], each["message"]) for each in hook.data if each["cause"] == "failure_rate"]

@@ -38,6 +38,7 @@ def python(code, *arguments):
     return done.stdout.strip()
 
 
+@pytest.mark.slow
 def test_a_hundred_failing_runs_in_eight_forked_processes_make_one_notice(db, hook, store):
     code = """
 store, alerts = StoreSink(db), AlertSink(url)
@@ -56,6 +57,7 @@ print([os.wait()[1] for _ in range(8)])
     assert [each.run_count for each in store.incidents().items] == [100]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["http", "json"])
 def test_our_threads_import_nothing(db, hook, scheme):
     code = """
@@ -74,6 +76,7 @@ print(alerts.flush(), imported)
     assert len(hook.posts) == 2
 
 
+@pytest.mark.slow
 def test_a_hung_receiver_does_not_hold_up_the_exit(path, hook):
     hook.gate.clear()
     code = """
@@ -90,6 +93,7 @@ ended = time.monotonic()
         assert store.incidents().items[0].notices[0].sent_at is None
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("Model", [ScriptedClaude, ScriptedCodex])
 def test_a_rejected_key_is_announced(Model, hook):
     code = f"""
@@ -110,6 +114,7 @@ def test_a_rejected_key_is_announced(Model, hook):
     assert hook.news == [("open", "auth_failure", "triage")] and b"PRIVATE" not in hook.posts[0].body
 
 
+@pytest.mark.slow
 def test_an_idle_recorder_uses_the_store_beside_it_and_notices_a_lost_run(path, hook, monkeypatch):
     monkeypatch.setattr(sink_module, "FIRST_CHECK_SECONDS", 0)
     monkeypatch.setattr("harnesslog.store.changes.LEASE_SECONDS", 1)

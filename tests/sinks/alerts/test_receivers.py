@@ -40,6 +40,7 @@ def test_without_a_secret_the_stores_own_signs(path, hook, cli):
     assert cli("incidents", "--secret", "--db", f"{path}.other").strip() != secret
 
 
+@pytest.mark.slow
 def test_notices_outlive_a_failing_receiver_and_a_restart_in_order(start, hook, caplog):
     hook.status, first = 500, start()
     assert not first.ends(failed()) and not first.ends(good()) and not first.ends(failed())
@@ -54,6 +55,7 @@ def test_notices_outlive_a_failing_receiver_and_a_restart_in_order(start, hook, 
     assert next(post for post in hook.posts if post.status == 200).headers["webhook-id"] == tried
 
 
+@pytest.mark.slow
 def test_a_failed_notice_is_tried_again_unasked(path, hook):
     hook.status = 503
     with closing(Program(path, hook.url)) as program:
@@ -63,6 +65,7 @@ def test_a_failed_notice_is_tried_again_unasked(path, hook):
         wait_until(lambda: hook.news)
 
 
+@pytest.mark.slow
 def test_a_claim_holds_until_it_runs_out_and_a_hung_receiver_holds_up_nothing(start, hook, store, later):
     hook.gate.clear()
     hung, other = start(), start()

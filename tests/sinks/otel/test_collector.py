@@ -10,6 +10,8 @@ from harnesslog.sinks.delivery import Delivery
 from tests.support.collector import Rotel, attributes_of, wait_until
 from tests.support.runs import make_run, make_tool
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["http/protobuf", "grpc"])
 def protocol(request):

@@ -100,6 +100,7 @@ def test_delta_metrics_that_failed_are_sent_later_and_once(receiver, setenv, onl
     assert (receiver.metrics[INPUT].sum.aggregation_temporality, sum(reports(receiver))) == (1, 6000)
 
 
+@pytest.mark.slow
 def test_the_interval_is_kept_but_flush_and_close_send_at_once(receiver, setenv, only_when_flushed):
     slow = OtelSink()
     slow.write([make_run()])

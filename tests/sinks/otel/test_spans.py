@@ -171,6 +171,7 @@ def test_an_unsampled_trace_gets_metrics_but_no_spans(receiver):
     assert receiver.metrics["gen_ai.invoke_agent.duration"].histogram.data_points[0].sum == 4.0
 
 
+@pytest.mark.slow
 def test_metrics_arrive_without_a_flush_and_add_up(receiver, nested_run):
     sink = OtelSink()
     sink.write([nested_run, make_run(source="imported")])
@@ -260,6 +261,7 @@ def test_given_providers_get_the_same_tree_lose_no_burst_and_stay_open(nested_ru
     tracing.shutdown()
 
 
+@pytest.mark.slow
 def test_the_applications_provider_is_used_even_if_it_is_set_later(receiver):
     program = """
 from opentelemetry import trace

@@ -143,6 +143,7 @@ def test_a_sampler_keeps_the_traces_that_the_sdk_would(receiver, setenv, sampler
         assert {span.trace_id.hex() for span in receiver.spans} == kept
 
 
+@pytest.mark.slow
 def test_a_bad_variable_that_only_the_sdk_reads_stops_nothing(receiver, setenv):
     setenv({"OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "many", "OTEL_METRICS_EXEMPLAR_FILTER": "some"})
     setenv({"PYDANTIC_DISABLE_PLUGINS": "__all__"})  # Logfire's plugin imports the SDK's tracing, which would raise.

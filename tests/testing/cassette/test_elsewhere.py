@@ -76,6 +76,7 @@ def test_a_snapshot_holds_for_another_user(tmp_path, monkeypatch, first, second)
     assert "In <home>/.claude/plans." in (tmp_path / "runs.json").read_text()
 
 
+@pytest.mark.binary
 def test_a_schema_counts_whatever_its_properties_are_called(path):
     def ask(kind, model=None):
         schema = {"type": "object", "properties": {"env": {"type": kind}}}
@@ -132,6 +133,7 @@ def test_a_redirect_is_replayed_and_every_value_of_a_query_counts(path):
         retrieve(["a", "c"])
 
 
+@pytest.mark.slow
 def test_a_request_that_timed_out_times_out_again(path):
     async def program(url, timeout):
         client = openai.AsyncOpenAI(base_url=url, api_key=DUMMY_KEY, max_retries=0)
@@ -146,6 +148,7 @@ def test_a_request_that_timed_out_times_out_again(path):
         asyncio.run(program(NOWHERE, None))
 
 
+@pytest.mark.binary
 def test_a_client_from_before_the_block_cannot_reach_the_model(path):
     async def ask(options):
         async with sdk.ClaudeSDKClient(options) as client:
@@ -159,6 +162,7 @@ def test_a_client_from_before_the_block_cannot_reach_the_model(path):
     assert (len(claude.ledger), len(codex.ledger), path.exists()) == (0, 0, False)
 
 
+@pytest.mark.binary
 def test_an_open_client_fails_early_only_for_a_prompt_that_it_left_out(path):
     with ScriptedCodex(["Done."]) as model, use_cassette(path), codex_of(model) as client:
         client.thread_start().run("Go.")
@@ -169,6 +173,7 @@ def test_an_open_client_fails_early_only_for_a_prompt_that_it_left_out(path):
         cassette.raise_unused(but_for_teardown=True)
 
 
+@pytest.mark.binary
 def test_text_that_looks_like_the_files_own_marks_comes_back_whole(path):
     text = 'A\u2028B\r\n"«n»" «time» «id1» 2026-01-02T03:04:05Z {"took_ms":12} \\ \x1b[0m 😀'
     with ScriptedClaude([text]) as model, use_cassette(path):
@@ -184,6 +189,7 @@ def test_half_a_surrogate_pair_does_not_lose_the_recording(path):
         assert respond(NOWHERE, "Go.").startswith("Cut ")
 
 
+@pytest.mark.binary
 def test_the_credentials_of_servers_and_providers_stay_out(path):
     def program(value, claude=None, codex=None):
         servers = {"db": {"command": "false", "args": ["--access-token", value, "--read-only"]}}

@@ -21,6 +21,8 @@ from harnesslog.testing import (
 from harnesslog.testing.cassette import player
 from tests.testing.cassette.test_replay import answer, codex_of, options_of
 
+pytestmark = pytest.mark.binary
+
 DATES = [r"\d{4}-\d\d-\d\d"]
 
 
@@ -53,7 +55,7 @@ def model_for(program, script):
 
 
 @pytest.fixture(scope="module", params=PROGRAMS)
-def taped(request, tmp_path_factory):
+def taped(request, tmp_path_factory, binary):
     """Replays a program that was recorded with `FIRST` and `SECOND`."""
     program, path = request.param, tmp_path_factory.mktemp("taped") / "tape.jsonl"
     with model_for(program, ANSWERS) as model, use_cassette(path, "all"):
@@ -188,7 +190,7 @@ def guarded(model=None, hook=guard, permit=denies, matcher="Bash", **others):
 
 
 @pytest.fixture(scope="module")
-def guards(tmp_path_factory):
+def guards(tmp_path_factory, binary):
     path = tmp_path_factory.mktemp("guards") / "tape.jsonl"
     with ScriptedClaude([shell("git push"), shell("touch x"), "Done."]) as model, use_cassette(path):
         guarded(model)

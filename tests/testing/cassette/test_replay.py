@@ -36,6 +36,8 @@ from harnesslog.testing import (
 )
 from harnesslog.testing.cassette.player import Player
 
+pytestmark = pytest.mark.binary
+
 MODEL = "claude-sonnet-5-6"
 
 
@@ -68,7 +70,7 @@ def echo(request):
 
 
 @pytest.fixture(scope="module")
-def both(tmp_path_factory):
+def both(tmp_path_factory, binary):
     """A cassette with one Claude query and two Codex turns."""
     path = tmp_path_factory.mktemp("both") / "both.jsonl"
     with ScriptedClaude(["Hello."]) as claude, ScriptedCodex(["One.", "Two."]) as codex, use_cassette(path, "all"):

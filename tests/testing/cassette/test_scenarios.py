@@ -10,6 +10,7 @@ CANNOT = {"claude-fork_offline": "fork_session() copies a transcript on disk, an
 WITH_NEW_IDS = {"claude-subagent_background_wait"}  # the SDK makes up a uuid for each prompt
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_a_replay_gives_the_same_runs_and_answers(name, tmp_path):
     scenario, path, ids = SCENARIOS[name], tmp_path / "cassette.jsonl", name not in WITH_NEW_IDS

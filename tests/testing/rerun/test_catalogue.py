@@ -52,6 +52,7 @@ def outline(runs):
     ]
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("name", [*SOUND, *STAGED_AGAIN])
 def test_the_scenario_replays_with_real_tools(name, tmp_path):
     scenario, path = SCENARIOS[name], FOLDER / f"{name}.jsonl"

@@ -186,6 +186,7 @@ def test_the_openai_client_beside_an_agent_is_played_from_the_cassette(claude):
     assert (len(planner.ledger), claude.file("out.txt")) == (1, "fixed\n")
 
 
+@pytest.mark.binary
 @on_both
 def test_one_command_makes_a_test_of_a_stored_session(harness, tmp_path, capsys):
     db, test = str(tmp_path / "runs.db"), tmp_path / "suite" / "test_incident.py"
