@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -132,3 +133,19 @@ def test_what_only_one_run_knows_is_no_difference(diff):
 
 def test_a_run_without_a_setup_differs_from_none(diff):
     assert diff(None, make_setup(), code=0)[-1].startswith("Known for only one run, so not compared: System prompt, ")
+
+
+def test_show_says_when_and_why_the_counts_may_be_wrong(cli, sink):
+    exact = make_run("a")
+    metrics = exact.metrics.model_copy(update={"complete": False, "incomplete_reasons": ["unseen_calls"]})
+    sink.write([exact, make_run("b", metrics=metrics)])
+    assert "may not be exact" not in cli("show", "a")
+    assert "These counts may not be exact (unseen_calls)." in cli("show", "b")
+
+
+@pytest.mark.parametrize(("cwd", "is_copied"), [("project", True), ("", False), ("..", False), ("gone", False)])
+def test_make_test_copies_the_runs_own_folder_but_never_a_home(cli, sink, tmp_path, cwd, is_copied):
+    (Path.home() / "project").mkdir()
+    sink.write([make_run("a", tools=0, cwd=str((Path.home() / cwd).resolve()))])
+    said = cli("make-test", "a", str(tmp_path / "test_it.py"))
+    assert (f"a copy of {Path.home() / 'project'}." if is_copied else "an empty folder.") in said

@@ -441,3 +441,16 @@ with harnesslog.instrument([]):
 assert vars(Query)["initialize"] is initialize and ClaudeSDKClient.connect.__code__ is code
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_openai_is_refused_its_next_request_after_a_warning_to_stop_at(db):
+    budget = Budget(stop_on=["tool_loop"])
+    with CodexAgent([Forever(call("look", {}, usage=CALL))]) as model, harnesslog.scope(budget=budget) as scope:
+        client, said = OpenAI(base_url=model.url, api_key=DUMMY_KEY), [{"role": "user", "content": "Go."}]
+        with pytest.raises(BudgetExceeded, match="the run has the warning tool_loop"):
+            for _ in range(20):
+                [made] = client.responses.create(model="gpt-5.5", input=said).output
+                said += [made, {"type": "function_call_output", "call_id": made.call_id, "output": "Nothing."}]
+    [run] = settled(scope)
+    assert (run.status, len(run.model_calls)) == ("stopped", len(model.ledger))
+    assert "tool_loop" in [warning.type for warning in run.warnings]

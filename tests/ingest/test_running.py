@@ -175,3 +175,26 @@ def test_a_sink_that_did_not_deliver_is_an_error(codex):
 
     with pytest.raises(ImportFailed, match="Leaky did not deliver"):
         import_runs(codex.folder, sinks=[Leaky()])
+
+
+def test_a_watch_gives_its_sinks_only_the_runs_that_are_new(claude, codex, tmp_path):
+    sink = MemorySink()
+    (tmp_path / "rollout.jsonl").write_bytes(codex.main.read_bytes())
+    with watching(tmp_path, sinks=[sink]):
+        until(lambda: len(sink.runs) == 2)
+        (tmp_path / "stream.jsonl").symlink_to(claude.streams[0])  # so that it is whole when it is first seen
+        until(lambda: len(sink.runs) > 2)
+    assert [run.metadata["sdk"] for run in sink.runs] == ["codex", "codex", "claude-agent-sdk"]
+
+
+def test_a_terminal_gets_a_progress_bar_and_the_same_summary(codex):
+    ours, theirs = os.openpty()
+    command, variables = [*HARNESSLOG, "import", codex.folder], os.environ | {"TERM": "xterm"}
+    try:
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=theirs, env=variables, timeout=DEADLINE)
+        os.write(theirs, b"\n")  # so that the read has something, and cannot hang
+        assert b"Importing" in os.read(ours, 1 << 16)
+    finally:
+        os.close(ours)
+        os.close(theirs)
+    assert (done.returncode, done.stdout) == (0, b"Read 1 file: 2 runs added.\n")

@@ -6,10 +6,10 @@ from contextlib import closing
 import pytest
 
 from harnesslog.cli.main import run
-from tests.inspector.support import rich_run
+from tests.inspector.support import during, rich_run
 from tests.inspector.test_mcp import drive
 from tests.sinks.alerts.support import Hook, Program, failed
-from tests.support.runs import make_run, make_setup, make_tool
+from tests.support.runs import make_call, make_run, make_setup, make_tool
 
 KEY = "sk-ant-" + "A1b2" * 10
 
@@ -89,3 +89,12 @@ def test_a_secret_that_reached_the_store_is_in_no_answer(sink, client):
         text = client.get(url).text
         assert ("REDACTED" in text, KEY in text) == (True, False), url
     assert KEY not in client.get("/sessions/session-1/explanation").text
+
+
+def test_a_secret_that_reached_the_store_is_masked_in_an_explanation(sink, client):
+    calls = [make_call("c1", **during(0, 1)), make_call("c2", input_tokens=9000, **during(2, 3))]
+    tool = make_tool(arguments={"command": f"curl {KEY}"}, result="x" * 30_000, model_call_id="c1", **during(1, 2))
+    sink.write([make_run("a", tools=[tool], model_calls=calls)])
+    for route in ("/runs/a/explanation", "/sessions/session-1/explanation"):
+        text = client.get(route).text
+        assert ("curl [REDACTED]" in text, "sk-ant" in text) == (True, False), text

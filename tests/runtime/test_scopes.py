@@ -193,3 +193,12 @@ def test_our_own_threads_are_in_no_scope(label):
         label()
         assert recorder.flush(DEADLINE)
     assert seen == [(None,)]
+
+
+def test_a_scope_may_be_entered_with_async_with(label):
+    async def program():
+        async with scope(user_id="ann"):
+            inside = label()
+        return inside, label()
+
+    assert asyncio.run(program()) == (("ann",), (None,))

@@ -3,10 +3,16 @@ import pytest
 import harnesslog
 from harnesslog import Budget
 from harnesslog.normalize.events import Settled, ToolEnded
-from harnesslog.record import ToolCall
+from harnesslog.record import PART_KEYS, ToolCall
+from harnesslog.sinks import MemorySink
 from harnesslog.testing import shell
 from harnesslog.warnings import Finding, RunView, watches
+from tests.scenarios.catalogue import SCENARIOS
 from tests.support.stages import warned
+from tests.testing.cassette.playing import play
+from tests.testing.cassette.test_committed import FOLDER
+
+HEADER = ("run_id", "agent_id", "session_id", "status", "input", "content", "setup", "quota")
 
 
 def test_a_detector_reads_the_run_so_far_and_cannot_change_it(either):
@@ -58,3 +64,24 @@ def test_a_setting_that_would_do_nothing_is_refused(options, words):
 def test_a_budget_refuses_to_stop_at_a_warning_that_does_not_exist():
     with harnesslog.instrument([]), pytest.raises(ValueError, match="tool_lop"):
         harnesslog.scope(budget=Budget(stop_on=["tool_lop"]))
+
+
+@pytest.mark.parametrize("name", ["claude-subagent", "claude-hook_rewrites", "codex-stream_cut", "codex-apply_patch"])
+def test_all_that_a_detector_can_read_is_as_the_record_has_it(name):
+    views, sink = [], MemorySink()
+
+    @watches(Settled)
+    def reads(event, run):
+        names = [*HEADER, "sdk", "metadata", "usage", "warnings"]
+        views.append({name: getattr(run, name) for name in names} | {n: dict(getattr(run, n)) for n in PART_KEYS})
+
+    with harnesslog.instrument([sink], detectors=[reads]), harnesslog.scope("triage", metadata={"team": "a"}):
+        play(SCENARIOS[name], FOLDER / f"{name}.jsonl", "none")
+    run = sink.runs[-1]
+    [view] = [view for view in views if view["run_id"] == run.run_id]
+    assert view["sdk"] == run.metadata["sdk"]
+    assert {name: view[name] for name in HEADER} == {name: getattr(run, name) for name in HEADER}
+    assert (view["metadata"]["team"], view["usage"].input_tokens) == ("a", run.metrics.input_tokens)
+    assert view["warnings"].keys() == warned(run).keys()
+    for part, key in PART_KEYS.items():
+        assert view[part] == {getattr(each, key): each for each in getattr(run, part) if getattr(each, key) != "main"}

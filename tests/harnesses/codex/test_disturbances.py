@@ -287,3 +287,28 @@ def test_a_turn_whose_first_row_is_torn_is_imported_all_the_same(runs, kept):
     [live, _], lines = both(runs, [shell("true"), "Done."], model=DIRECT)
     [run] = imported([line[:kept] if b'"task_started"' in line else line for line in lines]).runs
     assert (run.native_turn_id, run.input, spent(run)) == (live.native_turn_id, "Go.", spent(live))
+
+
+def test_a_queued_prompt_that_is_edited_is_its_editors_and_one_that_is_deleted_is_no_run(runs):
+    def request(user, action, text=None, **params):
+        words = {"input": [{"type": "text", "text": text}]} if text else {}
+        with harnesslog.scope(user_id=user):
+            return codex._client._request_raw(f"thread/queue/{action}", {"threadId": thread.id, **words, **params})
+
+    with (
+        ScriptedCodex([shell(HELD, {"yield_time_ms": 30_000}), "One.", "Two."]) as model,
+        Codex(model.config()) as codex,
+    ):
+        thread = codex.thread_start()
+        turn = thread.turn("Go.")
+        eventually((model.cwd / "began").exists)
+        dropped, edited = (
+            request("bob", "add", text, clientUserMessageId=text)["queuedSubmission"]["id"] for text in ("A.", "B.")
+        )
+        request("bob", "delete", queuedSubmissionId=dropped)
+        request("cy", "update", "Edited.", queuedSubmissionId=edited)
+        (model.cwd / "go").touch()
+        turn.run()
+        told = delivered(runs, 2)
+    assert [(run.user_id, run.input, run.content) for run in told] == [(None, "Go.", "One."), ("cy", "Edited.", "Two.")]
+    assert len(runs) == 2

@@ -130,3 +130,16 @@ def test_an_unknown_note_about_the_session_changes_nothing():
     imported = changed.imported()
     assert imported.skips == []
     assert [(run.metrics.complete, run.warnings) for run in (*changed.live(), *imported.runs)] == [(True, [])] * 2
+
+
+def test_a_response_that_another_model_takes_over_names_both(tmp_path):
+    def hand_over(rows):
+        last = next(row for row in reversed(rows) if row["type"] == "assistant")
+        last["message"]["content"].insert(0, {"type": "fallback", "to": {"model": "claude-haiku-4-5"}})
+        return rows
+
+    [before], [run] = read(REPORTED / "bookkeeping-rows"), edited("bookkeeping-rows", tmp_path, hand_over)
+    call = run.model_calls[-1]
+    assert (call.requested_model, call.model) == (before.model_calls[-1].model, "claude-haiku-4-5")
+    assert [warning.type for warning in run.warnings] == ["model_changed"]
+    assert run.metrics.input_tokens == before.metrics.input_tokens

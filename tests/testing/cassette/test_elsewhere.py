@@ -230,3 +230,13 @@ def test_logprobs_keep_their_tokens_unless_those_spell_a_secret(path, monkeypatc
             replayed = client.chat.completions.create(model="m", messages=[]).to_dict(warnings=False)
     assert (replayed == body) is not is_secret
     assert ("opense" in path.read_text(), "111,112,101" in path.read_text()) == (not is_secret, not is_secret)
+
+
+def test_a_cassette_may_be_entered_with_async_with(path):
+    async def program(url):
+        async with use_cassette(path), openai.AsyncOpenAI(base_url=url, api_key=DUMMY_KEY) as client:
+            return (await client.responses.create(model="m", input="Go.")).output_text
+
+    with ScriptedCodex(["Done."]) as model:
+        assert asyncio.run(program(model.url)) == "Done."
+    assert asyncio.run(program(NOWHERE)) == "Done."
