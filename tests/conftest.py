@@ -21,9 +21,9 @@ _numbers = count()
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """The tests wait for harnesses and timers more than half of the time, so one worker for each core is too few."""
+    """The tests wait for harnesses and timers two thirds of the time, so one worker for each core is too few."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return None if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ else cores + 2
+    return None if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ else cores + 3
 
 
 def pytest_collection_finish():

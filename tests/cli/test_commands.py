@@ -215,13 +215,19 @@ def test_a_damaged_run_is_named_and_costs_the_export_no_other(sink, stored, caps
     assert "damaged" in capsys.readouterr().err
 
 
-@pytest.mark.binary
+@pytest.fixture
+def without_sdk_checks(monkeypatch):
+    """They take seconds, and test_doctor.py has them."""
+    monkeypatch.setattr("harnesslog.cli.doctor._harness", lambda harness: [])
+
+
+@pytest.mark.usefixtures("without_sdk_checks")
 def test_doctor_passes_a_store_that_is_yet_to_be_made(cli, db):  # noqa: F811
     [store] = [check for check in json.loads(cli("doctor", "--db", str(db), "--json")) if check["name"] == "store"]
     assert (store["status"], store["detail"].endswith("made by the first run")) == ("ok", True)
 
 
-@pytest.mark.binary
+@pytest.mark.usefixtures("without_sdk_checks")
 def test_doctor_fails_a_database_in_which_no_store_can_be_made(cli, postgres_url):  # noqa: F811
     without_a_schema = f"{postgres_url.partition('?')[0]}?options=-csearch_path%3Dmissing"
     assert "may not create its tables" in cli("doctor", "--db", without_a_schema, code=1)

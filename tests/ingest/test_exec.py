@@ -71,7 +71,7 @@ def test_codex_is_recorded_in_any_output_format(wrap, runs, tmp_path, output):
     assert all(run.model and run.metrics.complete for run in runs())
 
 
-@pytest.mark.slow
+@pytest.mark.binary
 @pytest.mark.parametrize("output", [["--json"], []], ids=["stream", "text"])
 def test_variables_that_env_sets_say_where_the_files_are_and_are_masked(wrap, runs, tmp_path, output):
     (home := tmp_path / "claude").mkdir()

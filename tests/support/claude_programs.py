@@ -50,6 +50,8 @@ class ClaudeStage(Stage):
             await step(self)
             await self.until(lambda: not self.live_processes())
         await asyncio.sleep(0.05)  # for the SDK to finish closing an abandoned query
+        for process in self.processes:  # After an oversized frame the SDK leaves a pipe open, with no recorder too.
+            await process.aclose()
 
     async def until(self, condition):
         await asyncio.to_thread(self.wait, condition)
