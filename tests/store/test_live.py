@@ -3,10 +3,11 @@ from contextlib import closing
 
 import pytest
 
-from harnesslog.record import Actor, Task
+from harnesslog.record import Actor, QuotaWindow, Task
 from harnesslog.store import NotFound
 from harnesslog.store.engines import open_database
-from tests.support.runs import make_call, make_progress, make_run, make_tool
+from harnesslog.store.writer import StoreWriter
+from tests.support.runs import make_call, make_progress, make_run, make_tool, make_warning
 
 
 def stored_deltas(db):
@@ -29,7 +30,7 @@ def test_updates_are_merged_on_read_and_dropped_at_the_end(db, sink, store):
         1,
     )
     assert list(store.iter_runs()) == [run]
-    assert stored_deltas(db) == 3
+    assert stored_deltas(db) == 2
 
     final = make_run("a")
     sink.write([final])
@@ -91,3 +92,46 @@ def test_a_run_that_is_lost_by_its_lease_has_its_warnings_in_every_view(sink, st
     assert {name: store.count(warning=name) for name in counts} == counts
     for filters in ({}, {"session": "session-1"}):
         assert {row.key: row.runs for row in store.usage("warning", **filters)} == counts
+
+
+def spending(tokens, model="m", **fields):
+    return make_progress("a", model_calls=[make_call(f"msg_{tokens}", input_tokens=tokens, model=model)], **fields)
+
+
+def test_an_update_of_only_the_figures_shows_in_every_view(sink, store, later):
+    sink.progress([spending(10, model=None)])
+    quota = [QuotaWindow(name="primary", minutes=300, used=0.5)]
+    sink.progress([spending(20, quota=quota, native_leaf_id="leaf")])
+    sink.progress([spending(30, quota=quota, native_leaf_id="leaf", tools=[make_tool()])])
+    for run in (store.get("a"), store.summary("a"), *store.iter_runs()):
+        assert (run.metrics.input_tokens, run.quota, run.native_leaf_id) == (30, quota, "leaf")
+    assert [call.input_tokens for call in store.get("a").model_calls] == [10, 20, 30]
+    later(21)
+    assert [(row.key, row.input_tokens) for row in store.usage("model")] == [("m", 30)]
+    assert (store.total().input_tokens, store.total().tool_calls) == (30, 1)
+
+
+def test_an_update_is_written_whole_after_another_writer_has_changed_the_run(db, sink, store):
+    sink.progress([spending(10), make_progress("b")])
+    with StoreWriter(db) as other:
+        other.progress([spending(99, "other", agent_id="other", warnings=[make_warning()])])
+    sink.progress([spending(10), make_progress("b", tools=[make_tool()])])
+    assert (store.get("a").agent_id, store.count(agent="other"), store.count(warning="retry")) == (None, 0, 0)
+    assert (store.count(model="other"), store.count(model="m"), len(store.get("b").tools)) == (0, 1, 1)
+
+
+def test_a_pruned_runs_next_update_does_not_touch_the_run_that_took_its_row(sink, store, later):
+    sink.progress([spending(10, session_id="gone")])
+    later(21)
+    store.prune(session="gone")
+    sink.progress([make_progress("b")])
+    sink.progress([spending(20, session_id="gone")])
+    assert [store.get(run_id).metrics.input_tokens for run_id in "ab"] == [20, None]
+
+
+def test_an_update_does_not_undo_an_ending_that_another_writer_stored(db, sink, store):
+    sink.progress([spending(10)])
+    with StoreWriter(db) as other:
+        other.write([final := make_run("a")])
+    sink.progress([spending(20)])
+    assert (store.get("a"), store.summary("a").status) == (final, "completed")

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row, or_, select
 from harnesslog.record.advice import Severity
 from harnesslog.store.alert_tables import incident_runs, incidents, rules, subscriptions
 from harnesslog.store.changes import chunks
-from harnesslog.store.engines import upsert
+from harnesslog.store.driver import upsert
 from harnesslog.store.incidents import Resolution
 
 # `Database.write` takes this for a run's id, so that alerts' writers wait for each other and for few runs' writers.

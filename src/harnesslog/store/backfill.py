@@ -45,7 +45,7 @@ def index_some(connection: Connection) -> None:
     for statement, values in ((_SET_COLUMNS, columns), (_SET_SEVERITY, graded)):
         if values:
             connection.execute(statement, values)
-    changes.save_tools(connection, indexes.items())
+    changes.save_tools(connection, {run: index.tools for run, index in indexes.items()})
     changes.save_lookups(connection, indexes)
     sums.save(connection)
 

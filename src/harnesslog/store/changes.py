@@ -4,17 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, RowMapping, Table, Text, bindparam, select
+from sqlalchemy import Connection, RowMapping, Table, bindparam, select
 
 from harnesslog.record import FINAL_STATUSES
 from harnesslog.store import scores, search, setups, times
-from harnesslog.store.engines import save_rows
+from harnesslog.store.driver import save_rows
 from harnesslog.store.rollups import RollupChanges
 from harnesslog.store.rows import Index, RunRows
 from harnesslog.store.schema import (
     TOOL_MEASURES,
     bodies,
-    deltas,
     metadata_values,
     models,
     responses,
@@ -24,24 +23,21 @@ from harnesslog.store.schema import (
     tools,
     warnings,
 )
+from harnesslog.store.tallies import Tally
 
 T = TypeVar("T")
 
 LEASE_SECONDS = 20
+_TOOL_COLUMNS = tools.c.keys()
 
-_STEADY = {column.name for column in runs.c if isinstance(column.type, Text)} | {"started_at", "indexed"}
 
 # Built once, since building a statement costs more than running it.
 _VALUES = bindparam("values", expanding=True, type_=runs.c.id.type)
 _FIND = select(runs).where(runs.c.run_id.in_(bindparam("values", expanding=True)))
 _OF_TURNS = select(runs).where(runs.c.native_turn_id.in_(bindparam("values", expanding=True)))
 _INSERT_WITH_ID = runs.insert().returning(runs.c.run_id, runs.c.id)
-_UPDATE = runs.update().where(runs.c.id == bindparam("run"))
 _DELETE = runs.delete().where(runs.c.id.in_(_VALUES))
 _SELECT_OF = {table: select(table).where(table.c.run.in_(_VALUES)) for table in (models, warnings, tools)}
-_DELETE_OF = {table: table.delete().where(table.c.run == bindparam("run")) for table in (models, warnings)}
-_DELETE_METADATA = metadata_values.delete().where(metadata_values.c.run == bindparam("run"))
-_APPEND = deltas.insert()
 
 
 def chunks(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
@@ -52,7 +48,7 @@ def chunks(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
 def put(connection: Connection, batch: Sequence[RunRows]) -> None:
     """Inserts whole runs, in place of any with the same id. `lost` never replaces a known ending."""
     endings = FINAL_STATUSES - {"lost"}
-    stored = _find(connection, batch)
+    stored = find(connection, batch)
     ended = {run_id for run_id, old in stored.items() if old["status"] in endings and old["lease_until"] is None}
     latest: dict[str, RunRows] = {}
     for rows in batch:
@@ -65,49 +61,21 @@ def put(connection: Connection, batch: Sequence[RunRows]) -> None:
     for rows in batch:
         scores.merge(connection, rows.run_id, rows.scores)
     sums = RollupChanges()
-    twins = [twin for twin in _imported_twins(connection, batch) if twin["run_id"] not in latest]
+    twins = [twin for twin in imported_twins(connection, batch) if twin["run_id"] not in latest]
     _remove(connection, [*twins, *(stored[run_id] for run_id in latest if run_id in stored)], sums)
     headers = []
     for rows in latest.values():
         settled = rows.header["status"] in FINAL_STATUSES
-        headers.append(rows.header | {"lease_until": None if settled else _new_lease()})
+        headers.append(rows.header | {"lease_until": None if settled else new_lease()})
         if settled:
             sums.count(rows.header, rows.models, rows.warnings, 1)
             sums.count_tools(rows.header["started_at"], rows.index.tools, 1)
-    ids = _insert(connection, headers)
+    ids = insert(connection, headers)
     owners = {ids[run_id]: rows for run_id, rows in latest.items()}
     _attach(connection, owners)
-    save_tools(connection, [(run, rows.index) for run, rows in owners.items()])
-    _make_findable(connection, owners)
+    save_tools(connection, {run: rows.index.tools for run, rows in owners.items()})
+    make_findable(connection, owners)
     sums.save(connection)
-
-
-def put_progress(connection: Connection, batch: Sequence[RunRows]) -> None:
-    """Replaces the headers of live runs, appends their changed parts and renews their leases."""
-    stored = _find(connection, batch)
-    batch = [rows for rows in batch if rows.run_id not in stored or stored[rows.run_id]["lease_until"] is not None]
-    latest = {rows.run_id: rows for rows in batch}
-    named = [rows for rows in latest.values() if not (rows.run_id in stored and stored[rows.run_id]["native_turn_id"])]
-    remove(connection, _imported_twins(connection, named))
-    live = {"lease_until": _new_lease(), "incomplete": 1, "duration": None}
-    ids = {run_id: stored[run_id]["id"] for run_id in latest if run_id in stored}
-    if ids:
-        _update(connection, [(stored[run_id], latest[run_id].header | live) for run_id in ids])
-        for statement in _DELETE_OF.values():
-            connection.execute(statement, [{"run": run} for run in ids.values()])
-    ids |= _insert(connection, [rows.header | live for run_id, rows in latest.items() if run_id not in ids])
-    _attach(connection, {ids[run_id]: rows for run_id, rows in latest.items()})
-    save_tools(connection, [(ids[rows.run_id], rows.index) for rows in batch])
-    indexed = {run_id: old["indexed"] for run_id, old in stored.items()}
-    news = [rows for run_id, rows in latest.items() if rows.header["indexed"] != indexed.get(run_id)]
-    if outdated := [ids[rows.run_id] for rows in news if rows.run_id in stored]:
-        search.delete(connection, outdated)
-        connection.execute(_DELETE_METADATA, [{"run": run} for run in outdated])
-    _make_findable(connection, {ids[rows.run_id]: rows for rows in news})
-    overtaken = [rows for rows in batch if rows is not latest[rows.run_id]]
-    save_rows(connection, responses, [row for rows in overtaken for row in _responses(ids[rows.run_id], rows)])
-    if changed := [{"run": ids[rows.run_id], "body": rows.delta} for rows in batch if rows.delta]:
-        connection.execute(_APPEND, changed)
 
 
 def remove(connection: Connection, headers: Sequence[RowMapping]) -> None:
@@ -117,11 +85,9 @@ def remove(connection: Connection, headers: Sequence[RowMapping]) -> None:
     sums.save(connection)
 
 
-def save_tools(connection: Connection, indexes: Iterable[tuple[int, Index]]) -> None:
-    """Takes pairs of a run's row and an index. Of two tallies for the same tool, the later one stands."""
-    latest = {(run, name): tally for run, index in indexes for name, tally in index.tools.items()}
-    names = tools.c.keys()
-    save_rows(connection, tools, [dict(zip(names, place + tally, strict=True)) for place, tally in latest.items()])
+def save_tools(connection: Connection, of_runs: Mapping[int, Mapping[str, Tally]]) -> None:
+    rows = [(run, name, *tally) for run, tallies in of_runs.items() for name, tally in tallies.items()]
+    save_rows(connection, tools, [dict(zip(_TOOL_COLUMNS, row, strict=True)) for row in rows])
 
 
 def save_lookups(connection: Connection, indexes: Mapping[int, Index]) -> None:
@@ -131,24 +97,16 @@ def save_lookups(connection: Connection, indexes: Mapping[int, Index]) -> None:
     search.add(connection, {run: index.words for run, index in indexes.items()})
 
 
-def _make_findable(connection: Connection, owners: dict[int, RunRows]) -> None:
+def make_findable(connection: Connection, owners: dict[int, RunRows]) -> None:
     save_rows(connection, texts, [{"run": run, "text": rows.text} for run, rows in owners.items()])
     save_lookups(connection, {run: rows.index for run, rows in owners.items()})
 
 
-def _update(connection: Connection, headers: list[tuple[RowMapping, dict[str, Any]]]) -> None:
-    """Takes pairs of a stored header and its successor. SQLite rewrites the index of each column that is set, changed
-    or not, so the columns that seldom change are left out where none has."""
-    same = _STEADY if all(old[name] == new[name] for old, new in headers for name in _STEADY) else ()
-    rows = [{name: new[name] for name in new if name not in same} | {"run": old["id"]} for old, new in headers]
-    connection.execute(_UPDATE, rows)
-
-
-def _new_lease() -> int:
+def new_lease() -> int:
     return times.now() + round(LEASE_SECONDS * times.SECOND)
 
 
-def _find(connection: Connection, batch: Sequence[RunRows]) -> dict[str, RowMapping]:
+def find(connection: Connection, batch: Sequence[RunRows]) -> dict[str, RowMapping]:
     return {
         row["run_id"]: row
         for some in chunks(batch)
@@ -156,7 +114,7 @@ def _find(connection: Connection, batch: Sequence[RunRows]) -> dict[str, RowMapp
     }
 
 
-def _imported_twins(connection: Connection, batch: Sequence[RunRows]) -> list[RowMapping]:
+def imported_twins(connection: Connection, batch: Sequence[RunRows]) -> list[RowMapping]:
     """An import may get to a turn's file before its recorder gets to the store. The live record replaces it,
     and gets its scores here."""
     live = (rows.header for rows in batch if rows.header["source"] == "live" and rows.header["native_turn_id"])
@@ -192,7 +150,7 @@ def _owned(connection: Connection, table: Table, ids: list[int]) -> dict[int, li
     return found
 
 
-def _insert(connection: Connection, headers: list[dict[str, Any]]) -> dict[str, int]:
+def insert(connection: Connection, headers: list[dict[str, Any]]) -> dict[str, int]:
     if not headers:
         return {}
     return {row.run_id: row.id for row in connection.execute(_INSERT_WITH_ID, headers)}
@@ -203,14 +161,14 @@ def _attach(connection: Connection, owners: dict[int, RunRows]) -> None:
     save_rows(connection, bodies, [{"run": run, "body": rows.body} for run, rows in owned])
     save_rows(connection, summaries, [{"run": run, "summary": rows.summary} for run, rows in owned])
     save_rows(connection, models, [{"run": run, **model} for run, rows in owned for model in rows.models])
-    save_rows(connection, warnings, [row for run, rows in owned for row in _warnings(run, rows)])
-    save_rows(connection, responses, [row for run, rows in owned for row in _responses(run, rows)])
+    save_rows(connection, warnings, [row for run, rows in owned for row in warning_rows(run, rows.warnings)])
+    save_rows(connection, responses, [row for run, rows in owned for row in response_rows(run, rows.response_ids)])
     setups.save(connection, {run: rows.setup for run, rows in owned if rows.setup})
 
 
-def _warnings(run: int, rows: RunRows) -> list[dict[str, Any]]:
-    return [{"run": run, "name": name, "severity": severity} for name, severity in rows.warnings.items()]
+def warning_rows(run: int, severities: Mapping[str, str | None]) -> list[dict[str, Any]]:
+    return [{"run": run, "name": name, "severity": severity} for name, severity in severities.items()]
 
 
-def _responses(run: int, rows: RunRows) -> list[dict[str, Any]]:
-    return [{"run": run, "response_id": response_id} for response_id in rows.response_ids]
+def response_rows(run: int, response_ids: Iterable[str]) -> list[dict[str, Any]]:
+    return [{"run": run, "response_id": response_id} for response_id in response_ids]

@@ -11,6 +11,7 @@ from sqlalchemy.exc import DataError, DBAPIError, SQLAlchemyError
 
 from harnesslog._forks import PerProcess
 from harnesslog._log import logger
+from harnesslog.store import driver
 from harnesslog.store.errors import RefusedData, StoreBusy, StoreError
 from harnesslog.store.location import Location
 from harnesslog.store.migrations import MIGRATIONS, migrate
@@ -87,7 +88,7 @@ class Database(ABC):
                 # A newer release may have migrated the store since it was opened.
                 self._checked_version(connection)
                 result = work(connection)
-                connection.commit()
+                driver.execute(connection, "COMMIT")
                 return result
 
         return self._patiently(attempt)
@@ -131,12 +132,15 @@ class Database(ABC):
                     raise type(failure)(f"{failure} ({MUST_MIGRATE})") from None
                 if self.backfill and 0 < found < len(MIGRATIONS):
                     self.backfill(connection)  # For a small store, this is all of it.
-                connection.commit()
+                driver.execute(connection, "COMMIT")
         self._ready = True
         return True
 
     def _checked_version(self, connection: Connection) -> int:
-        version: int = connection.exec_driver_sql("SELECT version FROM harnesslog_version").scalar_one()
+        rows = driver.execute(connection, "SELECT version FROM harnesslog_version").fetchall()
+        if len(rows) != 1:
+            raise StoreError(f"cannot use the store {self.location}: it is damaged, and does not say its version")
+        version: int = rows[0][0]
         if version > len(MIGRATIONS):
             raise StoreError(
                 f"{self.location} was written by a newer harnesslog (store version {version}, "

@@ -4,24 +4,20 @@ import os
 import shutil
 import sqlite3
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Insert, QueuePool, Table, create_engine, text
+from sqlalchemy import Connection, Engine, QueuePool, create_engine, text
 
 from harnesslog._files import is_unwritable
-from harnesslog.store import forks, schema, search
+from harnesslog.store import driver, forks, schema, search
 from harnesslog.store.database import BUSY_SECONDS, MUST_MIGRATE, Backfill, Database, T
 from harnesslog.store.errors import NoStore, Outdated, StoreBusy, StoreError, Unusable
 from harnesslog.store.location import Location, PathOrUrl
 from harnesslog.store.migrations import MIGRATIONS
-
-_BY_NAME = {"sqlite": "named", "postgresql": "pyformat"}
 
 
 def open_database(path_or_url: PathOrUrl | Location, *, create: bool, backfill: Backfill | None = None) -> Database:
@@ -30,32 +26,6 @@ def open_database(path_or_url: PathOrUrl | Location, *, create: bool, backfill: 
     database = (Postgres if location.is_postgres else Sqlite)(location, create=create)
     database.backfill = backfill
     return database
-
-
-@cache
-def upsert(dialect: str, table: Table, *, add: bool = False, keep: bool = False) -> Insert:
-    """An insert that replaces the row with the same primary key, or adds to its numbers, or keeps it."""
-    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
-    values = [column for column in table.c if not column.primary_key]
-    changes = {c.name: c + insert.excluded[c.name] if add else insert.excluded[c.name] for c in values}
-    statement: Insert = (
-        insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
-        if changes and not keep
-        else insert.on_conflict_do_nothing()
-    )
-    return statement
-
-
-def save_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]], **how: bool) -> None:
-    """Upserts rows that have every column. They go straight to the driver, since our values need no conversion."""
-    if rows:
-        connection.exec_driver_sql(_upsert_text(connection.dialect.name, table, **how), rows)
-
-
-@cache
-def _upsert_text(dialect: str, table: Table, **how: bool) -> str:
-    by_name = import_module(f"sqlalchemy.dialects.{dialect}").dialect(paramstyle=_BY_NAME[dialect])
-    return str(upsert(dialect, table, **how).inline().compile(dialect=by_name))
 
 
 def _engine(url: str, **options: Any) -> Engine:
@@ -209,7 +179,7 @@ class Sqlite(Database):
         connection.exec_driver_sql("BEGIN")
 
     def _begin_write(self, connection: Connection, run_ids: Collection[str] | None) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        driver.execute(connection, "BEGIN IMMEDIATE")
 
     def compact(self) -> None:
         self.write(lambda connection: connection.exec_driver_sql(search.DROP_DELETED))

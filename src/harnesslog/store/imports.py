@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, RowMapping, Table, bindparam, select
 
 from harnesslog.store import changes, marks, records, times
-from harnesslog.store.engines import save_rows
+from harnesslog.store.driver import save_rows
 from harnesslog.store.errors import StoreError
 from harnesslog.store.keys import derived_id
 from harnesslog.store.schema import best_ranks, files, key, runs

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, Row, Select, bindparam, func, literal, select, tuple_
@@ -13,6 +14,7 @@ from harnesslog.store import scores, times
 from harnesslog.store.codec import compress, decompress, from_json, to_json
 from harnesslog.store.errors import AmbiguousRunId, InvalidQuery, NotFound, StoreError
 from harnesslog.store.filters import Condition
+from harnesslog.store.live_rows import CHANGING
 from harnesslog.store.schema import MAX_AMOUNT, bodies, deltas, key, runs, summaries
 from harnesslog.store.setups import BODIES, run_json
 from harnesslog.store.summaries import Page, RunSummary
@@ -63,6 +65,9 @@ def load(connection: Connection, run: int) -> Run:
     if stored.lease_until is None:
         return record
     blobs = connection.scalars(select(deltas.c.body).where(deltas.c.run == run).order_by(deltas.c.id))
+    with suppress(StoreError):  # Without its summary, the run has the figures of the last update that wrote its body.
+        summary = _summary(connection.scalar(select(summaries.c.summary).where(summaries.c.run == run)) or b"")
+        record = record.model_copy(update={name: getattr(summary, name) for name in CHANGING})
     record = merge_progress(*(from_json(Run, decompress(blob)) for blob in blobs), record)
     return record if stored.lease_until >= times.now() else lose(record)
 
@@ -71,15 +76,19 @@ def load_summaries(connection: Connection, ids: Sequence[int], now: int) -> dict
     query = select(runs.c.id, runs.c.lease_until, summaries.c.summary).join(summaries).where(runs.c.id.in_(ids))
     found = {}
     for run, lease_until, blob in connection.execute(query).all():
-        try:
-            found[run] = from_json(RunSummary, blob)
-        except ValueError:
-            raise StoreError("a stored run's summary is damaged: export the runs, and import them anew") from None
+        found[run] = _summary(blob)
         if lease_until is not None and lease_until < now:
             # A lost run's warnings follow from its tool calls, which a summary does not have.
             lost = load(connection, run)
             found[run] = found[run].model_copy(update={name: getattr(lost, name) for name in RunHeader.model_fields})
     return found
+
+
+def _summary(blob: bytes) -> RunSummary:
+    try:
+        return from_json(RunSummary, blob)
+    except ValueError:
+        raise StoreError("a stored run's summary is damaged: export the runs, and import them anew") from None
 
 
 def one_page(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, Select, Table, bindparam, cast, func
 
-from harnesslog.store.engines import save_rows
+from harnesslog.store.driver import save_rows
 from harnesslog.store.schema import AMOUNTS, rollups, runs, tool_rollups
 from harnesslog.store.times import DAY, HOUR, QUARTER
 

@@ -2,25 +2,26 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
+from pydantic_core import to_json as plain_to_json
+
+from harnesslog._text import well_formed
 from harnesslog.record import FINAL_STATUSES, PART_KEYS, Metrics, ModelUsage, Run, RunHeader, Score, known_sum
 from harnesslog.record.endings import calls_without_result
 from harnesslog.store import metadata, tallies, words
 from harnesslog.store.codec import compress, to_json
 from harnesslog.store.keys import native_keys
 from harnesslog.store.schema import AWAITS_TOOL, MAX_AMOUNT, NANO, TOKENS, key, storable
-from harnesslog.store.summaries import RunSummary
 from harnesslog.store.times import to_micros
 
 PREVIEW_LENGTH = 200
 SEARCHED_LENGTH = 2000
 
-_HEADER = tuple(RunHeader.model_fields)
-_WITHOUT_PARTS = set(Run.model_fields) - set(PART_KEYS)
-_DELTA = {"run_id", "started_at", *PART_KEYS}
+_HEADER = set(RunHeader.model_fields)
+_COUNTS = {name: f"{name.removesuffix('s')}_count" for name in (*PART_KEYS, "tool_errors")}
 
 
 @dataclass(slots=True)
@@ -29,12 +30,12 @@ class Index:
 
     words: str
     metadata: dict[str, str]
-    tools: dict[str, tallies.Tally]  # In a progress update, only those that have changed.
+    tools: dict[str, tallies.Tally]
 
 
 @dataclass(slots=True)
 class RunRows:
-    """One run or one progress update, ready to insert. It can be pickled."""
+    """One run, or the header of a live one, ready to insert. It can be pickled."""
 
     header: dict[str, Any]
     summary: bytes
@@ -46,38 +47,10 @@ class RunRows:
     response_ids: list[str]  # as `keys.native_keys` spells them
     setup: bytes | None  # as JSON. The body lacks it.
     scores: list[Score]
-    delta: bytes | None = None
 
     @property
     def run_id(self) -> str:
         return str(self.header["run_id"])
-
-
-@dataclass(slots=True)
-class SeenParts:
-    """The ids of a live run's parts, which its summary counts although each update holds only some."""
-
-    ids: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    without_result: set[str] = field(default_factory=set)
-    tools: tallies.Running = field(default_factory=tallies.Running)
-    prompt: str | None = None
-    words: str = ""  # of that prompt
-    updated_at: float = 0
-
-    def add(self, update: Run) -> dict[str, int]:
-        for name, id_field in PART_KEYS.items():
-            self.ids[name].update(getattr(part, id_field) for part in getattr(update, name))
-        self.ids["tool_errors"].difference_update(call.tool_call_id for call in update.tools)
-        self.ids["tool_errors"].update(_failed_tools(update))
-        self.without_result.difference_update(part.tool_call_id for part in update.tools)
-        self.without_result.update(call.tool_call_id for call in calls_without_result(update))
-        return {name: len(ids) for name, ids in self.ids.items()}
-
-    def index(self, update: Run) -> Index:
-        """A live run is found by its prompt only, so that an update need not touch the text index."""
-        if update.input != self.prompt:
-            self.prompt, self.words = update.input, words.indexed([update.input])
-        return Index(self.words, _metadata(update), self.tools.add(update))
 
 
 def without_setup(run: Run) -> Run:
@@ -86,26 +59,17 @@ def without_setup(run: Run) -> Run:
 
 def to_rows(run: Run, body: bytes | None = None) -> RunRows:
     """`body` is the run without its set-up as JSON, for a caller that has that already."""
-    counts = {name: len(getattr(run, name)) for name in PART_KEYS} | {"tool_errors": len(_failed_tools(run))}
-    rows = _rows(run, counts, index_of(run), body or to_json(without_setup(run)))
+    counts = {name: len(getattr(run, name)) for name in PART_KEYS} | {"tool_errors": len(failed_tools(run))}
+    rows = make_rows(run, counts, index_of(run), body or to_json(without_setup(run)))
     if run.status not in FINAL_STATUSES and calls_without_result(run):
         rows.warnings[AWAITS_TOOL] = None
-    return rows
-
-
-def progress_rows(update: Run, seen: SeenParts) -> RunRows:
-    rows = _rows(update, seen.add(update), seen.index(update), to_json(without_setup(update), _WITHOUT_PARTS))
-    if seen.without_result:
-        rows.warnings[AWAITS_TOOL] = None
-    if any(getattr(update, name) for name in PART_KEYS):
-        rows.delta = compress(to_json(update, _DELTA))
     return rows
 
 
 def index_of(run: Run) -> Index:
     arguments = [call.arguments for call in run.tools]
     arguments += [call.requested_arguments for call in run.tools if call.requested_arguments]
-    return Index(words.indexed(_prose(run), arguments), _metadata(run), tallies.of_run(run))
+    return Index(words.indexed(_prose(run), arguments), metadata_of(run), tallies.of_run(run))
 
 
 def index_columns(run: Run, values: dict[str, str]) -> dict[str, Any]:
@@ -126,29 +90,26 @@ def _prose(run: Run) -> list[str]:
     return [text for text in (run.input, run.content, run.error and run.error.message) if text]
 
 
-def _metadata(run: Run) -> dict[str, str]:
+def metadata_of(run: Run) -> dict[str, str]:
     """Read back from JSON, so that a value such as a UUID or a date is indexed as the stored run has it."""
     found = metadata.indexed(json.loads(to_json(run, {"metadata"}))["metadata"])
     found.pop("sdk", None)
     return found
 
 
-def _failed_tools(run: Run) -> list[str]:
+def failed_tools(run: Run) -> list[str]:
     return [call.tool_call_id for call in run.tools if call.status in ("error", "denied")]
 
 
-def _rows(run: Run, counts: dict[str, int], index: Index, body: bytes) -> RunRows:
-    summary = {name: getattr(run, name) for name in _HEADER}
-    summary |= {f"{name.removesuffix('s')}_count": count for name, count in counts.items()}
-    summary["input_preview"] = run.input and " ".join(run.input[:SEARCHED_LENGTH].split())[:PREVIEW_LENGTH]
-    summary["fingerprint"] = run.setup and run.setup.fingerprint
+def make_rows(run: Run, counts: dict[str, int], index: Index, body: bytes) -> RunRows:
+    """`counts` has the length of each list of parts, and the number of `tool_errors`."""
     return RunRows(
-        header=_header(run, counts["tools"]) | index_columns(run, index.metadata),
-        summary=to_json(RunSummary.model_construct(**summary)),
+        header=_labels(run) | figures(run, counts["tools"]) | index_columns(run, index.metadata),
+        summary=summary_of(run, counts),
         body=compress(body),
         text=storable("\n".join(text[:SEARCHED_LENGTH] for text in _prose(run))).casefold(),
         index=index,
-        models=_models(run),
+        models=models_of(run),
         warnings=severities(run),
         response_ids=[key(name) for name in native_keys(run)],
         setup=to_json(run.setup) if run.setup else None,
@@ -156,7 +117,28 @@ def _rows(run: Run, counts: dict[str, int], index: Index, body: bytes) -> RunRow
     )
 
 
-def _header(run: Run, tool_calls: int) -> dict[str, Any]:
+def summary_of(run: Run, counts: dict[str, int]) -> bytes:
+    """A `RunSummary` as JSON. Joining two objects' texts is much quicker than making the model first."""
+    more: dict[str, object] = {_COUNTS[name]: count for name, count in counts.items()}
+    more["input_preview"] = run.input and well_formed(" ".join(run.input[:SEARCHED_LENGTH].split())[:PREVIEW_LENGTH])
+    more["fingerprint"] = run.setup and run.setup.fingerprint
+    return b"%b,%b" % (to_json(run, _HEADER)[:-1], plain_to_json(more)[1:])
+
+
+def figures(run: Run, tool_calls: int) -> dict[str, int | None]:
+    """The columns of `runs` that grow while a run goes on."""
+    spent = _spent([run.metrics])
+    out_of_range = any(spent[name] is None and getattr(run.metrics, name) is not None for name in spent)
+    settled = run.status in FINAL_STATUSES
+    return {
+        "incomplete": int(out_of_range or not settled or not run.metrics.complete),
+        "tool_calls": tool_calls,
+        "duration": _amount(run.metrics.duration, 1000) if settled else None,
+        **spent,
+    }
+
+
+def _labels(run: Run) -> dict[str, Any]:
     sdk = run.metadata.get("sdk")
     labels = {
         "agent": run.agent_id,
@@ -171,20 +153,13 @@ def _header(run: Run, tool_calls: int) -> dict[str, Any]:
         "native_turn_id": run.native_turn_id,
         "native_session": run.native_session_id,
     }
-    spent = _spent([run.metrics])
-    out_of_range = any(spent[name] is None and getattr(run.metrics, name) is not None for name in spent)
-    settled = run.status in FINAL_STATUSES
     return {
         "run_id": key(run.run_id),
         "source": run.source,
         "status": run.status,
         "started_at": to_micros(run.started_at),
         "ended_at": run.ended_at and to_micros(run.ended_at),
-        "incomplete": int(out_of_range or not settled or not run.metrics.complete),
-        "tool_calls": tool_calls,
-        "duration": _amount(run.metrics.duration, 1000) if settled else None,
         **{name: key(label) if label else None for name, label in labels.items()},
-        **spent,
     }
 
 
@@ -192,7 +167,7 @@ def _digest(text: str) -> int:
     return int.from_bytes(sha256(text.encode(errors="replace")).digest()[:7])
 
 
-def _models(run: Run) -> list[dict[str, Any]]:
+def models_of(run: Run) -> list[dict[str, Any]]:
     """Every run has at least one of these rows, so that a report by model leaves no run out."""
     shares: dict[str, list[ModelUsage | Metrics]] = defaultdict(list)
     for share in run.metrics.by_model:

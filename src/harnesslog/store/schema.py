@@ -5,7 +5,7 @@ A run is one narrow row in `runs`, which filters and sums read, and one blob in 
 `rollups` and `tool_rollups` hold sums over the settled runs, so that a report need not visit them. The text index
 differs between the databases, and is in `search`.
 
-A run is live while `lease_until` is set. Its body then lacks the parts, which are in `deltas`.
+A run is live while `lease_until` is set. Its parts are then in `deltas`, and its latest figures in `summaries`.
 A table or column that the first release lacked has the `since` of the migration that adds it.
 Times are microseconds since 1970, durations are milliseconds, and costs are billionths of a dollar. They are integers
 so that a run can be taken out of a rollup exactly.

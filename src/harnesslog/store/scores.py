@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, select
 from harnesslog.record import Score
 from harnesslog.redaction import Redactor
 from harnesslog.store import times
-from harnesslog.store.engines import upsert
+from harnesslog.store.driver import upsert
 from harnesslog.store.errors import InvalidQuery
 from harnesslog.store.schema import MAX_KEY_LENGTH, key, scores, storable
 

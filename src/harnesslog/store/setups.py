@@ -6,7 +6,7 @@ from hashlib import sha256
 from sqlalchemy import Connection, Select, select
 
 from harnesslog.store.codec import compress, decompress
-from harnesslog.store.engines import save_rows
+from harnesslog.store.driver import save_rows
 from harnesslog.store.schema import bodies, run_setups, setups
 
 _END = b"null}"

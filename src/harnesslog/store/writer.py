@@ -2,19 +2,22 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Self, TypeVar
 
 from sqlalchemy import Connection, select
 
-from harnesslog.record import Run
-from harnesslog.store import backfill, changes, records
+from harnesslog.record import Run, merge_progress
+from harnesslog.store import backfill, changes, progress, records
 from harnesslog.store.engines import open_database
 from harnesslog.store.errors import RefusedData
+from harnesslog.store.live_rows import LiveRun, Update
 from harnesslog.store.location import Location, PathOrUrl
-from harnesslog.store.rows import RunRows, SeenParts, progress_rows, to_rows
+from harnesslog.store.rows import RunRows, to_rows
 from harnesslog.store.schema import key, responses, runs
 
 T = TypeVar("T")
+R = TypeVar("R", RunRows, Update)
 
 # A run this silent will not be settled by this writer: its final write was given up.
 _FORGET_AFTER_SECONDS = 3600
@@ -60,36 +63,41 @@ class StoreWriter:
 
     def __init__(self, path_or_url: PathOrUrl | Location = None) -> None:
         self._database = open_database(path_or_url, create=True, backfill=backfill.index_some)
-        self._live: dict[str, SeenParts] = {}
+        self._live: dict[str, LiveRun] = {}
+        self._written: dict[str, progress.Written] = {}
 
     def write(self, settled: Iterable[Run]) -> None:
         """Stores whole runs by `run_id`. If one cannot be stored, the others are, and then this raises."""
 
         def convert(run: Run) -> RunRows:
-            self._live.pop(run.run_id, None)
+            self._forget(run.run_id)
             return to_rows(run)
 
-        self._store(settled, convert, changes.put)
+        _store(settled, convert, self.insert)
 
     def progress(self, updates: Iterable[Run]) -> None:
         """Stores updates of live runs, each with the whole header and the parts that changed."""
         now = time.monotonic()
+        by_run: dict[str, Run] = {}
+        for run in updates:
+            by_run[run.run_id] = merge_progress(by_run[run.run_id], run) if run.run_id in by_run else run
 
-        def convert(update: Run) -> RunRows:
-            seen = self._live.setdefault(update.run_id, SeenParts())
-            seen.updated_at = now
-            return progress_rows(update, seen)
+        def convert(run: Run) -> Update:
+            live = self._live.get(run.run_id) or self._live.setdefault(run.run_id, LiveRun())
+            live.updated_at = now
+            return live.add(run)
 
         try:
-            self._store(updates, convert, changes.put_progress)
+            _store(by_run.values(), convert, self._insert_progress)
         finally:
-            for run_id, seen in list(self._live.items()):
-                if now - seen.updated_at > _FORGET_AFTER_SECONDS:
-                    self._live.pop(run_id, None)
+            for run_id, live in list(self._live.items()):
+                if now - live.updated_at > _FORGET_AFTER_SECONDS:
+                    self._forget(run_id)
 
     def insert(self, batch: Sequence[RunRows]) -> None:
         """Stores the results of `to_rows` in one transaction."""
-        self._commit(batch, changes.put)
+        if batch:
+            self._database.write(lambda connection: changes.put(connection, batch), [rows.run_id for rows in batch])
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """Calls `work` in one transaction, which is rolled back if it raises. It must not fork or use this writer."""
@@ -104,29 +112,31 @@ class StoreWriter:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _store(
-        self,
-        given: Iterable[Run],
-        convert: Callable[[Run], RunRows],
-        put: Callable[[Connection, Sequence[RunRows]], None],
-    ) -> None:
-        batch, refused = [], []
-        for run in given:
-            try:
-                batch.append(convert(run))
-            except Exception as error:
-                refused.append(f"{run.run_id!r} ({type(error).__name__})")
-        try:
-            self._commit(batch, put)
-        except (RefusedData, OverflowError):
-            for rows in batch:
-                try:
-                    self._commit([rows], put)
-                except (RefusedData, OverflowError) as error:
-                    refused.append(f"{rows.run_id!r} ({error})")
-        if refused:
-            raise RefusedData(f"the rest of the batch was stored, but not run {', '.join(refused)}")
-
-    def _commit(self, batch: Sequence[RunRows], put: Callable[[Connection, Sequence[RunRows]], None]) -> None:
+    def _insert_progress(self, batch: Sequence[Update]) -> None:
         if batch:
-            self._database.write(lambda connection: put(connection, batch), [rows.run_id for rows in batch])
+            work = partial(progress.put, batch=batch, written=self._written)
+            self._written |= self._database.write(work, [update.run_id for update in batch])
+
+    def _forget(self, run_id: str) -> None:
+        self._live.pop(run_id, None)
+        self._written.pop(key(run_id), None)
+
+
+def _store(given: Iterable[Run], convert: Callable[[Run], R], insert: Callable[[Sequence[R]], None]) -> None:
+    """One run that cannot be stored does not keep the others out."""
+    batch, refused = [], []
+    for run in given:
+        try:
+            batch.append(convert(run))
+        except Exception as error:
+            refused.append(f"{run.run_id!r} ({type(error).__name__})")
+    try:
+        insert(batch)
+    except (RefusedData, OverflowError):
+        for rows in batch:
+            try:
+                insert([rows])
+            except (RefusedData, OverflowError) as error:
+                refused.append(f"{rows.run_id!r} ({error})")
+    if refused:
+        raise RefusedData(f"the rest of the batch was stored, but not run {', '.join(refused)}")
