@@ -9,7 +9,10 @@ Wait = Callable[[], None]  # blocks, for a bounded time
 
 
 class Transcripts(Protocol):
-    """A connection's native files. Called on the worker."""
+    """A connection's native files. Called on the worker.
+
+    They may also have `has_news()`, which says cheaply whether a read could find anything. It saves idle rounds.
+    """
 
     def read(self, source: str) -> Iterable[Frame]:
         """A `line` frame for each whole line that has not been read yet."""

@@ -28,6 +28,13 @@ class Tail:
             return False
         return True
 
+    def has_news(self) -> bool:
+        """True also for a file that has gone, since it may have been moved."""
+        try:
+            return bool(self._pins) or self._has_news(os.stat(self.path))
+        except OSError:
+            return True
+
     def read(self, source: str) -> Iterator[Frame]:
         """The whole lines added since the last read. A line that is still being written waits for the next."""
         self.pin()

@@ -44,6 +44,7 @@ class Redactor:
         self._redact = redact
         # Oldest first. There is no lock for a fork to inherit: each use is one atomic operation on the dict.
         self._secrets: dict[str, None] = {}
+        self._variables: tuple[object, list[str]] = None, []
         self.failures = 0  # how often content had to be left out
 
     def add_secrets(self, values: Iterable[str]) -> None:
@@ -101,10 +102,20 @@ class Redactor:
             return MASK
 
     def _masker(self, given: Iterable[str]) -> _Masker:
-        current = secret_values(os.environ)
+        current = self._secrets_in_variables()
         # Remembered, because a key that has been rotated can still be in a run that began before.
         self.add_secrets(value for value in current if value not in self._secrets)
         return _Masker({*given, *current, *list(self._secrets)}, self._redact)
+
+    def _secrets_in_variables(self) -> list[str]:
+        """Decoding the variables costs more than masking a live update does, so it is done only when they change."""
+        raw = getattr(os.environ, "_data", None)  # CPython's undecoded copy
+        seen, secrets = self._variables
+        if raw is None or raw != seen:
+            seen = raw and raw.copy()  # taken first, so that a change during the search is seen next time
+            secrets = secret_values(os.environ)
+            self._variables = seen, secrets
+        return secrets
 
     def _note_failure(self, error: Exception) -> None:
         self.failures += 1

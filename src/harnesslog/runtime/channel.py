@@ -4,6 +4,7 @@ import time
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Sequence
+from math import inf
 from typing import Protocol
 
 from harnesslog._clock import wall_time
@@ -28,7 +29,6 @@ from harnesslog.sinks.delivery import Delivery
 from harnesslog.warnings.detector import Check
 
 PROGRESS_SECONDS = 0.4
-HEARTBEAT_SECONDS = 4.0
 _REMEMBERED_RUN_IDS = 200  # as parents for background runs
 
 
@@ -61,6 +61,7 @@ class Channel:
         self._reported_at: dict[str, float] = {}
         self._reported_to: set[Delivery] = set()
         self._program_was_due_at = 0.0
+        self._rests_until = 0.0
         timeout = max((recording.settle_timeout for recording in self.recordings), default=0)
         self.pipeline = source.pipeline(timeout, self, [*checks_of(self.recordings), repeats])
         # A program may be gone moments after its last run, so the sinks get ready while its first is under way.
@@ -91,10 +92,16 @@ class Channel:
     def tick(self, now: float) -> None:
         if self.busy:
             self.pipeline.feed(Frame("tick", now))
-            self._note_silences(now)
-            self._report_progress()
+            chosen = self._routes()
+            rest = pace.rest(chosen, self._note_silences(now))
+            due_at = min(time.monotonic() + rest, self._report_progress(chosen))
+            self._rests_until = 0 if self._source.folders.albums else due_at
         if self._source.folders.albums:
             review_claims(self._source.folders, self.waiting(), self.pipeline.folds.values())
+
+    def is_at_rest(self) -> bool:
+        """Whether a tick would find nothing to do, given that no frame has come since the last."""
+        return not self.busy or (time.monotonic() < self._rests_until and not self.pipeline.may_have_new_lines())
 
     def as_it_stands(self, fold: Fold) -> Run:
         return self.recordings[-1].shown(snapshot(fold), self._secrets(fold))
@@ -146,28 +153,35 @@ class Channel:
                 route.warn(_labelled(warning, fold), secrets)
         return [route.deliver(run, secrets) for route in chosen]
 
-    def _note_silences(self, now: float) -> None:
-        heard_at = self._source.heard_at
+    def _note_silences(self, now: float) -> list[float]:
+        """Gives the seconds for which each run has been silent."""
+        heard_at, silences = self._source.heard_at, []
         if self.pipeline.normalizer.waits_for_program:
             self._program_was_due_at = now
         for fold in self.pipeline.folds.values():
             own = [at for key in (fold.facts.native_session_id, *fold.actors) if key and (at := heard_at.get(key))]
             since = max(fold.latest_at, self._program_was_due_at, *(own or [heard_at.get("", 0)]))
             self.pipeline.note_silence(fold, since, now)
+            silences.append(now - since)
+        return silences
 
-    def _report_progress(self) -> None:
-        wanting = [(route, [each for each in route.deliveries if each.wants_progress]) for route in self._routes()]
+    def _report_progress(self, chosen: Sequence[Route]) -> float:
+        """Gives the time at which the next update is due."""
+        wanting = [(route, [each for each in route.deliveries if each.wants_progress]) for route in chosen]
         everyone, now = {delivery for _, deliveries in wanting for delivery in deliveries}, time.monotonic()
         newcomer, self._reported_to = not everyone <= self._reported_to, everyone
         for fold in self.pipeline.folds.values() if everyone else ():
-            since = now - self._reported_at.get(fold.run_id, -HEARTBEAT_SECONDS)
-            if newcomer or since >= (PROGRESS_SECONDS if fold.dirty else HEARTBEAT_SECONDS):
+            if newcomer or now >= self._update_due_at(fold):
                 self._reported_at[fold.run_id] = now
                 update = snapshot(fold) if newcomer else progress(fold)
                 for route, deliveries in (pair for pair in wanting if pair[1]):
                     masked = route.recording.shown(update, self._secrets(fold))
                     for delivery in deliveries:
                         delivery.put_progress(masked)
+        return min(map(self._update_due_at, self.pipeline.folds.values() if everyone else ()), default=inf)
+
+    def _update_due_at(self, fold: Fold) -> float:
+        return self._reported_at.get(fold.run_id, -inf) + (PROGRESS_SECONDS if fold.dirty else pace.HEARTBEAT)
 
     def _routes(self) -> list[Route]:
         return list(routes(self._all_recordings(), self._source.harness.name))

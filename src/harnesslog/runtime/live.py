@@ -49,6 +49,9 @@ class LiveRuns:
         guarded("attaching", self._place_attachments)
         guarded("settling a run", self._comparisons.deliver_ready)
 
+    def is_at_rest(self) -> bool:
+        return all(channel.is_at_rest() for channel in self._channels.values())
+
     def review(self) -> bool:
         """Lets the watchers act. Says whether one of them wants to be called again at once."""
         watchers = self.watchers()

@@ -121,6 +121,10 @@ class Pipeline:
         self._reads += map(ReadTranscript, sources)
         self.feed(Frame("tick", self.now()))
 
+    def may_have_new_lines(self) -> bool:
+        has_news = getattr(self._transcripts, "has_news", None)
+        return bool(has_news()) if has_news else self._transcripts is not None
+
     def now(self) -> float:
         return wall_time()
 

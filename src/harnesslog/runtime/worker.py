@@ -83,6 +83,9 @@ class Worker:
     def _round(self) -> bool:
         self._asleep = self._pause is None
         woken = self._service.sleep(0 if self._asleep and self._queue else self._pause)
+        is_routine = not (woken or self._queue) and (self._pause or 0) > BRISK_SECONDS
+        if is_routine and guarded("looking at its live runs", self.live.is_at_rest):
+            return True
         self._pause = BRISK_SECONDS  # stands if the round fails
         now = wall_time()  # taken first, so that no frame older than a tick is still queued behind it
         self._drain()

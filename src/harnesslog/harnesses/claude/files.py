@@ -62,7 +62,9 @@ def is_on(env: Mapping[str, str], name: str) -> bool:
 
 def agent_files(transcript: str) -> Iterator[tuple[str, str]]:
     """The id and the path of each subagent of the session."""
-    for folder, _, names in os.walk(os.path.join(transcript.removesuffix(".jsonl"), "subagents")):
+    root = f"{transcript.removesuffix('.jsonl')}{os.sep}subagents"
+    # Most sessions have none, and this is asked several times a second.
+    for folder, _, names in os.walk(root) if os.access(root, os.F_OK) else ():
         for name in names:
             if name.startswith("agent-") and name.endswith(".jsonl"):
                 yield name.removeprefix("agent-").removesuffix(".jsonl"), os.path.join(folder, name)
@@ -85,6 +87,7 @@ class ClaudeFiles:
         self._cwd = cwd
         self._sessions: dict[str, dict[str, Tail]] = {}
         self._skipped: dict[str, int] = {}  # by session, the bytes that have yet to be searched for its set-up
+        self._last_read = ""
 
     def skip_history(self, session: str) -> None:
         """Passes over what a session that is being resumed already holds, so that its length costs us little."""
@@ -108,6 +111,7 @@ class ClaudeFiles:
             tail.pin()
 
     def read(self, source: str) -> Iterator[Frame]:
+        self._last_read = source
         for name, tail in self._tails(source).items():
             if name == MAIN and (skipped := self._skipped.pop(source, 0)):
                 yield from picked_lines(tail.path, skipped, _if_of_setup, MAIN)
@@ -116,6 +120,13 @@ class ClaudeFiles:
             yield from tail.read(name)
         for earlier in list(self._sessions)[:-2]:  # each `/clear` leaves one behind
             self._close(earlier)
+
+    def has_news(self) -> bool:
+        if (session := self._last_read) not in self._sessions:
+            return True
+        tails = self._sessions[session].copy()
+        has_new_agent = any(agent not in tails for agent, _ in agent_files(tails[MAIN].path))
+        return has_new_agent or any(tail.has_news() for tail in tails.values())
 
     def close(self) -> None:
         for session in list(self._sessions):

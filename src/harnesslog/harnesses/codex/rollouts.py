@@ -49,6 +49,10 @@ class _Files:
     def tails(self) -> list[Tail]:
         return [tail for tail in (self.tail, *self.replaced, *self.helpers.values()) if tail]
 
+    def has_news(self) -> bool:
+        is_searching = self.tail is None or self.seeks_helper or self.has_new_review
+        return not self.ephemeral and (is_searching or any(tail.has_news() for tail in self.tails()))
+
 
 class Rollouts:
     """Implements `Transcripts`. Several threads call it, so it keeps to single operations on dicts."""
@@ -148,6 +152,9 @@ class Rollouts:
             yield from tail.read(f"{source}/{helper_id}")
         for row in memory_work(self.home, source, files.began_at - _START_SLACK) if has_ended else ():
             yield Frame("line", 0, row, source)
+
+    def has_news(self) -> bool:
+        return any(files.has_news() for files in list(self._active.values()))
 
     def close(self) -> None:
         for files in [*self._threads.values(), *self._active.values()]:
