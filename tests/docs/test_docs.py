@@ -1,40 +1,49 @@
-"""Every Python block of the README and the docs runs, and every link leads somewhere."""
+"""Every Python block of the README and the docs runs and prints what its page says, and every link leads somewhere."""
 
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from harnesslog.record.advice import ADVICE
 from harnesslog.testing import Forever, ScriptedClaude, ScriptedCodex
+from tests.docs.pages import ROOT
 from tests.support.collector import Receiver
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted((ROOT / "examples").rglob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+    *sorted((ROOT / "examples").rglob("*.md")),
+]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```(?:\n\nIt prints:\n\n```text\n(.*?)^```)?", re.S | re.M)
 BLOCKS = {
-    f"{page.name}:{number}": block
+    f"{page.name}:{number}": (code, output)
     for page in PAGES
-    for number, block in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M), 1)
-    if not block.startswith("# fragment") and page.name != "questions.md"  # test_questions.py gives those a store
+    for number, (code, output) in enumerate(EXAMPLE.findall(page.read_text()), 1)
+    if not code.startswith("# fragment") and page.name != "questions.md"  # test_questions.py gives those a store
 }
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("name", BLOCKS)
 def test_the_example_runs(name):
+    code, output = BLOCKS[name]
     with (
         ScriptedClaude([Forever("Done.")]) as claude,
         ScriptedCodex([Forever("Done.")]) as codex,
         Receiver() as collector,
     ):
-        (claude.cwd / "example.py").write_text(BLOCKS[name])
+        (claude.cwd / "example.py").write_text(code)
         env = claude.environ() | codex.environ() | collector.environment()
         done = subprocess.run(
             [sys.executable, "example.py"], env=env, cwd=claude.cwd, capture_output=True, text=True, timeout=180
         )
     assert done.returncode == 0, done.stderr
     assert "harnesslog met" not in done.stderr
+    if output:
+        assert done.stdout == output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
