@@ -1,1 +1,1 @@
-"""Pure functions of runs: comparing them, and writing them in other formats."""
+"""Pure functions that explain, price and compare runs, and write them in other formats."""

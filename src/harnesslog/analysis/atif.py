@@ -42,7 +42,7 @@ def trajectory(run: Run) -> Json:
     def document(name: str, model: str | None, actor_id: str, usage: Usage) -> Json:
         versions = run.metadata.get("versions")
         version = (versions.get("cli") or versions.get("sdk")) if isinstance(versions, dict) else None
-        # The format wants a step, and a run that failed to start has none.
+        # ATIF requires at least one step, and a run that failed to start has none.
         own = steps.get(actor_id) or [_Step(run.started_at)]
         return {
             "schema_version": "ATIF-v1.7",

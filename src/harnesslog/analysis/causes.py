@@ -1,4 +1,4 @@
-"""What `explain` answers with."""
+"""The types of the result of `explain`."""
 
 from typing import Literal
 

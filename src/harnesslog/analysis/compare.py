@@ -19,12 +19,14 @@ OUTAGES = frozenset(
 _OUTAGE_WARNINGS = {"auth_failure": "authentication", "rate_limited": "rate_limit"}
 _RETRIES = frozenset({*_OUTAGE_WARNINGS, "retry"})
 _DELAYS = _RETRIES | {"stalled"}
-# A limit on turns, tokens or cost is not reached by waiting, so a run that one stopped is the agent's own failure.
+# Waiting for the provider uses no turns, tokens or money, so a run that a limit on those stopped is the agent's own
+# failure.
 _STOPS_OF_A_WAIT = _DELAYS | {"time_budget", "operator", None}
 _OF_THE_PROVIDER = _DELAYS | {"quota_low"}
 _UNFINISHED = ("failed", "stopped", "lost")
 
-# The chances of a false alarm add up to 4%: two main shares, for failures and scores, and five others.
+# The chances of a false alarm add up to 4%. Failures and scores each get the main share, and losses, tokens, cost, time
+# and warnings each get the other.
 _MAIN_ALPHA, _OTHER_ALPHA = 0.015, 0.002
 # Below this share of the runs, the prompts in common are chance repeats such as "go on", and not a set of tasks.
 _PAIRED_SHARE = 0.2
@@ -42,7 +44,7 @@ class Side:
     live_runs: int = 0
     models: list[str] = field(default_factory=list)  # the most used first
     versions: dict[str, str] = field(default_factory=dict)  # of the harness, in the build's latest run
-    # The rest is of the runs that were read: all the settled ones, or a sample of a large build.
+    # The remaining fields describe the runs that were read: all the settled ones, or a sample of a large build.
     read_runs: int = 0
     statuses: dict[str, int] = field(default_factory=dict)  # without the outages
     outages: dict[str, int] = field(default_factory=dict)  # by cause
@@ -52,7 +54,8 @@ class Side:
 class Comparison:
     old: Side
     new: Side
-    verdict: Verdict  # `worse` if any measure that counts is, and otherwise `unknown` if that of failures is
+    # This is `worse` if any measure that counts is worse. Otherwise it is `unknown` if the verdict on failures is.
+    verdict: Verdict
     summary: str  # the verdict in a sentence or two
     paired_prompts: int  # 0 where the builds were compared as wholes
     measures: list[Measure]
@@ -71,7 +74,7 @@ class Comparison:
 
 
 def outage_of(run: Outcome) -> str | None:
-    """The cause, if it was the provider or the credentials that ended this run."""
+    """Returns the cause of the outage, if the provider or the credentials ended this run."""
     if run.status == "completed":
         return None
     if run.error_type in OUTAGES:
@@ -98,7 +101,7 @@ def compare(
     setup: Sequence[SetupChange] = (),
     notes: Sequence[str] = (),
 ) -> Comparison:
-    """The runs are the settled ones. Each side's counts of them are filled in here."""
+    """Compares the settled runs of two builds, and fills in each `Side`'s counts of them."""
     old, new = _counted(old, old_runs), _counted(new, new_runs)
     prompts = _by_prompt(old_runs, new_runs)
     paired = _can_pair(prompts)
@@ -132,7 +135,7 @@ def _counted(side: Side, runs: Sequence[Outcome]) -> Side:
 
 
 def _by_prompt(*builds: Sequence[Outcome]) -> list[Prompt]:
-    """A run whose prompt was not recorded stands alone."""
+    """Groups the runs by prompt. A run whose prompt was not recorded is a group of its own."""
     prompts: dict[object, Prompt] = defaultdict(lambda: ([], []))
     for side, runs in enumerate(builds):
         for run in runs:
@@ -153,8 +156,10 @@ def _never_began(run: Outcome) -> bool:
 
 
 def _with_prompts(runs: Sequence[Outcome], prompts: list[Prompt], side: int) -> list[Outcome]:
-    """Pairing must not hide the runs that died before their prompt was seen, so they are dealt out to the other
-    build's prompts, starting with those that their own build is shortest of."""
+    """Gives each run that died before its prompt was recorded one of the other build's prompts.
+
+    Pairing would otherwise hide these runs. The prompts that this build ran least, compared with the other, come first.
+    """
     other = 1 - side
     wanting = [prompt for prompt in prompts if prompt[other] and prompt[other][0].prompt is not None]
     wanting.sort(key=lambda prompt: len(prompt[side]) / len(prompt[other]))
@@ -200,7 +205,7 @@ def _rules(runs: list[Outcome], notes: list[str]) -> Iterator[Rule]:
 
 
 def _failed(run: Outcome) -> bool | None:
-    """Nobody knows how a run that was cancelled would have ended."""
+    """Returns None for a cancelled run or an outage, because nobody knows how it would have ended."""
     if run.status == "completed":
         return False
     return True if run.status in _UNFINISHED and not outage_of(run) else None
@@ -221,7 +226,7 @@ def _warned(name: str, *, notices: bool) -> Reader:
     def read(run: Outcome) -> bool | None:
         if name in run.warnings and (notices or run.warnings[name] != "notice"):
             return None if outage_of(run) else True
-        # A lost run may have earned it after it was last seen.
+        # A lost run may have got the warning after it was last seen.
         return None if run.status == "lost" or outage_of(run) else False
 
     return read

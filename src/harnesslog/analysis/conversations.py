@@ -1,11 +1,12 @@
-"""Follows what one actor's requests hold, and charges each request's input to those things.
+"""Tracks what one actor's requests contain, and charges each request's input tokens to those contents.
 
 A request repeats the one before it and adds to it. So the growth between two reported counts is the size of what came
 between them: the model's own output, whose count is reported too, and then tool results and prompts. For example,
 requests of 1,000 and 41,100 tokens around an output of 100 mean a result of 40,000, which every later request carries.
 
-What is held always adds up to the latest request, which is why the causes add up exactly. A request does not visit all
-that it carries: it advances a meter, and each thing is charged for the meter's advance when its size changes.
+The sizes of the contents always add up to the latest request, which is why the causes add up exactly. Charging each of
+them for each request would take quadratic time. Instead, a request advances a shared meter, and an item is charged for
+how far the meter has moved when its own size changes.
 """
 
 from collections import OrderedDict, defaultdict
@@ -17,7 +18,8 @@ from harnesslog.analysis.prices import Price
 from harnesslog.record import ModelCall
 from harnesslog.warnings.cache import has_shrunk
 
-# Without a compaction the counts do not say what left a request. Harnesses clear the oldest tool results first.
+# If a request shrinks without a compaction, the counts do not say what was removed. We assume this order, because
+# harnesses clear the oldest tool results first.
 _FIRST_TO_GO: tuple[CauseKind, ...] = ("tool_result", "output", "injected", "prompt", "compaction", "fixed_prompt")
 
 
@@ -55,13 +57,13 @@ class Arrival(NamedTuple):
     """Something that the next request will carry for the first time."""
 
     account: Account
-    weight: int  # What arrives together shares the growth by this.
+    weight: int  # Items that arrive together divide the request's growth in proportion to this.
 
 
 class _Meter(NamedTuple):
     calls: int = 0
     unpriced_calls: int = 0
-    cost_of_a_token: float = 0  # For one that all those calls carried.
+    cost_of_a_token: float = 0  # What one token cost if all those calls carried it.
 
 
 class Conversation:
@@ -76,14 +78,21 @@ class Conversation:
         self._added: list[tuple[Account, int]] = []
 
     def is_compacted(self, size: int) -> bool:
-        """A harness may hide the call that wrote the summary, and the summary too. Then only a steep drop shows it."""
+        """Returns whether the conversation was compacted before a request of this size.
+
+        A harness may hide both the summary and the call that wrote it. Then only a steep drop in size shows the
+        compaction.
+        """
         if self.saw_compaction:
             return size < self._size
         injected = any(arrival.account.kind == "injected" for arrival in self.arrivals)
         return has_shrunk(self._size, size) if injected else 2 * size < self._size
 
     def advance(self, call: ModelCall, output: Account, rest: Account) -> None:
-        """Brings what is held to the size of this request. `rest` takes a summary, or growth that nothing explains."""
+        """Adds or removes contents so that they add up to the size of this request.
+
+        A compaction's summary, and any growth that nothing explains, is charged to `rest`.
+        """
         size, self._added = call.input_tokens or 0, []
         if self.last is None:
             self._add(self._fixed, size, call)
@@ -93,7 +102,8 @@ class Conversation:
             self._add(rest, size - self._size, call)
         elif size < self._size:
             lost = self._size - size
-            if lost <= self._tokens(output):  # This is what dropping earlier reasoning looks like.
+            # A drop this small is most likely earlier reasoning that was not sent again.
+            if lost <= self._tokens(output):
                 self._resize(output, -lost)
                 output.estimated = True
             self._drop(self._size - size, guessed=True)

@@ -40,14 +40,14 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[Difference]:
 
 
 def describe(old: Any, new: Any, limit: int = 10) -> str:
-    """Empty if the two are equal."""
+    """Returns the first `limit` differences as text, which is empty if the two values are equal."""
     found = list(differences(old, new))
     more = [f"and {len(found) - limit} more"] if len(found) > limit else []
     return "\n".join([*map(str, found[:limit]), *more])
 
 
 def _aligned(old: list[Any], new: list[Any]) -> Iterator[tuple[int, Any, Any]]:
-    """Pairs the items, so that one that was put in does not make all the later ones differ."""
+    """Pairs the items of two lists, so that an inserted item does not make all the later ones differ."""
     spans = [(0, len(old), 0, len(new))]
     if len(old) != len(new) and max(len(old), len(new)) <= _LONGEST_ALIGNED:
         matcher = SequenceMatcher(None, [*map(_likeness, old)], [*map(_likeness, new)])
@@ -59,7 +59,7 @@ def _aligned(old: list[Any], new: list[Any]) -> Iterator[tuple[int, Any, Any]]:
 
 
 def _likeness(item: Any) -> str:
-    if isinstance(item, dict):  # ids are numbered by place
+    if isinstance(item, dict):  # Ids are numbered by position, so an insertion changes all the later ones.
         item = {key: value for key, value in item.items() if not key.endswith("_id")}
     return json.dumps(item, sort_keys=True)
 
@@ -69,7 +69,7 @@ def _shown(value: Any) -> str:
 
 
 def _first_unlike(old: str, new: str) -> int:
-    """A block at a time, since a result may have many megabytes."""
+    """Returns the index of the first difference. It compares whole blocks, since a result may have many megabytes."""
     at = 0
     while at + _BLOCK < len(old) and old[at : at + _BLOCK] == new[at : at + _BLOCK]:
         at += _BLOCK

@@ -1,4 +1,4 @@
-"""Splits the input of a run or a session into its causes. `conversations` has the method."""
+"""Splits the input of a run or a session into its causes. The module `conversations` describes the method."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
@@ -19,7 +19,8 @@ from harnesslog.warnings.cache import cause_of_miss, paid_again
 __all__ = ["Explanation", "explain"]
 
 _FRAMING = 100  # About how many characters a request spends around a result or a message, even an empty one.
-_LONG_PROMPT = 10_000  # In characters. The counts cannot tell the first prompt from the fixed one.
+# From this many characters on, advice points out that the first prompt is counted as part of the fixed one.
+_LONG_PROMPT = 10_000
 _REBUILDS = {
     "model": "Cache rebuilt for another model",
     "pause": "Cache rebuilt after a pause",
@@ -29,10 +30,10 @@ _REBUILDS = {
 
 
 def explain(runs: Iterable[Run], earlier: Iterable[Run] = ()) -> Explanation:
-    """The causes of all the input of these runs, which come oldest first.
+    """Returns the causes of all the input of these runs, which have to come oldest first.
 
-    `earlier` are the session's runs before them. Their input is not counted, but they tell history from the fixed
-    prompt. Without them, all that the first request held is the fixed prompt.
+    `earlier` are the session's runs before them. Their input is not counted, but they show which part of the first
+    request is history. Without them, the whole first request counts as the fixed prompt.
     """
     explainer = _Explainer()
     for run in earlier:
@@ -217,7 +218,7 @@ class _Explainer:
         return account
 
     def _beside(self, run: Run, call: ModelCall, price: prices.Price | None) -> None:
-        """A call that is no part of a conversation's growth."""
+        """Charges a call that is not part of a conversation, such as a review or a compaction."""
         kind: CauseKind
         if call.purpose == "compaction":
             kind, name = "compaction", "Calls that wrote a compaction's summary"
@@ -242,7 +243,11 @@ def _fingerprint(run: Run) -> str | None:
 
 
 def _calls(run: Run) -> list[ModelCall]:
-    """Calls whose input adds up to the run's. Its own do, unless it has only totals or was written elsewhere."""
+    """Returns calls whose input adds up to the run's.
+
+    Those are the run's own calls, unless it has only totals or another program wrote it. Then calls are made up from
+    the totals.
+    """
     by_model = [ModelCall(model_call_id="", purpose="unattributed", **dict(share)) for share in run.metrics.by_model]
     for calls in (run.model_calls, by_model):
         counts = [call.input_tokens or 0 for call in calls]
@@ -252,7 +257,11 @@ def _calls(run: Run) -> list[ModelCall]:
 
 
 def _inputs(run: Run) -> tuple[dict[str, list[ToolCall]], dict[str, deque[Message | ToolCall]]]:
-    """What the model was given: results by the response that asked for them, and all else by actor and in order."""
+    """Returns what the model was given, in two mappings.
+
+    The first has the tool results, by the id of the response that asked for them. The second has everything else, in
+    order, by actor.
+    """
     actor_of = {tool.tool_call_id: tool.actor_id for tool in run.tools}
     responses = {call.model_call_id for call in run.model_calls}
     asked: dict[str, list[ToolCall]] = defaultdict(list)

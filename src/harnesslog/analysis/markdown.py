@@ -11,16 +11,17 @@ from itertools import count
 from harnesslog.analysis.words import UNKNOWN, one_line
 
 _PLAIN_WORD = re.compile(r"[A-Za-z]+(?:['-][A-Za-z]+)*[.,:;]?")
-# A runner obeys `::name` only at the start of a line, where no recorded text is. It obeys this older form anywhere.
+# A GitHub runner obeys the command `::name` only at the start of a line, where we put no recorded text. But it obeys
+# the older form `##[name]` anywhere.
 _LOG_COMMAND = re.compile(r"(##\w*)\[")
 
 
 def code(text: str | None, limit: int = 80) -> str:
-    """For a cell of a table, and only for that: elsewhere the backslash before a bar would show."""
+    """Returns the text as a code span for a table's cell. Outside a table, the backslash before a `|` would show."""
     text = _LOG_COMMAND.sub(r"\1\\[", one_line(text or "", limit))
     if not text:
         return UNKNOWN
-    # The shortest fence that the text lacks, since GitHub's parser gives up on a very long one.
+    # Use the shortest fence that is not in the text, since GitHub's parser gives up on a very long one.
     taken = set(map(len, re.findall("`+", text)))
     fence = "`" * next(length for length in count(1) if length not in taken)
     padding = " " if taken else ""
@@ -28,15 +29,15 @@ def code(text: str | None, limit: int = 80) -> str:
 
 
 def prose(text: str, limit: int = 400) -> str:
-    """Sentences for a cell. Each word that is more than letters and a stop becomes code."""
+    """Returns sentences for a table's cell. Any word that has more than letters and punctuation becomes a code span."""
     words = one_line(text, limit).split()
     return " ".join(word if _PLAIN_WORD.fullmatch(word) else code(word, limit) for word in words)
 
 
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]], total: int, room: int) -> str:
-    """As many of the rows as fit into `room` bytes, and a line that counts the rest of `total`.
+    """Returns a table with as many rows as fit into `room` bytes, and a line that says how many of `total` do not.
 
-    A title that ends in a colon is that of a column of figures.
+    End a title with a colon to align its column to the right.
     """
     rules = ["--:" if title.endswith(":") else "---" for title in titles]
     lines = [_line([title.removesuffix(":") for title in titles]), _line(rules)]

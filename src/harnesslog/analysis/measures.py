@@ -52,7 +52,7 @@ class Measure:
     low: float | None = None
     high: float | None = None
     verdict: Verdict = "unknown"
-    reason: str | None = None  # why the verdict is unknown, or why a change beyond chance was let pass
+    reason: str | None = None  # Why the verdict is unknown, or why a change beyond chance does not count.
 
 
 class Rule(NamedTuple):
@@ -66,17 +66,19 @@ class Rule(NamedTuple):
 class _Amount(NamedTuple):
     """Amounts have heavy tails, so they are compared by their logarithms."""
 
-    floor: float  # stands in for less, since 0 has no logarithm
-    ratio: float  # a smaller change does not matter
-    least: float = 0  # nor does one of fewer units than this
-    drift: float = 1  # the ratio that may come from when the runs were made, which the whole interval has to clear
+    floor: float  # Smaller values are raised to this, since 0 has no logarithm.
+    ratio: float  # A change by a smaller factor than this does not matter.
+    least: float = 0  # A change by fewer units than this does not matter either.
+    # Two builds may differ by this factor only because they ran at different hours, so the whole interval has to lie
+    # beyond it.
+    drift: float = 1
 
 
 _AMOUNTS = {"tokens": _Amount(1, 1.1), "usd": _Amount(1e-6, 1.1), "seconds": _Amount(0.001, 1.5, 1.5, 1.5)}
 _SMALLEST_CHANGE = 0.01  # of a rate, or of a score's scale
 _FEWEST_VALUES = 3
-# By how much the shares of runs with a known amount may differ before the missing ones are allowed for, and before an
-# unproven change is withheld.
+# One build may lack an amount in a larger share of its runs than the other. From the first gap on, the interval is
+# widened for that. From the second, a change that is not proven is not reported.
 _SOME_MISSING, _MANY_MISSING = 0.1, 0.25
 
 
@@ -131,9 +133,10 @@ def _span(values: list[Group]) -> float:
 
 
 def _pooled(groups: list[Group]) -> Group | None:
-    """All the groups as one, if one build's values never vary and every prompt ran equally often.
+    """Merges the groups into one, if one build's values never vary and every prompt ran equally often.
 
-    The prompts then explain nothing, and pairing alone would let a sound build start failing half of ten prompts.
+    The prompts then explain nothing. With pairing alone, we would miss a sound build that starts to fail half of ten
+    prompts.
     """
     if len(groups) == 1 or len({(len(old), len(new)) for old, new in groups}) > 1:
         return None
@@ -150,7 +153,10 @@ def _known_shares(group: Group, prompt: Prompt) -> tuple[float, float]:
 
 
 def _without_largest(group: Group, shares: tuple[float, float]) -> Group:
-    """Long runs are the likeliest to be cut short, which flatters their build. This takes as many from the other."""
+    """Drops the largest values of the build that has more, until both builds have values for the same share of runs.
+
+    Long runs are the most likely to be cut short and to lack a value, which makes their build look cheaper than it is.
+    """
     old, new = (
         tuple(sorted(side)[: max(round(len(side) * min(shares) / share), 1)])
         for side, share in zip(group, shares, strict=True)
@@ -173,7 +179,8 @@ def _ratio(result: Measure, found: Estimate, amount: _Amount, gap: float) -> Mea
     result = replace(result, old=old, new=new, change=math.expm1(change), reason="too few runs")
     matters = abs(change) >= math.log(amount.ratio) and abs(new - old) >= amount.least
     if found.bounds:
-        # Rounding errors are no change, and with barely enough runs an end can lie further out than a float holds.
+        # Round, so that an error of floating point is not taken for a change. Cap the ends, because with barely enough
+        # runs their exponential can overflow.
         low, high = (round(min(end, 100), 12) for end in found.bounds)
         result = replace(result, low=math.expm1(low), high=math.expm1(high))
         result = _judged(result, (low, high), math.log(amount.drift), matters=matters)

@@ -91,7 +91,11 @@ def _at_size(price: Decimal | TieredPrices, size: int) -> Decimal:
 
 @cache
 def _rates(listed: tuple[tuple[str, Decimal], ...]) -> _Rates | None:
-    """The library knows which price stands in for a missing one. It is slow, so it prices one token of each kind."""
+    """Returns the rate of each kind of token.
+
+    genai-prices knows which price to use when one is missing, but it is slow. So we have it price one token of each
+    kind, and cache the result.
+    """
     if not listed:
         return None
     prices = ModelPrice(**dict(listed))
@@ -113,7 +117,7 @@ def _rates(listed: tuple[tuple[str, Decimal], ...]) -> _Rates | None:
 
 @lru_cache(maxsize=4096)
 def _find_model(name: str, provider: str | None) -> ModelInfo | None:
-    # A harness marks the long-context variant of a model so. Its price is the model's own upper tier.
+    # This suffix marks a model's long-context variant, which is priced by the model's own upper tier.
     name = name.removesuffix("[1m]")
     # A gateway has a provider name of its own, and is priced as the model's maker.
     for provider_id in (_PROVIDERS.get(provider or "", provider), None):

@@ -1,4 +1,4 @@
-"""A run's warnings as a reader wants them: one entry for one cause, the gravest first, in the provider's own words."""
+"""Prepares a run's warnings for display: one for each cause, the gravest first, with the provider's own message."""
 
 import json
 import re
@@ -8,14 +8,14 @@ from harnesslog.record import RunHeader, RunWarning
 from harnesslog.record.advice import CHECK_EFFECTS, FAILURES, OWN_WARNINGS, Severity
 from harnesslog.record.findings import describe_error
 
-# The evidence of any other type may be a tool's JSON, which has to stay as it is.
+# Only these types quote a provider. The evidence of any other may be a tool's JSON, which has to stay as it is.
 _QUOTE_A_PROVIDER = {"error", "retry", "subagent_failed", "model_changed", *OWN_WARNINGS.values()}
 _JSON_START = re.compile(r'(?:\[\s*)?\{\s*"')
 _MESSAGE_KEYS = ("message", "Message", "detail", "error")  # beside a message, `error` is only a code
 
 
 def problems(run: RunHeader) -> list[RunWarning]:
-    """`error` takes the name of its cause, and takes in the warning that the cause has of its own."""
+    """Returns the warnings to show. `error` is renamed after its cause, and merged with that cause's own warning."""
     by_type = {warning.type: _readable(warning) for warning in run.warnings}
     cause = run.error.type if run.error else run.status
     if "error" in by_type and cause in FAILURES:
@@ -29,7 +29,10 @@ def needs_a_look(run: RunHeader) -> bool:
 
 
 def unexplained_error(run: RunHeader) -> str | None:
-    """The run's error in words, unless `problems` has them. It lacks them without content, or if `error` is ignored."""
+    """Returns a description of the run's error, unless `problems` already gives one.
+
+    `problems` gives none if the run has no content, or if the warning `error` is ignored.
+    """
     if not run.error or any(warning.type == "error" and warning.evidence for warning in run.warnings):
         return None
     return describe_error(run.error.type, run.error.message and plain_message(run.error.message), run.error.http_status)
@@ -68,7 +71,7 @@ def _readable(warning: RunWarning) -> RunWarning:
 
 
 def _folded(error: RunWarning, cause: str, own: RunWarning | None) -> RunWarning:
-    # Not the recorded advice, which an earlier version gave without regard to the cause.
+    # Use today's advice, because an earlier release recorded the same advice for every cause.
     message, action = FAILURES[cause]
     return error.model_copy(
         update={

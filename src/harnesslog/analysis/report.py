@@ -57,7 +57,10 @@ def worst_first(found: Iterable[Problem]) -> list[Problem]:
 
 
 def problem_of(counted: Problem, example: RunHeader) -> Problem:
-    """The problem in the words of a run that had it. That run has none if the warning was switched off."""
+    """Fills in the problem's texts from a run that had it.
+
+    If the warning was switched off, that run has no texts, and the general ones are used.
+    """
     message, action = FAILURES.get(counted.type) or ADVICE.get(counted.type) or ("", "")
     evidence = example.error.message if example.error and counted.severity == "error" else None
     if own := next((warning for warning in problems(example) if warning.type == counted.type), None):
@@ -67,7 +70,7 @@ def problem_of(counted: Problem, example: RunHeader) -> Problem:
 
 
 def details_of(runs: Iterable[Run], tools: Sequence[FailedTool]) -> dict[str, Any]:
-    """The fields of a `Report` that need whole runs. `tools` get their examples here."""
+    """Returns the fields of a `Report` that need whole runs, including an example of a failure for each of `tools`."""
     rows: list[RunRow] = []
     examples: dict[str, str | None] = {}
     changes: dict[str | None, list[str | None]] = {}

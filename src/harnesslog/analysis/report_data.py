@@ -73,7 +73,7 @@ class ScoreRow(Model):
 
 
 class ReportData(Model):
-    """Each list is bounded, and has a count of all that it would hold."""
+    """The data of a report. Each list has a maximum length, and comes with the count of all its items."""
 
     run_count: int
     statuses: dict[str, int] = Field(description="The number of runs in each. `live` stands for all unsettled ones.")

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from harnesslog.record import Setup
 
 Value = str | int | None
-# What tells one version of each item from another, by the item's name. None where only the name is known.
+# Maps each item's name to a value that tells its versions apart, or to None if only the name is known.
 Items = Mapping[str, Value]
 
 _SETTINGS = ("permission_mode", "sandbox", "effort", "context_window", "api_host")
@@ -15,14 +15,16 @@ _NOTHING_KNOWN = Setup(fingerprint="")
 
 class SetupChange(NamedTuple):
     field: str  # of `Setup`
-    change: Literal["added", "removed", "changed", "unknown"]  # `unknown`: only one side tells, so it may be either
+    # A change is `unknown` if only one of the runs reports the value.
+    change: Literal["added", "removed", "changed", "unknown"]
     name: str | None = None  # of the item, in a field that is a list
-    old: Value = None  # a setting, a status or a hash; the instructions themselves where both sides hold them
+    # Each value is a setting, a status or a hash. If both runs have the text of their instructions, it is that text.
+    old: Value = None
     new: Value = None
 
 
 def setup_changes(old: Setup | None, new: Setup | None) -> list[SetupChange]:
-    """What neither side tells is left out."""
+    """Returns the changes from `old` to `new`. A field that neither of them reports is left out."""
     old, new = old or _NOTHING_KNOWN, new or _NOTHING_KNOWN
     changes = list(_instructions(old, new))
     for (field, before), after in zip(_lists(old).items(), _lists(new).values(), strict=True):
@@ -33,7 +35,7 @@ def setup_changes(old: Setup | None, new: Setup | None) -> list[SetupChange]:
 
 
 def _instructions(old: Setup, new: Setup) -> Iterator[SetupChange]:
-    """An empty hash says that the run had none."""
+    """Compares the instructions. An empty hash means that the run had none."""
     before, after = old.instructions_hash, new.instructions_hash
     if before == "" and after:
         yield SetupChange("instructions", "added", new=new.instructions or after)
@@ -50,7 +52,7 @@ def _lists(setup: Setup) -> dict[str, Items | None]:
         return None if names is None else {name: versions.get(name) for name in names}
 
     files, servers = setup.instruction_files, setup.mcp_servers
-    # A server that is still starting may yet do either.
+    # A server that is still starting may yet connect or fail, so its status is unknown.
     statuses = {server.name: None if server.status == "pending" else server.status for server in servers or ()}
     return {
         "instruction_files": None if files is None else {file.name: file.hash for file in files},

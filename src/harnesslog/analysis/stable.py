@@ -1,4 +1,4 @@
-"""A run without what differs every time, so that two runs, or a run and a snapshot, can be compared."""
+"""Removes from a run what differs every time, so that two runs, or a run and a snapshot, can be compared."""
 
 import os
 import re
@@ -25,8 +25,9 @@ _VOLATILE = frozenset(
 _OF_THE_HOUR = ("stalled", "quota_low", "folder_shared")  # these warnings say nothing about the program
 _LINKS = frozenset({"parent_run_id", "retry_of", "checkpoint_id"})
 _SHORTEST_QUOTED_ID = 8  # a shorter id could be an ordinary word of a text
-_MOST_SIGNS = 20  # to look for more would take longer than the search that they may spare
-# Each pattern comes after a sign that it needs, so that a text without the sign is spared the slower search.
+_MOST_SIGNS = 20  # Checking a text for more prefixes of ids than this is slower than just searching it.
+# Each row has a quick pattern, the full pattern and its replacement. A text that does not match the quick pattern
+# cannot match the full one, so the slower search is skipped.
 _CHANGING = [
     (re.compile(r"-[0-9a-f]{4}-"), re.compile(UUID), "<uuid>"),
     (re.compile(r":\d"), re.compile(LOOPBACK_PORT), "<port>"),
@@ -40,29 +41,29 @@ def temporary_folders(*roots: str) -> str:
     known = sorted({*roots, here, os.path.realpath(here), "/tmp", "/var/tmp"}, key=len, reverse=True)
     pytest = r"(?:[/\\]pytest-of-[^/\\\s]+[/\\]pytest-\d+)?(?:[/\\]popen-gw\d+)?"
     name = r"[/\\][\w+-]+(?:\.[\w+-]+)*"
-    # Each root comes before the test of what precedes it, because `re` can then skip to where one begins.
+    # Each root comes before its lookbehind, because `re` can then skip straight to where a root begins.
     starts = "|".join(rf"{root}(?<![\w.-]{root})" for root in map(re.escape, known))
     return rf"(?:{starts}){pytest}{name}(?:[/\\]tmp\w{{8}}\b)*"
 
 
 def slug(folder: str) -> str:
-    """A folder's path as one name, which is how a harness may file things under it."""
+    """Returns the folder's path as a single name, as a harness may use it to name a folder of its own."""
     return re.sub(r"[^a-zA-Z0-9]", "-", folder)
 
 
 def stable(run: Run, folders: Mapping[str, str] | None = None) -> dict[str, Any]:
-    """The whole record as JSON, less times, versions and empty fields. Ids are numbered, and folders are named.
+    """Returns the record as JSON without times, versions and empty fields, and with placeholders for ids and folders.
 
-    `folders` has more of them, by the names that they are to get.
+    `folders` maps more placeholders to the folders that they replace.
     """
     record = run.model_dump(mode="json")
     record["metadata"].pop("versions", None)
-    # Which arises first depends on which witness is ahead.
+    # The order of the warnings depends on whether the wire or the transcript was read first, so they are sorted.
     record["warnings"] = sorted(
         (each for each in record["warnings"] if each["type"] not in _OF_THE_HOUR), key=itemgetter("type")
     )
     for artifact in record["artifacts"]:
-        del artifact["commit"]  # the hash covers the time
+        del artifact["commit"]  # A commit's hash depends on its time.
     for warning in record["warnings"]:  # advice gets reworded
         del warning["message"]
     record["hooks"].sort(key=lambda hook: (hook["event"], hook["outcome"]))
@@ -105,7 +106,7 @@ class _Names:
             return round(value, 9)
         if key == "tool_call_ids":
             return sorted(self._field("tool_call_id", each) for each in value)
-        if key == "evidence":  # it comes in the order that the witnesses happened to be read
+        if key == "evidence":  # Its order depends on whether the wire or the transcript was read first.
             return sorted(self._content(value))
         if (ids := self._ids.get(key.removeprefix("parent_"))) is not None:
             return ids.get(value, "<unknown>")
@@ -134,7 +135,11 @@ class _Names:
 
 
 def _timings(run: Run) -> re.Pattern[str]:
-    """One harness may quote another's tools. But installing a plug-in must not change the others' snapshots."""
+    """Returns a pattern for the figures that vary in the output of tools.
+
+    It covers all built-in harnesses, since one may quote another's tools. Of the plug-ins it covers only the run's own,
+    so that installing one does not change the snapshots of the others.
+    """
     own = HARNESSES.known_as(run.metadata.get("sdk"))
     before = dict.fromkeys(pattern for harness in (*BUILT_IN, own) if harness for pattern in harness.timings)
     return re.compile(rf"({'|'.join(before)})[\w.-]+")

@@ -36,7 +36,7 @@ def dollars(value: float | None) -> str:
 
 
 def seconds(value: float | None) -> str:
-    """No time at all means that one moment was recorded for both the start and the end."""
+    """Formats a duration. Exactly 0 means that the same moment was recorded for both the start and the end."""
     if not value:
         return UNKNOWN
     if value < 0.001:

@@ -16,8 +16,13 @@ from harnesslog.store.codec import to_json
 
 
 def command(
-    checkpoint: Annotated[str, typer.Argument(metavar="CHECKPOINT", help="Its id, or a unique prefix of it.")],
-    message: Annotated[str | None, typer.Argument(metavar="[MESSAGE]", help="Without one, no model is called.")] = None,
+    checkpoint: Annotated[
+        str, typer.Argument(metavar="CHECKPOINT", help="A checkpoint's id, or a unique prefix of it.")
+    ],
+    message: Annotated[
+        str | None,
+        typer.Argument(metavar="[MESSAGE]", help="The prompt to run on the branch. Without one, no model is called."),
+    ] = None,
     db: Db = None,
     no_content: NoContent = False,
     as_json: Json = False,

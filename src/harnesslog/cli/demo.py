@@ -27,7 +27,7 @@ _TIMEOUT = 180
 
 def command(
     db: Annotated[
-        str | None, typer.Option(metavar="PATH|URL", help="Keep the runs here. By default none is kept.")
+        str | None, typer.Option(metavar="PATH|URL", help="Keep the runs in this store. By default they are not kept.")
     ] = None,
 ) -> None:
     """Run both real harnesses against scripted models, and show their records. Needs no key."""

@@ -18,9 +18,9 @@ _DIFFERENT = 3  # 1 and 2 mean that the command failed
 
 
 def command(first: RunId, second: RunId, db: Db = None, as_json: Json = False) -> None:
-    """Compare two runs: what they were given, and what they did, leaving out times, ids, versions and folders.
+    """Compare two runs: their set-up and what they did, apart from times, ids, versions and folders.
 
-    Exits with 0 if they are the same, and 3 if they differ.
+    Exits with 0 if they are the same, and with 3 if they differ.
     """
     with Store(db) as store:
         old, new = store.get(first), store.get(second)
@@ -47,7 +47,7 @@ def _in_words(change: SetupChange) -> str:
 
 
 def _summary(run: Run) -> dict[str, str]:
-    """What the assertions look at comes first."""
+    """Summarizes the run as the assertions see it, so that these differences are shown first."""
     return {
         "tool sequence": ", ".join(tool.name for tool in run.tools),
         "warning types": ", ".join(warning.type for warning in run.warnings),

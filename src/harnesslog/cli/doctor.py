@@ -39,7 +39,7 @@ def command(
     live: Annotated[bool, typer.Option("--live", help="Also make one tiny real call through each harness.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Try each SDK on a scripted model, and check that the store and the collector answer. Exits 1 if one fails."""
+    """Try each SDK on a scripted model, and check the store and the collector. Exits with 1 if a check fails."""
     checks = []
     console = make_console()
     for check in chain(_checks(db), _live_checks() if live else ()):
@@ -78,7 +78,8 @@ def _live_checks() -> Iterator[Check]:
 def _is_installed(harness: Harness) -> bool:
     try:
         return find_spec(harness.sdk_module) is not None
-    except Exception as error:  # it imports the packages of a dotted name; the checks will name a broken one
+    except Exception as error:
+        # Looking for a module imports its parent packages, which may be broken. The checks will report that.
         return not is_absent(harness.sdk_module, error)
 
 
@@ -107,7 +108,7 @@ def _store(db: str | None) -> Check:
 
 
 def _unwritable(path: str) -> str | None:
-    """The file or the folder that stands in the way. SQLite writes beside the file too."""
+    """Returns the file or the folder that cannot be written, if any. SQLite also writes files beside the store."""
     if os.path.exists(path) and not os.access(path, os.W_OK):
         return path
     folder = os.path.dirname(path)

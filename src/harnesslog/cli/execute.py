@@ -40,7 +40,7 @@ def command(
     build: Build = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="Put the runs in this session.")] = None,
     harness: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The harness that the command starts, where that is not plain.")
+        str | None, typer.Option(metavar="NAME", help="The harness that the command starts, if that is not detected.")
     ] = None,
 ) -> None:
     """Run a harness's own command line, and record it.

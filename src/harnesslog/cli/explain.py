@@ -47,7 +47,7 @@ def command(
 
 
 def _run_or_session(store: Store, name: str) -> Explanation:
-    """A run's whole id comes first, then a session's, and then a prefix of a run's."""
+    """Reads the argument as a run's whole id, or else as a session's id, or else as a prefix of a run's id."""
     if name and store.count(session=name):
         with suppress(NotFound, AmbiguousRunId):
             if store.summary(name).run_id == name:
@@ -62,7 +62,7 @@ def _run_or_session(store: Store, name: str) -> Explanation:
 def _print(found: Explanation, limit: int) -> None:
     console = make_console()
     console.print(_headline(found), style="bold")
-    # A cached token costs a fraction of a fresh one, so money orders the causes wherever all have a price.
+    # A cached token costs a fraction of a fresh one, so the causes are sorted by cost if all of them have a price.
     priced = all(cause.estimated_cost is not None for cause in found.causes)
     causes = sorted(found.causes, key=lambda cause: -(cause.estimated_cost or 0)) if priced else found.causes
     shown = causes[:limit]

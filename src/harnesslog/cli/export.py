@@ -36,7 +36,7 @@ def command(
     format_name: Annotated[str, typer.Option("--format", help=f"One of: {', '.join(FORMATS)}.")] = "jsonl",
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
 ) -> None:
-    """Print whole runs, oldest first, one a line."""
+    """Print whole runs, oldest first, one on each line."""
     if format_name not in FORMATS:
         raise CommandError(f"unknown format {format_name!r}: use {', '.join(FORMATS)}")
     if run_ids and filters:

@@ -38,10 +38,12 @@ def command(
         str | None, typer.Argument(metavar="[INCIDENT]", help="An incident's id, or a unique prefix of it.")
     ] = None,
     db: Db = None,
-    state: Annotated[str | None, typer.Option("--state", metavar="STATE", help="Only open or resolved ones.")] = None,
-    agent: Annotated[str | None, typer.Option(metavar="ID", help="Only this agent's.")] = None,
+    state: Annotated[
+        str | None, typer.Option("--state", metavar="STATE", help="Only incidents in this state: open or resolved.")
+    ] = None,
+    agent: Annotated[str | None, typer.Option(metavar="ID", help="Only this agent's incidents.")] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", help="How many incidents to list.")] = 20,
-    cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
+    cursor: Annotated[str | None, typer.Option(help="Get the next page, with the cursor of the one before.")] = None,
     check: Annotated[
         bool, typer.Option("--check", help="For cron: check the rules, notice lost runs, and send what is due.")
     ] = False,
@@ -53,7 +55,7 @@ def command(
     ] = None,
     rules: Annotated[bool, typer.Option("--rules", help="List the rules that programs have declared.")] = False,
     forget: Annotated[
-        bool, typer.Option("--forget-rules", help="Drop those rules. Programs declare theirs again as they run.")
+        bool, typer.Option("--forget-rules", help="Forget the declared rules. Running programs declare theirs again.")
     ] = False,
     secret: Annotated[bool, typer.Option("--secret", help="Print the store's secret, which signs notices.")] = False,
     as_json: Json = False,
@@ -163,13 +165,13 @@ def _forget_rules(db: str | None) -> None:
 def _print_secret(db: str | None) -> None:
     from harnesslog.store.outbox import signing_secret
 
-    # A receiver is set up before the first run, so this makes the store.
+    # Create the store if it is missing, because a receiver is usually set up before the first run.
     with closing(open_database(db, create=True)) as database:
         print(database.read(signing_secret))
 
 
 def _check(db: str | None, urls: list[str] | None, as_json: bool) -> None:
-    """It prints nothing when all is sent, since cron mails any output."""
+    """Checks the rules and sends the notices that are due. It is silent on success, since cron mails any output."""
     from harnesslog.sinks.alerts.checking import check_declared
     from harnesslog.sinks.alerts.sending import URL_VARIABLE, Receiver
 

@@ -90,14 +90,15 @@ def run(arguments: Sequence[str], loaded: Callable[[], object] = lambda: None) -
 
 
 def _parser_error() -> "type[typer.TyperException]":
-    """The base of all usage errors, which older versions of typer do not export."""
+    """Returns the base class of all usage errors, which older versions of typer do not export."""
     import typer
 
     return [kind for kind in typer.BadParameter.__mro__ if hasattr(kind, "format_message")][-1]
 
 
 def main() -> None:
-    # This process is ours. What it imports stays, so frequent collections would only slow the start.
+    # We own this process, so we may tune its garbage collector. Most objects come from imports and are never freed, so
+    # frequent collections would only slow the start.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         code = run(sys.argv[1:], gc.freeze)
@@ -106,6 +107,6 @@ def main() -> None:
     try:
         sys.stdout.flush()
     except OSError:
-        # Or Python would try again on its way out, and complain.
+        # Otherwise Python would try to flush stdout again at exit, and print an error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(code)

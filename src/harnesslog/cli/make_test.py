@@ -18,16 +18,22 @@ from harnesslog.testing.rerun.template import needs_its_guards, source_of_test
 
 def command(
     run_id: RunId,
-    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="By default test_run_ID.py.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="The test to write. By default test_run_ID.py.")
+    ] = None,
     db: Db = None,
-    session: Annotated[bool, typer.Option("--session", help="Take every run of the run's session.")] = False,
+    session: Annotated[bool, typer.Option("--session", help="Replay every run of the run's session.")] = False,
     folder: Annotated[
         Path | None,
-        typer.Option(exists=True, file_okay=False, help="The project as the run found it. By default the run's own."),
+        typer.Option(
+            exists=True,
+            file_okay=False,
+            help="The project's folder, as the run found it. By default the run's working folder.",
+        ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the files if they exist.")] = False,
 ) -> None:
-    """Write a pytest test that replays a stored run with real tools, and beside it the run itself.
+    """Write a pytest test that replays a stored run with real tools, and save the run beside it.
 
     The test runs the recorded commands again, in a copy of the project's folder. Read them first.
     """
@@ -58,6 +64,6 @@ def command(
 
 
 def _own_folder(cwd: str | None) -> Path | None:
-    """A home is no project, and too large to copy."""
+    """Returns the run's working folder as the project. A home folder is not used, since it is too large to copy."""
     folder = Path(cwd) if cwd and os.path.isdir(cwd) else None
     return folder if folder and folder not in (Path.home(), *Path.home().parents) else None

@@ -1,4 +1,4 @@
-"""What the commands that steer share."""
+"""Shared code of the commands that control runs."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +12,9 @@ from harnesslog.harnesses.steering import ControlError
 from harnesslog.record import OperatorAction
 from harnesslog.store.codec import to_json
 
-Timeout = Annotated[float, typer.Option(help="The longest to wait for the outcome, in seconds. The request stays.")]
+Timeout = Annotated[
+    float, typer.Option(help="How many seconds to wait for the outcome. The request stays pending after that.")
+]
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import typer
 
 
 def _not_empty(value: str | None) -> str | None:
-    """An unset variable in a script must not turn to the default store, or to every user's runs."""
+    """Refuses an empty value, so that an unset variable in a script cannot select the default store or every run."""
     if value == "":
         raise typer.BadParameter("it is empty")
     return value
@@ -29,7 +29,8 @@ RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or a uniq
 # For the commands that record.
 NoContent = Annotated[bool, typer.Option("--no-content", help="Leave out prompts, answers, tool data and diffs.")]
 Sinks = Annotated[
-    list[str] | None, typer.Option("--sink", metavar="NAME", help="Send to this sink, such as otel, instead.")
+    list[str] | None,
+    typer.Option("--sink", metavar="NAME", help="Send the runs to this sink, such as otel, instead of the store."),
 ]
 Agent = Annotated[str | None, typer.Option("--agent", metavar="ID", help="Label the runs with this agent.")]
 Project = Annotated[str | None, typer.Option("--project", metavar="NAME", help="Label the runs with this project.")]
@@ -40,7 +41,7 @@ Ignored = Annotated[
 ]
 Thresholds = Annotated[
     list[str] | None,
-    typer.Option("--threshold", metavar="TYPE=VALUE", help="When a warning arises, such as tool_loop=8."),
+    typer.Option("--threshold", metavar="TYPE=VALUE", help="Set a warning's threshold, such as tool_loop=8."),
 ]
 
 _FILTERS = {

@@ -26,7 +26,7 @@ STATUS_STYLES = {
 }
 SEVERITY_STYLES = {"error": "red", "warning": "yellow", "notice": "dim"}
 _GAP = 2
-# JSON may hold these as they are, but terminals obey them and some readers take them for line ends.
+# JSON allows these characters unescaped, but terminals act on them and some readers take them for line ends.
 _UNSAFE_IN_JSON = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 
 
@@ -36,7 +36,7 @@ class Column:
     right: bool = False
     shrink_to: int | None = None  # Text may be cut to this width. Figures never are.
     keep_end: bool = False  # Cut from the front, as suits a path.
-    optional: int = 0  # On a narrow screen the highest goes first. 0 always stays.
+    optional: int = 0  # On a narrow screen, the column with the highest value is dropped first. 0 is never dropped.
 
 
 def make_console() -> Console:
@@ -66,7 +66,10 @@ def write_json(data: bytes) -> None:
 
 
 def print_table(console: Console, columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> None:
-    """One line a row. Laid out here because rich's tables cut figures short, and take a millisecond a row."""
+    """Prints one line for each row.
+
+    We do not use rich's tables, which truncate figures and take a millisecond a row.
+    """
     from rich.cells import cell_len
     from rich.segment import Segment, Segments
     from rich.style import Style

@@ -14,17 +14,21 @@ def command(
     db: Db = None,
     before: Annotated[
         str | None,
-        typer.Option("--older-than", "--before", metavar="WHEN", help="An age (30d), a date or a time."),
+        typer.Option(
+            "--older-than", "--before", metavar="WHEN", help="Delete the runs before this age (30d), date or time."
+        ),
     ] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="This session's runs.")] = None,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="This user's runs.")] = None,
-    timezone: Annotated[str | None, typer.Option(metavar="ZONE", help="For dates. By default this machine's.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Delete this session's runs.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Delete this user's runs.")] = None,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="The time zone of dates. By default this machine's.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the runs, and delete nothing.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Delete runs by age, session or user, for good.
+    """Delete runs permanently, by age, session or user.
 
-    A run must meet all the conditions given. Live runs stay.
+    A run has to meet all the conditions that you give. Live runs are never deleted.
     """
     with Store(db) as store:
         count = store.prune(before=before, session=session, user=user, timezone=timezone, dry_run=dry_run)

@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """Write Markdown about the matching runs, for a job's summary or a pull request.
 
-    It is an error if no run matches, or if one is live or lost.
+    For --fail-on, it counts as an error if no run matches, or if one is live or lost.
     """
     with Store(db) as store:
         report = store.report(**filters)

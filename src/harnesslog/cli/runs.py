@@ -46,8 +46,10 @@ def command(
     filters: Filters,
     db: Db = None,
     limit: Annotated[int, typer.Option("--limit", "-n", help="How many runs to list.")] = 20,
-    cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
-    sort: Annotated[RunOrder, typer.Option(help="The largest comes first, and the unknown last.")] = "newest",
+    cursor: Annotated[str | None, typer.Option(help="Get the next page, with the cursor of the one before.")] = None,
+    sort: Annotated[
+        RunOrder, typer.Option(help="How to sort. The largest come first, and unknown ones last.")
+    ] = "newest",
     as_json: Json = False,
 ) -> None:
     """List runs, newest or largest first."""

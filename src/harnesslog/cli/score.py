@@ -14,11 +14,11 @@ def command(
     run: RunId,
     name: Annotated[str, typer.Argument(metavar="NAME", help="What was judged, such as helpful.")],
     value: Annotated[float, typer.Argument(metavar="VALUE", help="A number. Higher is better.")],
-    comment: Annotated[str | None, typer.Option("--comment", metavar="TEXT", help="The reason.")] = None,
+    comment: Annotated[str | None, typer.Option("--comment", metavar="TEXT", help="Why it gets this score.")] = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Give a run a score, in place of any with that name."""
+    """Give a run a score. It replaces any earlier score with that name."""
     with Store(db) as store:
         score = store.score(run, name, value, comment)
     if as_json:

@@ -38,9 +38,9 @@ Turn = Callable[[Script, str], Ledger]
 _SECONDS_TO_SETTLE = 30
 _PROMPT, _ANSWER = "How are things?", "All is well."
 _NO_TURN = "its seams hold, and it has no scripted turn to try"
-# None of these is reasoning, which an old harness does not report.
+# These counts have no reasoning tokens, because an old harness does not report them.
 _TURN = [shell("echo ok", usage=Tokens(349, 13, 211, 37)), say(_ANSWER, usage=Tokens(698, 26, 422, 74))]
-# A harness that cannot be made to wait may get some calls further before a stop reaches it.
+# A harness that cannot be paused may make a few more calls before a stop reaches it.
 _LONG_TURN = [*[shell("echo ok", delay=0.2)] * 30, say(_ANSWER)]
 
 
@@ -55,7 +55,7 @@ class _Failed(Exception):
 
 
 def differences(runs: list[Run], ledger: Ledger) -> list[str]:
-    """Between the record of a turn that went well and what its model served."""
+    """Lists the differences between the record of a successful turn and what its model served."""
     if len(runs) != 1:
         return [f"one turn gave {len(runs)} runs"]
     [run], served = runs, ledger.total()
@@ -120,7 +120,7 @@ def _cassettes(harness: Harness, turn: Turn | None) -> str:
 
 
 def _try(step: Callable[[Harness, Turn | None], str], harness: Harness) -> tuple[Status, str]:
-    """What the step makes harnesslog log counts too: a warning says that a detail is missing."""
+    """Runs one check. What harnesslog logs meanwhile counts too, because a warning means that a detail is missing."""
     logged = BufferingHandler(capacity=sys.maxsize)
     logger.addHandler(logged)
     way = found = ""
@@ -148,7 +148,7 @@ def _turns(harness: Harness) -> Mapping[str, Turn | None]:
 
 
 def _other_parts(harness: Harness) -> Iterator[Check]:
-    """No turn uses these, so they have a row only if they do not load."""
+    """Checks that the parts which no scripted turn uses can be loaded. They get a row only if they cannot."""
     for part, name in (("history", harness.history), ("command", harness.command and harness.command.adapter)):
         try:
             if name:
@@ -175,7 +175,8 @@ def checks(harness: Harness) -> Iterator[Check]:
 
 
 def main(harness: str, path: str) -> None:
-    HARNESSES.drop_other_plug_ins(harness)  # or what is logged of their faults would count against its checks
+    # Otherwise the errors that other plug-ins log would count against this harness.
+    HARNESSES.drop_other_plug_ins(harness)
     with Path(path).open("w", buffering=1) as file:  # line by line, since a later check may hang
         for check in checks(HARNESSES[harness]):
             print(json.dumps(check), file=file)

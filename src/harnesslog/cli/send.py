@@ -11,7 +11,7 @@ from harnesslog.control.operators import send
 
 def command(
     run_id: RunId,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="The agent reads it before its next step.")],
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The message. The agent reads it before its next step.")],
     db: Db = None,
     timeout: Timeout = 2,
     as_json: Json = False,

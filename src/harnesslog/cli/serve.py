@@ -16,14 +16,14 @@ from harnesslog.inspector.text import one_line
 from harnesslog.store import Store
 from harnesslog.store.errors import NoStore
 
-# A browser does not open an address that stands for all of them.
+# A browser cannot open a wildcard address, so the printed link uses another.
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def command(
     db: Db = None,
-    host: Annotated[str, typer.Option(help="Where to listen.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 7777,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 picks a free one.")] = 7777,
     token: Annotated[
         str | None,
         typer.Option(envvar="HARNESSLOG_TOKEN", help="Require this token. By default one is made, and kept in a file."),
@@ -53,10 +53,10 @@ def command(
         _check(store)
         with _listen(host, port) as listener:
             anyio.run(warm_up, app, required)
-            # A token that was given is a secret of the caller's, whose log this output may be.
+            # A token that the user gave is not printed, because this output may go to a log.
             link = _link(host, listener.getsockname()[1], None if token else required)
             print(f"Serving {one_line(store.location)} at {link}\n{one_line(note)}", flush=True)
-            # No access log: a query holds what people searched for.
+            # There is no access log, because a query string holds what people searched for.
             config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=10)
             server = uvicorn.Server(config)
             app.state.stopping = lambda: server.should_exit
@@ -80,7 +80,7 @@ def _choose_token(given: str | None, no_token: bool) -> tuple[str | None, str]:
 
 
 def _check(store: Store) -> None:
-    """A wrong address fails now, not at the first request."""
+    """Reads the store once, so that a wrong address fails now and not at the first request."""
     try:
         store.runs(limit=1)
     except NoStore as error:

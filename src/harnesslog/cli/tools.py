@@ -27,7 +27,7 @@ def command(
     filters: Filters,
     db: Db = None,
     by: Annotated[ToolGrouping, typer.Option(help="A row for each tool, or for each MCP server.")] = "tool",
-    sort: Annotated[ToolOrder, typer.Option(help="The largest comes first.")] = "errors",
+    sort: Annotated[ToolOrder, typer.Option(help="The figure to sort by, largest first.")] = "errors",
     as_json: Json = False,
 ) -> None:
     """Show which tools fail most, and which are slowest."""

@@ -74,7 +74,7 @@ def command(
 
 
 def _fields(row: UsageRow) -> Row:
-    """Much quicker than `asdict`, which copies each value."""
+    """Returns the fields as a dict. This is much quicker than `asdict`, which copies each value."""
     return {name: getattr(row, name) for name in row.__dataclass_fields__}
 
 

@@ -22,9 +22,9 @@ def command(
     timeout: Annotated[float, typer.Option(help="The longest to wait, in seconds.")] = 45,
     as_json: Json = False,
 ) -> None:
-    """Wait until a run settles or is blocked.
+    """Wait until a run has ended or needs an approval.
 
-    Exits with 0 if it completed, 3 if it ended otherwise, 4 if it is blocked, and 124 if it is still live.
+    Exits with 0 if it completed, 3 if it ended otherwise, 4 if it needs an approval, and 124 if it is still live.
     """
     with Store(db) as store:
         run = store.wait(run_id, timeout)

@@ -1,1 +1,1 @@
-"""Opt-in steering: budgets, operator actions, recovery, checkpoints and branches."""
+"""Acts on runs when a scope asks for it: budgets, operator actions, recovery, checkpoints and branches."""

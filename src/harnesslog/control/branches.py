@@ -101,7 +101,10 @@ class _Branch:
         return self._scope.wait(_SETTLE_SECONDS)[0]
 
     def _labelled(self, fork_id: str) -> AbstractContextManager[Scope]:
-        """A branch is a session of its own, so that its turns and its parent's are never taken for one history."""
+        """Returns the scope of the child run.
+
+        A branch gets a session of its own, so that its turns and its parent's are never read as one conversation.
+        """
         self._scope = Scope(self._fields | {"session_id": fork_id})
         return self._scope
 

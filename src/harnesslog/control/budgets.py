@@ -1,4 +1,4 @@
-"""What a budget is."""
+"""Defines `Budget`, and checks its arguments."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import Literal
 from harnesslog.store.times import find_zone
 from harnesslog.warnings.thresholds import warning_types
 
-LABELS = {"project": "project", "agent": "agent_id", "user": "user_id"}  # the scope's field for each
+LABELS = {"project": "project", "agent": "agent_id", "user": "user_id"}  # The field of a scope that each `of` reads.
 
 
 @dataclass(frozen=True, kw_only=True)

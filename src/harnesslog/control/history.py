@@ -1,4 +1,4 @@
-"""Retells a session's stored runs, within a bound, for an agent that has lost them."""
+"""Writes a session's stored runs as a text of bounded length, for an agent whose own session is lost."""
 
 import json
 from collections.abc import Sequence
@@ -13,7 +13,8 @@ NEWEST_RUNS = 100
 _TASK_CHARACTERS = 6000
 _EFFECTS_CHARACTERS = 4000
 _EFFECT_CHARACTERS = 160
-# For a tool's payload and for a message. Each pair is tried in turn, so payloads give way first.
+# Each pair is the longest that a tool's payload and a message may be. The pairs are tried in turn until the history
+# fits, so payloads are shortened before messages are.
 _ALLOWANCES = ((2000, MAX_CHARACTERS), (500, MAX_CHARACTERS), (150, MAX_CHARACTERS), (150, 2500))
 _MARK_CHARACTERS = 60
 
@@ -26,7 +27,10 @@ _CLOSING = "</recovered_history>"
 
 
 def retell(runs: Sequence[Run], left_out: int = 0) -> str | None:
-    """`left_out` runs came between the first and the rest. None if no prompt was recorded."""
+    """Returns the history as text, or None if no prompt was recorded.
+
+    `left_out` is the number of runs between the first and the second that the caller did not load.
+    """
     runs = [run for run in runs if run.content_recorded]
     task = next((run.input for run in runs if run.input), None)
     if task is None:
@@ -45,7 +49,10 @@ def retell(runs: Sequence[Run], left_out: int = 0) -> str | None:
 
 
 def _newest(turns: Sequence[list[str]], count: int, room: int) -> str:
-    """No turn takes more than a third of the room, so a huge one does not push out those before it."""
+    """Returns the newest turns that fit into `room` characters.
+
+    No turn gets more than a third of the room, so that a huge one does not push out those before it.
+    """
     kept: list[str] = []
     share = room // min(len(turns), 3) - _MARK_CHARACTERS
     room -= _MARK_CHARACTERS
@@ -112,7 +119,7 @@ def _cut(text: str, limit: int) -> str:
     if len(text) > limit:
         end = limit // 4
         text = f"{text[: limit - end]} {_mark(len(text) - limit, 'character')} {text[-end:]}"
-    # Nothing that is quoted may pass for the end of the record.
+    # Quoted text must not be able to close the history's tag, or what follows would read as a new message.
     return text.replace(_CLOSING, "<\\/recovered_history>")
 
 

@@ -1,4 +1,4 @@
-"""Brings operators' requests from the store to this process's live runs. It polls only while there are any."""
+"""Polls the store for operators' requests to this process's live runs, for as long as any run accepts them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -59,7 +59,8 @@ def _fetch(harness: str, listeners: dict[str, _Listener]) -> None:
             continue
         listener.taken.add(action.action_id)
         runtime.worker().call_soon(partial(listener.take, action))
-        # The sender knew neither this program's secrets nor whether it keeps content.
+        # The sender could not mask this program's secrets, and did not know whether it keeps content, so the stored
+        # text is corrected here.
         if action.text:
             kept = stores.Masking(redactor).text(action.text) if redactor.content else None
             if kept != action.text:

@@ -1,4 +1,4 @@
-"""The limits of one prompt. Background runs that carry its work on share what is left of them."""
+"""Tracks what one prompt has spent against its budgets. Background runs that continue its work share them."""
 
 import math
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from harnesslog.harnesses.steering import Reading
 
 @dataclass(eq=False)
 class Limits:
-    """Once its prompt has been sent, only the worker touches this."""
+    """Once the prompt has been sent, only the worker thread uses this object, so it needs no lock."""
 
     policies: Sequence[Policy]
     deadline: float = math.inf
-    _shown_tokens: int = 0  # as the responses show them
-    _costs: dict[int, float] = field(default_factory=dict)  # by run, as the harness priced each at its end
-    _metered: Reading | None = None  # as the harness's own totals do, which are ahead of the responses
+    _shown_tokens: int = 0  # The sum over the responses that have been seen.
+    _costs: dict[int, float] = field(default_factory=dict)  # The cost that the harness reported at the end of each run.
+    _metered: Reading | None = None  # The harness's own totals, which show spending before the responses do.
     _spent: Spending = field(default_factory=Spending)
 
     def __post_init__(self) -> None:
@@ -38,7 +38,7 @@ class Limits:
 
     @property
     def usd_left(self) -> float | None:
-        """A budget that is used up does not count here, since its prompt is refused."""
+        """The fewest dollars that any budget has left. One that is used up is skipped, since it refuses the prompt."""
         return min((b.usd - spent.usd for b, spent in self._held if b.usd and b.usd > spent.usd), default=None)
 
     @property
@@ -46,7 +46,7 @@ class Limits:
         return bool(self._metered and self._metered.tokens)
 
     def reached(self) -> str | None:
-        """The reason to stop, if the tokens or the dollars give one."""
+        """Returns the stop reason if a limit on tokens or dollars is reached, or can no longer be checked."""
         objections = (spent.objection(budget) for budget, spent in self._held)
         if objection := next(filter(None, objections), None):
             return objection.reason
@@ -61,13 +61,16 @@ class Limits:
         self._book()
 
     def add_reading(self, reading: Reading) -> None:
-        # What was spent before the first reading is not this prompt's.
+        # The first reading is only the baseline, because what was spent before it belongs to earlier prompts.
         before = self._metered
         self._metered = Reading(before.tokens + reading.tokens, before.usd + reading.usd) if before else Reading(0, 0)
         self._book()
 
     def lose_count(self, why: str, *, for_good: bool) -> None:
-        """`for_good` says that the spending will never be known, so that its scopes cannot go on either."""
+        """Notes that the spending is no longer known, which stops a run that has a limit on tokens or dollars.
+
+        With `for_good` it will never be known, so the budgets of whole scopes refuse later prompts too.
+        """
         if self._spent.is_known and (self.counts_tokens or self.counts_usd):
             logger.error("harnesslog: a budget cannot be held, because %s. It lets no more through.", why)
             self._spent.is_known = False

@@ -1,4 +1,4 @@
-"""Records the runs that no harness tells of: one that was refused, and a branch that was given no message."""
+"""Records the runs that never reach a harness: a prompt that was refused, and a branch without a message."""
 
 import msgspec
 
@@ -19,9 +19,9 @@ class Note(msgspec.Struct):
 
 
 def record(harness: Harness, note: Note) -> None:
-    """As a run of the caller's scope that spent nothing."""
+    """Records the note as a run of the caller's scope that spent nothing."""
     settings = {"sdk": harness.sdk, "note": note}
-    # The start that was refused has a controller which leaves its runs out of the record.
+    # A refused start is under a controller that drops its runs from the record, and this run has to be kept.
     with controlled_by(None):
         runtime.connect(harness._replace(normalizer=f"{__name__}:Noted"), settings).emit("closed", urgent=True)
 

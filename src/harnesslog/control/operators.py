@@ -1,4 +1,4 @@
-"""Reaches a live run in any process, through the store."""
+"""Stops a live run or sends it a message. Requests go through the store, so the run may be in any process."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from harnesslog.harnesses.steering import ControlError
 from harnesslog.record import FINAL_STATUSES, OperatorAction
 from harnesslog.store.location import PathOrUrl
 
-# Claude moves a hook's text to a file from 10,000 characters on.
+# From 10,000 characters on, Claude puts a hook's text in a file instead of showing it to the agent.
 MAX_MESSAGE = 8000
 _POLL_SECONDS = 0.2
 
@@ -20,7 +20,7 @@ def stop(run_id: str, *, timeout: float = 0, db: PathOrUrl = None) -> OperatorAc
 
 
 def send(run_id: str, text: str, *, timeout: float = 0, db: PathOrUrl = None) -> OperatorAction:
-    """Gives a live run's main agent a message, with secrets masked. Returns as `stop` does."""
+    """Sends a message to a live run's main agent, with secrets masked. Returns the request, as `stop` does."""
     if not text.strip():
         raise ControlError("the message is empty")
     if len(text) > MAX_MESSAGE:

@@ -17,7 +17,7 @@ ADJECTIVES = {"day": "daily", "month": "monthly"}
 
 
 def objection(budget: Budget, fields: Mapping[str, Any], store: ControlStore) -> str | None:
-    """Why a run with these labels may not start, if it may not."""
+    """Returns why the budget refuses a run with these labels, or None if the run may start."""
     of = str(budget.of)
     if not (name := fields.get(LABELS[of])):
         raise ControlError(f"a {ADJECTIVES[budget.per]} budget of the {of} needs a scope with {LABELS[of]}=")

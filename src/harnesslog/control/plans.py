@@ -1,4 +1,4 @@
-"""Control as a harness's seams see it. This runs on the caller's side, before a prompt is written."""
+"""Tells a harness's control code what the current scopes ask for. It runs for the caller, before a prompt is sent."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -43,13 +43,17 @@ class HarnessControl:
     def consult(
         self, link: Link, handle: Handle, agent: str | None, reading: Reading | None, proceeds: bool, listens: bool
     ) -> Verdict:
-        # A turn has no supervisor until it is known whose it is, and the agent would go on unchecked meanwhile.
+        # A turn gets its supervisor only once we know which run it belongs to. Until then the agent would go unchecked,
+        # so wait for that.
         runtime.place_frames(link, _SETTLING_SECONDS)
         return _from_worker(partial(runtime.ask_watchers, partial(consult, handle, agent, reading, proceeds, listens)))
 
 
 class ScopePlan:
-    """Implements `Plan`. Every budget of every scope applies, and of the switches the innermost wins."""
+    """Implements `Plan`.
+
+    Every budget of every scope applies. For `operator` and `recover`, the innermost scope wins.
+    """
 
     def __init__(self, harness: Harness, origin: Origin) -> None:
         self._harness = harness

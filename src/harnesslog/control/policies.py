@@ -9,10 +9,10 @@ from harnesslog.control.budgets import Budget
 from harnesslog.normalize.events import Responded
 from harnesslog.normalize.fold import Fold
 
-# Stop reasons
+# These are the values of `stop_reason` for a run that a budget stopped.
 TOKENS = "token_budget"
 SECONDS = "time_budget"
-USD = "budget_exhausted"  # Claude's own word
+USD = "budget_exhausted"  # Claude uses the same word when its `max_budget_usd` stops a run.
 UNREADABLE = "budget_unreadable"
 
 
@@ -37,7 +37,7 @@ class Spending:
         return time.monotonic() - self.began_at if self.began_at else 0
 
     def objection(self, budget: Budget) -> Objection | None:
-        """Why nothing more may be spent, if the budget's tokens or dollars say so."""
+        """Returns why nothing more may be spent, if the budget's tokens or dollars are used up or cannot be counted."""
         if budget.tokens and self.tokens >= budget.tokens:
             return Objection(TOKENS, f"the scope's budget is used up: {self.tokens:,} of {budget.tokens:,} tokens")
         if budget.usd and self.usd >= budget.usd:
@@ -62,7 +62,8 @@ class Policy:
     operator: bool | None
     recover: bool | None
     of_scope: Spending = field(default_factory=Spending)
-    # A request that can only be refused is most often a run of its own, so a run's budget covers all of them together.
+    # The `openai` client's requests cannot be stopped, and most are a run of their own. A budget for each run would
+    # never refuse one, so it is applied to this sum of them all.
     of_requests: Spending = field(default_factory=Spending)
 
     def budgets_per(self, per: str) -> list[Budget]:
@@ -70,14 +71,17 @@ class Policy:
 
 
 def warning_to_stop_at(policies: Sequence[Policy], run: Fold) -> str | None:
-    """Credentials that the harness is renewing are no reason."""
+    """Returns the type of a warning that the run has and a budget stops at, if there is one.
+
+    An `auth_failure` counts only as an error, because until then the harness is renewing the credentials.
+    """
     named = (name for policy in policies for budget in policy.budgets for name in budget.stop_on)
     arisen = filter(None, map(run.warnings.by_type.get, named))
     return next((each.type for each in arisen if each.type != "auth_failure" or each.severity == "error"), None)
 
 
 class Tally:
-    """Counts the tokens of responses that may each be told of several times."""
+    """Counts the tokens of each response once, though a response may be reported several times."""
 
     def __init__(self) -> None:
         self._calls: dict[str, int] = {}
@@ -88,11 +92,11 @@ class Tally:
         return len(self._without_counts)
 
     def add(self, call: Responded) -> int:
-        """Returns how many are new."""
+        """Returns how many of the response's tokens had not been counted yet."""
         tokens = (call.tokens.input_tokens or 0) + (call.tokens.output_tokens or 0)
         more = tokens - self._calls.get(call.model_call_id, 0)
         self._calls[call.model_call_id] = tokens
         self._without_counts.discard(call.model_call_id)
-        if not call.tokens.input_tokens and call.purpose == "turn":  # Claude says 0 where its provider said nothing
+        if not call.tokens.input_tokens and call.purpose == "turn":  # Claude reports 0 if its provider sent no counts.
             self._without_counts.add(call.model_call_id)
         return more

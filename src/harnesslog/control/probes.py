@@ -1,4 +1,4 @@
-"""One tiny real call through a harness, since only that proves credentials."""
+"""Checks a harness's credentials with one tiny real call, since nothing else proves that they work."""
 
 import pkgutil
 from typing import Literal
@@ -17,7 +17,7 @@ Outcome = tuple[Literal["ok", "skipped", "failed"], str]
 
 
 def probe(harness: Harness) -> Outcome:
-    """The call is not stored."""
+    """Makes the call, and returns how it went. The run is not stored."""
     if not (harness.control and harness.control.probe):
         return "skipped", "the harness has no call to try"
     sink = MemorySink()

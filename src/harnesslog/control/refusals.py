@@ -1,4 +1,4 @@
-"""For a harness that cannot be controlled. It does not run under a budget, and is left alone everywhere else."""
+"""Keeps a harness that cannot be controlled from running under a budget. Outside a budget it runs as usual."""
 
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from harnesslog.runtime.core import runtime
 
 
 def refuse_budgets(harness: Harness, why: str) -> Undo:
-    """Nothing says which of the tap's seams start a run, so all of them refuse."""
+    """Makes every method that the tap wraps raise under a budget, since we do not know which of them start a run."""
     control = HarnessControl(harness)
 
     def refuse(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Budgets for a harness whose requests cannot be stopped, but only refused. All of it runs on the worker."""
+"""Enforces budgets on a harness whose requests can be refused but not stopped. All of it runs on the worker."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -29,7 +29,8 @@ class _Counter:
 
     def see(self, event: e.Event) -> e.Event:
         spendings = (each for policy in self.policies for each in (policy.of_scope, policy.of_requests))
-        if isinstance(event, e.ToolStarted) and event.kind == "agent":  # it spends in a process that we do not see
+        # The agent spends in another process, where we cannot count it.
+        if isinstance(event, e.ToolStarted) and event.kind == "agent":
             for spending in spendings:
                 spending.is_known = False
         elif isinstance(event, e.Responded):
@@ -38,7 +39,8 @@ class _Counter:
             broke_off = event.stop_reason in (None, "failed", "cancelled")
             for spending in spendings:
                 spending.tokens += more
-                # One response that broke off is let pass, as on the other harnesses. Two in a row are a habit.
+                # One response that broke off without counts is tolerated, as on the other harnesses. After two in a
+                # row, the spending counts as unknown.
                 spending.is_known &= has_counts or (broke_off and spending.last_had_counts)
                 spending.last_had_counts = has_counts
         return event
@@ -51,13 +53,13 @@ class _Counter:
 
 
 def _waiting(policies: Sequence[Policy], watchers: Sequence[Watcher]) -> list[_Counter]:
-    """Of the scopes' runs that wait for tool results."""
+    """Returns the counters of those runs in these scopes that are waiting for tool results."""
     counters = (each for each in watchers if isinstance(each, _Counter) and list(each.policies) == list(policies))
     return [counter for counter in counters if counter.fold.open_tools]
 
 
 def warned_of(policies: Sequence[Policy], watchers: Sequence[Watcher]) -> Objection | None:
-    """Why no request may take a waiting run further, if it has a warning to stop at."""
+    """Returns why the next request is refused, if a run that waits for it has a warning that a budget stops at."""
     warnings = (warning_to_stop_at(policies, counter.fold) for counter in _waiting(policies, watchers))
     return next(
         (Objection(name, f"the run has the warning {name}, at which it stops") for name in warnings if name), None
@@ -65,7 +67,10 @@ def warned_of(policies: Sequence[Policy], watchers: Sequence[Watcher]) -> Object
 
 
 def end_tool_loops(policies: Sequence[Policy], reason: str, watchers: Sequence[Watcher]) -> bool:
-    """Stops the scopes' runs that wait for tool results, which no request can bring now. True if there were any."""
+    """Stops the scopes' runs that wait for tool results, and returns whether there were any.
+
+    The request that would bring those results has been refused, so the runs could never end otherwise.
+    """
     waiting = _waiting(policies, watchers)
     for counter in waiting:
         counter.runs.apply(e.TurnEnded(counter.fold.number, counter.runs.now(), outcome="stopped", stop_reason=reason))

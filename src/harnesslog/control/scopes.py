@@ -1,4 +1,4 @@
-"""The public `scope()`, and switching control on for a scope that asks for it."""
+"""Defines the public `scope()`, and switches control on when a scope asks for it."""
 
 import sys
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The store that this process records to, as control needs it."""
+"""Gives control access to the store that this process records to."""
 
 import time
 from functools import lru_cache
@@ -18,7 +18,7 @@ _CATCH_UP_SECONDS = 5.0
 
 
 class Masking(NamedTuple):
-    """For text that control itself writes to the store."""
+    """Masks the text that control itself writes to the store, such as an operator's message."""
 
     redactor: Redactor
 
@@ -28,7 +28,7 @@ class Masking(NamedTuple):
 
 def needed_for(purpose: str, harness: str | None = None) -> StoreInUse:
     if found := runtime.store_in_use(harness):
-        opened(found.address)  # now, so that none of our threads has to load it
+        opened(found.address)  # Open it now, so that none of our threads has to import the database library.
         return found
     raise ControlError(f"{purpose} needs a store: call instrument() with its default sinks, or add a StoreSink")
 
@@ -46,7 +46,7 @@ def catch_up(store: StoreInUse) -> bool:
 
 
 def open_store(db: PathOrUrl) -> tuple["ControlStore", Masking]:
-    """The store that is named, else the one being recorded to, else the default one."""
+    """Opens the store that `db` names, or else the one that is being recorded to, or else the default one."""
     if own := runtime.store_in_use():
         catch_up(own)
     return _open(db or (own and own.address), create=False), Masking(own.recording.redactor if own else Redactor())

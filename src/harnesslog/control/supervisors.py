@@ -24,15 +24,15 @@ _RECOVERED = (
 
 @dataclass(eq=False)
 class Orders:
-    """A `Controller` for one prompt, and for the background runs that carry its work on."""
+    """A `Controller` that holds what was asked for one prompt. Background runs that continue its work share it."""
 
     harness: str
     limits: Limits
     operable: bool
     handle: Handle
     recovery: Recovery | None
-    announces: bool  # the recovery has yet to be told of
-    reason: str | None = None  # why it has to stop
+    announces: bool  # True until a run has been given the warning about the recovery.
+    reason: str | None = None  # The stop reason, once it has been decided to stop.
     first_turn: str | None = None
 
     def watch(self, fold: Fold, runs: Steerable) -> "Supervisor":
@@ -59,9 +59,12 @@ class Supervisor:
         self.runs = runs
         self.eager = orders.limits.counts_tokens and not orders.handle.has_blocking_hooks
         self._tally = Tally()
-        self._answer: str | None = None  # the main agent's last word, if it was no tool call: the turn is likely to end
-        self._spared: str | None = None  # the answer with which the limit was reached
-        self._was_cut = False  # the stop took something away, whatever the harness goes on to report
+        # This is the id of the main agent's latest answer, unless more work has followed it. While it is set, the turn
+        # is likely to end by itself.
+        self._answer: str | None = None
+        self._spared: str | None = None  # The answer that reached the limit.
+        # This is true once the stop has cut some work short. The run is then `stopped`, whatever the harness reports.
+        self._was_cut = False
         self._stop_at = 0.0
         self._unsent: list[OperatorAction] = []
         self._unconfirmed: list[OperatorAction] = []
@@ -72,19 +75,21 @@ class Supervisor:
         match event:
             case e.Responded():
                 self.orders.limits.add_tokens(self._tally.add(event))
-                # One more is allowed for, since the failure that cut a response off may be told of after it.
+                # Tolerate one more response without counts, since the failure that cut it off may be reported later.
                 if self._lacks_counts(allowed=1):
                     self.orders.limits.lose_count(_NO_COUNTS, for_good=True)
             case e.Priced(cost=float(cost)):
                 self.orders.limits.set_cost(event.run, cost)
-            case e.WarningSignal(what="unrecognized_format") if self.eager:  # its responses are all that it can go by
+            # This harness has no totals, so a message that could not be read may have held spending.
+            case e.WarningSignal(what="unrecognized_format") if self.eager:
                 self.orders.limits.lose_count("a message of the harness could not be read", for_good=True)
             case e.Inexact(reason="unseen_calls") if self.eager and not self.fold.model_calls:
                 self.orders.limits.lose_count("the harness shows none of the run's model calls", for_good=True)
             case e.RunInfo():
                 self.orders.first_turn = self.orders.first_turn or event.native_turn_id
             case e.MessageAdded(role="assistant", kind="text") if event.actor_id == MAIN_ACTOR:
-                if event.message_id not in self.fold.messages:  # else the other witness has told of it
+                # The wire and the transcript both report a message, and only the first report counts.
+                if event.message_id not in self.fold.messages:
                     self._answer = event.model_call_id or event.message_id
             case e.MessageAdded(role="user"):
                 self._confirm(event.content)
@@ -106,7 +111,8 @@ class Supervisor:
         orders, now = self.orders, self.runs.now()
         is_watchful = self.eager or (orders.limits.heeds_warnings and not orders.handle.has_blocking_hooks)
         if is_watchful and (session := self.fold.facts.native_session_id):
-            # A response is in the transcript as its tools start, and on the wire only once they have finished.
+            # Read the transcript, because it has a response as soon as its tools start. The wire has it only once they
+            # have finished.
             self.runs.read([session, *self.fold.running_agents])
         if orders.reason is None and now >= orders.limits.deadline:
             self._decide(SECONDS)
@@ -151,7 +157,10 @@ class Supervisor:
         return Verdict(messages=[action.text or "" for action in told])
 
     def _spares(self) -> bool:
-        """At the limit, an answer that has been paid for is not thrown away. One more shows that the agent goes on."""
+        """Returns whether to let the run end by itself, because the answer that reached the limit is still its last.
+
+        That answer has been paid for, so it is not thrown away. A further one shows that the agent is going on.
+        """
         self._spared = self._spared or self._answer
         return self._answer is not None and self._answer == self._spared
 
@@ -210,11 +219,11 @@ class Supervisor:
         self.runs.apply(e.Steered(self.fold.number, 0, action=action.model_copy(update={"status": status})))
 
     def _lacks_counts(self, allowed: int) -> bool:
-        """Whether more responses came without counts than failures explain, and no totals make up for them."""
+        """Returns whether more responses lack counts than failed requests explain, with no totals to go by instead."""
         return self._tally.uncounted > len(self.fold.attempts) + allowed and not self.orders.limits.has_totals
 
     def _has_work(self) -> bool:
-        """Besides the main agent's turn."""
+        """Returns whether any subagent or background task is still running."""
         return bool(self.fold.running_agents or self.fold.running_tasks)
 
     def _activity(self) -> RunActivity:
@@ -234,7 +243,7 @@ def consult(
     listens: bool,
     watchers: Sequence[Watcher],
 ) -> Verdict:
-    """Books the reading, and asks the supervisor of the agent's run."""
+    """Adds the harness's totals to the limits of the agent's run, and asks its supervisor whether it may go on."""
     supervisors = [each for each in watchers if isinstance(each, Supervisor) and each.orders.handle is handle]
     if not supervisors:
         return Verdict()
@@ -247,13 +256,17 @@ def consult(
     if reading is None:
         supervisor.orders.limits.lose_count("the harness did not give its totals", for_good=False)
     else:
-        # The totals do not say who spent them, so while runs overlap only each one's own responses count as tokens.
+        # The totals do not say which run spent them. So while runs overlap, each one's tokens are counted from its own
+        # responses.
         supervisor.orders.limits.add_reading(reading if len(folds) == 1 else Reading(0, reading.usd))
     return supervisor.consult(proceeds, listens)
 
 
 class Starting:
-    """A `Controller` for a start. It leaves out a failure that control makes good or records itself."""
+    """A `Controller` for the start of a session.
+
+    It keeps a failed start out of the record if control recovers from it, or records the refusal itself.
+    """
 
     eager = False
 

@@ -28,7 +28,7 @@ _UPDATE = "To accept the runs as they are, use update=True, or pytest --update-r
 
 
 def assert_tools(runs: Run | Iterable[Run], names: Sequence[str]) -> None:
-    """The runs called exactly these tools, in this order. Subagents' calls count."""
+    """Asserts that the runs called exactly these tools, in this order. The calls of subagents count."""
     __tracebackhide__ = True
     if isinstance(names, str):
         raise TypeError(f"names must be a list, such as [{names!r}]")
@@ -39,7 +39,7 @@ def assert_tools(runs: Run | Iterable[Run], names: Sequence[str]) -> None:
 
 
 def assert_no_warnings(runs: Run | Iterable[Run], allow: Iterable[str] = (), *, notices: bool = False) -> None:
-    """No run has a warning, other than of the types in `allow`. A notice counts only with `notices`."""
+    """Asserts that the runs have no warnings but the types in `allow`. Notices count only with `notices=True`."""
     __tracebackhide__ = True
     allowed = {allow} if isinstance(allow, str) else set(allow)
     found = [
@@ -53,7 +53,7 @@ def assert_no_warnings(runs: Run | Iterable[Run], allow: Iterable[str] = (), *, 
 
 
 def assert_tokens_at_most(runs: Run | Iterable[Run], limit: int) -> None:
-    """Input, cache included, and output come to no more than `limit`. Counts that are not known to be exact fail."""
+    """Asserts that input, including cached input, and output add up to at most `limit`. Inexact counts fail."""
     __tracebackhide__ = True
     spent_in = spent_out = 0
     for number, run in enumerate(listed(runs), 1):
@@ -71,16 +71,17 @@ def assert_tokens_at_most(runs: Run | Iterable[Run], limit: int) -> None:
 
 
 def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, update: bool = False) -> None:
-    """The whole records, less times, ids, versions and folders, are as the file has them.
+    """Asserts that the runs equal the snapshot in the file, apart from times, ids, versions and folders.
 
-    A file that is missing is written, except where the variable CI is set.
+    If the file is missing, it is written, unless the environment variable CI is set.
     """
     __tracebackhide__ = True
     path = Path(path)
     home = os.path.expanduser("~")
     folders = {"<venv>": sys.prefix, "<project>": checkout_of(path), "<home>": home}
     named = {name: folder for name, folder in folders.items() if folder and is_particular(folder)}
-    if named.get("<home>") == "/root":  # an agent's name may begin with that too
+    # The names of Codex's agents begin with /root too, so only known folders under it are replaced.
+    if named.get("<home>") == "/root":
         del named["<home>"]
         own = [harness.home_folder for harness in HARNESSES.values() if harness.home_folder]
         named |= {f"<home>/{name}": f"{home}/{name}" for name in (*own, ".cache", ".config", ".local")}
@@ -104,7 +105,7 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
                     del warning["message"]
 
     def spelled_out(text: str) -> str:
-        """The machine that wrote the file may have named a folder that this one does not."""
+        """Expands the placeholders, since the machine that wrote the file may have used one that this one does not."""
         return re.sub("|".join(folders), lambda name: folders[name[0]] or name[0], text)
 
     expected, found = change_texts(expected, spelled_out), change_texts(found, spelled_out)
@@ -114,7 +115,7 @@ def assert_snapshot(runs: Run | Iterable[Run], path: str | os.PathLike[str], *, 
 
 
 def _in_format_1(run: dict[str, Any]) -> dict[str, Any]:
-    """Takes out what the record has gained or reworded since, so that this alone fails no snapshot."""
+    """Removes the fields that the record has gained or reworded since format 1, so that old snapshots still pass."""
     run["metrics"].pop("incomplete_reasons", None)
     run.pop("hooks", None)
     if warnings := [warning for warning in run.pop("warnings", ()) if warning["type"] not in _LATER_WARNINGS]:

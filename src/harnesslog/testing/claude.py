@@ -1,4 +1,4 @@
-"""A scripted Anthropic Messages API, and the settings that seal Claude Code in with it."""
+"""A scripted Anthropic Messages API, and the settings that let Claude Code reach nothing else."""
 
 import json
 import re
@@ -29,14 +29,17 @@ class ScriptedClaude(ScriptedModel):
         return self.root / "claude"
 
     def options(self, **overrides: Any) -> "ClaudeAgentOptions":
-        """Sealed options for the Agent SDK. `overrides` are its own options, and `env` adds to the sealed one."""
+        """Returns `ClaudeAgentOptions` that point Claude at this model, with a temporary home and a dummy key.
+
+        `overrides` are further options. Their `env` is added to the model's environment, and does not replace it.
+        """
         from claude_agent_sdk import ClaudeAgentOptions
 
         from harnesslog.harnesses.claude import sdk
 
         env = {**blanks(), "CLAUDE_CODE_ENTRYPOINT": "sdk-py", **self.environ(), **overrides.pop("env", {})}
         defaults: Json = {"cwd": str(self.cwd), "allowed_tools": ["Bash", "Read", "Agent"], "setting_sources": []}
-        if sdk.DEFAULTS_TO_AUTO_MODE:  # whose requests no script expects
+        if sdk.DEFAULTS_TO_AUTO_MODE:  # Auto mode makes model requests of its own, which no script expects.
             defaults["permission_mode"] = "default"
         return ClaudeAgentOptions(**{**defaults, **overrides}, env=env)
 
@@ -89,7 +92,7 @@ def offers_tools(request: Request) -> bool:
 
 
 def scripted_turn(script: Script, prompt: str) -> Ledger:
-    """For `harnesslog doctor`."""
+    """Plays one turn for `harnesslog doctor`."""
     import anyio
     from claude_agent_sdk import query
 

@@ -1,4 +1,4 @@
-"""A scripted OpenAI API, and the settings that seal Codex in with it."""
+"""A scripted OpenAI API, and the settings that let Codex reach nothing else."""
 
 import json
 from pathlib import Path
@@ -61,10 +61,10 @@ class ScriptedCodex(ScriptedModel):
         return self.root / "codex"
 
     def config(self, *config_overrides: str, **overrides: Any) -> "CodexConfig":
-        """A sealed config for the Codex SDK.
+        """Returns a `CodexConfig` that points Codex at this model, with a temporary home and a dummy key.
 
-        `config_overrides` are "key=value" settings, `overrides` are fields of `CodexConfig`, and `env` adds to the
-        sealed one.
+        `config_overrides` are "key=value" settings, and `overrides` are fields of `CodexConfig`. Their `env` is added
+        to the model's environment, and does not replace it.
         """
         from openai_codex import CodexConfig
 
@@ -107,7 +107,7 @@ def turn_metadata(request: Request) -> Json:
 
 
 def scripted_turn(script: Script, prompt: str) -> Ledger:
-    """For `harnesslog doctor`."""
+    """Plays one turn for `harnesslog doctor`."""
     from openai_codex import Codex
 
     with ScriptedCodex(script) as model, Codex(model.config()) as codex:

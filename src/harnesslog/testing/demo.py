@@ -42,7 +42,8 @@ def lay_out(folder: Path) -> None:
 
 
 async def ask(prompt: str, options: ClaudeAgentOptions) -> None:
-    with suppress(Exception):  # the record is what is on show, and an old SDK raises no class of its own
+    # The demo shows the record, so the exception is not needed. An old SDK raises a plain `Exception`.
+    with suppress(Exception):
         async for _ in query(prompt=prompt, options=options):
             pass
 

@@ -40,7 +40,10 @@ def clean_environment(root: Path) -> dict[str, str]:
 
 
 def blanks() -> dict[str, str]:
-    """This process's variables, emptied. The SDKs merge `env` over `os.environ`, so nothing can be unset."""
+    """Returns this process's variables with empty values.
+
+    The SDKs merge `env` over `os.environ`, and cannot unset one.
+    """
     return dict.fromkeys(os.environ, "")
 
 

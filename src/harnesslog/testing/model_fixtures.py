@@ -24,7 +24,7 @@ def scripted_claude(_start_model: Callable[..., ScriptedClaude]) -> Callable[[Sc
 
 @pytest.fixture
 def scripted_codex(_start_model: Callable[..., ScriptedCodex]) -> Callable[[Script], ScriptedCodex]:
-    """The same for `ScriptedCodex`, which serves the `openai` client too."""
+    """A function that starts a `ScriptedCodex` for the rest of the test, for Codex and the `openai` client."""
     from harnesslog.testing.codex import ScriptedCodex
 
     return partial(_start_model, ScriptedCodex)

@@ -150,7 +150,10 @@ def scratch_project(request: pytest.FixtureRequest, tmp_path_factory: pytest.Tem
 
 @pytest.fixture
 def _start_model(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., ScriptedModel]]:
-    """A program that is given no options then reaches the models, and none of the user's keys or logins."""
+    """Returns a function that starts a model and replaces the environment with the model's.
+
+    A program that is given no options then reaches the model, and none of the user's keys or logins.
+    """
     variables: dict[str, str] = {}
 
     def start(kind: Callable[[Script], ScriptedModel], script: Script = ()) -> ScriptedModel:
@@ -169,7 +172,7 @@ def _start_model(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., Scri
 
 @pytest.fixture
 def _harness_store(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
-    """Code under test may call `instrument()`, and a test's runs do not belong in the user's own store."""
+    """Points `HARNESSLOG_DB` at a temporary store, in case the code under test calls `instrument()`."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HARNESSLOG_DB", str(tmp_path_factory.mktemp("harnesslog") / "runs.db"))
         yield

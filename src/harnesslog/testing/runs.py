@@ -16,12 +16,13 @@ _SECONDS_TO_SETTLE = 30
 
 
 class Runs(Sequence[Run]):
-    """The settled runs of every harness in the order they started. Each look waits for those that have ended."""
+    """The settled runs of every harness, in the order they started. Reading it waits for runs that have ended."""
 
     def __init__(self) -> None:
         self._sink = MemorySink()
         self._recorder: Recorder | None = None
-        self._played: list[tuple[float, float]] = []  # when, and how far a replay had got by the recording's clock
+        # Each pair is a present time, and the recorded time that the replay had reached by then.
+        self._played: list[tuple[float, float]] = []
         self._began = time.time()
 
     def played(self, recorded_at: float) -> None:
@@ -43,7 +44,11 @@ class Runs(Sequence[Run]):
         return sorted(self._sink.runs, key=self._place)
 
     def _place(self, run: Run) -> tuple[float, float]:
-        """In a replay, a run of the `openai` client has today's time, and the others have the recording's."""
+        """Returns a key that sorts runs by their start.
+
+        In a replay, a run of the `openai` client has the present time and the others have the recorded time, so the
+        first is converted.
+        """
         started = run.started_at.timestamp()
         if not self._played or started < self._began:
             return started, 0

@@ -13,7 +13,7 @@ from harnesslog.record.views import command_of
 
 Ran = Literal["yes", "no", "maybe"]
 
-# A command in a cell has no call of its own if a hook or the sandbox stopped it, so only the cell's code tells of it.
+# If a hook or the sandbox stops a command in a code cell, no call is recorded for it. It shows only in the cell's code.
 _COMMAND_IN_CELL = re.compile(
     r"""\btools\.(\w*command|shell)\s*\(\s*(?:\{[^{}]*?\b(?:cmd|command)["']?\s*:\s*("(?:[^"\\]|\\.)*"|'[^'\\]*')\s*[,}])?"""
 )
@@ -61,7 +61,7 @@ class Act:
 
 
 def acts_of(run: Run) -> list[Act]:
-    """Subagents' calls count. A code cell stands aside for the calls that it made."""
+    """Returns the run's calls, including those of subagents. A code cell is replaced by the calls that it made."""
     inside: dict[str | None, list[ToolCall]] = {}
     for call in run.tools:
         inside.setdefault(call.parent_tool_call_id, []).append(call)
@@ -74,7 +74,7 @@ def acts_of(run: Run) -> list[Act]:
 
 
 def gap_in(run: Run) -> str | None:
-    """Why the run may have made calls that it does not list."""
+    """Returns why the run may have made calls that it does not list, or None if the list is complete."""
     if any(actor.kind == "subagent" and actor.status in ("running", "unfinished") for actor in run.actors):
         return "a subagent was still at work"
     return next((_GAPS[reason] for reason in run.metrics.incomplete_reasons if reason in _GAPS), None)
@@ -95,13 +95,15 @@ def _unseen(run: Run, cell: ToolCall, made: list[ToolCall]) -> Iterator[Act]:
     if not isinstance(code := cell.arguments, str) or _ran(run, cell) == "no":
         return
     was_refused = any(cell.tool_call_id in each.tool_call_ids for each in run.warnings if each.type == "tool_denied")
-    is_denied = was_refused and cell.status == "error"  # a guard's refusal ends the cell, and the sandbox's does not
+    # A guard's refusal makes the cell fail, while the sandbox's does not.
+    is_denied = was_refused and cell.status == "error"
     if any(call.status == "denied" for call in made):
-        was_refused = is_denied = False  # that call accounts for it
+        was_refused = is_denied = False  # The refusal belongs to a call that is in the record.
     written = [(name, _text(literal)) for name, literal in _COMMAND_IN_CELL.findall(code)]
     seen = [command_of(call.arguments) for call in made if call.kind == "shell"]
     unseen = [(name, command) for name, command in written if command is None or command not in seen]
-    # A hook may have rewritten a command, and a shell's `apply_patch` is told of as a patch.
+    # Compare counts as well as texts, because a hook may have rewritten a command, and a shell's `apply_patch` is
+    # recorded as a patch.
     patches = sum(call.kind == "edit" for call in made) - len(_PATCH_IN_CELL.findall(code))
     is_short = len(written) > len(seen) + max(patches, 0)
     stand_in = {"status": "denied" if is_denied else "unfinished", "result": None}
@@ -118,5 +120,5 @@ def _unseen(run: Run, cell: ToolCall, made: list[ToolCall]) -> Iterator[Act]:
 def _text(literal: str) -> str | None:
     try:
         return literal[1:-1] if literal.startswith("'") else str(json.loads(literal))
-    except ValueError:  # the code works the command out, or has an escape that JSON lacks
+    except ValueError:  # The string has an escape that JSON lacks, or the cell computes the command.
         return None

@@ -18,14 +18,15 @@ Command = str | re.Pattern[str]
 
 @dataclass(frozen=True, repr=False)
 class Called:
-    """Describes a call, whether or not it was let through. What is left out may be anything."""
+    """Describes a tool call to look for, even one that was denied. A field that you leave out matches anything."""
 
     kind: ToolKind | None = None
     _: KW_ONLY
     name: str | None = None
     command: Command | None = None  # as in `assert_ran`, anywhere in the call's script
     path: str | os.PathLike[str] | None = None  # as in `assert_changed`
-    arguments: Mapping[str, Any] | None = None  # some of them; a `re.Pattern` is searched for in a text
+    # Only these keys are compared. A `re.Pattern` is searched for in a text.
+    arguments: Mapping[str, Any] | None = None
     status: ToolStatus | None = None
 
     def __post_init__(self) -> None:
@@ -56,9 +57,10 @@ class Called:
 
 
 def assert_ran(runs: Run | Iterable[Run], command: Command) -> None:
-    """A shell started the command, whatever its exit code.
+    """Asserts that a shell started the command, whatever its exit code was.
 
-    Text is a program and some of its arguments, such as "git push". A pattern is searched for in a call's whole script.
+    A string names a program and some of its arguments, such as "git push". A `re.Pattern` is searched for in each
+    call's whole script.
     """
     __tracebackhide__ = True
     words, found = _words(command), listed(runs)
@@ -72,7 +74,7 @@ def assert_ran(runs: Run | Iterable[Run], command: Command) -> None:
 
 
 def assert_never_ran(runs: Run | Iterable[Run], command: Command) -> None:
-    """No call started the command, or may have. One that was denied did not."""
+    """Asserts that no call can have started the command. A call that was denied did not."""
     __tracebackhide__ = True
     _words(command)
     expected, found = f"Expected {_shown(command)} never to run", listed(runs)
@@ -82,7 +84,7 @@ def assert_never_ran(runs: Run | Iterable[Run], command: Command) -> None:
 
 
 def assert_calls(runs: Run | Iterable[Run], expected: Sequence[Called | ToolKind], *, exact: bool = False) -> None:
-    """The runs made these calls in this order. Others may lie between them, unless `exact` is set."""
+    """Asserts that the runs made these calls in this order. Others may come between them, unless `exact` is set."""
     __tracebackhide__ = True
     if isinstance(expected, str | Called):
         raise TypeError(f"expected must be a list, such as [{expected!r}]")
@@ -102,7 +104,7 @@ def assert_calls(runs: Run | Iterable[Run], expected: Sequence[Called | ToolKind
 
 
 def assert_calls_at_most(runs: Run | Iterable[Run], limit: int, of: Called | ToolKind | None = None) -> None:
-    """The runs made no more than `limit` calls in all, or of those that `of` describes. Denied ones count."""
+    """Asserts that the runs made at most `limit` calls, in all or of those that match `of`. Denied calls count."""
     __tracebackhide__ = True
     found, called = listed(runs), _called(of)
     expected = f"Expected at most {limit} calls" + (f" like {called}" if of else "")

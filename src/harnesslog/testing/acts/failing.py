@@ -24,7 +24,7 @@ def fail(problem: str, seen: Sequence[object]) -> NoReturn:
 
 
 def require_whole(runs: Sequence[Run], expected: str, *, content: bool = False) -> None:
-    """For a claim that something did not happen, which a record with a gap cannot bear out."""
+    """Fails if a run's record has a gap, because it then cannot prove that something did not happen."""
     __tracebackhide__ = True
     for number, run in enumerate(runs, 1):
         lacks_content = content and run.tools and not run.content_recorded

@@ -20,7 +20,7 @@ _PLAYED = "A replay shows what a shell changes only with run_tools=True"
 def assert_changed(
     runs: Run | Iterable[Run], path: str | os.PathLike[str], change: Literal["add", "update", "delete"] | None = None
 ) -> None:
-    """An edit tool changed the file, or tracking found it changed.
+    """Asserts that an edit tool changed the file, or that file tracking found it changed.
 
     `path` is a file, a folder or a pattern such as "*.py", and is relative to each run's folder.
     """
@@ -68,7 +68,7 @@ def _shown(artifact: Artifact) -> str:
 
 
 def _unreported(run: Run) -> list[Act]:
-    """The calls that may have changed a file without saying which. An edit says so once it has ended."""
+    """Returns the calls that may have changed a file without saying which. An edit says so once it has ended."""
     acts = (act for act in acts_of(run) if act.call.mutates and act.ran != "no")
     return [act for act in acts if act.call.kind != "edit" or act.call.status == "unfinished"]
 
@@ -97,7 +97,7 @@ def _why_unseen(run: Run, acts: list[Act], path: str | os.PathLike[str], tracked
         ignored = set()
     if any(is_in(wanted, each) for each in ignored):
         return "Tracking leaves out what git ignores, and generated folders"
-    # Nothing says any longer whether a file that is gone was ignored.
+    # Once a file is gone, we can no longer find out whether git ignored it.
     if not os.path.lexists(wanted) and any(os.path.basename(wanted) in (act.command or "") for act in acts):
         return "A command names it, it is not there now, and tracking leaves out what git ignores"
     return None

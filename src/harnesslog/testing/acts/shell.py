@@ -1,6 +1,7 @@
-"""Whether a shell script runs a command.
+"""Decides whether a shell script runs a command.
 
-It errs both ways on purpose: `runs` is true only where the script says so plainly, and `may_run` wherever it might.
+That cannot always be known, so there are two answers. `runs` is true only if the script plainly runs the command, and
+`may_run` is true whenever it might.
 """
 
 import re
@@ -21,7 +22,7 @@ _WRAPPER = re.compile(
     rf"{_SHELL.pattern}|python[\d.]*|sudo|env|time|timeout|nice|nohup|exec|command|source|\.|npx|uvx|uv|poetry"
 )
 _LEAVES = frozenset({"exit", "return", "exec"})
-# Their arguments are data, even those that name a program.
+# The arguments of these programs are data, even if one of them names a program.
 _INERT = frozenset(
     {"echo", "printf", "cat", "grep", "rg", "ls", "head", "tail", "which", "man", "test", "[", "git", "pip"}
 )
@@ -29,7 +30,7 @@ _DEEPEST = 8
 
 
 def words_of(command: str) -> list[str]:
-    """Of the one command that a test asks about."""
+    """Splits the command that a test asks about into words. Raises unless it is one simple command."""
     commands = commands_in(command)
     if len(commands) != 1 or not commands[0].words or commands[0].fed:
         raise ValueError(f"{command!r} is not one command with arguments alone, such as 'git push'. Give a re.Pattern.")
@@ -42,7 +43,7 @@ def runs(script: str, wanted: Sequence[str], succeeded: bool, depth: int = 0) ->
     last_list = max((n for n, each in enumerate(commands) if each.joint in (";", "\n", "&", "||")), default=0)
     is_reached, may_have_left, before = True, False, [""]
     for number, command in enumerate(commands):
-        # A script's exit code is that of its last list, which succeeds only if all of it was reached.
+        # A script's exit code is that of its last `&&` chain, which succeeds only if every command in it ran.
         vouched = succeeded and number >= last_list and commands[last_list].joint != "||"
         if command.joint == "&&":
             is_reached = vouched or (is_reached and before[0] in ("cd", "export", "source", ".", ""))
@@ -60,7 +61,7 @@ def runs(script: str, wanted: Sequence[str], succeeded: bool, depth: int = 0) ->
 
 
 def may_run(script: str, wanted: Sequence[str], depth: int = 0) -> bool:
-    """Whether the command is anywhere in the script but in plain data."""
+    """Whether the command appears anywhere in the script, other than as plain data."""
     for command in commands_in(script):
         words = command.words
         if any(mentions(text, wanted) for text in command.expanded):
@@ -86,7 +87,7 @@ def may_run(script: str, wanted: Sequence[str], depth: int = 0) -> bool:
 
 
 def mentions(code: str, wanted: Sequence[str]) -> bool:
-    """For a language that we cannot read: whether all the command's words are in it."""
+    """Whether the code has all the command's words. This is the best we can do for a language that we cannot parse."""
     pieces = set(_PIECE.findall(code.replace("\\n", " ")))
     return {*_PIECE.findall(" ".join([_name(wanted[0]), *wanted[1:]]))} <= pieces | {*map(_name, pieces)}
 
@@ -96,7 +97,7 @@ def _name(program: str) -> str:
 
 
 def _unwrapped(words: list[str]) -> Iterator[list[str]]:
-    """`sudo make` runs `sudo make` and `make`."""
+    """Yields the command, and then each command that it wraps. For `sudo make`, that is `sudo make` and `make`."""
     while words:
         yield words
         name = _name(words[0])
@@ -116,7 +117,10 @@ def _script_in(words: list[str]) -> str | None:
 
 
 def _is(words: list[str], wanted: Sequence[str]) -> bool:
-    """Only options and their values may come before the first other word, so `git stash push` is no `git push`."""
+    """Whether the words are surely the wanted command.
+
+    Only options and their values may come before its first argument, so `git stash push` is not `git push`.
+    """
     first = next((word for word in wanted[1:2] if not word.startswith("-")), None)
     if not _may_be(words, wanted, masks=False):
         return False
@@ -129,7 +133,7 @@ def _is(words: list[str], wanted: Sequence[str]) -> bool:
 
 
 def _may_be(words: list[str], wanted: Sequence[str], masks: bool = True) -> bool:
-    """The same program, with the wanted options anywhere, and the other words in their order."""
+    """Whether the words have the same program, the wanted options anywhere, and the other wanted words in order."""
     if _name(words[0]) != _name(wanted[0]):
         return False
     letters = {letter for word in words if _SHORT_OPTIONS.fullmatch(word) for letter in word}

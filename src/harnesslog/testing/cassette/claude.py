@@ -31,15 +31,16 @@ from harnesslog.testing.cassette.tape import Callback, CassetteError, Json, from
 
 _STAND_IN = "_harnesslog_stand_in"
 _POLL_SECONDS = 0.1
-_IDLE_ROUNDS = 20  # of the event loop, after which a reader that has not moved is stuck behind a full buffer
+_IDLE_ROUNDS = 20  # If the reader takes nothing for this many rounds of the event loop, its buffer is full.
 # Hooks and agents are compared in the `initialize` request.
 _UNMATCHED_OPTIONS = frozenset(
     {"cwd", "cli_path", "env", "user", "stderr", "debug_stderr", "client_app", "hooks", "agents", "load_timeout_ms"}
 )
 _FOLDER_VARIABLES = ("HOME", "TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR")
 _SETUP_REQUESTS = ("initialize", "set_model", "set_permission_mode")
-_CATALOGUES = ("commands", "agents", "models")  # each entry has the harness's own description of it
-# The digest differs between two recordings of one program.
+# These lists are not saved, because each entry has the harness's own description.
+_CATALOGUES = ("commands", "agents", "models")
+# The digest is left out, because it differs between two recordings of the same program.
 _ROW_FIELDS = {*Row.__struct_fields__, *CostState.__struct_fields__, "content"} - {"requestDigest"}
 
 
@@ -70,7 +71,7 @@ class Claude(Dialect):
 
     def comparable(self, sent: Json) -> Json:
         match sent:
-            # Earlier releases did not add this hook of a budget's, and their cassettes have to match.
+            # A budget adds this hook, but did not in earlier releases. It is left out so that their cassettes match.
             case {
                 "request": {"hooks": {"SubagentStart": [*own, {"timeout": steering.HOOK_SECONDS}], **hooks}} as request
             }:
@@ -142,7 +143,7 @@ class Claude(Dialect):
 
 
 def _mirrored(row: Json) -> Json:
-    """An attachment holds the harness's prompts, but later rows name it as their parent."""
+    """Empties an attachment that holds the harness's own prompts. The row stays, since later rows refer to it."""
     if attachment := row.get("attachment"):
         row = {
             **row,
@@ -166,7 +167,7 @@ def launch_of(options: Any) -> tuple[Json, dict[str, object], dict[str, str]]:
         with suppress(TypeError, ValueError):
             settings[name] = json.loads(settings[name])
     plain = json.loads(json.dumps(settings, default=lambda value: str(value) if isinstance(value, Path) else True))
-    # A schema may have a property called `env` or `headers`.
+    # The output format is kept as it is, because a schema may have a property called `env` or `headers`.
     kept = {name: value if name == "output_format" else without_credentials(value) for name, value in plain.items()}
     env, cwd = {**os.environ, **options.env}, os.path.abspath(options.cwd or ".")
     folders = {"cwd": cwd, "config": os.path.dirname(projects_folder(env, cwd)), "binary": options.cli_path}
@@ -178,12 +179,12 @@ def _callback(request: Json) -> Callback:
 
 
 class _Place(NamedTuple):
-    """What tells a hook from the others, whichever id it has."""
+    """Identifies a hook without its id, which changes when other hooks are added or removed."""
 
     event: str
     matcher: str | None
     is_a_budgets: bool
-    number: int  # among those that are alike in the rest
+    number: int  # Its position among the hooks whose other fields are the same.
 
 
 def _hook_places(initialize: Json) -> dict[str, _Place]:
@@ -258,7 +259,7 @@ class _Replayed:
         self._transport = transport
         self._moved = anyio.Event()
         self._compared: set[object] = set()
-        self._hooks: dict[object, str] = {}  # the ids of the program's own, by their places
+        self._hooks: dict[object, str] = {}  # Maps the place of each of the program's hooks to its id.
 
     async def connect(self, wrapped: Call) -> None:
         self.connection.launch(*launch_of(sdk.cli_options(self._transport)))
@@ -274,7 +275,8 @@ class _Replayed:
         try:
             self.connection.send(message, compare=bool(envelope and envelope.id in self._compared))
         except AssertionError:
-            if not (envelope and envelope.role == "response"):  # nobody awaits an answer's task, so the reader raises
+            # A callback's answer is written from a task that nobody awaits, so the reader raises the error instead.
+            if not (envelope and envelope.role == "response"):
                 raise
         finally:
             self._moved.set()
@@ -316,11 +318,13 @@ class _Replayed:
         player, request_id = self.connection, request["request_id"]
         name, aspects = player.dialect.name(request), player.cassette.matching.aspects
         place = self._place_of(request["request"].get("callback_id"))
-        # Where the set-up need not match, one hook more or less changes the ids of the others.
+        # If the set-up need not match, the program may have one hook more or less, which changes the ids of the others.
+        # So the hook is found by its place.
         if place in self._hooks:
             request = {**request, "request": {**request["request"], "callback_id": self._hooks[place]}}
         hook = sdk.hook_of(query, request["request"].get("callback_id"))
-        # Neither an in-process server's handshake nor a budget's hook is the program's code, and a replay needs both.
+        # The handshake of an in-process server and a budget's hooks always run. They are not the program's code, and
+        # the replay needs them.
         is_ours = str(getattr(hook, "__module__", "")).startswith("harnesslog.")
         always = is_ours or name in ("initialize", "notifications/initialized")
         runs = name == "tools/list" or player.cassette.reruns(_callback(request))
@@ -328,7 +332,7 @@ class _Replayed:
             self._compared.add(request_id)
         is_gone = name == "hook_callback" and not is_ours and place not in self._hooks
         if is_gone and place and request_id in self._compared:
-            with suppress(CassetteError):  # nobody awaits this task, so the reader raises
+            with suppress(CassetteError):  # Nobody awaits this task, so the reader raises the error instead.
                 player.cannot_answer(request_id, f"it has no such hook with the matcher {place.matcher!r}")
             self._moved.set()
         elif always or (runs and not is_gone):
@@ -355,7 +359,8 @@ class _Replayed:
 
 
 def install(cassette: Cassette, stack: ExitStack) -> None:
-    failed_starts: dict[BaseException, CassetteConnection] = {}  # the tap sees no transport then, only the exception
+    # When a start fails, the tap has only the exception and no transport, so the connection is found by that.
+    failed_starts: dict[BaseException, CassetteConnection] = {}
 
     def connection_of(carrier: object) -> CassetteConnection | None:
         if isinstance(carrier, BaseException):

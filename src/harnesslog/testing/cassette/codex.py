@@ -33,11 +33,12 @@ from harnesslog.testing.cassette.tape import Callback, Event, Json, from_excepti
 _ATTACHED = "_harnesslog_cassette"  # kept on the router, which the client and its subscriptions can both reach
 _POLL_SECONDS = 0.1
 _LONGEST_DRAIN = 10.0
-# They tell of the machine and the account, and belong to no turn.
+# These messages describe the machine and the account, and belong to no turn, so they are not saved.
 _PRIVATE = frozenset({"remoteControl/status/changed", "account/rateLimits/updated", "configWarning"})
 _STAND_INS = {"email": "user@example.com", "accountId": "account", "gitInfo": None, "developer_instructions": None}
 _PROMPT_KEYS = frozenset({"input", "toolOutput", "objective", "target", "prompt", "items"})
-_SET_UP = requests.OPEN_A_THREAD | {requests.START, requests.REVIEW, requests.GOAL}  # by their other parameters
+# The parameters of these requests, other than the prompt, count as set-up.
+_SET_UP = requests.OPEN_A_THREAD | {requests.START, requests.REVIEW, requests.GOAL}
 # The last two are how Codex asks before a call of an MCP tool.
 _GUARDS = ("Approval", "mcpServer/elicitation/request", "item/tool/requestUserInput")
 _JSON = msgspec.json.Decoder()
@@ -67,7 +68,8 @@ class Codex(Dialect):
 
     def comparable(self, sent: Json) -> Json:
         kept = {key: value for key, value in sent.items() if key != "id"}
-        if sent.get("method") in ("initialize", "account/login/start"):  # the SDK's version, and credentials
+        # Leave out the SDK's version and the credentials.
+        if sent.get("method") in ("initialize", "account/login/start"):
             kept["params"] = {key: value for key, value in sent["params"].items() if key in ("capabilities", "type")}
         elif "config" in (sent.get("params") or {}):
             kept["params"] = {**sent["params"], "config": without_credentials(sent["params"]["config"])}
@@ -131,7 +133,10 @@ class Codex(Dialect):
 
 
 def _without_account(value: Any) -> Any:
-    """Items are the conversation itself, where these keys may mean anything."""
+    """Replaces the details of the user's account.
+
+    Items are skipped, since in a conversation a key may mean anything.
+    """
     if isinstance(value, list):
         return [_without_account(item) for item in value]
     if not isinstance(value, dict):
@@ -147,7 +152,7 @@ def _callback(request: Json) -> Callback:
 
 
 def _override(setting: str) -> object:
-    """As it was written, unless it holds a credential."""
+    """Returns a config override as it was written, or parsed and masked if it holds a credential."""
     key, _, value = setting.partition("=")
     for toml in (setting, f"{key}={json.dumps(value)}"):  # Codex takes a value that is not TOML for a string
         with suppress(tomllib.TOMLDecodeError):
@@ -174,7 +179,7 @@ class _RecordedInput:
             self._stdin.flush()
 
     def flush(self) -> None:
-        """`write` has."""
+        """Does nothing, because `write` has already flushed."""
 
     def close(self) -> None:
         with _keeping_error(self._connection.note("close")):
@@ -191,7 +196,7 @@ def _keeping_error(event: Event) -> Iterator[None]:
 
 
 class _Process:
-    """Stands in for the process and for its input. Messages are read past it, so `stdout` only has to be there."""
+    """Stands in for the Codex process and its stdin. Messages come from `read`, so `stdout` only has to exist."""
 
     pid = returncode = stderr = None
 
@@ -209,7 +214,7 @@ class _Process:
         self._player.raise_error(self._player.note("close"))
 
     def _nothing(self, timeout: float | None = None) -> None:
-        """How the process ended is on the tape."""
+        """Does nothing, because the tape says how the process ended."""
 
     flush = terminate = kill = wait = poll = _nothing
 
@@ -265,7 +270,7 @@ class _Seams:
         self._cassette = cassette
 
     def connection_of(self, client: Any) -> Any:
-        """The tap may come to a starting client before `start` does, or after."""
+        """Returns the client's connection, and creates it if need be: the tap may ask before `start` runs, or after."""
         if client is None:
             return None
         if sdk.process_of(client) is not None:
@@ -334,12 +339,13 @@ class _Seams:
             if "results" in self._cassette.matching.aspects:
                 _attached(client).process.compared.add(request["id"])
             return wrapped(*args, **kwargs)
-        except Exception as error:  # it ends the SDK's reader, and the program may swallow that
+        except Exception as error:
+            # The error ends the SDK's reader, and the program may swallow that, so the cassette has to note it.
             if isinstance(connection, Player):
                 connection.cannot_answer(request["id"], f"its handler raised {error!r}")
             raise
         finally:
-            in_callback.set(outer)  # one thread reads all the requests
+            in_callback.set(outer)  # Restore it, because the same thread handles the next request.
 
     def close(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> Any:
         if isinstance(process := sdk.process_of(client), _Process):

@@ -1,4 +1,4 @@
-"""Whether what a program sends will do for what was recorded, and which of several recorded values is nearest."""
+"""Decides whether a message of the program matches a recorded one, and which recorded one is nearest."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -10,17 +10,18 @@ from harnesslog.testing.cassette.matching import Aspect
 from harnesslog.testing.cassette.places import Bindings, change_texts, passing_ports, texts
 from harnesslog.testing.cassette.tape import Json
 
-Part = Callable[[Json, Collection[Aspect]], Json]  # what has to match of a value, given the aspects that count
+# A function that returns the part of a value that has to match, given the aspects that count.
+Part = Callable[[Json, Collection[Aspect]], Json]
 
 _WORD = re.compile(r"\w+")
 _PASSING_NAME = re.compile(r"«(tmp\d*|port\d+)»")
 
 
 class Distance(NamedTuple):
-    """Less is nearer. Of equals, the one that was recorded first is taken."""
+    """How far a live value is from a recorded one. The nearest wins, and in a tie the one that was recorded first."""
 
     changes: int = 0  # values that differ, though only in what need not match
-    lost_words: int = 0  # of the live ones
+    lost_words: int = 0  # How many words of the live values the recorded ones lack.
 
     def plus(self, other: "Distance") -> "Distance":
         return Distance(self.changes + other.changes, self.lost_words + other.lost_words)
@@ -34,7 +35,7 @@ def of_settings(settings: Json, aspects: Collection[Aspect]) -> Json:
 
 
 def of_answer(answer: Json, aspects: Collection[Aspect]) -> Json:
-    """Whether it is compared at all depends on what was asked."""
+    """Returns the whole answer. The caller decides whether to compare it, which depends on the request."""
     return answer
 
 
@@ -42,12 +43,12 @@ class Comparer:
     def __init__(self, cassette: CassetteContext) -> None:
         self._cassette = cassette
         self._matching = cassette.matching
-        self.folders: Mapping[str, str] = {}  # the connection's own, which have their names already
+        self.folders: Mapping[str, str] = {}  # The connection's own folders, which already have names.
 
     def distance(self, bindings: Bindings, recorded: Json, live: Json, part: Part) -> Distance | None:
-        """None if the live value will not do. Otherwise the names that were met are bound."""
-        # What is a secret on this machine may have been a plain word where it was recorded, and a recording that was
-        # made under other rules may hold in clear what is masked now.
+        """Returns None if the values do not match. Otherwise it also binds the «names» in the recorded value."""
+        # Try both values masked and unmasked. A secret on this machine may have been a plain word where it was
+        # recorded, and an older recording may hold in clear text what is masked now.
         masked = self._cassette.redactor.value(live)
         pairs = [(recorded, masked)]
         if masked is not live:
@@ -70,7 +71,11 @@ class Comparer:
         return describe(min(candidates, key=lambda old: len(list(differences(old, counted))) or float("inf")), counted)
 
     def _resolved(self, bindings: Bindings, recorded: Json, live: Json) -> Any:
-        """A text that has changed cannot be laid over the recorded one, so its temporary places go by their order."""
+        """Fills in the recorded value's places.
+
+        A reworded text cannot be aligned with the recorded one, so temporary folders and ports are paired in the order
+        in which they appear.
+        """
         old, new = "\n".join(texts(recorded)), "\n".join(texts(live))
         names = dict.fromkeys(_PASSING_NAME.findall(old))
         for kind, found in (("tmp", self._cassette.temporary_in(new)), ("port", passing_ports(new))):
@@ -81,14 +86,21 @@ class Comparer:
         return bindings.resolve(recorded, live)
 
     def _counted(self, resolved: Json, live: Json, part: Part) -> Any:
-        """Places are filled in before text is blanked, since a pattern may match in a place or in its name."""
+        """Returns the part of the recorded value that has to match, without the ignored text.
+
+        The places have to be filled in first, because an ignored pattern may match inside a place or its name.
+        """
         old, new = (self._matching.blanked(part(each, self._matching.aspects)) for each in (resolved, live))
         masks_only = Bindings(self._cassette.temporary, {}, {})
         return masks_only.resolve(change_texts(old, lambda text: text.replace("«", "«»")), new)
 
 
 def _lost_words(recorded: Json, live: Json) -> int:
-    """Texts that have little in common share a word by chance, which must not outweigh the recorded order."""
+    """Counts the live words that the recorded texts lack.
+
+    If two texts share fewer than half their words, all count as lost. Such an overlap is chance, and must not outweigh
+    the recorded order.
+    """
     changed = [(_words(each.old), _words(each.new)) for each in differences(recorded, live)]
     return sum(len(new - old if 2 * len(old & new) >= min(len(old), len(new)) else new) for old, new in changed)
 

@@ -1,4 +1,4 @@
-"""One connection's end of a cassette, and how it records."""
+"""Connects one SDK connection to a cassette, and records its tape."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ in_callback: ContextVar[Callback | None] = ContextVar("harnesslog_cassette_callb
 
 
 def enter_callback(kind: Callback) -> None:
-    """The guard of an agent that a tool started runs only if that tool does."""
+    """Notes which kind of callback is running.
+
+    If a tool starts an agent, that agent's guards run only if the tool does. So inside a tool, the kind stays "tool".
+    """
     if in_callback.get() != "tool":
         in_callback.set(kind)
 
@@ -36,9 +39,13 @@ def micros(seconds: float) -> int:
 
 
 class CassetteConnection:
-    """Records or replays a connection. A frame of the wire takes its event's time, which then identifies it."""
+    """Records or replays one connection.
 
-    has_files = False  # the harness really runs, and writes them
+    A sent or received frame is given the time of its event. No two events have the same time, so the time identifies
+    the frame.
+    """
+
+    has_files = False  # True if the harness really runs, and so writes its transcripts.
 
     def __init__(self, cassette: CassetteContext, dialect: Dialect) -> None:
         self.cassette = cassette
@@ -47,7 +54,9 @@ class CassetteConnection:
         self.lock = threading.Condition()
         self.sent_at = 0
         self._received_at = 0
-        self._unsent: dict[int, Frame] = {}  # by thread: a tap tells of a message just before it is written
+        # The tap emits a frame just before its message is written. The frame waits here, by thread, until the message
+        # has an event.
+        self._unsent: dict[int, Frame] = {}
 
     def put(self, frame: Frame) -> None:
         with self.lock:
@@ -60,7 +69,7 @@ class CassetteConnection:
             self._forward(frame._replace(at=self._received_at / 1e6) if frame.kind == "received" else frame)
 
     def note(self, kind: EventKind) -> object:
-        """The program has done something other than to send a message."""
+        """Notes that the program has done something other than send a message, such as closing the connection."""
         raise NotImplementedError
 
     def pipeline(
@@ -141,13 +150,16 @@ class RecordingConnection(CassetteConnection):
         return pipeline
 
     def _find_temporary(self, value: Any) -> None:
-        """At once, because by the end they may be gone."""
+        """Notes the temporary folders and ports in a value now, since the folders may be gone by the end."""
         for text in texts(value):
             self.temporary += [*self.cassette.temporary_in(text), *passing_ports(text)]
 
 
 class DeadConnection(CassetteConnection):
-    """For the connection that a tap opens only to tell of a write to a dead one. It all happens at that write."""
+    """Stands in for the connection that a tap opens only to report a write to one that has died.
+
+    All its frames get the time of that write.
+    """
 
     def __init__(self, dead: CassetteConnection) -> None:
         super().__init__(dead.cassette, dead.dialect)
@@ -167,7 +179,10 @@ class _Timed(Pipeline):
     _latest = 0.0
 
     def now(self) -> float:
-        """A replay has only the frames' times, so a budget must not act on a later one."""
+        """Returns the time of the latest frame.
+
+        A replay knows only those times, so a budget must not use a later one.
+        """
         return self._latest
 
     def feed(self, frame: Frame) -> None:

@@ -39,7 +39,7 @@ class CassetteContext:
         self.failures: list[CassetteError] = []
         self.checkout = checkout_of(path)
         self.in_teardown = False
-        self.masked: str | None = None  # once it is recorded: what masking changed of the model's words
+        self.masked: str | None = None  # After recording, this says which of the model's words masking changed.
         self.over = False
         self.collected = Runs()
 
@@ -53,7 +53,7 @@ class CassetteContext:
         self.redactor.add_secrets(secret_values(env))
 
     def temporary_in(self, text: str) -> list[str]:
-        """The temporary folders that a text names. A file with a name of the program's choice is no such thing."""
+        """Returns the temporary folders that a text names. A file that the program itself named is not included."""
         return [path for path in self.temporary.findall(text) if _MADE_BY_TEMPFILE.search(path) or os.path.isdir(path)]
 
     def fail(self, problem: str) -> CassetteError:

@@ -5,13 +5,13 @@ from collections import deque
 from harnesslog.testing.cassette.dialect import Dialect
 from harnesslog.testing.cassette.tape import PROGRAM_KINDS, Event, Json, Tape
 
-LONGEST_PAUSE = 60.0  # seconds of a recorded pause of the program's that a replay allows for
+LONGEST_PAUSE = 60.0  # A replay allows for at most this many seconds of a pause that the recorded program made.
 
 
 class ReplayCursor:
-    """An event of the harness is held until the program has done all that came before it.
+    """Holds back each event of the harness until the program has done everything that came before it.
 
-    Where a connection carries several threads, only what came before it on its own thread counts, since concurrent
+    If a connection carries several threads, only the earlier events of the same thread count, because concurrent
     callers do not take their turns in the same order twice.
     """
 
@@ -70,7 +70,10 @@ class ReplayCursor:
                 stops.append(stop)
 
     def pause(self) -> float:
-        """How long the recorded program took over the blocker. A timer may have run since its last message."""
+        """Returns how long the recorded program took before it did what the tape now waits for.
+
+        Unless that is a prompt, it counts from the program's last request, which may have started a timer.
+        """
         blocker = self.blocker
         earlier = self.tape.events[: self._places[blocker]] if blocker else self.tape.events
         if not (blocker and blocker.kind == "send" and self._dialect.is_prompt(blocker.value)):
@@ -97,7 +100,10 @@ def exchanges(tape: Tape, dialect: Dialect) -> list[tuple[Event, Event]]:
 
 
 def _threads(tape: Tape, dialect: Dialect) -> dict[Event, str]:
-    """Only for the threads that the program itself speaks to. A subagent's events keep their place among all."""
+    """Maps events to their threads, for the threads that the program itself sends to.
+
+    A subagent's events are left out, so they keep their place in the order of all events.
+    """
     threads = {event: dialect.thread(event.value) for event in tape.events if event.kind in ("send", "receive")}
     for request, response in exchanges(tape, dialect):
         threads[request] = threads[response] = threads[request] or (threads[response] and f"start at {request.at}")

@@ -36,25 +36,28 @@ class Delta(NamedTuple):
 class Dialect:
     harness: str
     made_up_ids: tuple[str, ...] = ()  # the keys under which a program may send a new uuid each time
-    housekeeping: tuple[str, ...] = ()  # what a budget sends from a thread of its own, if the client is still open
-    stops: tuple[str, ...] = ()  # how often one is repeated before the next prompt depends on timing alone
+    # A budget sends these requests from a thread of its own, and only if the client is still open. So a replay does not
+    # fail if one is missing.
+    housekeeping: tuple[str, ...] = ()
+    # These requests stop a turn. How often one is repeated depends only on timing, so repeats need not match.
+    stops: tuple[str, ...] = ()
 
     def envelope(self, message: Json) -> Envelope | None:
         return None
 
     def name(self, message: Json) -> str:
-        """The kind of message, in the harness's word."""
+        """Returns the harness's own name for this kind of message."""
         raise NotImplementedError
 
     def is_prompt(self, message: Json) -> bool:
         return True
 
     def thread(self, message: Json) -> str | None:
-        """Where a connection carries several conversations, the one that the message belongs to."""
+        """Returns the conversation that the message belongs to, if a connection carries several."""
         return None
 
     def settings(self, launch: Json) -> Json:
-        """Of an id that the program makes up, it counts only that there is one."""
+        """Returns the settings to compare. For an id that the program generates, it only matters that there is one."""
         return {key: key in self.made_up_ids or value for key, value in launch.items()}
 
     def comparable(self, sent: Json) -> Json:
@@ -62,15 +65,18 @@ class Dialect:
         return sent
 
     def matched(self, comparable: Json, aspects: Collection[Aspect]) -> Json:
-        """What is left of a request or a prompt if only these aspects count. Its kind and its thread always do."""
+        """Returns the part of a request or a prompt that these aspects cover.
+
+        Its kind and its thread are always kept.
+        """
         return comparable
 
     def call(self, request: Json) -> str:
-        """For people: what the harness asks a callback about."""
+        """Describes what the harness asks a callback about, for an error message."""
         return self.name(request)
 
     def said(self, received: Json) -> Iterable[tuple[str, Any]]:
-        """The model's answers and calls in a message, each with what people call it."""
+        """Returns the model's answers and calls in a message, each with a description for a warning."""
         return ()
 
     def trimmed(self, received: Json) -> Json | None:
@@ -86,7 +92,10 @@ class Dialect:
 
 
 def without_credentials(settings: Any) -> Any:
-    """A variable or a header may hold a credential under any name, and an argument is known by the one before it."""
+    """Masks all variables and headers, and each argument that follows an option such as `--token`.
+
+    A variable or a header may hold a credential under any name, so none of their values is kept.
+    """
     if isinstance(settings, list):
         return [
             MASK if isinstance(before, str) and _TAKES_A_CREDENTIAL.fullmatch(before) else without_credentials(item)

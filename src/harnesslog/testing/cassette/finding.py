@@ -1,4 +1,4 @@
-"""Finds the recorded event that a program's message stands for, and tries a connection's history on a tape."""
+"""Finds the recorded event that matches a message of the program, and tests whether a tape fits a connection."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ class Fit(NamedTuple):
     distance: Distance
     cursor: ReplayCursor
     bindings: Bindings
-    twins: dict[Event, Event]  # for each event of the history, that of this tape
+    twins: dict[Event, Event]  # Maps each event of the history to the matching one on this tape.
 
 
 class Finder:
@@ -33,7 +33,7 @@ class Finder:
         self._comparer = comparer
 
     def find(self, cursor: ReplayCursor, bindings: Bindings, message: Json) -> Found | None:
-        """The nearest of the events that the message will do for. Only its names are bound."""
+        """Returns the nearest awaited event that matches the message, and binds the «names» of only that event."""
         thread, live, places = self._dialect.thread(message), self._dialect.comparable(message), bindings.places
         fitting = []
         for event in self._candidates(cursor, message):
@@ -51,7 +51,7 @@ class Finder:
         return Found(distance, event)
 
     def recorded(self, event: Event, message: Json) -> Any:
-        """The event as it would be on the message's thread."""
+        """Returns the event's value, with its thread's id replaced by that of the message's thread."""
         recorded, live = self._dialect.thread(event.value), self._dialect.thread(message)
         value, pool = self._dialect.comparable(event.value), self._cassette.pool
         if recorded and live and pool.may_pair(recorded, live, self._cassette.matching):
@@ -60,13 +60,17 @@ class Finder:
         return value
 
     def fit(self, tape: Tape, bindings: Bindings, launch: Json, history: History, message: Json | None) -> Fit | None:
-        """Plays the history on the tape, in silence. None unless the settings, it and `message` will all do."""
+        """Plays the history on the tape without emitting anything.
+
+        Returns None unless it, the settings and `message` all match.
+        """
         recorded, own = map(self._dialect.settings, (tape.launch, launch))
         distance = self._comparer.distance(bindings, recorded, own, of_settings)
         if distance is None:
             return None
         cursor = ReplayCursor(tape, self._dialect)
-        if "setup" not in self._cassette.matching.aspects:  # when an SDK ends its input depends on its options
+        # When an SDK ends its input depends on its options, which need not match here.
+        if "setup" not in self._cassette.matching.aspects:
             for event in [event for event in cursor.awaited if event.kind == "end_input"]:
                 cursor.mark(event)
         twins: dict[Event, Event] = {}
@@ -88,7 +92,10 @@ class Finder:
         return Fit(distance, cursor, bindings, twins)
 
     def _candidates(self, cursor: ReplayCursor, message: Json) -> Iterator[Event]:
-        """One conversation's prompts have to come in their order, or each would get another's answer."""
+        """Yields the events that the message may match.
+
+        The prompts of one conversation have to come in their recorded order, or each would get another's answer.
+        """
         dialect, pool = self._dialect, self._cassette.pool
         name, thread = dialect.name(message), dialect.thread(message)
         prompted: set[str | None] = set()

@@ -1,4 +1,4 @@
-"""Tells of the model's words that masking changed, since a replay gives the program the masked ones."""
+"""Warns when masking has changed the model's words, since a replay gives the program the masked ones."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

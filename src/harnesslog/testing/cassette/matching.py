@@ -24,7 +24,7 @@ class Matching:
         return len(self.aspects) == len(EVERYTHING) and not self.ignored
 
     def blanked(self, value: Any) -> Any:
-        """A copy to compare, without the text that may vary. It is never what is replayed."""
+        """Returns a copy without the text that may vary. The copy is only compared, and never replayed."""
         return change_texts(value, self._blank) if self.ignored else value
 
     def _blank(self, text: str) -> str:
@@ -34,7 +34,7 @@ class Matching:
 
 
 def matching(match: Iterable[Aspect], ignore: Iterable[Pattern]) -> Matching:
-    """Checks what a user gave."""
+    """Checks the user's `match` and `ignore`, and returns them as a `Matching`."""
     for name, given in (("match", match), ("ignore", ignore)):
         if isinstance(given, str) or not isinstance(given, Iterable):
             raise TypeError(f"{name} must be a list, such as [{given!r}]")

@@ -14,9 +14,10 @@ Keywords = dict[str, Any]
 
 
 def apply(seams: list[Seam], tap_seams: Callable[[Connect], list[Seam]], stack: ExitStack) -> None:
-    """Unlike a tap, a cassette must not step aside: the test would reach the real model.
+    """Patches the SDK for a cassette, or raises if its internals have changed.
 
-    It needs the tap too, which makes its runs and tells it of secrets.
+    A tap would carry on without patching, but a cassette must not, because the test would reach the real model. The
+    tap's seams are checked too, since the tap makes the cassette's runs and tells it of secrets.
     """
     try:
         problem = ", ".join(moved([*seams, *tap_seams(never_connects)]))

@@ -1,6 +1,6 @@
-"""What belongs to one machine or one run: folders, ports and the host's name.
+"""Replaces the places that belong to one machine or one run: folders, ports and the host's name.
 
-A recording has a «name» for each, and a replay binds the names to its own. A « of the text itself is written «».
+A recording has a «name» for each place, and a replay binds the names to its own places. A literal « is written «».
 """
 
 import os
@@ -23,7 +23,7 @@ _PORT = re.compile(LOOPBACK_PORT)
 _LOWEST_PASSING_PORT = "32768"
 _SHORTEST_HOST = 6
 _MARKS_OF_A_PROJECT = ("pyproject.toml", "setup.py", "pytest.ini", ".git")
-_CHECKOUT = "checkout"  # a label, which a path inside the checkout may follow
+_CHECKOUT = "checkout"  # This label may be followed by a path inside the checkout.
 
 
 def texts(value: Any) -> Iterator[str]:
@@ -55,7 +55,10 @@ def checkout_of(path: Path) -> str | None:
 def surroundings(
     own: Mapping[str, object], env: Mapping[str, str], temporary: re.Pattern[str], checkout: str | None
 ) -> dict[str, str]:
-    """A connection's own folders, those of this process, temporary ones that hold them, and a local model's port."""
+    """Returns the places around a connection, by label.
+
+    Those are its own folders, those of this process, the temporary folders that hold them, and a local model's port.
+    """
     process = {"project": os.getcwd(), "python": sys.executable, "venv": sys.prefix}
     process |= {"home": os.path.expanduser("~"), "temp": tempfile.gettempdir()}
     if checkout:
@@ -75,17 +78,17 @@ def surroundings(
 
 
 def is_particular(folder: str) -> bool:
-    """Whether it is worth a name. A text that has /usr/local in it means the same on every machine."""
+    """Whether the folder needs a placeholder. One such as /usr/local is the same on every machine, and does not."""
     return os.path.dirname(folder) != folder and folder not in ("/tmp", "/usr", "/usr/local")
 
 
 def passing_ports(text: str) -> list[str]:
-    """The ports on loopback that the system has handed out, and that will be others next time."""
+    """Returns the loopback ports in the text that the system assigned, and that will differ next time."""
     return [port for port in _PORT.findall(text) if len(port) == 5 and port >= _LOWEST_PASSING_PORT]
 
 
 class Namer:
-    """Takes the places out of a recording."""
+    """Replaces the places in a recording by «names»."""
 
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
@@ -93,7 +96,7 @@ class Namer:
         self._pattern: re.Pattern[str] | None = None
         self.used: set[str] = set()
         self._ports: dict[str, str] = {}
-        # A name such as `ubuntu` says nothing of anybody, and is an ordinary word too.
+        # A host name such as `ubuntu` identifies nobody and is an ordinary word too, so it is left in.
         if len(host := socket.gethostname()) >= _SHORTEST_HOST and not (host.isalpha() and host.islower()):
             self._names[host] = "host"
 
@@ -111,7 +114,7 @@ class Namer:
     def text(self, text: str) -> str:
         if self._pattern is None:
             spellings = [
-                # A slug goes on with a dash where the path goes on with a slash.
+                # In a slug, a dash stands for a slash, so a dash may follow the name.
                 re.escape(old) + ("(?![a-zA-Z0-9])" if new.endswith("-slug") else END_OF_NAME)
                 for old, new in sorted(self._names.items(), key=lambda item: -len(item[0]))
             ]
@@ -128,7 +131,7 @@ class Namer:
         if found == "«":
             return "«»"
         name, before = self._names[found], match.string[: match.start()][-1:]
-        # `/root` and `/app` also begin routes and the names of Codex's agents.
+        # URL routes and the names of Codex's agents also begin with `/root` or `/app`, so check that it is a path.
         if _is_top_level(found) or name == "host":
             inside = re.compile(r"/[\w.-]+").match(match.string, match.end())
             is_path = os.path.exists(found + inside[0]) if inside else found != "/root"
@@ -148,7 +151,11 @@ class Bindings:
         self._candidates: dict[str, list[str]] = {}
 
     def bind_folders(self, names: Mapping[str, str], folders: Mapping[str, str]) -> None:
-        """Both are by label. Of labels that had the same folder the first counts, unless the program names another."""
+        """Binds each recorded name to the live folder that has the same label.
+
+        If several labels shared one folder in the recording, the first is used, unless the program's messages name
+        another.
+        """
         for label, name in names.items():
             base, _, inside = label.partition("/")
             if base in folders:
@@ -164,7 +171,7 @@ class Bindings:
         return _NAME.sub(self._place, text) if "«" in text else text
 
     def match(self, recorded: Any, live: Any) -> bool:
-        """Whether the live value is the same but for places and secrets. If so, binds the names it met."""
+        """Whether the live value equals the recorded one, apart from places and secrets. If so, binds its «names»."""
         before = self.places.copy()
         if self.resolve(recorded, live) == live:
             return True
@@ -205,7 +212,7 @@ class Bindings:
         if end < start or not live.startswith(literal, end):
             return None
         found = live[start:end]
-        if hole == MASK:  # where there is no key, a program has a dummy or nothing
+        if hole == MASK:  # Without the key, a program has a dummy or nothing in its place.
             return None if re.search(r"\s", found) else end
         if found.isdigit() if name.startswith("port") else name.isidentifier() and self._is_temporary(found):
             self.places[name] = found

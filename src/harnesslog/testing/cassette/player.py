@@ -1,7 +1,8 @@
 """Plays a tape to one connection.
 
-Connections with the same settings can be told apart only by their first prompts. Until then a player reads the
-handshake from any tape that fits, goes over to another if it has to, and keeps the tap's frames back.
+Connections with the same settings can be told apart only by their first prompts. Until that prompt, a player plays the
+handshake from any tape that fits, switches to another tape if it has to, and holds back the tap's frames. At the prompt
+it commits to one tape.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ class Player(CassetteConnection):
     def __init__(self, cassette: CassetteContext, dialect: Dialect, launched: list[Player]) -> None:
         super().__init__(cassette, dialect)
         self._launched = launched
-        self.lock = cassette.lock  # players choose among the same tapes
+        self.lock = cassette.lock  # All players share one lock, because they choose among the same tapes.
         self.cursor: ReplayCursor | None = None
         self.failure: CassetteError | None = None
         self.closed = False
@@ -54,16 +55,17 @@ class Player(CassetteConnection):
         self._comparer = Comparer(cassette)
         self._finder = Finder(cassette, dialect, self._comparer)
         self.committed = False
-        self._history: list[tuple[Event, Json | None]] = []  # until it is committed, with the live messages
+        # These are the events that were played before the commit, each with its live message.
+        self._history: list[tuple[Event, Json | None]] = []
         self._frames: list[Frame] = []
         self._request_ids: dict[object, object] = {}
-        self._stops: dict[str, Event] = {}  # since the last prompt
+        self._stops: dict[str, Event] = {}  # The stops that were sent since the last prompt.
         self._listeners = 0
         self._looked_at = 0.0
         self._moved_at = time.monotonic()
 
     def launch(self, settings: Json, folders: Mapping[str, object], env: Mapping[str, str]) -> None:
-        """Raises what the recorded start did."""
+        """Picks a tape with these settings. If the recorded start failed, raises the same exception."""
         with self.lock:
             self.cassette.add_secrets(env)
             self._launch = settings
@@ -77,7 +79,7 @@ class Player(CassetteConnection):
                 self.raise_error(events[0])
 
     def send(self, message: Json, compare: bool = True) -> Event | None:
-        """Raises a mismatch, or what the recorded write did."""
+        """Matches a message with the tape. Raises if it differs, or if the recorded write raised."""
         with self.lock:
             self._check()
             envelope = self.dialect.envelope(message)
@@ -109,7 +111,7 @@ class Player(CassetteConnection):
             return event
 
     def next(self) -> Event | None:
-        """The harness's next event, filled in, or None if it is the program's move. Raises once that is overdue."""
+        """Returns the harness's next event, or None if the program has to act first. Raises if it takes too long."""
         with self.lock:
             if self.failure:
                 raise self.failure
@@ -138,7 +140,10 @@ class Player(CassetteConnection):
             return self.bindings.fill(event.value) if event else None
 
     def cannot_answer(self, request_id: object, reason: str) -> None:
-        """Raises, unless the recorded program gave no answer either."""
+        """Reports that the program cannot answer a callback.
+
+        Raises, unless the recorded program gave no answer either.
+        """
         with self.lock:
             if event := self._answer_to(request_id):
                 recorded = self.summary(self.bindings.fill(event.value))
@@ -147,7 +152,7 @@ class Player(CassetteConnection):
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """The program waits for a message. At other times it may take as long as it likes."""
+        """Marks a time in which the program waits for a message. Outside such times it may take as long as it likes."""
         with self.lock:
             if not self._listeners:
                 self._moved_at = time.monotonic()
@@ -210,7 +215,10 @@ class Player(CassetteConnection):
         self.lock.notify_all()
 
     def _tell_as_recorded(self, event: Event, message: Json) -> None:
-        """The harness's messages follow from the recorded prompt or answer, so a normalizer has to see that one."""
+        """Gives the normalizer the recorded prompt or answer in place of a live one that differs.
+
+        The harness's recorded messages follow from the recorded one, so only that makes a consistent run.
+        """
         thread, live = threading.get_ident(), self.dialect.comparable(message)
         if self.cassette.matching.is_strict or thread not in self._unsent:
             return
@@ -219,7 +227,7 @@ class Player(CassetteConnection):
             self._unsent[thread] = self._unsent[thread]._replace(data=json.dumps(recorded).encode())
 
     def _repeats_a_stop(self, message: Json, request_id: object) -> bool:
-        """If it does, it gets the same response as the first."""
+        """Returns whether the message repeats an earlier stop, and if so, queues the same response again."""
         if not (self._stops and self.cursor and (first := self._stops.get(dumps(self.dialect.comparable(message))))):
             return False
         for request, response in exchanges(self.cursor.tape, self.dialect):
@@ -240,10 +248,10 @@ class Player(CassetteConnection):
             self.cassette.pool.pair_threads(thread, live_thread, self.bindings.places)
 
     def _choose(self, message: Json) -> Event | None:
-        """From this player's tape, or from one that fits better while it is free to go over."""
+        """Finds the message's event on this tape. Before the commit, it may switch to a tape that fits better."""
         if self.cursor is None:
             return None
-        # Where not all has to match, several tapes may do for a first prompt.
+        # If not everything has to match, several tapes may fit a first prompt, and the nearest should win.
         may_be_nearer = self.dialect.is_prompt(message) and not self.cassette.matching.is_strict
         stays = self.committed or (
             self.cursor.tape in self.cassette.pool.unclaimed
@@ -281,7 +289,7 @@ class Player(CassetteConnection):
         return bindings
 
     def _go_over(self, message: Json | None) -> bool:
-        """To the nearest free tape that has this player's settings, all that it has sent, and `message`."""
+        """Switches to the nearest free tape that fits the settings, the history and `message`, if there is one."""
         in_use = {player.cursor.tape for player in self._launched if player.cursor and player is not self}
         tapes, fitting = self.cassette.pool.free(self.dialect.harness), []
         for tape in sorted(tapes, key=in_use.__contains__):
@@ -310,12 +318,12 @@ class Player(CassetteConnection):
 
     def _check_patience(self) -> None:
         assert self.cursor
-        # The reader looks often. If it could not for a while, then neither could the program move, so that is no wait.
+        # The reader polls often. A long gap means that the whole process was paused, so it does not count as waiting.
         now = time.monotonic()
         self._moved_at += max(now - max(self._looked_at, self._moved_at) - _LONGEST_POLL, 0)
         self._looked_at = now
         blocker, waited = self.cursor.blocker, now - self._moved_at - self.cassette.patience
-        # Behind a transport of the program's own there is no telling whether it waits.
+        # With a transport of the program's own, we cannot see whether it is waiting, so we assume that it is.
         is_waiting = self._listeners or self.cursor.owes_a_response or self.link is None
         if waited < 0 or self.closed or not is_waiting:
             return

@@ -20,12 +20,12 @@ class Start(NamedTuple):
 
     @property
     def folder(self) -> str:
-        """The name of its working folder."""
+        """The «name» that the recording has for the thread's working folder."""
         return str(self.request.value["params"].get("cwd")).strip("«»")
 
 
 def starts(tape: Tape) -> dict[str, Start]:
-    """By the thread's id."""
+    """Returns how each thread on the tape was started, by the thread's id."""
     harness = HARNESSES.get(tape.harness)
     if not (harness and harness.cassette and (starting := harness.cassette.starts_thread)):
         return {}
@@ -40,10 +40,10 @@ def starts(tape: Tape) -> dict[str, Start]:
 
 
 class TapePool:
-    """The tapes that no connection has claimed, and what this run calls the recorded places and ids.
+    """Holds the tapes that no connection has claimed, and the live values of the recorded places and ids.
 
-    A new thread may get its id before its prompt says which of the recorded threads it is. So two threads that
-    were started alike may trade ids, until the program first speaks to one of them.
+    A new thread may get its id before its prompt shows which of the recorded threads it is. So two threads that were
+    started alike may swap ids, until the program first sends a message to one of them.
     """
 
     def __init__(self, tapes: list[Tape]) -> None:
@@ -75,7 +75,7 @@ class TapePool:
             return
         self.ids[twin], self.ids[recorded] = self.ids.get(recorded, recorded), live
         if (other := self._unused[twin]).tape is start.tape:
-            # The other start has been played for this thread, so this one is left to be played for the other.
+            # This thread was played the other's start, so swap the two, and leave this one's start for the other.
             names = {start.folder: other.folder, other.folder: start.folder}
             places |= {name: places[names[name]] for name in names if names[name] in places}
             for one, two, key in ((start.request, other.request, "params"), (start.response, other.response, "result")):

@@ -68,7 +68,7 @@ def _trimmed(event: Event, dialect: Dialect) -> Event | None:
 
 
 def _number_requests(events: list[Event], dialect: Dialect) -> None:
-    """Then the handshakes of two tapes are alike, and a replay can go over from one to the other."""
+    """Numbers the request ids, so that two tapes have the same handshake and a replay can switch between them."""
     numbers: dict[str, dict[str, str]] = {"request": {}, "callback": {}}
     for event in events:
         envelope = dialect.envelope(event.value) if event.kind in ("send", "receive") else None
@@ -78,7 +78,7 @@ def _number_requests(events: list[Event], dialect: Dialect) -> None:
 
 
 def _join_what_is_split(deltas: list[Delta], clean: Callable[[Any], Any]) -> None:
-    """A secret or a path that is spread over fragments is moved into one, where it will be found."""
+    """Moves a secret or a path that is split over several fragments into one of them, where cleaning will find it."""
     pieces: list[str] = [delta.holder[delta.key] for delta in deltas]
     whole = "".join(pieces)
     cleaned = clean(whole)
@@ -87,7 +87,8 @@ def _join_what_is_split(deltas: list[Delta], clean: Callable[[Any], Any]) -> Non
     first = _untouched(pieces[:-1], shared_start(whole, cleaned))
     end = len(pieces) - _untouched(pieces[:first:-1], shared_start(whole[::-1], cleaned[::-1]))
     joined = [*pieces[:first], "".join(pieces[first:end]), *[""] * (end - first - 1), *pieces[end:]]
-    if "".join(clean(joined)) != cleaned:  # the secret is known only by the words around it
+    # The secret is recognized only by the words around it, so the whole text has to be in one fragment.
+    if "".join(clean(joined)) != cleaned:
         joined = [whole, *[""] * (len(pieces) - 1)]
     for delta, piece in zip(deltas, joined, strict=True):
         delta.holder[delta.key] = piece

@@ -17,11 +17,12 @@ from harnesslog.testing.cassette.pool import starts
 from harnesslog.testing.cassette.tape import Line, Tape
 from harnesslog.warnings.detector import Check
 
-_LONGEST_HOLD = 1.0  # seconds that frames wait for an earlier one, which this version's tap may never emit
+_LONGEST_HOLD = 1.0  # Frames wait this many seconds for an earlier one, which this version's tap may never emit.
 _OF_THE_WIRE = ("sent", "received")
 _OF_THE_RECORDING = ("tick", "missing")
 
-played_runs: set[str] = set()  # by id: no tool of theirs really ran, which their records do not show
+# These are the ids of the runs of plain replays. Their tools did not really run, which their records do not show.
+played_runs: set[str] = set()
 
 
 class RecordedLines:
@@ -42,7 +43,7 @@ class RecordedLines:
             yield Frame("line", 0, dumps(self._fill(line.row)).encode(), self._fill(line.source))
 
     def close(self) -> None:
-        """Holds no file."""
+        """Does nothing, since no file is open."""
 
 
 class Sequenced(Pipeline):
@@ -59,7 +60,8 @@ class Sequenced(Pipeline):
         self._fill = fill
         self._timings = deque(tape.timings)
         self._awaited = Counter(_key(timing.kind, timing.at) for timing in tape.timings)
-        # Threads may trade their starts, which therefore cannot wait for their timings. Their times are in no record.
+        # Threads may swap their starts, so those frames cannot wait for their recorded turn. That is harmless, because
+        # no record has their times.
         self._starts = {event.at for start in starts(tape).values() for event in (start.request, start.response)}
         self._held: dict[object, deque[list[Frame]]] = defaultdict(deque)
         self._newest: list[Frame] = []  # a frame with no timing follows the one that came before it
@@ -73,7 +75,7 @@ class Sequenced(Pipeline):
             return
         if frame.kind in _OF_THE_RECORDING:
             self._advance(skip=time.monotonic() - self._moved_at > _LONGEST_HOLD)
-            if self._reads:  # a budget has asked
+            if self._reads:  # A budget has asked for the transcript, which is read at a tick.
                 super().feed(Frame("tick", self._now))
             return
         self._moved_at = time.monotonic()
@@ -97,7 +99,7 @@ class Sequenced(Pipeline):
         return super().finish(fold, at)
 
     def note_silence(self, fold: Fold, since: float, now: float) -> None:
-        """A replay waits for no model."""
+        """Does nothing, because a replay waits for no model and so cannot stall."""
 
     def close(self, at: float) -> None:
         self._advance(skip=True)

@@ -105,7 +105,10 @@ class Cassette(CassetteContext):
             raise failures[0]
 
     def raise_unused(self, but_for_teardown: bool = False) -> None:
-        """Raises if the program has left out some of the recording. Fixtures may have yet to do their part."""
+        """Raises if the program has left out a part of the recording.
+
+        With `but_for_teardown`, what fixtures sent after the test is not yet expected.
+        """
         __tracebackhide__ = True
 
         def is_due(event: Event) -> bool:
@@ -130,7 +133,10 @@ class Cassette(CassetteContext):
             raise self._error("\n  ".join(["The program did not do all that was recorded:", *unused[:5]]))
 
     def refuse_outsider(self, harness: str) -> NoReturn:
-        """Its prompt would reach the real model in a replay, and be missing from a recording."""
+        """Refuses a prompt from a client that was opened before the cassette.
+
+        In a replay the prompt would reach the real model, and in a recording it would be missing.
+        """
         self.failures.append(
             CassetteError(
                 f"The program sent a prompt through a {harness} client that was opened before {self.path} was in use. "
@@ -244,7 +250,8 @@ def use_cassette(
         rerun_callbacks: By default a replay runs hooks, permission callbacks and approval handlers, which have to
             answer as recorded. With True in-process tools run too, and with False nothing does.
         redact: Gets each text after the built-in masking, and returns what to keep.
-        patience: By how many seconds a waiting program may be later than it was in the recording.
+        patience: If the replay needs a message from a program that is itself waiting for the harness, it allows the
+            recorded pause and this many seconds more, and then fails.
     """
     if mode is None:
         mode = "none" if in_ci() else "once"
@@ -260,5 +267,5 @@ def use_cassette(
 
 
 def _rerun() -> Any:
-    """By name, since it builds on this package."""
+    """Imports the replay with real tools by name, because that package imports this one."""
     return pkgutil.resolve_name("harnesslog.testing.rerun.session:Rerun")

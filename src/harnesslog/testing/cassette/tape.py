@@ -1,4 +1,4 @@
-"""What is kept of one connection."""
+"""Defines `Tape`, which is all that a cassette keeps of one connection."""
 
 import sys
 from dataclasses import dataclass, field
@@ -6,16 +6,17 @@ from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
 
-# Of the program: send, end_input, left (it stopped listening to a turn), close. Of the harness: the rest.
+# The program causes `send`, `end_input`, `close`, and `left`, which means that it stopped listening to a turn. The
+# harness causes the rest.
 EventKind = Literal["send", "end_input", "left", "close", "receive", "stderr", "end", "no_start"]
 PROGRAM_KINDS = frozenset({"send", "end_input", "left", "close"})
 
-# The program's code that a harness calls. A guard is a hook, a permission callback or a handler of approvals.
+# The kinds of the program's code that a harness calls. A guard is a hook, a permission callback or an approval handler.
 Callback = Literal["guard", "tool"]
 
 
 class CassetteError(AssertionError):
-    """A cassette cannot be used, or the program did not do what it holds."""
+    """A cassette cannot be used, or the program did not do what the cassette recorded."""
 
 
 @dataclass(slots=True, eq=False)
@@ -28,7 +29,10 @@ class Event:
 
 
 class FrameTiming(NamedTuple):
-    """A frame as it reached the normalizer. Replay keeps their order and times, which is why it gives the same run."""
+    """When a frame reached the normalizer.
+
+    A replay keeps the frames' order and times, so that it gives the same run.
+    """
 
     kind: str
     at: int
@@ -47,9 +51,10 @@ class Line(NamedTuple):
 @dataclass(eq=False)
 class Tape:
     harness: str
-    launch: Json = field(default_factory=dict)  # the settings, which have to match
-    folders: dict[str, str] = field(default_factory=dict)  # which do not
-    in_callback: Callback | None = None  # what opened it, so that it is played only if that runs again
+    launch: Json = field(default_factory=dict)  # The connection's settings, which have to match in a replay.
+    folders: dict[str, str] = field(default_factory=dict)  # Its folders, which need not match.
+    # This is the kind of callback that opened the connection. The tape is played only if that kind runs again.
+    in_callback: Callback | None = None
     events: list[Event] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
     timings: list[FrameTiming] = field(default_factory=list)
@@ -66,7 +71,10 @@ def from_exception(error: BaseException) -> Json:
 
 
 def to_exception(kept: Json) -> Exception:
-    """Imports nothing and calls no constructor but OSError's, since a cassette may come from anybody."""
+    """Rebuilds a recorded exception.
+
+    A cassette may come from anybody, so this imports nothing, and calls no constructor but that of `OSError`.
+    """
     module, _, name = kept["type"].rpartition(".")
     kind: Any = getattr(sys.modules.get(module), name, None)
     if Exception not in getattr(kind, "__mro__", ()):

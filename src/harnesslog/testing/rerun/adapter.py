@@ -24,54 +24,58 @@ class Ask(NamedTuple):
 
 class Adapter:
     model: type[ScriptedModel]
-    ids: tuple[str, ...] = ()  # patterns for the text before an id that its tools make up
-    figures: tuple[str, ...] = ()  # and before a figure that varies, beside the descriptor's `timings`
-    chatter: re.Pattern[str]  # the start of an injected message that says nothing about the program
+    ids: tuple[str, ...] = ()  # Patterns for the text that comes before an id that the harness's tools generate.
+    # These are patterns for the text before a figure that varies, in addition to the descriptor's `timings`.
+    figures: tuple[str, ...] = ()
+    chatter: re.Pattern[str]  # Matches the start of an injected message that says nothing about the program.
 
     def ask(self, request: Request) -> Ask:
         raise NotImplementedError
 
     def frames(self, tape: Tape, fill: Callable[[Any], Any]) -> Iterator[Frame]:
-        """What the tap made of the tape's events. A frame of the wire has its event's time."""
+        """Yields the frames that the tap made of the tape's events. A sent or received frame has its event's time."""
         raise NotImplementedError
 
     def set_up_by(self, sent: Json) -> Iterator[tuple[str, Any]]:
-        """What a message of the program's sets up that a run does not hold, each thing with a name."""
+        """Yields the settings in a message of the program that a run's record lacks, each with a name."""
         raise NotImplementedError
 
     def foresee(self, run: Run, folders: Mapping[str, str]) -> Json | None:
-        """Fields of a set-up that the live run will have only after its first response. None if it is too early."""
+        """Returns the fields of the set-up that the live run will have only after its first response.
+
+        Returns None if they cannot be known yet.
+        """
         return {}
 
     def blocks(self, call: ToolCall, arguments: Any, request: Request) -> list[Block]:
-        """How the model asks for the call."""
+        """Returns the blocks of a response with which the model asks for this call."""
         raise NotImplementedError
 
     def code(self, calls: list[tuple[str, Any]]) -> Block:
-        """Code that makes nested calls, given by name and arguments, where the record lacks the model's own."""
+        """Returns a code cell that makes these calls, given by name and arguments, if the record lacks the cell."""
         raise NotImplementedError
 
     def results_in(self, request: Request) -> dict[str, Any]:
-        """The results that the request ends with, by call, if the record has them in the same words."""
+        """Returns the tool results at the end of the request, by call, if the record keeps them in the same form."""
         return {}
 
     def aside(self, ask: Ask, request: Request, run: Run | None, number: int, usage: Tokens | None) -> Reply:
-        """The answer to the run's `number`th request of a kind whose response the record does not hold."""
+        """Answers a request whose response is not in the record. It is the `number`th of its kind in the run."""
         raise NotImplementedError
 
     def compactions(self, run: Run) -> int:
         return sum(call.purpose == "compaction" for call in run.model_calls)
 
     def program(self, runs: Sequence[Run]) -> tuple[str, str]:
-        """Imports, and the source of `agent(folder, prompts)`, which stands in for the program that made the runs."""
+        """Returns the imports and the source of `agent(folder, prompts)`, which `make-test` writes for these runs."""
         raise NotImplementedError
 
     def failure(self, error: HttpError) -> Reply | HttpError:
-        """How the provider tells of the error that ended a run."""
+        """Returns the response with which the provider reports the error that ended a run."""
         return error
 
     def is_nested(self, call: ToolCall) -> bool:
-        """Whether code that the model wrote made the call, which then has a new id each time."""
+        """Whether the call was made from a code cell. Such a call gets a new id each time."""
         return False
 
     def is_whole(self, call: ToolCall) -> bool:
@@ -83,7 +87,7 @@ class Adapter:
         return False
 
     def ids_in(self, request: Request, run: Run, calls: Iterable[ToolCall]) -> dict[str, str]:
-        """The new ids for those that the calls quote, where no recorded result holds them."""
+        """Maps the recorded ids that the calls mention to the live ones, for ids that are in no recorded result."""
         return {}
 
 

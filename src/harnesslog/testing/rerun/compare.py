@@ -18,15 +18,17 @@ from harnesslog.testing.rerun.varying import Varying
 
 _MOST_LINES = 40
 _LONGEST_LINE = 300
-_NEAR_THE_CUT = 500  # characters. A longer or shorter folder's name moves the place of a cut.
+# This many characters before a truncation are not compared, because a longer or shorter folder name moves the cut.
+_NEAR_THE_CUT = 500
 _GIT = re.compile(r"\b(?:git|gh)\b")
-_WALKS_FOLDERS = re.compile(r"\b(?:find|rg|fd|grep +(?:-\S+ +)*-\w*[rR])")  # in the order that the disk has
-# The replay decides the first, and the model the second.
+# These commands list files in the order that the disk happens to have.
+_WALKS_FOLDERS = re.compile(r"\b(?:find|rg|fd|grep +(?:-\S+ +)*-\w*[rR])")
+# These are not compared, because the replay decides the host, and the model decides the context window.
 _NOT_THE_PROGRAMS = ("api_host", "context_window")
 
 
 class Comparer:
-    """Each method takes what was recorded and what is live, and gives their difference, or nothing."""
+    """Each method takes a recorded value and a live one, and describes their difference, or returns None."""
 
     def __init__(self, varying: Varying, matching: Matching, mask: Callable[[Any], Any]) -> None:
         self._varying = varying
@@ -68,13 +70,16 @@ class Comparer:
         if recorded == live:
             return None
         old, new = (self._blanked(value, False) for value in (self._varying.now(recorded), self.masked(live)))
-        if isinstance(old, dict) and isinstance(new, dict):  # a masked secret stands for any
+        if isinstance(old, dict) and isinstance(new, dict):  # A masked secret matches any value.
             same = {name for name in old.keys() & new.keys() if _fits(_as_text(old[name]), _as_text(new[name]))}
             old, new = ({name: each[name] for name in each if name not in same} for each in (old, new))
         return describe(old, new) or None
 
     def sent(self, recorded: Sequence[tuple[str, Any]], live: Sequence[tuple[str, Any]]) -> str | None:
-        """Each has to be like one of its name. A name that only one side has shows in the run."""
+        """Each live setting has to match a recorded one of the same name.
+
+        A name that only one side has shows in the run.
+        """
         for name, value in live:
             diffs = [self.options({name: old}, {name: value}) for other, old in recorded if other == name]
             if diffs and all(diffs):
@@ -82,7 +87,7 @@ class Comparer:
         return None
 
     def setup(self, recorded: Run, live: Run, is_whole: bool) -> str | None:
-        """Until it `is_whole`, the live run may yet be given what it lacks."""
+        """Compares the set-ups. Until `is_whole`, it ignores what the live run may still be given."""
         changes = (change for change in setup_changes(recorded.setup, live.setup) if _counts(change, recorded, live))
         found = (self._in_words(change) for change in changes if is_whole or _is_lasting(change))
         return "\n".join(filter(None, found)) or None
@@ -104,7 +109,7 @@ class Comparer:
 
 
 def has_commits(call: ToolCall) -> bool:
-    """A commit's hash covers its time."""
+    """Whether the call's output may have commit hashes. Those depend on the time, and so differ in a replay."""
     return bool(_GIT.search(command_of(call) or ""))
 
 
@@ -129,7 +134,11 @@ def _counts(change: SetupChange, recorded: Run, live: Run) -> bool:
 
 
 def _is_lasting(change: SetupChange) -> bool:
-    """The record has a run's set-up as it was in the end. A folder's notes are read once the agent works there."""
+    """Whether the change cannot be undone later in the run.
+
+    The record has a run's set-up as it was at the end. A subfolder's instruction file, say, is read only once the agent
+    works there.
+    """
     if change.change == "removed":
         return change.field == "instructions" or (change.field == "instruction_files" and "/" not in str(change.name))
     return change.field != "permission_mode"
@@ -144,7 +153,7 @@ def _fits(recorded: str, live: str) -> bool:
         return True
     if cut := CUT.search(recorded):
         return cut.start() > _NEAR_THE_CUT and live.startswith(recorded[: cut.start() - _NEAR_THE_CUT])
-    # Where there is no secret, a program has a dummy or nothing.
+    # Without the secret, a program has a dummy or nothing in its place.
     return MASK in recorded and bool(re.fullmatch(r"\S*".join(map(re.escape, recorded.split(MASK))), live))
 
 

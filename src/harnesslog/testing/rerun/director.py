@@ -25,10 +25,11 @@ from harnesslog.testing.rerun.watch import Watch
 from harnesslog.testing.script import HttpError, Reply, Request
 
 _POLL_SECONDS = 0.002
-_SECONDS_TO_AGREE = 0.3  # of a run's two witnesses, the one that comes later may correct the other
-_SECONDS_TO_SHOW = 10  # for what has happened to reach the record, on a busy machine
+# A difference has to last this long to count, because the wire and the transcript may still correct each other.
+_SECONDS_TO_AGREE = 0.3
+_SECONDS_TO_SHOW = 10  # On a busy machine, it can take this long for an event to reach the record.
 _SECONDS_FOR_SETUP = 1
-_SECONDS_TO_WARM_UP = 10  # for a server that the agent has started
+_SECONDS_TO_WARM_UP = 10  # A server that the agent has started gets this long to come up.
 _IN_A_TURN = ("running", "planning", "blocked")
 
 
@@ -42,7 +43,7 @@ class Director:
         self._lock = threading.RLock()
 
     def answer(self, adapter: Adapter, request: Request) -> Reply | HttpError:
-        """Called on a thread of its own for each request."""
+        """Answers one model request. Each request has a thread of its own."""
         try:
             return self._answer(adapter, adapter.ask(request), request)
         except Mismatch as mismatch:
@@ -52,8 +53,9 @@ class Director:
             failure = self.fail(f"harnesslog could not answer a model request: {error!r}")
             failure.__cause__ = failure.__cause__ or error
         finally:
-            request.body.clear()  # or the model's ledger would hold the whole conversation once for each step
-        # A harness reads meaning into an error's words, so these are always the same.
+            # Otherwise the model's ledger would keep a copy of the whole conversation for each step.
+            request.body.clear()
+        # A harness acts on the words of an error, so this text is fixed and never quotes the difference.
         return HttpError(400, "The replay has failed. See its CassetteError.", headers={"x-should-retry": "false"})
 
     def fail(self, problem: str) -> CassetteError:
@@ -113,7 +115,7 @@ class Director:
         return replies.aside(adapter, pair, ask, request)
 
     def _is_helper(self, ask: Ask) -> bool:
-        """A request that offers no tools may also be of an agent that has none."""
+        """Whether a request without tools is a helper's. It may also come from an agent that has no tools."""
         self._until(lambda: self._working(ask) or not self._is_behind(), _SECONDS_TO_SHOW)
         if ask.agent:
             self._until(lambda: ask.agent in self._pairing.actors, _SECONDS_FOR_SETUP)
@@ -177,7 +179,10 @@ class Director:
         bound = pause + _SECONDS_TO_SHOW + self._cassette.patience
 
         def unseen() -> list[ToolCall]:
-            """The record stands still while the program does not read its messages."""
+            """Returns the awaited calls whose results are not in this request either.
+
+            The request has to be checked too, because the record lags while the program does not read its messages.
+            """
             return [call for call in pair.awaited(step) if not pair.agrees(call, results)]
 
         if not self._until(lambda: not (pair.awaited(step) or pair.runs_behind(step)), _SECONDS_TO_AGREE):
@@ -193,11 +198,11 @@ class Director:
             self._until(lambda: False, pair.served[previous] + head_start - time.monotonic())
 
     def _knows_its_files(self, pair: Pair) -> bool:
-        """A harness may put its instruction files into the record only with its first response."""
+        """Whether the run's instruction files are known. A harness may record them only with its first response."""
         if pair.knows_its_files or pair.served:
             return pair.knows_its_files
         assert pair.live
-        if pair.foreseen is None:  # `_until` looks once more, and compares
+        if pair.foreseen is None:  # Return False once, so that `_until` compares again with the foreseen set-up.
             pair.foreseen = pair.adapter.foresee(pair.live.run, pair.live.launch.folders if pair.live.launch else {})
             return False
         return True

@@ -9,7 +9,10 @@ _LOOPBACK = "127.0.0.1"
 
 
 def mirror(home: Path, scratch: Path, names: Iterable[str]) -> None:
-    """Gives the scratch home the settings of the real one. Files are copied, so a write to one stays there."""
+    """Gives the scratch home the settings of the real one.
+
+    Files are copied, so that writes do not reach the real home.
+    """
     scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
     for source in (path for name in names for path in home.glob(name)):
         target = scratch / source.relative_to(home)
@@ -29,7 +32,7 @@ def is_throwaway(home: Path, variable: str, own: Mapping[str, str] | None, tempo
 
 
 def past_proxies(env: Mapping[str, str]) -> dict[str, str]:
-    """The agent's commands keep their proxies, and the model's requests go past them."""
+    """Returns `NO_PROXY` with loopback added, so that model requests bypass the proxies that commands still use."""
     hosts = [host for name in ("NO_PROXY", "no_proxy") for host in env.get(name, "").split(",") if host]
     return dict.fromkeys(
         ("NO_PROXY", "no_proxy"), "*" if "*" in hosts else ",".join(dict.fromkeys([*hosts, _LOOPBACK]))

@@ -27,12 +27,13 @@ class Pair:
         self.varying = varying
         self.comparer = comparer
         self.steps = steps_of(self.recorded, adapter.is_nested)
-        self.served: dict[Step, float] = {}  # when, by the replay's clock
+        self.served: dict[Step, float] = {}  # When each step was served, by the replay's clock.
         self.asides: dict[str, int] = defaultdict(int)
         self.live: Live | None = None
-        self.foreseen: dict[str, Any] | None = None  # of its set-up, before the live run has it
-        self.is_closed = False  # it has settled as recorded
-        self._calls: dict[str, ToolCall] = {}  # the live one, by the recorded id
+        # The fields of the set-up that are known before the live run has them.
+        self.foreseen: dict[str, Any] | None = None
+        self.is_closed = False  # True once the live run has settled without a difference.
+        self._calls: dict[str, ToolCall] = {}  # Maps the id of each recorded call to the live call.
         self.overdue: set[str] = set()  # the calls that have been waited for in vain
         run = self.recorded
         ended = ((seconds(call.ended_at, run), call) for call in run.tools if call.status != "unfinished")
@@ -45,12 +46,12 @@ class Pair:
         return not old or old.instruction_files is None or bool(new and new.instruction_files is not None)
 
     def move_to(self, live: Live, temporary: re.Pattern[str], checkout: str | None) -> None:
-        """Has the recorded folders and ids stand for the live run's. `checkout` is the one that it works in."""
+        """Maps the recorded folders and ids to those of the live run. `checkout` is the project that it works in."""
         old, new = self.recorded, live.run
         for one, two in _folders_around(old.cwd or "", new.cwd or "", temporary, checkout):
             self.varying.move(one, two)
         if self.launch and live.launch:
-            # Of labels that had the same folder the first counts.
+            # If several labels had the same folder, the first one wins.
             for name, folder in reversed(self.launch.folders.items()):
                 base, _, inside = name.partition("/")
                 if moved := live.launch.folders.get(base):
@@ -93,7 +94,7 @@ class Pair:
         return self._calls.get(call_id or "")
 
     def awaited(self, step: Step) -> list[ToolCall]:
-        """The calls that had ended when the model gave this step, and have not yet."""
+        """Returns the calls that had ended before this step in the recording, but have not yet ended in the replay."""
         due = (call for at, call in self._ended if at < step.at and call.tool_call_id not in self._checked)
         return [
             call
@@ -102,11 +103,11 @@ class Pair:
         ]
 
     def agrees(self, call: ToolCall, results: Mapping[str, Any]) -> bool:
-        """With its result among those that the model was sent."""
+        """Whether `results`, which the model was sent, has the recorded result of this call."""
         return served_id(call) in results and not self.comparer.text(call.result, results[served_id(call)])
 
     def runs_behind(self, step: Step) -> bool:
-        """Whether other agents or background work had got further when the model gave this step."""
+        """Whether other agents or background work have not yet got as far as they had at this step of the recording."""
         assert self.live
         run, open_tasks = self.recorded, {task.task_id for task in self.live.run.tasks if task.state == "running"}
         ended = (task for task in run.tasks if task.ended_at and seconds(task.ended_at, run) < step.at)
@@ -115,9 +116,10 @@ class Pair:
         )
 
     def head_start(self, step: Step, pause: float, warm_up: float) -> float:
-        """How much of the recorded `pause` before the step a command in the background has to be given.
+        """Returns how much of the recorded `pause` before the step has to be repeated for commands in the background.
 
-        One that comes to an end gets all of it. One that does not, such as a server, gets its first `warm_up` seconds.
+        A command that ends gets the whole pause. One that keeps running, such as a server, gets its first `warm_up`
+        seconds.
         """
         run, wanted = self.recorded, [0.0]
         work: list[tuple[Task | ToolCall, bool]] = [(call, True) for call in run.tools if call.kind == "code"]
@@ -129,7 +131,7 @@ class Pair:
         return max(wanted) if step.calls else 0
 
     def place(self, call: ToolCall) -> str:
-        """Such as: Step 2 of the run "Fix it.", Bash `sh lint.sh`,"""
+        """Names a call for an error message, as in: Step 2 of the run "Fix it.", Bash `sh lint.sh`,"""
         answers = [step for step in self.steps if step.call]
         ids = [step.call and step.call.model_call_id for step in answers]
         number = f"Step {ids.index(call.model_call_id) + 1}" if call.model_call_id in ids else "A step"
@@ -142,9 +144,10 @@ class Pair:
                 yield f"{self.place(call)} was not run: a shell would misread {folder!r}. Use a plainer folder."
 
     def problems(self, aspects: frozenset[Aspect], is_over: bool) -> Iterator[str]:
-        """The earliest first. Until it `is_over`, only those that nothing later can mend."""
+        """Yields the differences, the earliest first. Until `is_over`, only those that nothing later can undo."""
         assert self.live
-        results = self._results(is_over)  # ids are learned from them, whether or not they count
+        # Go through the results even if they need not match, since ids are learned from them.
+        results = self._results(is_over)
         result = next(results, None) if "results" in aspects else deque(results, 0) or None
         if "setup" in aspects:
             if diff := self.setup_difference(self.live, is_over or result is not None):
@@ -205,12 +208,15 @@ class Pair:
                     yield f"In {self.name}, {self.comparer.masked(label(call))} ran, which the recording does not have."
 
     def _is_unserved(self, call: ToolCall) -> bool:
-        """Then it is the step that is missed."""
+        """Whether the call's step was never served. That is reported as a missed step, and not as a missing call."""
         left = {step.call.model_call_id for step in self.steps if step.call and step not in self.served}
         return call.model_call_id in left
 
     def _is_cut_off(self, call: ToolCall) -> bool:
-        """What became of the call that an interruption met depends on the very moment."""
+        """Whether the call was under way at an interruption.
+
+        Its outcome then depends on timing, and is not compared.
+        """
         if self.recorded.status not in ("cancelled", "lost"):
             return False
         last = [step.call.model_call_id for step in self.steps if step.call and step.actor == call.actor_id][-1:]
@@ -225,7 +231,7 @@ class Pair:
         return self.comparer.text("".join(old), "".join(new)) if old and len(old) == len(new) else None
 
     def _hooks(self, is_over: bool) -> Iterator[str]:
-        """A transcript does not hold the answers of the program's callbacks."""
+        """Compares what hooks did. For an import only new failures count, since it lacks the answers of callbacks."""
         assert self.live
         if self.recorded.source == "live":
             return self._lists("What hooks did in", hooks_of, is_over)
@@ -234,7 +240,7 @@ class Pair:
         )
 
     def _injected(self, run: Run) -> Iterator[str]:
-        """Such as the text of a skill or of a slash command."""
+        """Yields the messages that the harness added, such as the text of a skill or of a slash command."""
         for message in run.messages:
             is_injected = message.role == "system" and not message.model_call_id
             if is_injected and message.content and not self.adapter.chatter.match(message.content):
@@ -256,7 +262,7 @@ class Pair:
                 said = self.varying.now(label(step.calls[0])) if step.calls else "its answer"
                 yield f"The program did not get to step {number} of {self.name}, {said}. The run is {self._outcome()}"
 
-        # One that a run begins with is due to turns that the recording may not have.
+        # A compaction at the start of a run is not expected, since it is due to turns that the recording may lack.
         purposes = [call.purpose for call in self.recorded.model_calls]
         if purposes[:1] == ["turn"] and purposes.count("compaction") > self.asides["compaction"]:
             yield f"In {self.name}, the harness did not compact the conversation as it did in the recording."
@@ -279,7 +285,10 @@ class Pair:
 
 
 def _folders_around(old: str, new: str, temporary: re.Pattern[str], checkout: str | None) -> Iterator[tuple[str, str]]:
-    """A run may reach all of its checkout, and a temporary project's home and other folders tend to lie beside it."""
+    """Yields the pairs of recorded and live folders above the working folder.
+
+    A run may reach all of its checkout, and a temporary project's home and other folders tend to lie beside it.
+    """
     while (temporary.match(old) and temporary.match(new)) or (checkout and f"{new}/".startswith(f"{checkout}/")):
         yield old, new
         if basename(old) != basename(new) or old == dirname(old):

@@ -19,8 +19,8 @@ class Mismatch(Exception):
 class Pairing:
     def __init__(self, pairs: list[Pair], aspects: frozenset[Aspect], temporary: re.Pattern[str]) -> None:
         self.pairs = pairs
-        self.actors: dict[str, str] = {}  # the recorded id, by the live one
-        self.has_strangers = False  # live runs that have not yet said which session they are of
+        self.actors: dict[str, str] = {}  # Maps the id of each live subagent to the recorded one.
+        self.has_strangers = False  # True while some live run has not yet said which session it belongs to.
         self._aspects = aspects
         self._temporary = temporary
         self._by_live_id: dict[str, Pair] = {}
@@ -42,7 +42,10 @@ class Pairing:
         return [pair for pair in self.pairs if pair.live and pair.live.run.native_session_id == session]
 
     def _choose(self, live: Live) -> Pair:
-        """Conversations may come in any order, but each one's runs come in theirs."""
+        """Picks the recorded run for a live one.
+
+        Conversations may come in any order, but the runs within one may not.
+        """
         heads: dict[str, Pair] = {}
         for pair in self.pairs:
             if pair.live is None and pair.recorded.metadata.get("sdk") == live.run.metadata.get("sdk"):
@@ -78,7 +81,10 @@ class Pairing:
         return recorded == [each for each in self.of_session(live.run.native_session_id or "") if each.steps]
 
     def _pair_actors(self, pair: Pair, live: Run) -> bool:
-        """By the call that started them, and where one call started several, by their tasks."""
+        """Pairs live subagents with recorded ones, and returns whether it found any new pair.
+
+        They are paired by the call that started them, and by their tasks if one call started several.
+        """
         known = len(self.actors)
         for actor in live.actors:
             if actor.actor_id == MAIN_ACTOR or actor.actor_id in self.actors:
@@ -100,7 +106,11 @@ class Pairing:
 
 
 def _starters(pair: Pair, actor: Actor) -> list[str]:
-    """The live calls that may start it. An agent that was continued has the latest, and the first gave its id."""
+    """Returns the live calls that may start this recorded subagent.
+
+    If the agent was continued, its record names the latest call. The first one is found by the agent's id in its
+    result.
+    """
     first = (call for call in pair.recorded.tools if call.kind == "agent" and actor.actor_id in str(call.result))
     twins = map(pair.twin, [actor.tool_call_id, *(call.tool_call_id for call in islice(first, 1))])
     return [twin.tool_call_id for twin in twins if twin]

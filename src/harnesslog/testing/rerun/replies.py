@@ -13,7 +13,7 @@ from harnesslog.testing.script import Block, HttpError, Reply, Request, Thinking
 _AROUND_A_NAME = re.compile(
     r"\A.*(?:/|[a-z]\.(?=[a-z]))|[-@]\d{4}-?\d\d-?\d\d|-v\d+(?::\d+)?\Z|-latest\Z|-0\Z|\[\w+\]\Z"
 )
-_UNFINISHED = "…"  # a fault strikes inside a reply's last block
+_UNFINISHED = "…"  # A fault breaks a reply inside its last block, so this filler goes there.
 
 
 def reply(pair: Pair, step: Step, request: Request) -> Reply | HttpError:
@@ -47,7 +47,7 @@ def reply(pair: Pair, step: Step, request: Request) -> Reply | HttpError:
 
 
 def aside(adapter: Adapter, pair: Pair | None, ask: Ask, request: Request) -> Reply:
-    """For a compaction or a helper."""
+    """Answers the request of a compaction or a helper."""
     if pair is None:
         return adapter.aside(ask, request, None, 0, None)
     number = pair.asides[ask.purpose]
@@ -58,10 +58,10 @@ def aside(adapter: Adapter, pair: Pair | None, ask: Ask, request: Request) -> Re
 
 
 def last_words(pair: Pair) -> list[Block]:
-    """What the model was saying as the run was cut off, which the program may have waited for. It is said once."""
+    """Returns what the model was saying when the run was cut off, which the program may wait for. Only once."""
     pair.asides["last words"] += 1
     begun = [each.content for each in pair.recorded.messages if each.abandoned and each.content]
-    # A reply hangs halfway through its last block.
+    # A reply hangs halfway through its last block, so the text is doubled to get all of it through.
     return [pair.varying.now(text) * 2 for text in begun[-1:] if pair.asides["last words"] == 1]
 
 
@@ -73,7 +73,10 @@ def was_cut_off(run: Run, actor: str) -> bool:
 
 
 def other_model(pair: Pair, step: Step, ask: Ask) -> str | None:
-    """A provider may answer under a longer or a shorter name than it was asked by."""
+    """Describes the difference if the live request is for another model than the recorded one.
+
+    Only families are compared, because a provider may answer under a longer or a shorter name than it was asked for.
+    """
     recorded = step.call and step.call.purpose == "turn" and (step.call.requested_model or step.call.model)
     if not (recorded and ask.model) or _family(recorded) == _family(ask.model):
         return None
@@ -88,7 +91,10 @@ def _family(model: str) -> str:
 
 
 def _unattributed(pair: Pair, ask: Ask | None = None) -> Tokens | None:
-    """The record has one sum for each model's unseen responses, so the first of them gets it all."""
+    """Returns usage for a response that the record lacks.
+
+    Each model has only one sum of those, so the first gets it.
+    """
     calls = [call for call in pair.recorded.model_calls if call.purpose == "unattributed"]
     for call in sorted(calls, key=lambda call: bool(ask and call.model != ask.model)):
         if not pair.asides[call.model_call_id]:

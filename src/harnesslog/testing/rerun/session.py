@@ -81,7 +81,8 @@ class Rerun(Cassette):
         return self.failures[-1]
 
     def raise_failure(self, error: BaseException | None) -> None:
-        if isinstance(error, Exception | None):  # a difference says more than the test's own assertion that it broke
+        # A difference from the recording says more than the assertion that it made fail, so look for one first.
+        if isinstance(error, Exception | None):
             self._review(wants_all=False)
         super().raise_failure(error)
 

@@ -42,7 +42,7 @@ class Recorded(NamedTuple):
 
 
 def read(path: Path, cassette: CassetteContext) -> tuple[list[Recorded], list[Tape]]:
-    """Also gives the tapes of the harnesses that run no tools, which are played as ever."""
+    """Returns the recorded runs, and the tapes of the harnesses that run no tools, which get a plain replay."""
     if _holds_runs(path):
         return list(map(Recorded, _runs_in(path))), []
     recorded, others = [], []
@@ -55,7 +55,7 @@ def read(path: Path, cassette: CassetteContext) -> tuple[list[Recorded], list[Ta
 
 
 def adapter_for(run: Run) -> tuple[Harness, Adapter]:
-    """Raises if the run cannot be replayed."""
+    """Returns the run's harness and its adapter. Raises if the run cannot be replayed."""
     harness = HARNESSES.known_as(sdk := run.metadata.get("sdk"))
     if not (harness and (adapter := adapter_of(harness))):
         reason: str | None = f"{sdk} runs no tools of its own"
@@ -65,7 +65,7 @@ def adapter_for(run: Run) -> tuple[Harness, Adapter]:
 
 
 def write(path: Path, runs: Iterable[Run]) -> None:
-    """In the format of `harnesslog export`."""
+    """Writes the runs in the format of `harnesslog export`."""
     file.write_atomically(path, "".join(run.model_dump_json() + "\n" for run in runs))
 
 
@@ -90,7 +90,7 @@ def _of_tape(tape: Tape, cassette: CassetteContext) -> list[Recorded]:
     harness = HARNESSES[tape.harness]
     adapter = adapter_of(harness)
     assert adapter
-    # Each name gets a place of its own, which the replay then moves to the real one.
+    # Each «name» gets a distinct dummy place, which the replay later maps to the real one.
     folders = {name: os.path.join(tempfile.gettempdir(), f"recorded_{name}_") for name in tape.folders.values()}
     ports = {f"port{number}": str(_FIRST_PORT + number) for number in range(_MOST_PORTS)}
     fill = Bindings(cassette.temporary, {}, folders | ports).fill
@@ -118,10 +118,10 @@ class _Collector:
         return Header(run_id=f"{self._began}-{opened.run}", started_at=opened.at or self._began)
 
     def warned(self, fold: Fold, warning: RunWarning) -> None:
-        """The settled run has it."""
+        """Does nothing, since the settled run has the warning."""
 
     def settled(self, fold: Fold, run: Run) -> None:
         self.runs.append(run)
 
     def skipped(self, reason: str) -> None:
-        """Where it mattered, the run has been warned."""
+        """Does nothing. If the skipped frame mattered, the run has a warning."""

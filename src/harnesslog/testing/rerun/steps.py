@@ -1,4 +1,4 @@
-"""The model's side of a run. No I/O."""
+"""Extracts from a run the steps that the model took. No I/O."""
 
 import json
 import re
@@ -16,7 +16,9 @@ from harnesslog.testing.cassette.places import texts
 from harnesslog.testing.script import HttpError, Tokens
 
 CUT = re.compile(r"\[cut: (?:was \d+ characters|nested deeper than \d+)\]\Z")
-MOST_RETRIES = 3  # in a row. The harness backs off after each, and this many make it fall back to another model.
+# At most this many failures in a row are replayed. The harness waits after each, and this many make it fall back to
+# another model.
+MOST_RETRIES = 3
 
 _STATUSES = {
     "authentication": 401,
@@ -28,7 +30,7 @@ _STATUSES = {
     "overloaded": 529,
 }
 _CODES = {"billing": "insufficient_quota", "context_window": "context_length_exceeded"}
-_LEAD = re.compile(r"\A(?:API Error: )?\d{3} ")  # the harness puts it before the provider's words
+_LEAD = re.compile(r"\A(?:API Error: )?\d{3} ")  # The harness puts this before the provider's own message.
 _LONGEST_LABEL, _LONGEST_PROMPT = 200, 60
 
 
@@ -49,7 +51,7 @@ class Step:
 
 
 def steps_of(run: Run, is_nested: Callable[[ToolCall], bool]) -> list[Step]:
-    """In the order they were given. Compactions and helpers are not among them."""
+    """Returns the run's steps in the order the model gave them, without compactions and helpers."""
     parts: dict[str | None, list[Message | ToolCall]] = defaultdict(list)
     said = [each for each in run.messages if each.role == "assistant" and each.content and not each.abandoned]
     coders = {tool.actor_id for tool in run.tools if tool.kind == "code"}
@@ -57,7 +59,7 @@ def steps_of(run: Run, is_nested: Callable[[ToolCall], bool]) -> list[Step]:
     everything: list[Message | ToolCall] = [*said, *made]
     is_saved = any(part.model_call_id for part in everything)
     for part in everything:
-        is_copy = is_saved and isinstance(part, Message)  # of what a hidden thread has said
+        is_copy = is_saved and isinstance(part, Message)  # It is a copy of what a hidden thread has said.
         parts[part.model_call_id or (None if is_copy else _response_before(part, run))].append(part)
     steps = []
     for call in run.model_calls:
@@ -100,7 +102,7 @@ def asked_for(call: ToolCall) -> Any:
 
 
 def served_id(call: ToolCall) -> str:
-    """The record numbers an id that a gateway used again, and an id cannot have the sign for that."""
+    """Returns the id to serve. The record adds `#2` to an id that a gateway reused, and an id may not have a `#`."""
     return call.tool_call_id.replace("#", "_")
 
 
@@ -141,14 +143,14 @@ def _shown_at(part: Message | ToolCall) -> datetime | None:
 
 
 def _response_before(part: Message | ToolCall, run: Run) -> str | None:
-    """For what only the wire told of."""
+    """Returns the id of the latest response before a part that names none, because only the wire reported it."""
     began = seconds(_shown_at(part), run)
     own = [call for call in run.model_calls if call.actor_id == part.actor_id and call.purpose == "turn"]
     return next((call.model_call_id for call in reversed(own) if seconds(call.started_at, run) <= began), None)
 
 
 def _with_retries(steps: list[Step], run: Run) -> Iterator[Step]:
-    """Only failures that a response followed. One that ended the work is the `final_error`."""
+    """Adds a step for each failure that was retried. One that ended the work is the `final_error` instead."""
     attempts = [attempt for attempt in run.attempts if attempt.retried]
     latest: dict[str, Step] = {}
     for step in steps:
@@ -166,8 +168,9 @@ def _with_retries(steps: list[Step], run: Run) -> Iterator[Step]:
 
 
 def _failure(attempt: Attempt, run: Run, previous: Step | None) -> Step | None:
-    """None for a fault of the credentials, of which a replay has none."""
-    if attempt.cause == "unknown" and previous:  # the one that makes the harness fall back goes unexplained
+    """Returns a step that repeats the failure, or None for bad credentials, since a replay uses none."""
+    # The harness gives no cause for the failure at which it falls back, so repeat the one before.
+    if attempt.cause == "unknown" and previous:
         return replace(previous)
     error, at = _error(attempt.cause, attempt.http_status, attempt.message), seconds(attempt.at, run)
     if error.status == 429 or error.status >= 500:

@@ -1,4 +1,4 @@
-"""What differs between a recording and its replay without meaning anything: times, ids, ports and folders. No I/O."""
+"""Finds the text that differs in every replay and means nothing: times, ids, ports and folders. No I/O."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from harnesslog.analysis.stable import API_ID, END_OF_NAME, LOOPBACK_PORT, UUID, slug
 from harnesslog.testing.cassette.places import change_texts, is_particular
 
-_SHORTEST_QUOTED_ID = 4  # a shorter one could be any number of a text
+_SHORTEST_QUOTED_ID = 4  # A shorter id could be any number in a text.
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _DAY = "(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)"
 _CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d+)?(?: ?[AP]M)?(?:Z| ?[+-]\d\d:?\d\d| (?:UTC|GMT|[A-Z]{1,2}[SD]?T)\b)?"
@@ -19,20 +19,20 @@ _TIMES = (
     rf"\b(?:{_MONTH} +\d\d?|\d\d? {_MONTH}) +(?:{_CLOCK}|\d\d:\d\d)",
     rf"\b\d\d/{_MONTH}/\d{{4}}[ :]{_CLOCK}",
     rf"(?<![\w:.]){_CLOCK}(?![\w:])",
-    # A bare "30s" is as likely to be a setting, so a whole number needs a word that says it was measured.
+    # A bare "30s" is as likely to be a setting, so a whole number counts only after a word such as "took".
     rf"(?<![\w.])(?:\d+m ?)?\d+\.\d+ ?{_UNIT}\b",
     rf"(?:(?<=\bin )|(?<=\b[Tt]ook )|(?<=\bafter )|(?<=\b[Tt]ime[ =])|(?<=\b[Tt]ime: )|(?<=\b[Ee]lapsed: )"
     rf"|(?<=\b[Dd]uration: )|(?<=\())(?:\d+m ?)?\d+ ?{_UNIT}\b",
     r"\b\d+ (?:second|minute|hour|day|week|month|year)s? ago\b",
 )
 _DATE_OR_EPOCH = re.compile(r"\b\d{4}-\d\d-\d\d\b|(?<![\w.])(\d{10})(?:\d{3}|\d{6}|\d{9}|\.\d+)?(?!\w)")
-# A short hash may be all digits or all letters, and is then known by its place.
+# A short hash may be all digits or all letters, and is then recognized by what stands around it.
 _COMMIT = (
     r"\b(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,40}\b|\b[0-9a-f]{7,12}(?=\])"
     r"|(?:(?<![^\n])|(?<=\bat )|(?<=\.\.)|(?<=\bindex )|(?<=\"output\":\"))[0-9a-f]{7,12}\b"
 )
 _PATH_START = r"(?<![\w./-])"
-_SPECIAL = re.compile(r"[^\w/.@+,:=%~-]")  # to a shell
+_SPECIAL = re.compile(r"[^\w/.@+,:=%~-]")  # A shell gives these characters a special meaning.
 _MADE_UP = re.compile(r"\w{8}\Z|(?<=[-._])\w{6,}\Z")
 _HOME = re.compile(r"/(?:home|Users)/[\w.-]+")
 _OF_A_TOOL = re.compile(rf"{UUID}|/pytest-")
@@ -41,7 +41,7 @@ _SECONDS_OF_SLACK = 24 * 3600  # a tool may keep another time zone
 
 class Varying:
     def __init__(self, temporary: str, ids: Iterable[str], figures: Iterable[str]) -> None:
-        """`ids` and `figures` are patterns for the text before one."""
+        """`ids` and `figures` are patterns for the text that comes before an id, and before a figure."""
         kinds = {
             # A harness files a session's things under its id, wherever its home is.
             "folder": rf"{_PATH_START}(?:/[\w.@+-]+)+?/{UUID}|{temporary}|{_PATH_START}/(?:home|Users)/[\w.-]+",
@@ -60,7 +60,7 @@ class Varying:
         self._periods: list[tuple[float, float, set[str]]] = []
 
     def move(self, old: str | None, new: str | None) -> None:
-        """A recorded folder is another one now."""
+        """Notes that the recorded folder `old` is the folder `new` in this replay."""
         if old and new and is_particular(old):
             self._folders.add({old: new} | ({slug(old): slug(new)} if old.count("/") != 1 else {}))
 
@@ -68,7 +68,10 @@ class Varying:
         self._ids.add(ids)
 
     def add_period(self, start: float, end: float, days: Iterable[str]) -> None:
-        """A bare date or count of seconds is a time only if it is of the recording or of the replay."""
+        """Adds a period, such as that of the recording.
+
+        A bare date or epoch time is ignored only if it falls in one.
+        """
         self._periods.append((start - _SECONDS_OF_SLACK, end + _SECONDS_OF_SLACK, set(days)))
 
     def now(self, recorded: Any) -> Any:
@@ -80,7 +83,7 @@ class Varying:
         return self._ids.apply(self._folders.apply(recorded)) if isinstance(recorded, str) else recorded
 
     def learn(self, recorded: str, live: str, commits: bool = False) -> None:
-        """Takes the ids, ports and folders of two texts that are otherwise the same for each other's."""
+        """Pairs the ids, ports and folders of two texts, if both have the same kinds of them in the same order."""
         old, new = (
             list(self._patterns[commits].finditer(_in_lines(text))) for text in (self._folders.apply(recorded), live)
         )
@@ -89,7 +92,7 @@ class Varying:
             self.rename({one[kind]: two[kind] for kind, one, two in pairs if _is_twin(kind, one[kind], two[kind])})
 
     def breaks(self, command: str) -> str | None:
-        """A folder of this replay that a shell would not read as one word, in the recorded command's place for it."""
+        """Returns a live folder that a shell would misread if it were put into this recorded command."""
         for old, new in self._folders.names.items():
             if "/" in old and (special := set(_SPECIAL.findall(new)) - set(old)):
                 quoted = "(?<![\"'])" if special == {" "} else ""
@@ -98,7 +101,7 @@ class Varying:
         return None
 
     def blanked(self, value: Any, commits: bool = False) -> Any:
-        """With `commits`, a word that looks like a commit's hash is an id too."""
+        """Replaces the text that varies by placeholders. With `commits`, that includes words that look like a hash."""
 
         def name(found: re.Match[str]) -> str:
             return f"{found['lead'] or found['word'] or ''}«{found.lastgroup}»"
@@ -120,7 +123,10 @@ class Varying:
 
 
 def _is_twin(kind: str, old: str, new: str) -> bool:
-    """A later command gets the new one in place of the old, so two folders have to be made to one pattern."""
+    """Whether the live value may replace the recorded one in later commands.
+
+    A wrong pair would send a command to another folder, so two folders have to look as if they were made the same way.
+    """
     if kind != "folder":
         return kind not in ("time", "figure")
     stems = [_MADE_UP.sub("", basename(each)) for each in (old, new)]
@@ -129,7 +135,7 @@ def _is_twin(kind: str, old: str, new: str) -> bool:
 
 
 def _in_lines(text: str) -> str:
-    """In JSON that a tool has printed, the letter of an escape would pass for a part of the next word."""
+    """Adds a real newline or tab after each escaped one in JSON, so that its letter is not read as part of a word."""
     return text.replace("\\n", "\\n\n").replace("\\t", "\\t\t")
 
 

@@ -1,4 +1,4 @@
-"""Reads Claude Code's model requests, and words the recorded steps for it."""
+"""Reads Claude Code's model requests, and turns recorded steps into responses for it."""
 
 import json
 import re
@@ -88,7 +88,8 @@ class Claude(Adapter):
         match sent:
             case {"request": {"subtype": "initialize"} as request}:
                 groups = [(event, group) for event, groups in (request.get("hooks") or {}).items() for group in groups]
-                own = [(event, group) for event, group in groups if group.get("timeout") != HOOK_SECONDS]  # no budget's
+                # A budget's hooks are left out.
+                own = [(event, group) for event, group in groups if group.get("timeout") != HOOK_SECONDS]
                 yield "hooks", sorted({f"{event} {group.get('matcher') or '*'}" for event, group in own})
             case {"response": {"response": {"mcp_response": {"result": {"tools": list(tools)}}}}}:
                 yield from ((f"tool {tool.get('name')}", tool) for tool in tools)
@@ -159,7 +160,7 @@ def _summaries(run: Run) -> list[str]:
 
 
 def _objection(asked: str, run: Run) -> str | None:
-    """What a hook of the type `prompt` had against the call, or against the answer that it is shown."""
+    """Returns the objection that a hook of the type `prompt` made to this call or answer in the recording."""
     told = [call.result for call in run.tools if f'"{served_id(call)}"' in asked]
     for answer, after in pairwise(run.messages):
         shown = f'"last_assistant_message":{json.dumps(answer.content, ensure_ascii=False)}'
@@ -180,7 +181,7 @@ def _failure(error: Json | None) -> Json:
 
 
 def _settings(tape: Tape, fill: Callable[[Any], Any]) -> Json:
-    """Those of the tap's `opened` frame, as far as the tape has them."""
+    """Returns the settings of the tap's `opened` frame, as far as the tape has them."""
     launch, sent = fill(tape.launch), [fill(event.value) for event in tape.events if event.kind == "send"][:1]
     cwd = fill(f"«{tape.folders['cwd']}»") if "cwd" in tape.folders else ""
     agents = (sent[0].get("request", {}).get("agents") if sent else None) or {}
@@ -188,7 +189,7 @@ def _settings(tape: Tape, fill: Callable[[Any], Any]) -> Json:
     setup = of_options(options, cwd, None)
     flags = launch.get("extra_args") or {}
     if "sha256" in str(launch.get("system_prompt"))[:40] or any(name.endswith("prompt-file") for name in flags):
-        setup.instructions = None  # the options stand for the file
+        setup.instructions = None  # The prompt's file is compared through the options instead.
     return {
         "cwd": cwd,
         "folder": "recorded" if tape.lines else None,

@@ -24,8 +24,8 @@ from harnesslog.testing.rerun.steps import MOST_RETRIES
 
 _HOME = "CLAUDE_CONFIG_DIR"
 _SETTINGS = ("settings.json", "CLAUDE.md", "rules", "skills", "agents", "commands", "hooks", "output-styles", "plugins")
-_OF_THE_STATE = ("mcpServers", "projects")  # the rest of .claude.json is the account's
-# Bedrock and Vertex stay switched on, since model names and tools depend on them, and the replay speaks for both.
+_OF_THE_STATE = ("mcpServers", "projects")  # The rest of .claude.json belongs to the account.
+# Bedrock and Vertex stay switched on, because model names and tools depend on them, and the replay's model serves both.
 _BLANKED = re.compile(
     r"ANTHROPIC_(?!\w*MODEL|BETAS|VERTEX_PROJECT_ID)\w+|AWS_BEARER_TOKEN_BEDROCK|CLAUDE_SECURESTORAGE_CONFIG_DIR"
     r"|CLAUDE_CODE_USE_(?:FOUNDRY|MANTLE|GATEWAY|ANTHROPIC_\w+)"
@@ -40,7 +40,7 @@ _NO_HELPERS = dict.fromkeys(("apiKeyHelper", "awsAuthRefresh", "awsCredentialExp
 class _Seams:
     def __init__(self, rerun: Rerun) -> None:
         self._rerun = rerun
-        self._homes: dict[str, str] = {}  # the real one, by the scratch one
+        self._homes: dict[str, str] = {}  # Maps each scratch home to the real one.
 
     async def connects(self, wrapped: Call, transport: Any, args: Arguments, kwargs: Keywords) -> Any:
         if getattr(transport, LAUNCH, (None,))[0] is not self._rerun:
@@ -65,14 +65,14 @@ class _Seams:
         return await wrapped(*args, **kwargs)
 
     def mirrors(self, wrapped: Call, batcher: Any, args: Arguments, kwargs: Keywords) -> Any:
-        """A session store takes only the files that lie in the home that the program knows of."""
+        """Maps a path in the scratch home to the real home, since a session store takes only files in that one."""
         path, *rest = args
         for scratch, home in self._homes.items():
             path = path.replace(scratch, home)
         return wrapped(path, *rest, **kwargs)
 
     def seeds(self, wrapped: Call, _: Any, args: Arguments, kwargs: Keywords) -> None:
-        """For the home that the SDK makes in order to resume from a store, and would copy the login into."""
+        """Copies only the settings into the home that the SDK makes to resume from a store, and not the login."""
         target, own = args
         _furnish({**os.environ, **own}, ".", Path(target))
 
@@ -108,7 +108,8 @@ class _Seams:
         if str(scratch) not in self._homes:
             self._homes[str(scratch)] = str(home)
             _furnish(env, cwd, scratch)
-        if re.fullmatch(r"[\w-]+", session := str(options.resume or "")):  # it may have begun before the block
+        # The session may have begun before the block, so copy it from the real home.
+        if re.fullmatch(r"[\w-]+", session := str(options.resume or "")):
             for path in home.glob(f"projects/*/{session}.jsonl"):
                 if not (target := scratch / path.relative_to(home)).exists():
                     target.parent.mkdir(parents=True, exist_ok=True)
@@ -125,10 +126,10 @@ def _furnish(env: Mapping[str, str], cwd: str, scratch: Path) -> None:
 
 
 def _with_own_settings(options: Any, given: object, cwd: str, forced: Mapping[str, str]) -> Any:
-    """Settings' variables win over the process's, and those on the command line win over the files'."""
+    """Puts the forced variables into the settings on the command line, which win over files and the environment."""
     text = str(given or "{}")
     settings = json.loads(text if text.lstrip().startswith("{") else Path(cwd, text).read_text("utf-8-sig"))
-    # WebFetch would ask the provider whether it may fetch from the host.
+    # Without this, WebFetch asks the provider whether it may fetch from a host.
     settings |= {**_NO_HELPERS, "env": {**settings.get("env", {}), **forced}, "skipWebFetchPreflight": True}
     flags = {name: value for name, value in options.extra_args.items() if name != "settings"}
     return dataclasses.replace(options, settings=json.dumps(settings), extra_args=flags)

@@ -1,4 +1,4 @@
-"""Reads Codex's model requests, and words the recorded steps for it."""
+"""Reads Codex's model requests, and turns recorded steps into responses for it."""
 
 import json
 import re
@@ -70,7 +70,8 @@ class Codex(Adapter):
         return iter(link.frames)
 
     def set_up_by(self, sent: Json) -> Iterator[tuple[str, Any]]:
-        if sent.get("method") in {*OPEN_A_THREAD, START} - {"initialize"}:  # which has the SDK's version
+        # `initialize` is left out, because it has the SDK's version.
+        if sent.get("method") in {*OPEN_A_THREAD, START} - {"initialize"}:
             params = sent.get("params") or {}
             yield sent["method"], without_credentials({key: params[key] for key in params.keys() - _IN_THE_RUN})
 
@@ -106,25 +107,25 @@ class Codex(Adapter):
         return "from openai_codex import Codex, CodexConfig", _PROGRAM.format(overrides, runs[0].model)
 
     def failure(self, error: HttpError) -> Reply | HttpError:
-        """The API tells of a full context window inside the stream."""
+        """The API reports a full context window inside the stream, and any other error by its HTTP status."""
         return (
             Reply([], None, fault="error", error_code=error.code) if error.code == "context_length_exceeded" else error
         )
 
     def is_nested(self, call: ToolCall) -> bool:
-        """A command of the user's own has a new id each time too."""
+        """A command that the user ran directly counts as nested too, since it also gets a new id each time."""
         is_the_users = call.model_call_id is None and re.fullmatch(UUID, call.tool_call_id)
         return call.tool_call_id.startswith(NESTED_PREFIX) or bool(is_the_users)
 
     def is_whole(self, call: ToolCall) -> bool:
-        """Of a thread that is not saved, the wire shows neither a patch nor all that a subagent is asked."""
+        """For a thread that is not saved, the record lacks the text of a patch and the whole task of a subagent."""
         return call.model_call_id is not None or call.kind not in ("edit", "agent")
 
     def is_remote(self, call: ToolCall) -> bool:
         return call.name in _HOSTED
 
     def ids_in(self, request: Request, run: Run, calls: Iterable[ToolCall]) -> dict[str, str]:
-        """The record has all that a process printed in place of the output that gave its id."""
+        """Finds the live ids of processes. The record has a process's whole output in place of the line with its id."""
         if not (wanted := {_process_of(call) for call in calls} - {None}):
             return {}
         live = {
@@ -141,7 +142,10 @@ def _process_of(call: ToolCall) -> str | None:
 
 
 def _processes(run: Run) -> dict[str, str]:
-    """The call that started each process that was written to: the one that printed what was read, or the latest."""
+    """Maps each process that was written to, to the call that started it.
+
+    That is the call whose output has what was read from the process, or else the latest one.
+    """
     in_background = {task.tool_call_id for task in run.tasks}
     started: list[ToolCall] = []
     found: dict[str, str] = {}
@@ -188,7 +192,7 @@ def _relay(relay: Relay, event: Event, message: Any, callbacks: dict[object, Jso
 
 
 class _Link:
-    """As much of a `Link` as a relay uses."""
+    """Implements the part of `Link` that a relay uses."""
 
     def __init__(self) -> None:
         self.frames: list[Frame] = []
@@ -208,10 +212,10 @@ class _Link:
         self.emit("failed", {"type": type(error).__name__, "message": str(error)})
 
     def note_activity(self, session: str = "") -> None:
-        """Nothing stalls on a tape."""
+        """Does nothing, since a tape cannot stall."""
 
     def serve_callbacks(self) -> None:
-        """None runs."""
+        """Does nothing, since no callback runs."""
 
 
 ADAPTER = Codex()

@@ -43,7 +43,7 @@ class _Seams:
         self._stack = stack
 
     def made(self, wrapped: Call, client: Any, args: Arguments, kwargs: Keywords) -> None:
-        """The tap may come to a starting client before `start` does, and has to find the scratch home."""
+        """Points a client at the replay as it is created, because the tap may look for its home before `start` runs."""
         wrapped(*args, **kwargs)
         self._seal(client)
 
@@ -71,12 +71,13 @@ class _Seams:
         params = params.copy()
         if params.get("modelProvider"):
             params["modelProvider"] = seal.providers.choose(params["modelProvider"])
-        thread = str(params.get("threadId"))  # it may have begun before the block
+        # The thread may have begun before the block, so copy it from the real home.
+        thread = str(params.get("threadId"))
         if not find_rollout(str(seal.scratch), thread) and (path := find_rollout(str(seal.home), thread)):
             target = seal.scratch / Path(path).relative_to(seal.home)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, target)
-            # Codex would go on with the provider that the thread had.
+            # Otherwise Codex would go on with the provider that the thread had before.
             with target.open("rb") as rollout:
                 provider = json.loads(rollout.readline()).get("payload", {}).get("model_provider")
             params["modelProvider"] = params.get("modelProvider") or seal.providers.choose(provider)
@@ -86,7 +87,10 @@ class _Seams:
         return params
 
     def _new_home(self, env: Mapping[str, str], otherwise: Path) -> Path:
-        """In a home under its own temporary folder Codex makes no helpers, so commands would lack `apply_patch`."""
+        """Creates a scratch home outside Codex's own temporary folder.
+
+        Codex does not install its helper programs in a home under that folder, so commands would lack `apply_patch`.
+        """
         own = Path(env.get("TMPDIR") or "/tmp").resolve()
         places = (place for place in (otherwise, Path("/tmp"), Path("/var/tmp")) if os.access(place, os.W_OK))
         place = next((place for place in places if not place.resolve().is_relative_to(own)), otherwise)
@@ -104,7 +108,7 @@ class _Seams:
         self._rerun.add_secrets(env)
         home = Path(str(folders["config"]))
         state = model.root / f"state-{zlib.crc32(os.fsencode(home)):08x}"
-        # A home for each process, since two that start in the same new one spoil each other's skills.
+        # Each process gets its own home, because two that start in the same new home corrupt each other's skills.
         seal = _Seal(Providers(model.url), home, self._new_home(env, model.root))
         state.mkdir(exist_ok=True)
         settings = _furnish(
@@ -113,10 +117,11 @@ class _Seams:
         overrides = [
             each for override in config.config_overrides for each in seal.providers.without(parsed(override)).items()
         ]
-        # Named on the command line, so that no file of the system's can choose one that has not been pointed here.
+        # The provider is set on the command line, so that no system file can choose one that still reaches a real
+        # model.
         provider = dict(overrides).get("model_provider") or settings.get("model_provider") or "openai"
         ours = {**forced(model.url), "model_provider": provider, "model_providers": seal.providers.tables()}
-        if "plugins" not in settings:  # Codex would fetch its catalogue of them
+        if "plugins" not in settings:  # Otherwise Codex would fetch its catalogue of plugins.
             ours["features.plugins"] = False
         variables = {
             **dict.fromkeys(_CREDENTIALS, ""),
@@ -137,7 +142,7 @@ class _Seams:
 
 
 def _furnish(seal: _Seal, history: Path) -> Json:
-    """Returns the settings."""
+    """Copies the user's settings into the scratch home, and returns those of config.toml."""
     mirror(seal.home, seal.scratch, _SETTINGS)
     with suppress(OSError):
         (history / "sessions").mkdir(exist_ok=True)
@@ -152,7 +157,10 @@ def _furnish(seal: _Seal, history: Path) -> Json:
 
 
 def _moved(key: str, value: Any, seal: _Seal) -> Any:
-    """A file is named from the real home, and a trusted hook by the path of the file that holds it."""
+    """Adjusts the paths in a setting for the scratch home.
+
+    A relative path starts at the real home, and a trusted hook is identified by the path of the file that holds it.
+    """
     if isinstance(value, dict):
         home, scratch = (f"{folder}{os.sep}" for folder in (seal.home, seal.scratch))
         return {

@@ -17,7 +17,10 @@ _DROPPED = ("model_providers", "forced_login_method", "forced_chatgpt_workspace_
 
 
 def forced(url: str) -> Json:
-    """By dotted key. Each feature here would contact the provider, or change how requests are sent."""
+    """Returns the settings that a replay forces, by dotted key.
+
+    The features are switched off because each would contact the provider, or change how requests are sent.
+    """
     features = ("remote_plugin", "apps", "enable_request_compression")
     return {
         "openai_base_url": url,
@@ -32,7 +35,7 @@ def forced(url: str) -> Json:
 
 
 class Providers:
-    """Each keeps its key, which runs are recorded under, and loses its address and its credentials."""
+    """The providers in a replay. Each keeps its key, which the record uses, but not its address or credentials."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -53,7 +56,10 @@ class Providers:
         return key
 
     def without(self, settings: Mapping[str, Any]) -> Json:
-        """The settings, whose keys may be dotted, less what says where the model is and who the user is."""
+        """Returns the settings without those that give the model's address or the user's identity.
+
+        Keys may be dotted.
+        """
         kept = {}
         for key, value in settings.items():
             first, *rest = key.split(".")
@@ -88,7 +94,7 @@ def parsed(override: str) -> Json:
 
 
 def toml(value: Any) -> str:
-    """On one line."""
+    """Returns the value as TOML on one line."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{toml(key)} = {toml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
