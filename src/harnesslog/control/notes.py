@@ -1,4 +1,4 @@
-"""Records the runs that never reach a harness: a prompt that was refused, and a branch without a message."""
+"""Records the runs that no harness reports: a prompt that was refused, and a branch without a message."""
 
 import msgspec
 

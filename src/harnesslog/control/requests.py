@@ -69,7 +69,7 @@ def warned_of(policies: Sequence[Policy], watchers: Sequence[Watcher]) -> Object
 def end_tool_loops(policies: Sequence[Policy], reason: str, watchers: Sequence[Watcher]) -> bool:
     """Stops the scopes' runs that wait for tool results, and returns whether there were any.
 
-    The request that would bring those results has been refused, so the runs could never end otherwise.
+    The request that would bring those results has been refused, so the runs cannot go on.
     """
     waiting = _waiting(policies, watchers)
     for counter in waiting:
