@@ -168,3 +168,9 @@ def test_a_claude_client_that_connected_too_early_to_be_recorded_is_a_loss(caplo
     with ScriptedClaude(["Done."]) as model:
         assert asyncio.run(main()) is False
     assert "connected before instrument()" in caplog.text
+
+
+@pytest.mark.parametrize("given", [{"API_KEY": "made-up-4711"}, "made-up-4711"])
+def test_secrets_that_would_not_be_masked_as_given_are_refused(given):
+    with pytest.raises(TypeError, match="list of values"):
+        secrets.Secrets().add(given)

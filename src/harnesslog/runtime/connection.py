@@ -63,8 +63,10 @@ class Connection:
         self._owner = owner
         self._normalizer: type[Any] = pkgutil.resolve_name(harness.normalizer)
         # The harness's process keeps these for life, whatever becomes of our own variables.
-        self._secrets = (*secret_values(os.environ), *secrets)
-        owner.secrets.add(self._secrets)
+        inherited = secret_values(os.environ)
+        owner.secrets.add(inherited)
+        owner.secrets.add(secrets)
+        self._secrets = (*inherited, *secrets)
         self.opened = Frame("opened", wall_time(), _copy(settings), origin=Origin(owner.secrets.latest))
 
     def secrets(self) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """The secrets that the program has given to an SDK. They belong to the process, so every recorder masks them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 REMEMBERED = 256
 
@@ -13,6 +13,8 @@ class Secrets:
         self.latest: tuple[str, ...] = ()
 
     def add(self, values: Iterable[str]) -> None:
+        if isinstance(values, str | Mapping):  # its letters or its names would be masked, and the secrets would not
+            raise TypeError("secrets must be a list of values, such as harnesslog.redaction.secret_values(env) gives")
         for value in values:
             self._known.pop(value, None)
             self._known[value] = None

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row, or_, select
 from harnesslog.record.advice import Severity
 from harnesslog.store.alert_tables import incident_runs, incidents, rules, subscriptions
 from harnesslog.store.changes import chunks
-from harnesslog.store.driver import upsert
+from harnesslog.store.driver import save_rows
 from harnesslog.store.incidents import Resolution
 
 # `Database.write` takes this for a run's id, so that alerts' writers wait for each other and for few runs' writers.
@@ -67,16 +67,13 @@ def load(connection: Connection, rule_id: str, run_ids: Collection[str], resolve
 
 
 def save(connection: Connection, changed: State, now: int) -> None:
-    dialect = connection.dialect.name
-    if changed.incidents:
-        connection.execute(upsert(dialect, incidents), [asdict(row) for row in changed.incidents.values()])
-    if changed.runs:
-        # The offsets keep the runs of one check in their order.
-        rows = [
-            {"incident_id": incident_id, "run_id": run_id, "state": state, "seen_at": now + offset}
-            for offset, ((incident_id, run_id), state) in enumerate(changed.runs.items())
-        ]
-        connection.execute(upsert(dialect, incident_runs), rows)
+    save_rows(connection, incidents, [asdict(row) for row in changed.incidents.values()])
+    # The offsets keep the runs of one check in their order.
+    rows = [
+        {"incident_id": incident_id, "run_id": run_id, "state": state, "seen_at": now + offset}
+        for offset, ((incident_id, run_id), state) in enumerate(changed.runs.items())
+    ]
+    save_rows(connection, incident_runs, rows)
 
 
 def rules_in_play(connection: Connection, rule_ids: Collection[str]) -> Sequence[Row[Any]]:
@@ -87,7 +84,7 @@ def rules_in_play(connection: Connection, rule_ids: Collection[str]) -> Sequence
 
 
 def save_rule(connection: Connection, row: Mapping[str, Any]) -> None:
-    connection.execute(upsert(connection.dialect.name, rules), [row])
+    save_rows(connection, rules, [row])
 
 
 def subscribed(connection: Connection, receiver: str) -> dict[str, Row[Any]]:
@@ -102,4 +99,4 @@ def subscribe(connection: Connection, receiver: str, rule_ids: Collection[str], 
         {"receiver": receiver, "rule_id": rule_id, "first_declared_at": first.get(rule_id, since), "declared_at": now}
         for rule_id in rule_ids
     ]
-    connection.execute(upsert(connection.dialect.name, subscriptions), rows)
+    save_rows(connection, subscriptions, rows)

@@ -1,19 +1,18 @@
-"""Runs statements straight on the database's driver, for values that need no conversion.
+"""Runs the writes that every run needs straight on the database's driver. Their values need no conversion.
 
-SQLAlchemy still writes the SQL. Its own way of running a statement costs several times what a small write does.
+SQLAlchemy takes a millisecond to compile a statement, and longer to run it than a small write takes. These statements
+are spelled alike in SQLite and PostgreSQL, so they can do without it.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
-from importlib import import_module
 from typing import Any
 
-from sqlalchemy import ClauseElement, Connection, Insert, Table
+from sqlalchemy import Connection, Table
 from sqlalchemy.exc import DBAPIError
 
 Rows = Sequence[Mapping[str, Any]]
-
-_BY_NAME = {"sqlite": "named", "postgresql": "pyformat"}
 
 
 def execute(connection: Connection, sql: str, rows: Rows = ()) -> Any:
@@ -32,44 +31,36 @@ def execute(connection: Connection, sql: str, rows: Rows = ()) -> Any:
         raise DBAPIError.instance(None, None, error, dialect.loaded_dbapi.Error, dialect=dialect) from None
 
 
-class Statement:
-    """Compiled once for each kind of database. Its parameters are given by name."""
+def execute_for(connection: Connection, sql: str, rows: Rows) -> int:
+    """Runs SQL that has `:name` parameters for each of these rows, and says how many stored rows that changed."""
+    if not rows:
+        return 0
+    changed: int = execute(connection, _spelled(sql, connection.dialect.name), rows).rowcount
+    return changed
 
-    def __init__(self, clause: ClauseElement) -> None:
-        self._clause = clause
-        self._sql: dict[str, str] = {}
 
-    def run(self, connection: Connection, rows: Rows) -> int:
-        """Runs it for each of these rows, and says how many stored rows that changed."""
-        if not rows:
-            return 0
-        if (name := connection.dialect.name) not in self._sql:
-            by_name = import_module(f"sqlalchemy.dialects.{name}").dialect(paramstyle=_BY_NAME[name])
-            self._sql[name] = str(self._clause.compile(dialect=by_name))
-        changed: int = execute(connection, self._sql[name], rows).rowcount
-        return changed
+def save_rows(connection: Connection, table: Table, rows: Rows, *, add: bool = False, keep: bool = False) -> None:
+    """Inserts rows that have every column. Each replaces the row with its key, or adds to its numbers, or keeps it."""
+    execute_for(connection, _upsert(table, add, keep), rows)
 
 
 @cache
-def upsert(dialect: str, table: Table, *, add: bool = False, keep: bool = False) -> Insert:
-    """An insert that replaces the row with the same primary key, or adds to its numbers, or keeps it."""
-    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
-    values = [column for column in table.c if not column.primary_key]
-    changes = {c.name: c + insert.excluded[c.name] if add else insert.excluded[c.name] for c in values}
-    statement: Insert = (
-        insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
-        if changes and not keep
-        else insert.on_conflict_do_nothing()
+def _spelled(sql: str, dialect: str) -> str:
+    return sql if dialect == "sqlite" else re.sub(r":(\w+)", r"%(\1)s", sql)
+
+
+@cache
+def _upsert(table: Table, add: bool, keep: bool) -> str:
+    names, keys = table.c.keys(), table.primary_key.columns.keys()
+    changes = ", ".join(
+        f'"{name}" = excluded."{name}"' + (f' + {table.name}."{name}"' if add else "")
+        for name in names
+        if name not in keys
     )
-    return statement
+    values = ", ".join(f":{name}" for name in names)
+    action = f"UPDATE SET {changes}" if changes and not keep else "NOTHING"
+    return f"INSERT INTO {table.name} ({_listed(names)}) VALUES ({values}) ON CONFLICT ({_listed(keys)}) DO {action}"
 
 
-def save_rows(connection: Connection, table: Table, rows: Rows, **how: bool) -> None:
-    """Upserts rows that have every column."""
-    if rows:
-        _upsert_statement(connection.dialect.name, table, **how).run(connection, rows)
-
-
-@cache
-def _upsert_statement(dialect: str, table: Table, **how: bool) -> Statement:
-    return Statement(upsert(dialect, table, **how).inline())
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, Table, bindparam
 
 from harnesslog.store import changes, search, setups
-from harnesslog.store.driver import Statement, save_rows
+from harnesslog.store.driver import execute_for, save_rows
 from harnesslog.store.live_rows import Update
 from harnesslog.store.schema import (
     TOKENS,
@@ -32,16 +32,12 @@ class Written(NamedTuple):
     update: Update
 
 
-_RENEW = Statement(
-    runs.update()
-    .values({name: bindparam(name) for name in ("lease_until", "tool_calls", "cost", *TOKENS)})
-    .where(*(runs.c[name] == bindparam(f"old_{name}") for name in ("id", "run_id", "lease_until")))
+_FIGURES = ", ".join(f"{name} = :{name}" for name in ("tool_calls", "cost", *TOKENS))
+_RENEW = (
+    f"UPDATE {runs.name} SET lease_until = :lease_until, {_FIGURES}"
+    " WHERE id = :old_id AND run_id = :old_run_id AND lease_until = :old_lease_until"
 )
-_APPEND = Statement(deltas.insert().values(run=bindparam("run"), body=bindparam("body")).inline())
-_CLEAR = {
-    table: Statement(table.delete().where(table.c.run == bindparam("run")))
-    for table in (models, warnings, metadata_values)
-}
+_APPEND = f"INSERT INTO {deltas.name} (run, body) VALUES (:run, :body)"
 _REPLACE = runs.update().where(runs.c.id == bindparam("run"))
 
 
@@ -67,7 +63,7 @@ def _renew(connection: Connection, pairs: Sequence[tuple[Written, Update]], leas
         | {"lease_until": lease, "old_id": old.row, "old_run_id": new.run_id, "old_lease_until": old.lease_until}
         for old, new in pairs
     ]
-    return _RENEW.run(connection, rows) == len(rows)
+    return execute_for(connection, _RENEW, rows) == len(rows)
 
 
 def _put_headers(connection: Connection, batch: Sequence[Update], lease: int) -> dict[int, Update]:
@@ -115,8 +111,9 @@ def _put_changes(connection: Connection, before: Mapping[int, Update], after: Ma
     save_rows(connection, responses, named)
     save_rows(connection, summaries, [{"run": row, "summary": new.summary} for row, new in after.items()])
     changes.save_tools(connection, {row: new.tools for row, new in after.items()})
-    _APPEND.run(connection, [{"run": row, "body": new.delta} for row, new in after.items() if new.delta])
+    parts = [{"run": row, "body": new.delta} for row, new in after.items() if new.delta]
+    execute_for(connection, _APPEND, parts)
 
 
 def _clear(connection: Connection, table: Table, rows: Sequence[int]) -> None:
-    _CLEAR[table].run(connection, [{"run": row} for row in rows])
+    execute_for(connection, f"DELETE FROM {table.name} WHERE run = :run", [{"run": row} for row in rows])

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, select
 from harnesslog.record import Score
 from harnesslog.redaction import Redactor
 from harnesslog.store import times
-from harnesslog.store.driver import upsert
+from harnesslog.store.driver import save_rows
 from harnesslog.store.errors import InvalidQuery
 from harnesslog.store.schema import MAX_KEY_LENGTH, key, scores, storable
 
@@ -45,7 +45,7 @@ def load(connection: Connection, run_ids: Collection[str]) -> dict[str, list[Sco
 def put(connection: Connection, run_id: str, score: Score) -> None:
     row = {"run_id": run_id, "name": key(score.name), "value": score.value, "given_at": times.to_micros(score.at)}
     comment = score.comment and storable(score.comment)
-    connection.execute(upsert(connection.dialect.name, scores), row | {"comment": comment})
+    save_rows(connection, scores, [row | {"comment": comment}])
 
 
 def merge(connection: Connection, run_id: str, given: Sequence[Score]) -> bool:
