@@ -46,6 +46,7 @@ def test_every_command_is_listed():
     assert sorted(listed) == sorted(COMMANDS)
 
 
+@pytest.mark.binary
 def test_the_first_commands_and_the_quoted_explanation_fit_the_demo(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("HARNESSLOG_DB", db := str(tmp_path / "demo.db"))
     monkeypatch.setenv("COLUMNS", "120")
