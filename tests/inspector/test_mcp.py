@@ -13,6 +13,8 @@ from harnesslog.store import Store
 from tests.inspector.support import DIFF, long_run, rich_run
 from tests.support.runs import make_progress, make_run, make_setup, make_tool, make_warning
 
+pytestmark = pytest.mark.slow
+
 
 def drive(path, scenario, **options):
     """Runs `scenario(call, client)` against a real `harnesslog mcp`."""
@@ -32,7 +34,6 @@ def drive(path, scenario, **options):
     asyncio.run(main())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"mode": "legacy"}])
 def test_a_client_drives_every_tool(sink, path, options):
     sink.write([rich_run(text="key sk-ant-" + "A1b2" * 10), make_run("other", sdk="codex")])
@@ -85,7 +86,6 @@ def test_a_client_drives_every_tool(sink, path, options):
     drive(path, scenario, **options)
 
 
-@pytest.mark.slow
 def test_no_reply_passes_the_cap_and_paging_loses_nothing(sink, path):
     result = '\x01"é\n' * 20_000
     noisy = [make_warning(f"type{number}", evidence=["long " * 400] * 10) for number in range(14)]
@@ -112,7 +112,6 @@ def test_no_reply_passes_the_cap_and_paging_loses_nothing(sink, path):
     drive(path, scenario)
 
 
-@pytest.mark.slow
 def test_a_wait_says_whether_to_call_again_and_blocks_no_other_call(sink, path):
     async def scenario(call, client):
         sink.progress([make_progress("a")])
@@ -139,7 +138,6 @@ def test_a_wait_is_45_seconds_by_default_and_55_at_most(sink, path, monkeypatch)
     assert asked == [45, 55]
 
 
-@pytest.mark.slow
 def test_an_unknown_argument_is_refused_and_not_dropped(sink, path):
     sink.write([make_run("a")])
 

@@ -30,6 +30,8 @@ print(outcome, imported, sorted({{"requests", "grpc"}} & set(sys.modules)))
 """
 OTEL = "sinks.SinkError; sink = sinks.OtelSink(content=True)"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def without_logfire(setenv):
@@ -42,7 +44,6 @@ def spy(build):
     return subprocess.check_output([sys.executable, "-c", SPY.format(build=build)], text=True, timeout=120).strip()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("protocol", "library"), [("http/protobuf", "requests"), ("grpc", "grpc")])
 def test_an_export_imports_nothing_and_only_its_own_library_is_loaded(setenv, protocol, library):
     with Rotel() as rotel:
@@ -53,7 +54,6 @@ def test_an_export_imports_nothing_and_only_its_own_library_is_loaded(setenv, pr
         assert spy(OTEL).endswith(f") [] ['{library}']" if library == "requests" else " UNAVAILABLE [] ['grpc']")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("status", [302, 429])
 def test_an_unwelcome_answer_imports_nothing(receiver, status):
     receiver.answer = lambda request: (status, b"no")
@@ -61,7 +61,6 @@ def test_an_unwelcome_answer_imports_nothing(receiver, status):
     assert spy(OTEL).endswith(f"HTTP {status} [] ['requests']")
 
 
-@pytest.mark.slow
 def test_the_applications_providers_need_no_import_and_no_library():
     build = """
 from opentelemetry import metrics, trace
@@ -77,14 +76,12 @@ metrics.set_meter_provider(MeterProvider([PeriodicExportingMetricReader(ConsoleM
     assert spy(build + OTEL) == "True [] []"
 
 
-@pytest.mark.slow
 def test_a_protocol_that_is_chosen_after_the_sink_is_built_still_exports():
     with Rotel() as rotel:
         assert spy(f"{OTEL}; os.environ.update({rotel.environment('grpc')})").startswith("True")
         wait_until(lambda: rotel.spans)
 
 
-@pytest.mark.slow
 def test_a_jsonl_write_imports_nothing(tmp_path):
     assert spy(f"sink = sinks.JsonlSink({str(tmp_path / 'runs')!r})") == "True [] []"
 
@@ -99,19 +96,16 @@ def secure_receiver(tmp_path, setenv):
         yield receiver
 
 
-@pytest.mark.slow
 def test_tls_imports_nothing(secure_receiver):
     assert spy(OTEL) == "True [] ['requests']"
     assert len(secure_receiver.spans) == 4
 
 
-@pytest.mark.slow
 def test_tls_works_if_gevent_patches_after_the_sink_is_built(secure_receiver):
     assert spy(f"{OTEL}; from gevent import monkey; monkey.patch_all()").startswith("True ")
     assert len(secure_receiver.spans) == 4
 
 
-@pytest.mark.slow
 def test_a_certificate_that_is_not_trusted_or_names_another_host_is_refused(secure_receiver, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", secure_receiver.url.replace("127.0.0.1", "localhost"))
     assert "(CERTIFICATE_VERIFY_FAILED)" in spy(OTEL)
@@ -120,7 +114,6 @@ def test_a_certificate_that_is_not_trusted_or_names_another_host_is_refused(secu
     assert spy(OTEL).endswith("failed (CERTIFICATE_VERIFY_FAILED) [] ['requests']")
 
 
-@pytest.mark.slow
 def test_without_the_grpc_extra_the_sink_is_built_and_says_what_to_install(setenv):
     setenv({"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4317"})
     hide = """
