@@ -148,6 +148,9 @@ def reads(db):
             "overview of a customer": lambda: store.overview(metadata={"customer": "customer-7"}),
             "overview of an SDK (half the runs)": lambda: store.overview(sdk="codex"),
             "overview of a model (half the runs)": lambda: store.overview(model="gpt-5"),
+            "overview of a status (most runs)": lambda: store.overview(status="completed"),
+            "overview of a search (half the runs)": lambda: store.overview(text="class"),
+            "overview of a search (every run)": lambda: store.overview(text="ticket"),
             "usage by metadata": lambda: store.usage_report("metadata.customer"),
             "usage by metadata, 30 days": lambda: store.usage_report("metadata.customer", since="30d"),
             "usage by session": lambda: store.usage_report("session"),
@@ -162,6 +165,8 @@ def reads(db):
             "report": lambda: store.report().markdown(),
             "report of a build": lambda: store.report(build="build-199").markdown(),
             "report of an SDK (half the runs)": lambda: store.report(sdk="codex").markdown(),
+            "report of a search (half the runs)": lambda: store.report(text="class").markdown(),
+            "report of a search (every run)": lambda: store.report(text="ticket").markdown(),
             "incidents": store.incidents,
         }
         for name, query in queries.items():

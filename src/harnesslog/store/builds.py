@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, case, func, literal, literal_column, select
+from sqlalchemy import BigInteger, Connection, case, func, literal, select
 
 from harnesslog.analysis import compare as analysis
 from harnesslog.analysis.compare import Comparison, Side
@@ -17,6 +17,7 @@ from harnesslog.store import records, times
 from harnesslog.store.codec import decompress, from_json
 from harnesslog.store.errors import InvalidQuery, NotFound
 from harnesslog.store.filters import Condition, Filters, conditions, settled_at, status_at
+from harnesslog.store.ids import among
 from harnesslog.store.schema import AWAITS_TOOL, NANO, key, run_setups, runs, scores, setups, warnings
 from harnesslog.store.scores import MAX_VALUE, OF_A_TEST
 
@@ -136,9 +137,7 @@ def _read(connection: Connection, build: Build, where: list[Condition], now: int
 
 def _outcomes(connection: Connection, rows: Sequence[Sequence[Any]], now: int) -> list[Outcome]:
     warned: dict[int, dict[str, str | None]] = {row[0]: {} for row in rows}
-    # Thousands of parameters would take longer than the query, and these are integers of our own.
-    ids = literal_column(f"({','.join(map(str, warned)) or 'NULL'})", BigInteger)
-    for run, name, severity in connection.execute(select(warnings).where(warnings.c.run.op("IN")(ids))).all():
+    for run, name, severity in connection.execute(select(warnings).where(among(warnings.c.run, warned))).all():
         # A settled run has this row only if its lease ran out, and then it stands for the warning.
         warned[run]["tool_effect_unknown" if name == AWAITS_TOOL else name] = severity
     scored: dict[str, dict[str, float]] = defaultdict(dict)

@@ -15,6 +15,7 @@ from harnesslog.store.errors import InvalidQuery
 from harnesslog.store.filters import Condition, Filters, conditions
 from harnesslog.store.schema import key
 from harnesslog.store.setups import run_json
+from harnesslog.store.sums import for_sums
 from harnesslog.store.usage import TIME_FORMATS, UsageRow
 
 
@@ -97,7 +98,7 @@ class _Bill:
 def report(connection: Connection, by: str, filters: Filters, now: int) -> EstimatedReport:
     if by == "warning":
         raise InvalidQuery("an estimate cannot be split by warning: filter by one type of warning instead")
-    sums = usage.report(connection, by, filters, now)
+    sums = usage.report(connection, by, for_sums(filters, now))
     lines = _lines(connection, conditions(filters, now))
     groups, whole = estimate(lines, by, filters.get("timezone"), filters.get("model"))
     rows = [_with(row, groups.get(row.key, Estimate(None, row.runs))) for row in sums.rows]

@@ -69,15 +69,15 @@ def time_range(filters: Filters) -> tuple[int, int]:
     )
 
 
+def within(start: int, end: int) -> list[Condition]:
+    """An open end gives no condition, which would only mislead the planner."""
+    since = [runs.c.started_at >= start] if start else []
+    return [*since, runs.c.started_at < end] if end <= times.END_OF_TIME else since
+
+
 def conditions(filters: Filters, now: int) -> list[Condition]:
     """All the filters, as conditions on `runs`."""
-    found = other_than_time(filters, now)
-    start, end = time_range(filters)
-    if filters.get("since"):
-        found.append(runs.c.started_at >= start)
-    if filters.get("until"):
-        found.append(runs.c.started_at < end)
-    return found
+    return [*other_than_time(filters, now), *within(*time_range(filters))]
 
 
 def other_than_time(filters: Filters, now: int) -> list[Condition]:
@@ -87,7 +87,7 @@ def other_than_time(filters: Filters, now: int) -> list[Condition]:
         filters = {**filters, "sdk": harness.sdk}
     found = [column == key(str(value)) for name, column in LABEL_COLUMNS.items() if (value := filters.get(name))]
     if status := filters.get("status"):
-        found.append(or_(*(_has_status(name, now) for name in ([status] if isinstance(status, str) else status))))
+        found.append(_has_any_status([status] if isinstance(status, str) else status, now))
     if model := filters.get("model"):
         used = exists().where(models.c.run == runs.c.id, models.c.name == key(model)).correlate(runs)
         found.append(or_(runs.c.model == key(model), used))
@@ -122,13 +122,18 @@ def _has_warning(name: str) -> Condition:
     return exists().where(own.c.run == runs.c.id, own.c.name == name).correlate(runs)
 
 
-def _has_status(status: str, now: int) -> Condition:
+def _has_any_status(names: Sequence[str], now: int) -> Condition:
     from harnesslog.record import Status
 
+    for name in names:
+        if name != "live" and name not in get_args(Status):
+            raise InvalidQuery(f"unknown status {name!r}: use {', '.join(get_args(Status))} or live")
+    return or_(*(has_status(name, now) for name in names))
+
+
+def has_status(status: str, now: int) -> Condition:
     if status == "live":
         return runs.c.lease_until >= now
     if status == "lost":
         return or_(runs.c.status == "lost", runs.c.lease_until < now)
-    if status not in get_args(Status):
-        raise InvalidQuery(f"unknown status {status!r}: use {', '.join(get_args(Status))} or live")
     return and_(runs.c.status == status, or_(runs.c.lease_until.is_(None), runs.c.lease_until >= now))

@@ -18,6 +18,8 @@ from harnesslog.store.engines import open_database
 from harnesslog.store.errors import InvalidQuery, NoStore, NotFound, StoreError
 from harnesslog.store.filters import Filters, conditions
 from harnesslog.store.location import PathOrUrl
+from harnesslog.store.selection import Selection
+from harnesslog.store.sums import for_sums
 from harnesslog.store.tools import ToolGrouping, ToolOrder, ToolRow
 from harnesslog.store.usage import Grouping, Overview, UsageReport, UsageRow
 
@@ -177,11 +179,11 @@ class Store:
 
     def usage(self, by: Grouping | str = "day", **filters: Unpack[Filters]) -> list[UsageRow]:
         """Sums for each group, live runs included. `by` may also be `metadata.KEY`."""
-        return self._database.read(lambda connection: usage.usage(connection, by, filters, times.now()))
+        return self._database.read(lambda connection: usage.usage(connection, by, for_sums(filters, times.now())))
 
     def usage_report(self, by: Grouping | str = "day", **filters: Unpack[Filters]) -> UsageReport:
         """`usage` and `total` from one snapshot, so that they agree while runs are being written."""
-        return self._database.read(lambda connection: usage.report(connection, by, filters, times.now()))
+        return self._database.read(lambda connection: usage.report(connection, by, for_sums(filters, times.now())))
 
     def estimate(self, by: Grouping | str = "day", **filters: Unpack[Filters]) -> EstimatedReport:
         """`usage_report`, with all the usage at list prices. It reads every matching run, and so is slower."""
@@ -191,7 +193,9 @@ class Store:
 
     def tools(self, by: ToolGrouping = "tool", sort: ToolOrder = "errors", **filters: Unpack[Filters]) -> list[ToolRow]:
         """The calls, errors, denials and times of each tool or MCP server, the largest `sort` first."""
-        return self._database.read(lambda connection: tools.report(connection, by, sort, filters, times.now()))
+        return self._database.read(
+            lambda connection: tools.report(connection, by, sort, Selection.of(filters, times.now()))
+        )
 
     def choices(self, limit: int = 500) -> Choices:
         """The values that the filters can take, at most `limit` of each."""
@@ -199,7 +203,7 @@ class Store:
 
     def total(self, **filters: Unpack[Filters]) -> UsageRow:
         """Sums over all matching runs, live ones included."""
-        return self._database.read(lambda connection: usage.total(connection, filters, times.now()))
+        return self._database.read(lambda connection: usage.total(connection, for_sums(filters, times.now())))
 
     def overview(
         self, step: Literal["day", "hour"] = "day", *, breakdown: bool = True, **filters: Unpack[Filters]
@@ -210,7 +214,9 @@ class Store:
         """
         if step not in ("day", "hour"):
             raise InvalidQuery(f"the step must be day or hour, not {step!r}")
-        return self._database.read(lambda connection: usage.overview(connection, step, filters, times.now(), breakdown))
+        return self._database.read(
+            lambda connection: usage.overview(connection, step, for_sums(filters, times.now()), breakdown)
+        )
 
     def builds(self, **filters: Unpack[Filters]) -> list[Build]:
         """The builds that have a matching run, in the order in which they first ran."""

@@ -14,9 +14,10 @@ from harnesslog.analysis.report_data import FailedTool, Problem, ScoreRow, Spend
 from harnesslog.record import FINAL_STATUSES, Run, Status
 from harnesslog.record.advice import FAILURES, OWN_WARNINGS, Severity
 from harnesslog.store import records, tools, usage
-from harnesslog.store.filters import Condition, Filters, conditions, status_at, warnings_of_lost_runs
+from harnesslog.store.filters import Condition, Filters, status_at, warnings_of_lost_runs
 from harnesslog.store.schema import AWAITS_TOOL, bodies, runs, scores, warnings
 from harnesslog.store.scores import MAX_VALUE
+from harnesslog.store.selection import Selection
 
 __all__ = ["Report", "report"]
 
@@ -38,12 +39,13 @@ _Tally = dict[tuple[str, Severity], tuple[int, int]]
 
 
 def report(connection: Connection, filters: Filters, now: int) -> Report:
-    where, total = conditions(filters, now), usage.total(connection, filters, now)
+    matching = Selection.of(filters, now).listed(connection)
+    where, total = matching.where, usage.total(connection, matching)
     run_count = total.runs
-    if filters.get("model"):
+    if matching.model:
         # Sums leave out a run that has no share of its model, such as one that failed before the model answered.
         run_count = connection.execute(select(func.count()).select_from(runs).where(*where)).scalar_one()
-    troubled = or_(runs.c.status.in_(_NOT_COMPLETED), runs.c.lease_until > 0)
+    troubled = or_(_stored_as(_NOT_COMPLETED), runs.c.lease_until > 0)
     statuses, tally = _endings(connection, [troubled, *where], now)
     for kind, found in _warned(connection, where, now):
         tally[kind] = max(found, tally.get(kind, found))
@@ -62,9 +64,8 @@ def report(connection: Connection, filters: Filters, now: int) -> Report:
     added = unsettled if run_count else [NO_RUNS]
     score_rows, score_count = _scores(connection, where)
     failed_tools = [
-        FailedTool(name=row.name, calls=row.calls, errors=row.errors, denials=row.denials)
-        for row in tools.report(connection, "tool", "errors", filters, now)
-        if row.errors or row.denials
+        FailedTool(name=name, calls=calls, errors=errors, denials=denials)
+        for name, calls, errors, denials in tools.failing(connection, matching)
     ]
     return Report(
         run_count=run_count,
@@ -76,6 +77,11 @@ def report(connection: Connection, filters: Filters, now: int) -> Report:
         score_count=score_count,
         **details_of(_read(connection, chosen), failed_tools),
     )
+
+
+def _stored_as(statuses: list[str]) -> Condition:
+    """SQLite uses the index of statuses only for a query that repeats that index's condition."""
+    return runs.c.status.in_(statuses) & runs.c.status.is_not(None)
 
 
 def _endings(connection: Connection, where: list[Condition], now: int) -> tuple[dict[str, int], _Tally]:
@@ -101,7 +107,7 @@ def _warned(connection: Connection, where: list[Condition], now: int) -> Iterato
     severity = func.coalesce(warnings.c.severity, "warning")  # A row of AWAITS_TOOL has none.
     name = case((warnings.c.name == AWAITS_TOOL, "tool_effect_unknown"), else_=warnings.c.name)
     lost = select(runs.c.id).where(warnings_of_lost_runs(now)["error"]).correlate(None)
-    failed = select(runs.c.id).where(runs.c.status.in_(["failed", "lost"])).correlate(None)
+    failed = select(runs.c.id).where(_stored_as(["failed", "lost"])).correlate(None)
     query = select(name, severity, func.count(), func.max(warnings.c.run))
     query = query.where(
         or_(warnings.c.name != "error", warnings.c.run.not_in(failed)),

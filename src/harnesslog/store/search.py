@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, column, exists, or_, select, table
+from sqlalchemy import ColumnElement, Connection, bindparam, column, or_, select, table
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -69,12 +69,14 @@ def holds(text: str) -> ColumnElement[bool]:
         raise InvalidQuery(f"the text to search for is longer than {MAX_LENGTH:,} characters")
     start = key(text.strip())
     has_id = (runs.c.run_id >= start) & (runs.c.run_id <= start + "\U0010ffff" * (len(start) >= _SHORTEST_ID))
-    if not (sought := words.sought(text)):
+    if sought := words.sought(text):
+        matches = _Matches(
+            " ".join(f'"{word}"' + "*" * is_start for word, is_start in sought.items()),
+            " & ".join(f"'{word}'" + ":*" * is_start for word, is_start in sought.items()),
+        )
+        found = select(_INDEX.c.rowid).where(matches)
+    else:
         # The index has no punctuation, so such a search reads the start of each prompt, answer and error.
         marks = [texts.c.text.contains(storable(piece).casefold(), autoescape=True) for piece in text.split()[:20]]
-        return or_(has_id, exists().where(texts.c.run == runs.c.id, *marks).correlate(runs))
-    matches = _Matches(
-        " ".join(f'"{word}"' + "*" * is_start for word, is_start in sought.items()),
-        " & ".join(f"'{word}'" + ":*" * is_start for word, is_start in sought.items()),
-    )
-    return or_(runs.c.id.in_(select(_INDEX.c.rowid).where(matches)), has_id)
+        found = select(texts.c.run).where(*marks)
+    return or_(runs.c.id.in_(found.correlate(None)), has_id)

@@ -9,14 +9,7 @@ from sqlalchemy import Connection, func, literal, select
 
 from harnesslog.store import metadata, times
 from harnesslog.store.errors import InvalidQuery
-from harnesslog.store.filters import (
-    SEVERITIES,
-    Condition,
-    Filters,
-    other_than_time,
-    time_range,
-    warnings_of_lost_runs,
-)
+from harnesslog.store.filters import SEVERITIES, Condition, warnings_of_lost_runs
 from harnesslog.store.rollups import Sums, collect, merged
 from harnesslog.store.schema import (
     MEASURES,
@@ -25,6 +18,7 @@ from harnesslog.store.schema import (
     runs,
     warnings,
 )
+from harnesslog.store.selection import Selection
 from harnesslog.store.sums import TIME_STEPS, added, from_runs, over_time_and_labels, summed_runs, sums_by
 
 Grouping = Literal["day", "hour", "model", "agent", "project", "session", "user", "build", "sdk", "warning"]
@@ -97,37 +91,38 @@ def check_grouping(by: str) -> str:
     return by
 
 
-def usage(connection: Connection, by: str, filters: Filters, now: int) -> list[UsageRow]:
+def usage(connection: Connection, by: str, chosen: Selection) -> list[UsageRow]:
     if by == "warning":
-        return list(_warning_rows(connection, filters, now))
-    return _rows(by, sums_by(connection, check_grouping(by), filters, now))
+        return list(_warning_rows(connection, chosen.listed(connection)))
+    return _rows(by, sums_by(connection, check_grouping(by), chosen))
 
 
-def total(connection: Connection, filters: Filters, now: int) -> UsageRow:
-    if not other_than_time(filters, now):
-        return usage_row(None, added(sums_by(connection, "sdk", filters, now).values()))
-    query = from_runs(literal(""), filters, now).group_by(None)
+def total(connection: Connection, chosen: Selection) -> UsageRow:
+    if not chosen.model and (chosen.left_out is not None or not chosen.filters):
+        return usage_row(None, added(sums_by(connection, "sdk", chosen).values()))
+    query = from_runs(literal(""), chosen.model, chosen.now).where(*chosen.where).group_by(None)
     return usage_row(None, connection.execute(query).one()[1:])
 
 
-def report(connection: Connection, by: str, filters: Filters, now: int) -> UsageReport:
-    filters = _pinned(filters)
+def report(connection: Connection, by: str, chosen: Selection) -> UsageReport:
     if by in ("model", "warning"):
-        return UsageReport(usage(connection, by, filters, now), total(connection, filters, now))
-    sums = sums_by(connection, check_grouping(by), filters, now)
+        chosen = chosen.listed(connection)
+        return UsageReport(usage(connection, by, chosen), total(connection, chosen))
+    sums = sums_by(connection, check_grouping(by), chosen)
     return UsageReport(_rows(by, sums), usage_row(None, added(sums.values())))
 
 
-def overview(connection: Connection, step: str, filters: Filters, now: int, breakdown: bool) -> Overview:
-    filters = _pinned(filters)
-    where, model = summed_runs(filters, now), filters.get("model")
-    over_time, by_agent, by_build = over_time_and_labels(connection, step, filters, now, breakdown)
+def overview(connection: Connection, step: str, chosen: Selection, breakdown: bool) -> Overview:
+    chosen = chosen.listed(connection)
+    over_time, by_agent, by_build = (
+        over_time_and_labels(connection, step, chosen) if breakdown else [sums_by(connection, step, chosen), {}, {}]
+    )
     whole = added(over_time.values())
     by_model: Sums = {}
     if breakdown:
-        by_model = {key(model): whole} if model else sums_by(connection, "model", filters, now)
-    timed = whole[MEASURES.index("duration_known")]
-    live = select(func.count()).where(runs.c.lease_until >= now, *where)
+        by_model = {key(chosen.model): whole} if chosen.model else sums_by(connection, "model", chosen)
+    where, timed = summed_runs(chosen), whole[MEASURES.index("duration_known")]
+    live = select(func.count()).where(runs.c.lease_until >= chosen.now, *where)
     return Overview(
         total=usage_row(None, whole),
         live_runs=connection.execute(live).scalar_one(),
@@ -137,7 +132,7 @@ def overview(connection: Connection, step: str, filters: Filters, now: int, brea
         by_agent=_rows("agent", by_agent),
         by_build=_rows("build", by_build),
         by_model=_rows("model", by_model),
-        warnings=sorted(_warning_rows(connection, filters, now), key=lambda row: -row.runs),
+        warnings=sorted(_warning_rows(connection, chosen), key=lambda row: -row.runs),
     )
 
 
@@ -166,36 +161,27 @@ def usage_row(name: str | None, sums: Sequence[int]) -> UsageRow:
     )
 
 
-def _pinned(filters: Filters) -> Filters:
-    """The filters with ages such as `7d` turned into times, so that all the queries of an answer share one range."""
-    pinned, (start, end) = filters.copy(), time_range(filters)
-    if filters.get("since") and start < times.END_OF_TIME:
-        pinned["since"] = times.from_micros(start)
-    if filters.get("until") and end < times.END_OF_TIME:
-        pinned["until"] = times.from_micros(end)
-    return pinned
-
-
 def _rows(by: str, sums: Sums) -> list[UsageRow]:
     """Times in order, and anything else with the most tokens first."""
     if by in TIME_STEPS:
         starts = {number: times.from_micros(number * TIME_STEPS[by] - times.DAY) for number in sorted(sums)}
         return [usage_row(start.strftime(TIME_FORMATS[by]), sums[number]) for number, start in starts.items()]
-    rows = [usage_row(name or None, values) for name, values in sums.items() if values[0]]
-    return sorted(rows, key=lambda row: (-(row.input_tokens or 0) - (row.output_tokens or 0), row.key or ""))
+    rows = [usage_row(name or None, sums[name]) for name in sorted(sums) if sums[name][0]]
+    return sorted(rows, key=lambda row: -(row.input_tokens or 0) - (row.output_tokens or 0))
 
 
-def _warning_rows(connection: Connection, filters: Filters, now: int) -> list[WarningRow]:
-    where = summed_runs(filters, now)
+def _warning_rows(connection: Connection, chosen: Selection) -> list[WarningRow]:
+    where = summed_runs(chosen)
     as_lost = [
-        from_runs(literal(name), filters, now).where(has_it) for name, has_it in warnings_of_lost_runs(now).items()
+        from_runs(literal(name), chosen.model, chosen.now).where(has_it, *chosen.where)
+        for name, has_it in warnings_of_lost_runs(chosen.now).items()
     ]
     sums = collect(connection, as_lost)
     seen = {(name, _SEVERITIES_IF_LOST[name]) for name in sums}
     graded = select(warnings.c.name, warnings.c.severity).distinct()
     graded = graded.join_from(warnings, runs).where(*where) if where else graded
     seen |= {(row.name, row.severity) for row in connection.execute(graded)}
-    rows = _rows("warning", merged(sums_by(connection, "warning", filters, now).items(), sums))
+    rows = _rows("warning", merged(sums_by(connection, "warning", chosen).items(), sums))
     return [
         WarningRow(*astuple(row), next((grade for grade in SEVERITIES if (row.key, grade) in seen), None))  # type: ignore[call-arg]
         for row in rows
