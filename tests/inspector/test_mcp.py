@@ -1,9 +1,12 @@
 import asyncio
 import json
 import sys
+from contextlib import asynccontextmanager
+from importlib.metadata import version
 
+import mcp
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import ClientSession, StdioServerParameters, stdio_client
 
 from harnesslog.inspector.mcp.replies import REPLY_CHARS
 from harnesslog.inspector.mcp.runs import RunTools
@@ -14,26 +17,43 @@ from tests.inspector.support import DIFF, long_run, rich_run
 from tests.support.runs import make_progress, make_run, make_setup, make_tool, make_warning
 
 
-def drive(path, scenario, **options):
+@asynccontextmanager
+async def shaking_hands(server):
+    """The client that mcp 1 and 2 both have."""
+    async with stdio_client(server) as streams, ClientSession(*streams) as session:
+        found = as_sent(await session.initialize())["serverInfo"]
+        assert (found["name"], found["version"]) == ("harnesslog", version("harnesslog"))
+        yield session
+
+
+# That of mcp 2 speaks a later protocol, which has no handshake.
+CLIENTS = [shaking_hands, mcp.Client] if hasattr(mcp, "Client") else [shaking_hands]
+
+
+def as_sent(message):
+    return message.model_dump(by_alias=True)
+
+
+def drive(path, scenario, connect=CLIENTS[-1], program=("-m", "harnesslog")):
     """Runs `scenario(call, client)` against a real `harnesslog mcp`."""
 
     async def main():
-        server = StdioServerParameters(command=sys.executable, args=["-m", "harnesslog", "mcp", "--db", path])
-        async with Client(server, **options) as client:
+        server = StdioServerParameters(command=sys.executable, args=[*program, "mcp", "--db", path])
+        async with connect(server) as client:
 
             async def call(name, **arguments):
                 result = await client.call_tool(name, arguments)
                 (content,) = result.content
                 assert len(content.text) <= REPLY_CHARS
-                return content.text if result.is_error else json.loads(content.text)
+                return content.text if as_sent(result)["isError"] else json.loads(content.text)
 
             await scenario(call, client)
 
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("options", [{}, {"mode": "legacy"}])
-def test_a_client_drives_every_tool(sink, path, options):
+@pytest.mark.parametrize("connect", CLIENTS)
+def test_a_client_drives_every_tool(sink, path, connect):
     sink.write([rich_run(text="key sk-ant-" + "A1b2" * 10), make_run("other", sdk="codex")])
 
     async def scenario(call, client):
@@ -51,7 +71,7 @@ def test_a_client_drives_every_tool(sink, path, options):
             "get_report",
             "get_incidents",
         ]
-        assert all(tool.annotations.read_only_hint for tool in tools)
+        assert all(as_sent(tool.annotations)["readOnlyHint"] for tool in tools)
 
         (listed,) = (await call("list_runs", filters={"sdk": "codex"}))["items"]
         assert (listed["run_id"], listed["metrics"]["cost"]) == ("other", None)
@@ -81,7 +101,7 @@ def test_a_client_drives_every_tool(sink, path, options):
         assert "no step" in await call("inspect_run", run_id="rich", step="none")
         assert "is not a date" in await call("list_runs", filters={"since": "soon"})
 
-    drive(path, scenario, **options)
+    drive(path, scenario, connect)
 
 
 def test_no_reply_passes_the_cap_and_paging_loses_nothing(sink, path):
@@ -143,9 +163,38 @@ def test_an_unknown_argument_is_refused_and_not_dropped(sink, path):
         assert (
             await call("list_runs", status="failed") == "list_runs takes no 'status', only filters, limit, cursor, sort"
         )
-        assert {tool.input_schema["additionalProperties"] for tool in (await client.list_tools()).tools} == {False}
+        tools = as_sent(await client.list_tools())["tools"]
+        assert {tool["inputSchema"]["additionalProperties"] for tool in tools} == {False}
 
     drive(path, scenario)
+
+
+SLOW_THEN_BROKEN = """
+import threading
+from harnesslog.cli.main import main
+from harnesslog.store import Store
+
+both = threading.Barrier(2, timeout=30)
+
+def broken(*arguments, **filters):
+    both.wait()
+    raise RuntimeError("a private text")
+
+Store.tools = broken
+Store.builds = lambda *arguments, **filters: [both.wait()][:0]
+main()
+"""
+
+
+def test_a_slow_tool_blocks_no_other_and_a_crash_keeps_its_text_from_the_client(sink, path):
+    sink.write([make_run("a")])
+
+    async def scenario(call, client):
+        crashed, builds = await asyncio.gather(call("get_tool_stats"), call("list_builds"))
+        assert "get_tool_stats" in crashed and "private" not in crashed
+        assert builds["items"] == []
+
+    drive(path, scenario, program=("-c", SLOW_THEN_BROKEN))
 
 
 def test_a_huge_setup_and_many_hooks_leave_room_for_the_steps(sink, path):

@@ -3,12 +3,12 @@
 from functools import partial
 from typing import Annotated
 
-from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import Field
 
 from harnesslog.inspector import views
 from harnesslog.inspector.estimates import estimate_report
 from harnesslog.inspector.mcp.replies import Filters, Offset, as_tool_errors, fitted, given
+from harnesslog.inspector.mcp.sdk import ToolError
 from harnesslog.inspector.reading import By, Reader
 from harnesslog.store import ToolGrouping, ToolOrder
 from harnesslog.store.incidents import IncidentState

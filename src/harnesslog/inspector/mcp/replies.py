@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
-from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import ConfigDict, Field, field_validator
 from pydantic_core import to_json
 
 from harnesslog.inspector.caps import PREVIEW, shorten
+from harnesslog.inspector.mcp.sdk import ToolError
 from harnesslog.inspector.reading import RunFilters
 from harnesslog.store import Filters as StoreFilters
 from harnesslog.store import StoreError
