@@ -6,9 +6,10 @@ from dataclasses import astuple, replace
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import event
 
 from harnesslog.record import Metrics
-from harnesslog.store import InvalidQuery, sums
+from harnesslog.store import InvalidQuery
 from tests.support.runs import START, make_call, make_progress, make_run, make_tool, make_warning
 
 
@@ -51,18 +52,22 @@ def test_rows_by_metadata_add_up_to_the_total(sink, store):
 
 
 @pytest.mark.parametrize("by", ["day", "model", "warning", "metadata.customer"])
-def test_a_report_is_of_one_snapshot(sink, store, monkeypatch, by):
-    def collect_and_write(*arguments):
-        found = collect(*arguments)
-        sink.write([make_run(warnings=[make_warning()])])
-        return found
+@pytest.mark.parametrize("filters", [{}, {"agent": "most"}, {"agent": "few"}])
+def test_a_report_is_of_one_snapshot(sink, store, by, filters):
+    def write(*agents):
+        sink.write([make_run(agent_id=agent, warnings=[make_warning()]) for agent in agents])
 
-    collect = sums.collect
-    sink.write([make_run(warnings=[make_warning()])])
-    monkeypatch.setattr(sums, "collect", collect_and_write)
-    report = store.usage_report(by)
-    assert ([row.runs for row in report.rows], report.total.runs) == ([1], 1)
-    assert store.count() > 1
+    def write_after_a_query(connection, cursor, statement, *details):
+        if statement.startswith("SELECT"):
+            write("most", "few")
+
+    write("most", "most", "most", "few")
+    before, engine = store.count(**filters), store._database.engine
+    event.listen(engine, "after_cursor_execute", write_after_a_query)
+    report = store.usage_report(by, **filters)
+    event.remove(engine, "after_cursor_execute", write_after_a_query)
+    assert ([row.runs for row in report.rows], report.total.runs) == ([before], before)
+    assert store.count(**filters) > before
 
 
 def test_sorted_pages_hold_each_run_once_with_the_unknown_last(sink, store):
