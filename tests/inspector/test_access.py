@@ -25,11 +25,20 @@ def stored(sink):
     sink.write([rich_run(agent_id="a", build="1")])
 
 
+def client_at(peer, app):
+    """`peer` is only what the application is told. The oldest Starlette that we allow has no option for it."""
+
+    async def told(scope, receive, send):
+        await app(scope | {"client": (peer, 1)}, receive, send)
+
+    return TestClient(told, base_url="http://localhost")
+
+
 def mounted(path, prefix="", peer="127.0.0.1", **options):
-    """A client of an application in this process. `peer` is only what the application is told."""
+    """A client of an application in this process."""
     outer = FastAPI(openapi_url=None)
     outer.mount(prefix, create_app(path, **options))
-    return TestClient(outer, base_url="http://localhost", client=(peer, 1))
+    return client_at(peer, outer)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +58,7 @@ def test_only_loopback_names_are_answered_by_default(client, host, status):
 
 def test_without_a_token_serve_answers_no_other_machine(path):
     app = guarded_app(path, Access(None, (), external_auth=False))
-    assert TestClient(app, base_url="http://localhost", client=("192.0.2.1", 1)).get("/runs").status_code == 403
+    assert client_at("192.0.2.1", app).get("/runs").status_code == 403
 
 
 def test_an_application_needs_a_token_or_its_own_sign_in(path):
