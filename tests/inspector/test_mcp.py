@@ -26,8 +26,12 @@ async def shaking_hands(server):
         yield session
 
 
-# That of mcp 2 speaks a later protocol, which has no handshake.
-CLIENTS = [shaking_hands, mcp.Client] if hasattr(mcp, "Client") else [shaking_hands]
+def without_a_handshake(server):
+    """The client of mcp 2, which speaks a later protocol."""
+    return mcp.Client(stdio_client(server))
+
+
+CLIENTS = [shaking_hands, without_a_handshake] if hasattr(mcp, "Client") else [shaking_hands]
 
 
 def as_sent(message):
