@@ -49,7 +49,7 @@ def answers(store, **filters):
 
 
 # Each share is read in its own way: as a list of ids or a flag for each run, of those that pass or of the others.
-@pytest.mark.parametrize("passing", [0, 5, 30, 42, 56, RUNS])
+@pytest.mark.parametrize("passing", [0, 4, 30, 42, 56, RUNS])
 def test_a_filter_answers_as_a_store_of_only_its_runs_would(sink, store, tmp_path, later, passing):
     chance = random.Random(passing)
     chosen = chance.sample(range(RUNS), passing)

@@ -16,7 +16,7 @@ from harnesslog.store.filters import Condition
 from harnesslog.store.schema import runs
 
 # With more than one run in this many, it is quicker to test every run than to look each one up.
-_SPARSE = 8
+_SPARSE = 12
 _EXTREMES = select(*(select(extreme(runs.c.id)).scalar_subquery() for extreme in (func.min, func.max)))
 
 
