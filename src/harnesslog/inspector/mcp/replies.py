@@ -53,7 +53,7 @@ def fitted(build: Callable[[int], object], amount: int) -> str:
 
 @contextmanager
 def as_tool_errors() -> Iterator[None]:
-    """The SDK hides the message of any other exception from the client."""
+    """The message of any other exception is kept from the client."""
     try:
         yield
     except StoreError as error:

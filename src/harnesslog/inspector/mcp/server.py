@@ -1,11 +1,15 @@
 """The read-only MCP server."""
 
 from collections.abc import Callable
+from functools import partial, wraps
 from importlib.metadata import version
+from inspect import iscoroutinefunction
 from typing import Any
 
+import anyio
 from mcp.types import Tool, ToolAnnotations
 
+from harnesslog._log import logger
 from harnesslog.inspector.mcp.answers import AnswerTools
 from harnesslog.inspector.mcp.runs import RunTools
 from harnesslog.inspector.mcp.sdk import MCPServer, ToolError
@@ -41,6 +45,24 @@ def _as_sent(tool: Tool) -> dict[str, Any]:
     return tool.model_dump(by_alias=True, exclude_unset=True)
 
 
+def _guarded(tool: Callable[..., Any]) -> Callable[..., Any]:
+    """Older SDKs would run a plain function on the event loop, and tell the client the text of any crash."""
+
+    @wraps(tool)
+    async def run(**arguments: Any) -> Any:
+        try:
+            if iscoroutinefunction(tool):
+                return await tool(**arguments)
+            return await anyio.to_thread.run_sync(partial(tool, **arguments))
+        except ToolError:
+            raise
+        except Exception:
+            logger.exception("The MCP tool %s failed.", tool.__name__)
+            raise ToolError("see the server's log") from None
+
+    return run
+
+
 def create_server(store: ControlStore) -> MCPServer:
     server = _StrictServer("harnesslog", instructions=_INSTRUCTIONS, version=version("harnesslog"), log_level="WARNING")
     reader = Reader(store)
@@ -53,5 +75,5 @@ def create_server(store: ControlStore) -> MCPServer:
     ]
     for tool in tools:
         # Structured output would send each reply twice.
-        server.add_tool(tool, annotations=hints, structured_output=False)
+        server.add_tool(_guarded(tool), annotations=hints, structured_output=False)
     return server
