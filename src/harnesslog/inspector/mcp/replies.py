@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
-from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import ConfigDict, Field, field_validator
 from pydantic_core import to_json
 
 from harnesslog.inspector.caps import PREVIEW, shorten
+from harnesslog.inspector.mcp.sdk import ToolError
 from harnesslog.inspector.reading import RunFilters
 from harnesslog.store import Filters as StoreFilters
 from harnesslog.store import StoreError
@@ -53,7 +53,7 @@ def fitted(build: Callable[[int], object], amount: int) -> str:
 
 @contextmanager
 def as_tool_errors() -> Iterator[None]:
-    """The SDK hides the message of any other exception from the client."""
+    """The message of any other exception is kept from the client."""
     try:
         yield
     except StoreError as error:
