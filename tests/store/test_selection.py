@@ -7,6 +7,8 @@ from harnesslog.sinks.store import StoreSink
 from harnesslog.store import Store
 from tests.support.runs import START, make_call, make_run, make_tool, make_warning
 
+pytestmark = pytest.mark.slow
+
 RUNS = 60
 GROUPINGS = ["day", "model", "agent", "session", "warning", "metadata.customer"]
 RANGES = [{}, {"since": START + timedelta(hours=7, minutes=7), "until": START + timedelta(days=3)}, {"model": "haiku"}]
