@@ -1,5 +1,7 @@
 import json
+import os
 from datetime import UTC, datetime
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -178,6 +180,14 @@ def test_the_processes_own_secrets_are_masked_even_if_set_later_or_rotated(monke
     monkeypatch.setenv("ACME_TOKEN", 'words "again"')
     assert masking.text('plain words "again"') == "[REDACTED]"
     assert masking.text(json.dumps('words "again"')) == '"[REDACTED]"'
+
+
+def test_a_secret_that_is_set_after_the_variables_were_empty_is_masked():
+    masking = Redactor()
+    with mock.patch.dict(os.environ, clear=True):
+        assert masking.text("some plain words") == "some plain words"
+        os.environ["ACME_TOKEN"] = "plain words"
+        assert masking.text("some plain words") == "some [REDACTED]"
 
 
 def test_only_the_latest_added_secrets_are_remembered():

@@ -7,6 +7,7 @@ import os
 import re
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -112,7 +113,7 @@ class Redactor:
         raw = getattr(os.environ, "_data", None)  # CPython's undecoded copy
         seen, secrets = self._variables
         if raw is None or raw != seen:
-            seen = raw and raw.copy()  # taken first, so that a change during the search is seen next time
+            seen = copy(raw)  # Copied first, so that a change during the search is seen next time.
             secrets = secret_values(os.environ)
             self._variables = seen, secrets
         return secrets
