@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from harnesslog.record import Actor, QuotaWindow, Task
-from harnesslog.store import NotFound
+from harnesslog.store import NotFound, Store, StoreError, driver
 from harnesslog.store.engines import open_database
 from harnesslog.store.writer import StoreWriter
 from tests.support.runs import make_call, make_progress, make_run, make_tool, make_warning
@@ -135,3 +135,24 @@ def test_an_update_does_not_undo_an_ending_that_another_writer_stored(db, sink, 
         other.write([final := make_run("a")])
     sink.progress([spending(20)])
     assert (store.get("a"), store.summary("a").status) == (final, "completed")
+
+
+def test_an_update_whose_connection_ends_fails_without_a_log_line_and_can_be_retried(postgres_url, monkeypatch, caplog):
+    import psycopg
+
+    def end_connection_first(connection, sql, rows=()):
+        if rows:
+            with psycopg.connect(postgres_url) as other:
+                pid = connection.connection.driver_connection.info.backend_pid
+                other.execute("SELECT pg_terminate_backend(%s, 60000)", [pid])
+        return execute(connection, sql, rows)
+
+    execute, updates = driver.execute, [make_progress(name, tools=[make_tool()]) for name in "ab"]
+    with StoreWriter(postgres_url) as writer, Store(postgres_url) as store:
+        writer.progress([make_progress(name) for name in "ab"])
+        with monkeypatch.context() as patch, pytest.raises(StoreError):
+            patch.setattr(driver, "execute", end_connection_first)
+            writer.progress(updates)
+        writer.progress(updates)
+        assert [(len(store.get(name).tools), store.summary(name).tool_count) for name in "ab"] == [(1, 1)] * 2
+    assert not caplog.records

@@ -6,6 +6,7 @@ are spelled alike in SQLite and PostgreSQL, so they can do without it.
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any
 
@@ -42,6 +43,30 @@ def execute_for(connection: Connection, sql: str, rows: Rows) -> int:
 def save_rows(connection: Connection, table: Table, rows: Rows, *, add: bool = False, keep: bool = False) -> None:
     """Inserts rows that have every column. Each replaces the row with its key, or adds to its numbers, or keeps it."""
     execute_for(connection, _upsert(table, add, keep), rows)
+
+
+@cache
+def quiet_cursor() -> type[Any]:
+    """A cursor for psycopg that logs nothing when `executemany` fails, and only raises.
+
+    psycopg sends many rows in a pipeline. If an error leaves the pipeline's block, it logs the failure to close it.
+    """
+    import psycopg
+
+    class Cursor(psycopg.Cursor[Any]):
+        def executemany(self, *args: Any, **kwargs: Any) -> None:
+            if not psycopg.Pipeline.is_supported():
+                return super().executemany(*args, **kwargs)
+            with ExitStack() as stack:
+                stack.enter_context(self.connection.pipeline())
+                try:
+                    super().executemany(*args, **kwargs)
+                except psycopg.Error:
+                    with suppress(psycopg.Error):
+                        stack.close()
+                    raise
+
+    return Cursor
 
 
 @cache

@@ -231,7 +231,7 @@ class Postgres(Database):
         defaults = {"connect_timeout": 10, "tcp_user_timeout": 30_000, "keepalives_idle": 20}
         options: dict[str, Any] = defaults | psycopg.conninfo.conninfo_to_dict(self.location.target)
         # Nothing is prepared: behind a pooler, the next transaction may run on another server connection.
-        options.update(client_encoding="utf8", prepare_threshold=None)
+        options.update(client_encoding="utf8", prepare_threshold=None, cursor_factory=driver.quiet_cursor())
         return psycopg.connect(**options)
 
     def _probe(self) -> int:
