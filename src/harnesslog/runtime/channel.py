@@ -28,7 +28,6 @@ from harnesslog.runtime.tracking import Comparisons, review_claims
 from harnesslog.sinks.delivery import Delivery
 from harnesslog.warnings.detector import Check
 
-PROGRESS_SECONDS = 0.4
 _REMEMBERED_RUN_IDS = 200  # as parents for background runs
 
 
@@ -62,8 +61,9 @@ class Channel:
         self._reported_to: set[Delivery] = set()
         self._program_was_due_at = 0.0
         self._rests_until = 0.0
-        timeout = max((recording.settle_timeout for recording in self.recordings), default=0)
-        self.pipeline = source.pipeline(timeout, self, [*checks_of(self.recordings), repeats])
+        self._ticked_for: Sequence[Recording] = ()
+        self._settle_timeout = max((recording.settle_timeout for recording in self.recordings), default=0)
+        self.pipeline = source.pipeline(self._settle_timeout, self, [*checks_of(self.recordings), repeats])
         # A program may be gone moments after its last run, so the sinks get ready while its first is under way.
         for route in self._routes():
             for delivery in route.deliveries:
@@ -92,16 +92,18 @@ class Channel:
     def tick(self, now: float) -> None:
         if self.busy:
             self.pipeline.feed(Frame("tick", now))
+            self._ticked_for = self._all_recordings()
             chosen = self._routes()
-            rest = pace.rest(chosen, self._note_silences(now))
+            rest = pace.rest(chosen, self._note_silences(now), self._settle_timeout)
             due_at = min(time.monotonic() + rest, self._report_progress(chosen))
-            self._rests_until = 0 if self._source.folders.albums else due_at
+            self._rests_until = 0 if self._source.folders.albums or self._is_settling() else due_at
         if self._source.folders.albums:
             review_claims(self._source.folders, self.waiting(), self.pipeline.folds.values())
 
     def is_at_rest(self) -> bool:
         """Whether a tick would find nothing to do, given that no frame has come since the last."""
-        return not self.busy or (time.monotonic() < self._rests_until and not self.pipeline.may_have_new_lines())
+        is_due = time.monotonic() >= self._rests_until or self._all_recordings() is not self._ticked_for
+        return not (self.busy and (is_due or self.pipeline.may_have_new_lines()))
 
     def as_it_stands(self, fold: Fold) -> Run:
         return self.recordings[-1].shown(snapshot(fold), self._secrets(fold))
@@ -153,6 +155,11 @@ class Channel:
                 route.warn(_labelled(warning, fold), secrets)
         return [route.deliver(run, secrets) for route in chosen]
 
+    def _is_settling(self) -> bool:
+        """Whether a run's turn is over or paused. The passing of time alone can then settle the run."""
+        pipeline = self.pipeline
+        return any(pipeline.normalizer.paused()) or not all(fold.in_turn for fold in pipeline.folds.values())
+
     def _note_silences(self, now: float) -> list[float]:
         """Gives the seconds for which each run has been silent."""
         heard_at, silences = self._source.heard_at, []
@@ -181,7 +188,7 @@ class Channel:
         return min(map(self._update_due_at, self.pipeline.folds.values() if everyone else ()), default=inf)
 
     def _update_due_at(self, fold: Fold) -> float:
-        return self._reported_at.get(fold.run_id, -inf) + (PROGRESS_SECONDS if fold.dirty else pace.HEARTBEAT)
+        return self._reported_at.get(fold.run_id, -inf) + (pace.SPACING if fold.dirty else pace.HEARTBEAT)
 
     def _routes(self) -> list[Route]:
         return list(routes(self._all_recordings(), self._source.harness.name))

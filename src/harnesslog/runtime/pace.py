@@ -15,6 +15,9 @@ FOR_PROGRESS = 0.9  # a store is at most a second behind
 FOR_WARNINGS = 1.5  # a warning is told within two seconds
 UNOBSERVED = 5.0
 HEARTBEAT = 4.0  # a store hears this often of a run that does not change, and so knows that it is alive
+# A normalizer waits up to this long for what should follow the start or end of a turn. Only a round ends the wait.
+GRACE = 2.0
+SPACING = 0.4  # A run's updates are at least this far apart, and so are the reads of its transcript.
 _LOOKS_PER_STALL = 20  # a silence is only seen by a round that falls within it
 
 
@@ -23,11 +26,16 @@ def pause(routes: Iterable[Route]) -> float:
     return min(map(_pause, routes), default=UNOBSERVED)
 
 
-def rest(routes: Iterable[Route], silences: Collection[float]) -> float:
+def after_early_round(pause: float) -> float:
+    """Shortens the pause after a round that came ahead of its time, since `SPACING` may have held its news back."""
+    return max(pause - SPACING, SHORTEST)
+
+
+def rest(routes: Iterable[Route], silences: Collection[float], settle_timeout: float) -> float:
     """The seconds after which a round is due even without news. `silences` say how long each run has been silent."""
     stalls = list(map(_stall, routes))
-    until_stalled = (stall - silence for stall in stalls for silence in silences if silence < stall)
-    return min([HEARTBEAT, *(stall / _LOOKS_PER_STALL for stall in stalls), *until_stalled])
+    until_due = (limit - silence for limit in (*stalls, settle_timeout) for silence in silences if silence < limit)
+    return min([HEARTBEAT, *(stall / _LOOKS_PER_STALL for stall in stalls), *until_due])
 
 
 def _pause(route: Route) -> float:

@@ -15,6 +15,7 @@ from harnesslog._clock import wall_time
 from harnesslog._log import report_loss, report_once
 from harnesslog._threads import Service, seconds_until
 from harnesslog.normalize.frames import Frame
+from harnesslog.runtime import pace
 from harnesslog.runtime.channel import Source
 from harnesslog.runtime.live import LiveRuns, guarded
 
@@ -46,6 +47,7 @@ class Worker:
         self._eager = False
         self._pause: float | None = None
         self._ticked_at = 0.0
+        self._woken_at = 0.0
 
     def put(self, source: Source, frame: Frame, urgent: bool) -> None:
         self.backlog_bytes += len(frame.data)
@@ -83,26 +85,30 @@ class Worker:
     def _round(self) -> bool:
         self._asleep = self._pause is None
         woken = self._service.sleep(0 if self._asleep and self._queue else self._pause)
-        is_routine = not (woken or self._queue) and (self._pause or 0) > BRISK_SECONDS
-        if is_routine and guarded("looking at its live runs", self.live.is_at_rest):
+        is_early = woken or (self._pause or 0) <= BRISK_SECONDS
+        may_rest = not (is_early or self._queue) and abs(self._ticked_at - self._woken_at) >= pace.GRACE
+        if may_rest and guarded("looking at its live runs", self.live.is_at_rest):
             return True
         self._pause = BRISK_SECONDS  # stands if the round fails
         now = wall_time()  # taken first, so that no frame older than a tick is still queued behind it
+        if woken:
+            self._woken_at = now
         self._drain()
         if woken or not self._eager or abs(now - self._ticked_at) >= BRISK_SECONDS:
             self._ticked_at = now
             self.live.tick(now)
         self._eager = self.live.review()
         self._waiters = [waiter for waiter in self._waiters if not _is_over(waiter)]
-        self._pause = self._next_pause()
+        self._pause = self._next_pause(is_early)
         return True
 
-    def _next_pause(self) -> float | None:
+    def _next_pause(self, was_early: bool) -> float | None:
         if self._eager:
             return EAGER_SECONDS
         if self._waiters or self.live.needs_fast_rounds():
             return BRISK_SECONDS
-        return self.live.pause()
+        pause = self.live.pause()
+        return pace.after_early_round(pause) if pause and was_early else pause
 
     def _drain(self) -> None:
         for _ in range(len(self._queue)):
