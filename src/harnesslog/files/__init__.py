@@ -1,1 +1,1 @@
-"""Pictures of a working folder, what changed between two of them, and attachments. Nothing here writes a file."""
+"""Scans a working folder, finds what changed between two scans, and reads attachments. Nothing here writes a file."""

@@ -15,7 +15,7 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]+://\S", re.IGNORECASE)
 
 
 def attachment(source: object, text: object, name: object, run_folder: Callable[[], str | None]) -> Artifact:
-    """`run_folder` is asked only for a relative path that leads nowhere from here."""
+    """`run_folder` is called only for a relative path that does not exist in the current folder."""
     if (source is None) == (text is None):
         raise TypeError("attach() takes a file's path, a URL or text=, and only one of them")
     if not isinstance(name, str | None):
@@ -56,7 +56,7 @@ def _find(given: str, run_folder: Callable[[], str | None]) -> str:
     places = [path] if os.path.isabs(path) else [path, os.path.join(run_folder() or "", path)]
     if found := list(filter(os.path.exists, places)):
         return os.path.abspath(max(found, key=os.path.getmtime))
-    # What has several lines is most likely the text itself, which has no place in a log.
+    # Only the first line is quoted. A source with more is most likely the text itself, which must not be logged.
     raise FileNotFoundError(errno.ENOENT, "no such file to attach (give text as text=)", given.partition("\n")[0])
 
 

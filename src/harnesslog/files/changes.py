@@ -1,4 +1,4 @@
-"""The artifacts that lie between two pictures of a folder."""
+"""Compares scans of a folder, and makes an artifact of each changed file and each commit."""
 
 import os
 import stat
@@ -26,7 +26,7 @@ class Changes(NamedTuple):
 
 
 def between(pictures: Sequence[Picture], reported: Mapping[str, str | None], deadline: float) -> Changes:
-    """From the first picture to the last. `reported` has the last change that an edit tool told of, by path."""
+    """Compares the first scan with the last. `reported` has the last change that an edit tool reported, by path."""
     before, after = pictures[0], pictures[-1]
     gaps = [gap for picture in pictures for gap in picture.gaps]
     changed = [
@@ -36,7 +36,7 @@ def between(pictures: Sequence[Picture], reported: Mapping[str, str | None], dea
     ]
     if len(changed) > MAX_CHANGES:
         gaps.append(f"only {MAX_CHANGES:,} of {len(changed):,} changed files are listed")
-        # What was unpacked or installed lies deeper than what was written.
+        # The shallowest paths are kept, since unpacked or installed files tend to lie deeper than written ones.
         changed = sorted(sorted(changed, key=lambda each: each[0].count(os.sep))[:MAX_CHANGES])
     artifacts, allowance = [], MAX_DIFFS
     for number, (path, change) in enumerate(changed, 1):
@@ -67,7 +67,7 @@ def _changed(before: Picture, after: Picture) -> Iterator[tuple[str, Change]]:
 
 
 def _came_and_went(before: Picture, after: Picture, reported: Iterable[str]) -> Iterator[tuple[str, Change]]:
-    """An edit tool made them, and something else removed them."""
+    """Finds the files that an edit tool made and something else then removed, so that neither scan has them."""
     unseen = before.ignored | after.ignored | after.unreadable
     for path in set(reported) - before.files.keys() - after.files.keys():
         if _is_under(path, {after.folder}) and not (_is_under(path, unseen) or os.path.lexists(path)):
@@ -94,7 +94,7 @@ def _diff(old: File | None, new: File | None, limit: int) -> tuple[str | None, O
     if before.text is None or after.text is None:
         return None, after.omitted or before.omitted
     diff = hunks(before.text, after.text) if limit and abs(len(before.text) - len(after.text)) <= limit else None
-    # It is kept whole or not at all, since a secret that is cut in half would not be masked.
+    # A diff is kept whole or not at all, since a secret that is cut in half would not be masked.
     return (None, "too_large") if diff is None or len(diff) > limit else (diff or None, None)
 
 

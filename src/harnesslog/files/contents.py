@@ -15,7 +15,7 @@ if sys.platform != "win32":
 
 MAX_TEXT_BYTES = 1 << 20
 
-# The gate finds a secret by its shape or its name, and in these files it may have neither.
+# Masking finds a secret by its shape or its name, and in these files it may have neither.
 _SECRET_FILE = re.compile(
     r"""(?:^|/)(?:
         \.env(?:[._-][^/]*)?(?<!example)(?<!sample)(?<!template) | \.envrc | [^/]*\.env | \.dev\.vars
@@ -32,7 +32,7 @@ _FLAGS = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NO
 
 
 class Content(NamedTuple):
-    digest: str | None = None  # as git names a blob
+    digest: str | None = None  # This is the id that git would give the content.
     text: bytes | None = None
     omitted: Omission | None = None  # why there is no text
 
@@ -42,7 +42,7 @@ def is_secret(path: str) -> bool:
 
 
 def read(path: str, *, is_link: bool = False) -> Content:
-    """A link's content is where it points, which is never followed."""
+    """For a symbolic link, the content is the path that it points to. The link is never followed."""
     try:
         if is_link:
             return content_of(path, os.fsencode(os.readlink(path)))

@@ -13,7 +13,7 @@ _MOST_PAIRS_OF_LINES = 25_000_000
 
 
 def hunks(old: bytes, new: bytes) -> str | None:
-    """None if the two differ over too long a stretch."""
+    """Gives the diff's hunks, or None if the texts differ over too long a stretch to compare quickly."""
     before, after = _lines(old), _lines(new)
     start = _shared(before, after)
     end = _shared(before[start:][::-1], after[start:][::-1])
@@ -44,9 +44,9 @@ def _shared(first: list[bytes], second: list[bytes]) -> int:
 
 
 def _masked(text: bytes) -> bytes:
-    """With as many lines as before.
+    """Masks the secrets in a whole file, and keeps its number of lines.
 
-    The hunks pass the gate later, but they may lack the line which shows that a block or a column is secret.
+    The hunks are masked later too, but they may lack the line which shows that a block or a column is secret.
     """
     pieces, position = [], 0
     for start, end in sorted(find_secrets(text)):

@@ -24,7 +24,7 @@ _INDEXED = re.compile(
     rb"  ctime: (\d+):(\d+)\n  mtime: (\d+):(\d+)\n  dev: .*\n  uid: .*\n  size: ([1-9]\d*)"
 )
 _MOVE = re.compile(rb"^\w+ (\w+) [^\t\n]* (\d+) [+-]\d{4}\t(.*)", re.MULTILINE)
-# The other moves of HEAD, such as a checkout, a reset or the start of a rebase, go to a commit that was there.
+# Any other move of HEAD, such as a checkout, a reset or the start of a rebase, goes to a commit that already existed.
 _MAKES_A_COMMIT = re.compile(
     rb"(?:commit|cherry-pick|revert|am)\b(?!: fast-forward)|[^:]*: Merge made by"
     rb"|(?:rebase|pull)[^:]*\((?:pick|reword|edit|squash|fixup|continue|merge)\):"
@@ -47,7 +47,7 @@ class Indexed(NamedTuple):
 
 class Head(NamedTuple):
     commit: str | None
-    log_size: int  # of the log of its moves, which each work tree has for itself
+    log_size: int  # The size in bytes of HEAD's reflog. Each work tree has its own.
 
 
 class Commit(NamedTuple):
@@ -58,7 +58,7 @@ class Commit(NamedTuple):
 
 
 def is_top(folder: str) -> bool:
-    """A linked work tree and a submodule have a file in place of git's folder."""
+    """Whether a work tree begins at this folder. In a linked work tree or a submodule, `.git` is a file."""
     own = os.path.join(folder, ".git")
     return os.path.isfile(own) or os.path.lexists(os.path.join(own, "HEAD"))
 
@@ -90,16 +90,16 @@ class Repository:
         return self.folder != self.top and bool(self._ask("check-ignore", ".", may_say_no=True))
 
     def ignored(self) -> set[str]:
-        """Files, and folders that hold nothing else."""
+        """Gives the ignored files, and the folders that hold only ignored files."""
         words = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
         try:
             folder, names = self.folder, self._ask(*words)
-        except GitError:  # it fails below a folder that it would name as a whole
+        except GitError:  # The command fails when it is run below a folder that it would list as a whole.
             folder, names = self.top, self._ask(*words, folder=self.top)
         return {os.path.normpath(os.path.join(folder, os.fsdecode(name))) for name in names.split(b"\0") if name}
 
     def indexed(self) -> Iterator[tuple[str, Indexed]]:
-        """Without the files written in the same tick as the index, which may have changed again unnoticed."""
+        """Gives the files in git's index. One as new as the index is left out, as it may have changed unnoticed."""
         if not os.path.exists(self._index):
             return
         written_ns, prefix = os.stat(self._index).st_mtime_ns, os.path.join(self.folder, "")
@@ -111,7 +111,7 @@ class Repository:
                 yield prefix + os.fsdecode(name).replace("/", os.sep), file
 
     def blobs(self, ids: Sequence[str]) -> Iterator[bytes | None]:
-        """As they are stored, before any filter."""
+        """Gives each blob as git stores it, without the filters of a checkout."""
         answers = io.BytesIO(self._ask("cat-file", "--batch", given=ids))
         for _ in ids:
             header = answers.readline().split()
@@ -124,13 +124,15 @@ class Repository:
             with open(self._log, "rb") as log:
                 log.seek(start)
                 moves = _MOVE.findall(log.read(self.head.log_size - start))
-            # A log that is new to us may have come with a repository that was copied here.
+            # A reflog that we have not seen may belong to a repository that was copied here, so its old moves are
+            # ignored.
             is_known = earlier and start == earlier.log_size
             recent = (move for move in moves if is_known or int(move[1]) >= int(at))
             return list(dict.fromkeys(commit.decode() for commit, _, why in recent if _MAKES_A_COMMIT.match(why)))
         if not self.head.commit or (earlier and earlier.commit == self.head.commit):
             return []
-        known = [f"^{earlier.commit}"] if earlier and earlier.commit else []  # the log is switched off
+        # This is the fallback for a repository whose reflog is switched off.
+        known = [f"^{earlier.commit}"] if earlier and earlier.commit else []
         return self._ask("rev-list", "--reverse", f"--max-age={int(at)}", self.head.commit, *known).decode().split()
 
     def commit(self, commit: str) -> Commit:

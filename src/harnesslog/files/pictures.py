@@ -1,7 +1,7 @@
-"""What a folder holds at one moment.
+"""Scans a folder. The result, a `Picture`, says what the folder held at one moment.
 
-A file is read only if neither git nor the previous picture knows it. All that a comparison needs is fetched as the
-picture is taken, since the folder and its repository may be gone a moment later.
+A file is read only if neither git nor the previous scan has its content. All that a comparison needs is fetched during
+the scan, since the folder and its repository may be gone a moment later.
 """
 
 import os
@@ -21,10 +21,10 @@ MAX_READ_BYTES = 32 << 20
 READING_SECONDS = 3.0
 
 _NEVER_LISTED = frozenset({".git", ".hg", ".jj", ".svn"})
-# These stand in for a `.gitignore` where git has no say.
+# Outside a git work tree, these stand in for a `.gitignore`.
 _GENERATED = frozenset({"node_modules", "__pycache__"})
 _MARKS_OF_GENERATED = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
-_IN_GIT = Content(omitted="unreadable")  # until it has been fetched
+_IN_GIT = Content(omitted="unreadable")  # This marks content that has yet to be fetched from git.
 
 
 class TooManyFiles(Exception):
@@ -33,7 +33,7 @@ class TooManyFiles(Exception):
 
 @dataclass(slots=True)
 class File:
-    """Pictures share it for as long as the file stays the same."""
+    """One version of a file. Successive scans share this object for as long as the file stays the same."""
 
     mode: int
     size: int
@@ -41,27 +41,32 @@ class File:
     changed_ns: int
     inode: int
     content: Content = field(default=Content(omitted="too_large"), compare=False)
-    blob: tuple[str, str] | None = field(default=None, compare=False)  # a repository's folder, and the id there
+    # The folder of the repository that has the content, and the blob's id there.
+    blob: tuple[str, str] | None = field(default=None, compare=False)
 
     def is_older_than(self, at: float) -> bool:
-        """By more than a tick of the file system's clock, within which a second change leaves the same times."""
+        """Whether it last changed over a tick of the file system's clock before `at`.
+
+        Two changes within one tick leave the same times, so a newer file may have changed unnoticed.
+        """
         tick = 0.05 if self.changed_ns % 10**9 else 2
         return self.changed_ns / 1e9 + tick < at
 
 
 @dataclass
 class Picture:
-    """All paths are absolute."""
+    """The result of one scan of a folder. All paths are absolute."""
 
     at: float
     folder: str = ""
     files: dict[str, File] = field(default_factory=dict)
     ignored: set[str] = field(default_factory=set)  # files and folders
     unreadable: set[str] = field(default_factory=set)  # folders
-    hidden: set[str] = field(default_factory=set)  # files of earlier pictures that are still there, but now ignored
+    # Earlier scans listed these files. They still exist, but are now ignored.
+    hidden: set[str] = field(default_factory=set)
     heads: dict[str, git.Head] = field(default_factory=dict)
-    commits: list[git.Commit] = field(default_factory=list)  # since the previous picture
-    gaps: list[str] = field(default_factory=list)  # what it may lack, in words without content
+    commits: list[git.Commit] = field(default_factory=list)  # These were made since the previous scan.
+    gaps: list[str] = field(default_factory=list)  # Each says what the scan may lack, and quotes no content.
 
 
 def take(folder: str, previous: Picture | None, left_out: Collection[str], deadline: float) -> Picture:
@@ -109,7 +114,7 @@ class _Survey:
             self.picture.gaps.append(f"{len(self.picture.unreadable)} folders could not be read")
 
     def read_files(self) -> None:
-        """The smallest first, so that the allowance goes furthest."""
+        """Reads the smallest files first, so that as many as possible fit within the limit."""
         if self._previous is None:
             self._take_from_index()
         allowance, until = MAX_READ_BYTES, min(time.monotonic() + READING_SECONDS, self._deadline)
@@ -128,7 +133,7 @@ class _Survey:
         self.picture.hidden = set(filter(os.path.isfile, missing))
 
     def fetch_old_texts(self, previous: Picture) -> None:
-        """Of the files that git knew, and that have changed since."""
+        """Fetches from git the earlier text of each file that has changed since the previous scan."""
         wanted: dict[str, list[tuple[str, File, str]]] = defaultdict(list)
         allowance = MAX_READ_BYTES
         for path, old in previous.files.items():
@@ -153,7 +158,10 @@ class _Survey:
                     self.picture.gaps.append(f"only the last {git.MAX_COMMITS} of {len(made)} commits are listed")
 
     def _enter(self, folder: str, top: str) -> bool:
-        """Whether git has a say there. It has none in a folder that it ignores as a whole."""
+        """Asks git about a folder, and says whether git's rules apply there.
+
+        They do not if it is ignored as a whole.
+        """
         with self._asking_git("ignored files may be listed, and commits are not"):
             repository = git.Repository(folder, top, self._deadline)
             if not repository.ignores_folder():
@@ -201,7 +209,8 @@ class _Survey:
                         self._unread.pop(path, None)
 
     def _note_unreadable(self, folder: str, error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError | NotADirectoryError):  # it went away meanwhile
+        # These errors only mean that the entry was removed during the scan.
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
             self.picture.unreadable.add(folder)
 
     @contextmanager
@@ -217,7 +226,10 @@ def _is_generated(folder: str, names: Collection[str]) -> bool:
 
 
 def _as_checked_out(path: str, size: int, blob: bytes | None) -> Content:
-    """Line endings are the one conversion that we undo. A blob of another size has passed a filter, as with LFS."""
+    """Gives a blob as a checkout would have written it.
+
+    Only line endings are converted. If the size still differs, a filter such as LFS was used, and the text is unknown.
+    """
     if blob is not None and len(blob) != size:
         blob = blob.replace(b"\n", b"\r\n")
     return contents.content_of(path, blob) if blob is not None and len(blob) == size else Content(omitted="unreadable")

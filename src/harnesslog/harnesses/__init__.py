@@ -1,1 +1,1 @@
-"""All that touches an SDK, a process or a native file. It hands on frames and interprets none."""
+"""All the code that touches an SDK, a process or a harness's files. It passes frames on, and interprets none."""

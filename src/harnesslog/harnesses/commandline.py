@@ -20,13 +20,13 @@ _SET_VARIABLES = ("env", "sudo")
 
 class CommandLine(NamedTuple):
     words: Sequence[str]  # the harness's own arguments
-    env: Mapping[str, str]  # that of its process
+    env: Mapping[str, str]  # The variables of the harness's process.
 
     def has(self, *flags: str) -> bool:
         return any(word.partition("=")[0] in flags for word in self.words)
 
     def value(self, *flags: str) -> str | None:
-        """That of the last of these flags."""
+        """Gives the value of whichever of these flags comes last."""
         found = None
         for word, following in pairwise([*self.words, None]):
             name, equals, attached = str(word).partition("=")
@@ -41,7 +41,7 @@ class Launch(NamedTuple):
     settings: Mapping[str, Any]  # for the `opened` frame
     transcripts: Transcripts | None = None
     normalizer: str | None = None  # `module:class`, where the stream is not what the SDK would get
-    prompt: Any = None  # a message to take as sent, where nothing else would open the run
+    prompt: Any = None  # This message counts as sent, where nothing else would open the run.
     reads_prompts: bool = False  # each line of its input is a message
 
 
@@ -51,7 +51,7 @@ class CommandAdapter(ABC):
         """Whether these arguments start a run without a terminal."""
 
     def is_unmistakable(self, line: CommandLine) -> bool:
-        """Whether the arguments give the harness away, as they must behind a script of another name."""
+        """Whether the arguments alone identify the harness, as they must if a script of another name starts it."""
         return False
 
     @abstractmethod
@@ -82,7 +82,7 @@ def find_invocation(words: Sequence[str], env: Mapping[str, str], only: Harness 
 
     def likeliest_first() -> Iterator[Invocation]:
         for at, harness in named:
-            # A later name ends this one's arguments, unless only that one looks like the value of a flag.
+            # A later harness's name ends this one's arguments, unless the later name alone looks like a flag's value.
             later = (end for end, _ in named if end > at and _follows_flag(words, end) <= _follows_flag(words, at))
             end = next(later, None)
             if at == 0 or any(_asked(each.adapter.is_headless, each.line) for each in invoked(at, harness, end)):

@@ -7,14 +7,14 @@ from typing import Literal, NamedTuple
 
 
 class Command(NamedTuple):
-    """For `harnesslog exec`."""
+    """What `harnesslog exec` needs to know of a harness."""
 
     programs: tuple[str, ...]  # what its executable may be called, without a folder, a version or a suffix
     adapter: str  # `module:class`, a `commandline.CommandAdapter`
 
 
 class Fork(NamedTuple):
-    """For `branch`. The function, plain or async, returns the id of the new session.
+    """How `branch` forks a session. The function, plain or async, returns the id of the new session.
 
     It gets the session, the run's `point` and `keeps` fields, the message, the caller's options, and a function that
     gives the scope for the new session's id.
@@ -26,17 +26,17 @@ class Fork(NamedTuple):
 
 
 class Controls(NamedTuple):
-    """For budgets, operators and recovery."""
+    """What a harness supports of budgets, operators and recovery."""
 
     seams: str  # a module with `seams(control) -> list[Seam]`
-    reports_cost: bool = False  # so a budget may be in dollars
+    reports_cost: bool = False  # If it does, a budget may be in dollars.
     interruptible: bool = False  # a run can be stopped or sent a message; otherwise only its next request is refused
     fork: Fork | None = None
     probe: str | None = None  # `module:function`, which makes one small call, or returns False without credentials
 
 
 class Cassettes(NamedTuple):
-    """For `use_cassette`."""
+    """What `use_cassette` needs to know of a harness."""
 
     module: str  # has `install(cassette, stack)`, which is called once the SDK has been imported
     key_variable: str | None = None  # its client cannot be made without this, so a replay sets a dummy
@@ -48,7 +48,7 @@ class Harness(NamedTuple):
     name: str  # as in `instrument(harnesses=...)`
     sdk: str  # what its normalizers put in `RunOpened`, and so in the `metadata["sdk"]` of its runs
     label: str  # for people
-    sdk_module: str  # it is tapped once this has been imported
+    sdk_module: str  # The SDK is tapped once this module has been imported.
     distribution: str
     tap: str  # a module with `seams(connect) -> list[Seam]`
     normalizer: str  # `module:class`, made with `settle_timeout`
@@ -59,4 +59,6 @@ class Harness(NamedTuple):
     cassette: Cassettes | None = None
     atif_name: str | None = None  # what Harbor calls the agent, if that is not `sdk`
     home_folder: str | None = None  # its own folder in the user's home
-    timings: tuple[str, ...] = ()  # patterns for the text before a figure that its tools give differently each time
+    # Each pattern matches the text before a figure, such as a duration, that its tools' output gives differently each
+    # time.
+    timings: tuple[str, ...] = ()

@@ -9,9 +9,10 @@ Wait = Callable[[], None]  # blocks, for a bounded time
 
 
 class Transcripts(Protocol):
-    """A connection's native files. Called on the worker.
+    """The files that a harness writes for one connection. The worker calls these methods.
 
-    They may also have `has_news()`, which says cheaply whether a read could find anything. It saves idle rounds.
+    The object may also have `has_news()`, which says cheaply whether a read could find anything. That lets the worker
+    skip idle rounds.
     """
 
     def read(self, source: str) -> Iterable[Frame]:
@@ -21,10 +22,10 @@ class Transcripts(Protocol):
 
 
 class Folders(Protocol):
-    """Looks at working folders for `scope(track_files=True)`. A method gives None if there is nothing to wait for."""
+    """Scans working folders for `scope(track_files=True)`. Each method gives a function that waits, or None."""
 
     def before_prompt(self, folder: str, homes: Iterable[str] = ()) -> Wait | None:
-        """Call it and wait in the caller's context, just before `emit_prompt`. `homes` are the harness's own places."""
+        """Call this in the caller's context, and wait, just before `emit_prompt`. `homes` are left out of the scan."""
 
     def after_turn(self, folder: str) -> Wait | None:
         """Call it and wait once a turn's ending has been emitted, before the caller gets it."""
@@ -41,7 +42,7 @@ class Link(Protocol):
 
     @property
     def transcripts(self) -> Transcripts | None:
-        """As given to `Connect`. None in a replay, whose tap must then look at no file."""
+        """The transcripts that were given to `Connect`. In a replay this is None, and the tap must read no file."""
 
     def emit(self, kind: Kind, message: Any = None, *, source: str = "", urgent: bool = False) -> None:
         """Queues a copy of the JSON value. Frames that are not urgent may wait for the worker's next round."""
@@ -50,9 +51,10 @@ class Link(Protocol):
         """Queues a received fragment of text, unless the worker has fallen behind."""
 
     def note_activity(self, session: str = "") -> None:
-        """For a sign of life that is worth no frame, so that a run does not seem stalled.
+        """Notes a sign of life that is not worth a frame, so that a run does not seem stalled.
 
-        A connection that serves several sessions at once calls it for every message, with the session's or actor's id.
+        A connection that serves several sessions at once calls this for every message, with the session's or actor's
+        id.
         """
 
     def emit_prompt(self, message: Any, *, source: str = "") -> None:
@@ -61,10 +63,10 @@ class Link(Protocol):
     def emit_failure(self, error: BaseException) -> None: ...
 
     def report(self, doing: str, error: BaseException) -> None:
-        """For a fault of the tap's own. It is logged, and the open runs say that they may have a gap."""
+        """Logs a fault of the tap's own, and marks the open runs as possibly having a gap."""
 
     def mask(self, secrets: Sequence[str]) -> None:
-        """Like the `secrets` of `Connect`, for those that turn up after the link was opened."""
+        """Masks secrets that turn up after the link was opened, as `Connect` does for the earlier ones."""
 
     def serve_callbacks(self) -> None:
         """Marks this task or thread, and what it spawns, as working for the connection's current run."""

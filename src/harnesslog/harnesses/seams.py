@@ -28,7 +28,7 @@ _NUMBERS = re.compile(r"(\d+)\.(\d+)\.(\d+)")
 
 
 class SdkTooOld(ControlError):
-    """Its message names the version that is needed. Only control lets it reach the program."""
+    """The message names the version that is needed. This error reaches the program only if it asks for control."""
 
 
 class Release(NamedTuple):
@@ -36,7 +36,7 @@ class Release(NamedTuple):
 
     distribution: str
     module: str
-    oldest: str  # that we support
+    oldest: str  # The oldest version that harnesslog supports.
 
     @property
     def version(self) -> str:
@@ -51,17 +51,18 @@ class Release(NamedTuple):
             raise SdkTooOld(f"{self.distribution} {self.version} is too old for {purpose}: install {version} or later")
 
     def seam(self) -> "Seam":
-        """Makes `moved` raise if the SDK is older than any that we support."""
+        """Gives a seam that makes `moved` raise if the SDK is older than any that we support."""
         return Seam(self.module, "__name__", release=self)
 
 
 class Seam(NamedTuple):
     module: str
     name: str  # `Class.method`, `Class.attribute`, or a function of the module
-    wrapper: Wrapper | None = None  # None for what we only rely on
+    wrapper: Wrapper | None = None  # None if we only use the name, and do not wrap it.
     parameters: Sequence[str] = ()  # the leading ones, after `self`, that we depend on
     public: bool = False  # other tracers wrap it too, and may hold on to the function that they found
-    detail: str | None = None  # what it adds, if all else works without it; seams of one detail stand or fall together
+    # If recording works without this seam, the detail that it adds. The seams of one detail are patched all or none.
+    detail: str | None = None
     release: Release | None = None
 
 
@@ -70,24 +71,24 @@ def relying_on(module: str, owner: str, *names: str, detail: str | None = None) 
 
 
 def own_seam(function: Callable[..., Any], wrapper: Wrapper) -> Seam:
-    """At a function that a tap calls for control's sake."""
+    """Gives a seam at one of our own functions, which a tap calls so that control can wrap it."""
     return Seam(function.__module__, function.__name__, wrapper)
 
 
 def moved(seams: Sequence[Seam]) -> list[str]:
-    """The seams that are needed, and are not where, or not what, they were. Raises `SdkTooOld` where that is why."""
+    """Names the required seams that are missing or have changed. Raises `SdkTooOld` if the SDK's age is the cause."""
     for release in filter(None, (seam.release for seam in seams)):
         release.require(release.oldest, "harnesslog")
     return [f"{seam.module}.{seam.name}" for seam in seams if not (seam.detail or _holds(seam))]
 
 
 def lost_details(seams: Sequence[Seam]) -> dict[str, str]:
-    """Each detail that cannot be had, with a seam of it that has moved."""
+    """Gives each detail that cannot be recorded, with one of its seams that has moved."""
     return {seam.detail: f"{seam.module}.{seam.name}" for seam in seams if seam.detail and not _holds(seam)}
 
 
 def never_connects(*args: object, **kwargs: object) -> NoReturn:
-    """The `Connect` for a tap's seams that are only looked at."""
+    """Stands in for `Connect` when a tap's seams are only checked, and not patched."""
     raise AssertionError("these seams were not to be patched")
 
 
@@ -96,7 +97,7 @@ def seams_of(harness: Harness, connect: Connect) -> list[Seam]:
 
 
 def patch(seams: Sequence[Seam]) -> Undo:
-    """For seams of which none has `moved`."""
+    """Wraps the seams, and returns a function that unwraps them. Check them with `moved` first."""
     lost = lost_details(seams)
     for detail, seam_name in lost.items():
         logger.warning("harnesslog goes without %s, because %s has changed. Upgrade harnesslog.", detail, seam_name)
@@ -112,9 +113,10 @@ def patch(seams: Sequence[Seam]) -> Undo:
 
 
 def unloadable(harness: Harness) -> str | None:
-    """What is wrong with the harness's own code for recording, as against the SDK's."""
+    """Says what is wrong if a harness's tap or normalizer cannot be loaded, unless the fault may be the SDK's."""
     try:
-        pkgutil.resolve_name(harness.normalizer)(settle_timeout=0)  # so no request waits for its import either
+        # Loading it now also spares the first request the wait.
+        pkgutil.resolve_name(harness.normalizer)(settle_timeout=0)
     except Exception as error:
         return f"its normalizer {harness.normalizer} does not load: {error!r}"
     try:

@@ -1,6 +1,7 @@
 """What control offers a harness's steering module, and the handle that it gets in return.
 
-A steering module has `seams(control) -> list[Seam]`. They go on outside the tap, once a scope asks for control.
+A steering module has `seams(control) -> list[Seam]`. Those patches are applied around the tap's, once a scope asks for
+control.
 """
 
 from collections.abc import Sequence
@@ -23,7 +24,8 @@ class RunActivity(NamedTuple):
 
     session: str | None
     turn: str | None
-    first_turn: str | None  # the prompt's own, which differs in a background run that carries its work on
+    # The prompt's own turn. In a background run that carries that work on, it differs from the current turn.
+    first_turn: str | None
     agents: Sequence[str]
     tasks: Sequence[str]
     other_run_has_turn: bool  # its own turn is over, and another run of the connection is in one
@@ -32,13 +34,14 @@ class RunActivity(NamedTuple):
 class Handle(Protocol):
     """Acts on the runs of one connection. Called on the worker, so no method waits for the harness."""
 
-    has_blocking_hooks: bool  # it consults control before each model request, and so needs no watching
+    # If so, the harness consults control before each model request, and control need not watch it.
+    has_blocking_hooks: bool
 
     def stop(self, activity: RunActivity) -> None:
-        """Called again while the run goes on, since it may have started more."""
+        """Stops the run. This is called again while the run goes on, since the run may have started more work."""
 
     def send(self, activity: RunActivity, text: str) -> bool:
-        """False if the message has to wait."""
+        """Gives the run a message. Returns False if the message has to wait."""
 
 
 class Reading(NamedTuple):
@@ -77,7 +80,7 @@ class Plan(Protocol):
         """Surrounds the writing of a prompt. `first` is for the first one since the recovery."""
 
     def attempting(self, recovers: bool) -> AbstractContextManager[Attempt]:
-        """Surrounds a start. With `recovers`, a failure for want of the session is no run."""
+        """Surrounds the start of a session. With `recovers`, a start that fails for want of it is not recorded."""
 
     def recovery(self, lost_id: str) -> Recovery | None:
         """Blocks. None if there is no history to go on from."""
@@ -85,19 +88,19 @@ class Plan(Protocol):
 
 class Control(Protocol):
     def applies(self) -> bool:
-        """A quick look. False if `plan` would surely ask for nothing."""
+        """A quick check, which gives False if `plan` would surely ask for nothing."""
 
     def plan(self) -> Plan | None:
         """Blocks. None if nothing is asked for."""
 
     def bare_plan(self) -> Plan:
-        """Asks for nothing. It labels the later turns of a recovered session, in whichever scope they are."""
+        """Gives a plan that asks for nothing. It only labels the later turns of a recovered session, in any scope."""
 
     def consult(
         self, link: Link, handle: Handle, agent: str | None, reading: Reading | None, proceeds: bool, listens: bool
     ) -> Verdict:
-        """Blocks, and raises `ControlError` if control does not answer.
+        """Asks control whether the agent may go on. Blocks, and raises `ControlError` if control does not answer.
 
-        `reading` is None if the totals could not be read. `proceeds`: the agent is about to do more. `listens`: it can
-        be given messages now.
+        `reading` is None if the totals could not be read. `proceeds` says that the agent is about to do more, and
+        `listens` that it can be given messages now.
         """

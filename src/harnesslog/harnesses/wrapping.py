@@ -16,7 +16,7 @@ _CHAIN = "_harnesslog_chain"
 
 
 def wrap_attribute(owner: Any, name: str, wrapper: Wrapper) -> Undo:
-    """The usual way: the class gets a new attribute."""
+    """Replaces the attribute with a wrapped one. This is the usual way to patch."""
     original, enabled = inspect.getattr_static(owner, name), [True]
     # Another library may wrap ours later. Ours then stays in place, and `enabled` turns it off.
     wrapped = FunctionWrapper(original, wrapper, enabled=lambda: bool(enabled))
@@ -31,7 +31,7 @@ def wrap_attribute(owner: Any, name: str, wrapper: Wrapper) -> Undo:
 
 
 def wrap_function(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> Undo:
-    """For a module's function. The wrapper gets the original, and then the arguments.
+    """Wraps a module's function. The wrapper gets the original, and then the arguments.
 
     Unlike wrapt's proxy, the replacement can be pickled, as the target of a process has to be.
     """
@@ -60,8 +60,9 @@ def original_function(owner: type, name: str) -> FunctionType | None:
 def wrap_in_place(function: FunctionType, wrapper: Wrapper) -> Undo:
     """Changes the code of the function itself, which is a plain or an async method.
 
-    A tracer that came first has put the function that it found on a subclass or on one client, where no attribute of
-    ours is ever looked at. And one that is switched off later puts back what it found, which would remove ours.
+    Replacing the attribute is not enough beside other tracers. One that came first may have copied the function to a
+    subclass or a client, which then never sees our attribute. One that is switched off later restores the function that
+    it found, which would remove our wrapper.
     """
     chain = _chain_of(function) or _Chain(function)
     chain.wrappers += (wrapper,)
@@ -76,7 +77,7 @@ def wrap_in_place(function: FunctionType, wrapper: Wrapper) -> Undo:
 
 
 class _Chain:
-    """Takes over a function's calls, and passes them through the wrappers, newest first, to a copy of what it was."""
+    """Takes over a function's calls, and passes them through the wrappers, newest first, to a copy of the original."""
 
     def __init__(self, function: FunctionType) -> None:
         self.wrappers: tuple[Wrapper, ...] = ()

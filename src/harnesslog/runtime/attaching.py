@@ -1,4 +1,4 @@
-"""Finds the run that an attachment is for, and adds it, also where the run has been delivered. Runs on the worker."""
+"""Finds the run that an attachment is for and adds it, even if that run has been delivered. Runs on the worker."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -21,7 +21,7 @@ class Attachment(NamedTuple):
 
 
 class Target(NamedTuple):
-    """A run of the scope, or a prompt that has none yet."""
+    """What an attachment can go to: one of the scope's runs, or a prompt whose run has yet to open."""
 
     caller: Caller | None
     started_at: float = float("inf")
@@ -44,7 +44,7 @@ def of_kept(kept: Kept) -> Target:
 
 
 def choose(targets: Iterable[Target], asker: Origin, run_id: str | None) -> Target | None:
-    """The run that is named, else the one that is calling back, else the asker's newest, else the newest."""
+    """Chooses the named run, else the one that is calling back, else the asker's newest, else the scope's newest."""
 
     def rank(target: Target) -> tuple[bool, bool, float]:
         is_calling = target.run_id is not None and target.run_id == asker.called_back_by
@@ -54,7 +54,7 @@ def choose(targets: Iterable[Target], asker: Origin, run_id: str | None) -> Targ
 
 
 class Delivered:
-    """A settled run as each recording has shown it. Implements `context.Kept`."""
+    """A settled run, in the masked form that each recording has delivered. Implements `context.Kept`."""
 
     def __init__(self, fold: Fold, shown: Sequence[tuple[Route, Run]], secrets: Iterable[str]) -> None:
         self.caller = of_prompt(fold.origin).caller
@@ -68,7 +68,8 @@ class Delivered:
     def attach(self, artifact: Artifact) -> None:
         taken = []
         for index, (route, run) in enumerate(self._shown):
-            # The rest has passed the gate already, and a user's `redact` may not bear a second time.
+            # Only the artifact is masked. The rest has been already, and a user's `redact` may not be safe to apply
+            # twice.
             alone = Run(run_id=run.run_id, started_at=run.started_at, artifacts=[artifact])
             masked = route.recording.shown(alone, self._secrets)
             is_whole = run.content_recorded and masked.content_recorded

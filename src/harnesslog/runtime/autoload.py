@@ -8,7 +8,7 @@ from harnesslog.sinks.otel.sink import OtelSink
 
 
 class Instrumentor:
-    """Exports to OpenTelemetry alone, and steps back if the program sets up an `OtelSink` of its own."""
+    """Exports only to OpenTelemetry, and stops if the program sets up an `OtelSink` of its own."""
 
     def instrument(self, **options: object) -> None:
         if not _own_recordings():

@@ -28,7 +28,7 @@ from harnesslog.runtime.tracking import Comparisons, review_claims
 from harnesslog.sinks.delivery import Delivery
 from harnesslog.warnings.detector import Check
 
-_REMEMBERED_RUN_IDS = 200  # as parents for background runs
+_REMEMBERED_RUN_IDS = 200  # A background run names one of these as its parent.
 
 
 class Source(Protocol):
@@ -109,7 +109,7 @@ class Channel:
         return self.recordings[-1].shown(snapshot(fold), self._secrets(fold))
 
     def cut_short(self, closing: Collection[Recording]) -> None:
-        """Gives recordings that close a copy of each open run, except at destinations that will get the whole run."""
+        """Gives each closing recording a copy of the open runs, but not at destinations that will get them whole."""
         staying = [recording for recording in self.recordings if recording not in closing]
         ordered = [*(recording for recording in self.recordings if recording in closing), *staying]
         chosen = [route for route in routes(ordered, self._source.harness.name) if route.recording in closing]
@@ -137,7 +137,7 @@ class Channel:
         self._comparisons.pass_on(fold, run, self)
 
     def skipped(self, reason: str) -> None:
-        """Where a live frame mattered, its run has been warned."""
+        """Does nothing. If a skipped live frame mattered, its run already has a warning."""
 
     def hand_over(self, fold: Fold, run: Run) -> None:
         chosen = self._routes()

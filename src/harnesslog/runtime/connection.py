@@ -28,7 +28,8 @@ from harnesslog.warnings.detector import Check
 SHED_DELTAS_BYTES = 64 << 20
 SHED_CONTENT_BYTES = 256 << 20
 _REMEMBERED_SESSIONS = 10_000
-_KEPT_UNDER_PRESSURE = 1000  # characters; ids, paths and error texts are shorter
+# Texts up to this many characters are kept when the worker is behind. Ids, paths and error texts are shorter.
+_KEPT_UNDER_PRESSURE = 1000
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
@@ -59,10 +60,11 @@ class Connection:
         self.transcripts = transcripts
         self.folders = Folders(lambda: owner.recordings)
         self.closed = False
-        self.heard_at: dict[str, float] = {}  # by session, and under "" for the connection as a whole
+        # When each session last showed activity. The key "" stands for the whole connection.
+        self.heard_at: dict[str, float] = {}
         self._owner = owner
         self._normalizer: type[Any] = pkgutil.resolve_name(harness.normalizer)
-        # The harness's process keeps these for life, whatever becomes of our own variables.
+        # The harness's process keeps these secrets for life, even if our own variables change.
         inherited = secret_values(os.environ)
         owner.secrets.add(inherited)
         owner.secrets.add(secrets)
@@ -132,7 +134,7 @@ def _copy(message: Any) -> bytes:
     """Encoding is the cheapest deep copy there is, and the caller is free to change the original."""
     try:
         return _encode(message)
-    except UnicodeEncodeError:  # half a surrogate pair, which only the standard encoder will write
+    except UnicodeEncodeError:  # The message has half a surrogate pair, which only `json` will write.
         return json.dumps(message, default=str).encode()
 
 

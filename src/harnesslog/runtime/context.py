@@ -1,7 +1,8 @@
-"""Which scopes the running code is in.
+"""Keeps track of the scopes that the running code is in.
 
-They are a tuple in a context variable, outermost first. A task or a thread that starts inside a block gets a copy, and
-keeps it after the block has ended. The code that opened the block does not, in whatever order its blocks end.
+Each open scope is a `Block`. A context variable holds them as a tuple, outermost first. A task or a thread that starts
+inside a block gets a copy of the tuple, and so stays in the block after it has ended. The code that opened a block
+leaves it when it ends, even if blocks end out of order.
 """
 
 import gc
@@ -38,7 +39,7 @@ class Caller:
         self._task = None if task is None else weakref.ref(task)
 
     def includes(self, other: "Caller") -> bool:
-        """A thread outside any event loop includes the tasks that it ran."""
+        """Whether `other` is this caller. A thread outside any event loop also counts as each task that it ran."""
         return self._thread is other._thread and self._task in (None, other._task)
 
     def is_same(self, other: "Caller") -> bool:
@@ -76,18 +77,18 @@ class Block:
         self.number = next(_numbers)
         self.fields = fields
         self.metadata = metadata
-        self.policy = policy  # what control is asked to do, of which the runtime knows nothing
+        self.policy = policy  # This says what control is asked to do. The runtime only carries it.
         self._track_files = track_files
         self._settled: deque[tuple[Kept, int]] = deque()
         self._bytes = 0
         self._opener: Caller | None = None
         self._token: Token[Blocks] | None = None
-        self._is_stale = False  # it has ended, and its opener's context still lists it
+        self._is_stale = False  # True if the block has ended, but its opener's context still lists it.
         self.has_prompts = False
 
     @property
     def track_files(self) -> bool | None:
-        """None leaves it to the scopes around it."""
+        """None means that the enclosing scopes decide."""
         return self._track_files
 
     @property
@@ -104,13 +105,13 @@ class Block:
         token, self._token, listed = self._token, None, _blocks.get()
         try:
             if token:
-                _blocks.reset(token)  # only to learn whether this is the context that the block began in
+                _blocks.reset(token)  # This raises unless we are in the context where the block began.
         except ValueError:
             self._close_from_elsewhere(token)
         _blocks.set(self._others(listed))
 
     def keep(self, run: Kept, size: int) -> None:
-        """Takes a settled run, on the worker."""
+        """Stores a settled run, and drops the oldest if there are too many. Runs on the worker."""
         self._settled.append((run, size))
         self._bytes += size
         while len(self._settled) > MAX_RUNS or (self._bytes > MAX_BYTES and len(self._settled) > 1):
@@ -126,10 +127,13 @@ class Block:
         return tuple(block for block in blocks if block is not self)
 
     def _close_from_elsewhere(self, token: object) -> None:
-        """As an abandoned generator is. Only the token still refers to the context that the block began in."""
+        """Ends the block from another context, as happens when an abandoned generator is collected.
+
+        Only the token still refers to the context that the block began in.
+        """
         self._is_stale = True
         for context in (each for each in gc.get_referents(token) if isinstance(each, Context)):
-            with suppress(RuntimeError):  # it is running at this moment
+            with suppress(RuntimeError):  # A context that is running cannot be entered.
                 context.run(_blocks.set, self._others(context.get(_blocks, ())))
                 self._is_stale = False
         if not self.has_prompts and (self.policy or self.fields):
@@ -144,18 +148,18 @@ def current_blocks() -> Blocks:
 
 
 def tracks_files(blocks: Iterable[Block]) -> bool:
-    """The innermost that says so decides."""
+    """The innermost block that sets `track_files` decides."""
     return [False, *(block.track_files for block in blocks if block.track_files is not None)][-1]
 
 
 def replace_blocks(blocks: Blocks) -> None:
-    """For the rest of this task or thread."""
+    """Puts the current task or thread in these blocks from now on."""
     _blocks.set(blocks)
 
 
 @contextmanager
 def within(blocks: Blocks) -> Iterator[None]:
-    """Runs the body in these blocks and no others, and leaves nothing of them behind."""
+    """Runs the body in these blocks and no others, and then restores the earlier ones."""
     token = _blocks.set(blocks)
     try:
         yield

@@ -1,4 +1,4 @@
-"""The one hook for steering. A prompt may carry a controller, which then watches the runs that the prompt causes."""
+"""The runtime's only hook for control. A prompt may carry a controller, which watches the runs that it causes."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ class Steerable(Protocol):
         """The open runs."""
 
     def now(self) -> float:
-        """The time by the clock of the frames, which in a replay is the recording's."""
+        """Gives the time by the frames' clock. In a replay, that is the time at which they were recorded."""
 
     def apply(self, event: Event) -> None: ...
 
@@ -31,13 +31,13 @@ class Steerable(Protocol):
 class Watcher(Protocol):
     """Follows one run. It is called on the worker, so it must not wait."""
 
-    eager: bool  # it cannot wait for the worker's usual round
+    eager: bool  # True while the watcher has to be called more often than the worker's usual rounds.
 
     def see(self, event: Event) -> Event | None:
-        """Returns what to fold in the event's place, or None to leave the whole run out of the record."""
+        """Returns the event to apply in this one's place, or None to leave the whole run out of the record."""
 
     def review(self) -> None:
-        """Called in each round, once the frames have been folded."""
+        """Called in each of the worker's rounds, once the queued frames have been applied to their runs."""
 
     def abandon(self) -> None:
         """The last recorder is closing while the run is open, so nobody will watch it from now on."""
@@ -52,7 +52,7 @@ current_controller: ContextVar[Controller | None] = ContextVar("harnesslog_contr
 
 @contextmanager
 def controlled_by(controller: Controller | None) -> Iterator[None]:
-    """For the prompts that are written, and the connections that are opened, inside the block."""
+    """Gives this controller to each prompt that is written, and each connection that is opened, inside the block."""
     outer = current_controller.get()
     current_controller.set(controller)
     try:

@@ -39,7 +39,7 @@ from harnesslog.sinks.protocol import store_of
 T = TypeVar("T")
 ConnectionFactory = Callable[..., Connection]  # gets the arguments of `Connection`
 
-_RETRY_SECONDS_AT_EXIT = 1.0  # a sink that only fails does not hold the program up
+_RETRY_SECONDS_AT_EXIT = 1.0  # At exit, a sink that keeps failing is given up after this long.
 _ANSWER_SECONDS = 2.0
 
 
@@ -51,7 +51,8 @@ class StoreInUse(NamedTuple):
 
 class Runtime:
     def __init__(self) -> None:
-        self.recordings: tuple[Recording, ...] = ()  # the open ones, oldest first; replaced as a whole
+        # These are the open recordings, oldest first. The tuple is replaced, never changed.
+        self.recordings: tuple[Recording, ...] = ()
         self.secrets = Secrets()
         self._lock = PerProcess(threading.RLock)
         self._worker = PerProcess(self._make_worker)
@@ -77,7 +78,7 @@ class Runtime:
             for harness in recording.harnesses:
                 self._patches.add(("tap", harness.name), Patch(harness.sdk_module, partial(self._tap, harness)))
             try:
-                self._add_steering(except_for=self._unrecordable)  # those have just been reported
+                self._add_steering(except_for=self._unrecordable)  # Their SDKs' faults have just been reported.
             except Exception as error:
                 report_once("taking over the budgets of open scopes", error)
         if replaced:
@@ -133,7 +134,7 @@ class Runtime:
         return any(harness in recording.names for recording in self.recordings)
 
     def store_in_use(self, harness: str | None = None) -> StoreInUse | None:
-        """That of the newest recording that has a store."""
+        """Gives the store of the newest recording that has one."""
         for recording in reversed(self.recordings):
             for delivery in recording.queues.deliveries if harness is None or harness in recording.names else ():
                 if store := store_of(delivery.sink):
@@ -150,7 +151,7 @@ class Runtime:
         secrets: Sequence[str] = (),
         carrier: object = None,
     ) -> Connection:
-        """With its harness given, this is the `harnesses.link.Connect` of a tap."""
+        """Opens a connection. With `harness` bound, this method is the `harnesses.link.Connect` that a tap gets."""
         self._exits.sigterm.take()
         connection = self._make_connection(self, harness, settings, transcripts, secrets, carrier)
         connection.put(connection.opened, False)
@@ -165,7 +166,10 @@ class Runtime:
             self._make_connection = before
 
     def steer_by(self, patch: Callable[[Harness], Undo], policy: object) -> None:
-        """Patches each SDK once more, outside its tap. Later recordings do so too, for as long as the policy lives."""
+        """Adds control's patches to each SDK, outside its tap.
+
+        Later recordings add them too, while the policy lives.
+        """
         self._steer = patch
         self._policies.add(policy)
         self._add_steering()
@@ -173,7 +177,7 @@ class Runtime:
     def worker(self) -> Worker:
         return self._worker.get()
 
-    # Questions about live runs. A process that has no worker has none.
+    # Questions about live runs. A process without a worker has no live runs.
 
     def catch_up(self, timeout: float, scope: Block | None = None) -> bool:
         """Waits for the runs that have ended to settle: all of them, or the scope's."""
@@ -181,7 +185,7 @@ class Runtime:
         return worker is None or worker.until(partial(worker.live.has_caught_up, scope), timeout)
 
     def place_frames(self, connection: object, timeout: float) -> bool:
-        """Waits until each frame that the connection has had so far is in its run."""
+        """Waits until each frame that the connection has had so far has been assigned to its run."""
         worker = self._worker.peek()
         return worker is None or worker.until(partial(worker.live.has_placed_frames, connection), timeout)
 
@@ -222,7 +226,7 @@ class Runtime:
         return worker.frames_shed if worker else 0
 
     def current_origin(self, timeout: float) -> Origin:
-        """The caller's scopes and labels, once the frames that are queued now have been folded. May time out."""
+        """Gives the caller's scopes and labels, once the worker has taken the frames now queued. May time out."""
         origin, worker = Origin(), self.worker()
         worker.ask(partial(worker.live.resolve, origin), timeout)
         return origin
@@ -250,7 +254,7 @@ class Runtime:
                     self._patches.add(("control", harness.name), Patch(harness.sdk_module, partial(steer, harness)))
 
     def _settle_and_remove(self, live: LiveRuns, closing: Collection[Recording]) -> None:
-        """In one step on the worker, so that no run opens in between, or settles for them a second time."""
+        """Does both in one step on the worker, so that no run opens in between or reaches these recordings twice."""
         live.settle_for(closing)
         self._remove(closing)
 
@@ -268,7 +272,7 @@ class Runtime:
     def _is_all_delivered(
         self, chosen: Collection[Recording], waits: list[Callable[[], bool]], deadline: float
     ) -> bool:
-        """All sinks were begun before any is waited for, so one that hangs costs the others no time."""
+        """Waits for the sinks. All have begun to flush already, so one that hangs costs the others no time."""
         results = [wait() for wait in waits]
         for recording in chosen:
             if calls := recording.queues.warnings:

@@ -39,7 +39,8 @@ class Exits:
     def __init__(self, recorders: Recorders) -> None:
         self.sigterm = Sigterm(self._deliver_and)
         self._recorders = recorders
-        self._deadlines: PerProcess[list[float]] = PerProcess(list)  # has one once the process is dying
+        # This list gets a deadline once the process is dying.
+        self._deadlines: PerProcess[list[float]] = PerProcess(list)
         self._seconds_at_exit = SECONDS_AT_EXIT
         # Exit handlers run newest first, so this one comes after the program's own, which may still start runs.
         atexit.register(lambda: recorders.close_for_exit(self._seconds_at_exit))
@@ -51,7 +52,10 @@ class Exits:
         return undo.close
 
     def first_run_starts(self) -> None:
-        """By now the program has set up its tracer provider, whose exit handler must not come before our last spans."""
+        """Adds an exit handler that settles the open runs before the program's tracer provider shuts down.
+
+        Exit handlers run newest first, and the program has set up its provider by now.
+        """
         atexit.register(self._settle_early)
 
     def _settle_early(self) -> None:
@@ -66,7 +70,7 @@ class Exits:
             exit_now(status)
 
     def _deliver_and(self, die: Callable[[], None]) -> None:
-        """Delivers on another thread, since this one may have been interrupted with a lock in its hands."""
+        """Delivers on another thread, since this one may have been interrupted while it held a lock."""
         deadlines = self._deadlines.get()
         if not (deadlines or self._recorders.may_have_runs()):
             die()
@@ -84,7 +88,8 @@ class Exits:
                 _thread.start_new_thread(deliver, ())
             except RuntimeError:
                 deliver()
-        if is_our_thread():  # under gevent a signal interrupts any greenlet, and the delivery needs this one to go on
+        # Under gevent a signal may interrupt one of our own greenlets, which the delivery needs, so we cannot wait.
+        if is_our_thread():
             return
         # gevent refuses to let its hub sleep. The hub then goes on, and runs `deliver` as a greenlet.
         with suppress(Exception):

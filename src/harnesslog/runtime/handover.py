@@ -26,7 +26,7 @@ Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 _Packed = tuple[tuple[int, int], dict[str, str], dict[str, Any], bool | None, bool]
 
-# The blocks that a pool of processes has been started in. A forked worker finds them here, with their budgets.
+# These are the blocks in which a pool of processes was started. A forked worker finds them here, with their budgets.
 _inherited: WeakValueDictionary[tuple[int, int], Block] = WeakValueDictionary()
 
 
@@ -49,7 +49,8 @@ def _key(block: Block) -> tuple[int, int]:
 
 def _pack(block: Block) -> _Packed:
     metadata = {}
-    with suppress(TypeError, ValueError, RecursionError):  # nothing of ours may keep a job from being sent
+    # Labels that cannot be encoded must not keep the job from being sent.
+    with suppress(TypeError, ValueError, RecursionError):
         metadata = msgspec.to_builtins(dict(block.metadata), enc_hook=str)
     return _key(block), dict(block.fields), metadata, block.track_files, block.policy is not None
 
@@ -66,7 +67,7 @@ def _thread_starts(start: Any, thread: threading.Thread, args: Arguments, kwargs
         attributes, run = vars(thread), thread.run
 
         def run_within(_: threading.Thread) -> None:
-            attributes.pop("run", None)  # or the thread would refer to itself
+            attributes.pop("run", None)  # Otherwise the thread would refer to itself.
             with within(blocks):
                 run()
 
@@ -93,7 +94,8 @@ def _job_is_submitted(submit: Any, pool: Any, args: Arguments, kwargs: Keywords,
 
 
 def _greenlet_starts(greenlet: Any) -> None:
-    if greenlet.gr_context is None and (blocks := current_blocks()):  # a context that it was given is the program's own
+    # If the greenlet already has a context, the program chose it, so it is left alone.
+    if greenlet.gr_context is None and (blocks := current_blocks()):
         greenlet.gr_context = Context()
         greenlet.gr_context.run(replace_blocks, blocks)
 
@@ -111,7 +113,7 @@ def _wrapping(module: str, wrappers: dict[str, Any]) -> Patch:
     return Patch(module, lambda: patch([seam for seam in seams if not moved([seam])]))
 
 
-_POOL_METHODS = ("apply_async", "imap", "imap_unordered", "_map_async")  # the others go through these
+_POOL_METHODS = ("apply_async", "imap", "imap_unordered", "_map_async")  # A pool's other methods call these.
 
 PATCHES = (
     _wrapping("threading", {"Thread.start": _thread_starts}),

@@ -68,7 +68,7 @@ class LiveRuns:
         self._place_attachments()
 
     def folder_of(self, scope: Block, asker: Origin, run_id: str | None) -> str | None:
-        """That of the run which an attachment would go to."""
+        """Gives the working folder of the run that an attachment would go to."""
         self.resolve(asker)
         target = attaching.choose(self._targets(scope), asker, run_id)
         return target and target.cwd
@@ -76,7 +76,7 @@ class LiveRuns:
     def release_paused(self, waiter: Caller, scope: Block | None) -> None:
         """Settles the runs that wait for tool outputs, once the code that would bring them waits for the runs instead.
 
-        With a scope it is only that scope's runs, and also those whose caller has ended.
+        With a scope, only that scope's runs are settled, including those whose caller has ended.
         """
 
         def is_given_up(origin: Origin) -> bool:
@@ -109,7 +109,7 @@ class LiveRuns:
         return bool(self.watchers() or self._waiting()) or not self.has_caught_up()
 
     def has_caught_up(self, scope: Block | None = None) -> bool:
-        """Whether no run, or none of this scope's, has ended and still waits for its transcript or its files."""
+        """False while a run, of this scope if one is given, has ended but waits for its transcript or its files."""
         return not any(fold.settled or fold.is_about_to_settle for _, fold in self._folds(scope))
 
     def has_placed_frames(self, connection: object) -> bool:
@@ -133,7 +133,7 @@ class LiveRuns:
         return [origin for channel in self._channels.values() for origin in channel.waiting()]
 
     def _folds(self, scope: Block | None = None) -> Iterator[tuple[Channel, Fold]]:
-        """Of the runs that have not been delivered."""
+        """Gives the runs that have not been delivered, each with its channel."""
         for channel in self._channels.values():
             for fold in channel.pipeline.folds.values():
                 if scope is None or scope in scopes_of(fold.origin):
@@ -163,7 +163,7 @@ class LiveRuns:
                 logger.warning("harnesslog: an attachment is dropped, because its scope has ended without a run.")
 
     def _close(self, source: object, at: float) -> None:
-        try:  # it stays listed meanwhile, so that its runs are seen to have overlapped
+        try:  # The channel stays listed while it closes, so that its runs are seen to have overlapped.
             self._channels[source].pipeline.close(at)
         finally:
             del self._channels[source]

@@ -1,7 +1,8 @@
-"""When a connection's working folders are pictured, for the scopes that track files.
+"""Decides when a connection's working folders are scanned, for the scopes that track files.
 
-The agent waits for the look before its prompt, and the caller for the look after a turn. So no change of the agent's
-comes before the first, and none of the caller's before the second. Each look has a thread of its own, and a bound.
+A `Look` is one scan, and its result is a `Picture`. The agent waits for the scan before its prompt, and the caller
+waits for the scan after a turn. So the agent changes nothing before the first, and the caller nothing before the
+second. Each scan has a thread of its own and a time limit.
 """
 
 import os
@@ -24,8 +25,8 @@ from harnesslog.runtime.context import current_blocks, tracks_files
 from harnesslog.runtime.recording import Recording
 
 LOOK_SECONDS = 10.0
-_IDLE_FOLDERS = 4  # whose last pictures a connection keeps, to make the next ones quick
-_BESIDE = ("", "-wal", "-shm", "-journal", ".lock")  # the files that go with a store
+_IDLE_FOLDERS = 4  # A connection keeps the last scan of this many idle folders, so that their next scan is quick.
+_BESIDE = ("", "-wal", "-shm", "-journal", ".lock")  # These suffixes name the files that belong to a store.
 
 Occasion = Literal["prompt", "ending", "close"]
 
@@ -40,7 +41,8 @@ class Look:
         self._deadline = time.monotonic() + LOOK_SECONDS
         self._done = threading.Event()
         self._previous = previous
-        self._latest: pictures.Picture | None = None  # its own, else that of the last look that had one
+        # its own, else that of the last look that had one
+        self._latest: pictures.Picture | None = None
 
     def wait(self) -> None:
         self._done.wait(seconds_until(self._deadline))
@@ -52,7 +54,7 @@ class Look:
                 previous.wait()
                 self._latest = previous._latest
             picture = pictures.take(folder, self._latest, left_out(), self._deadline)
-            if time.monotonic() < self._deadline:  # or the agent may have begun
+            if time.monotonic() < self._deadline:  # After the deadline, the agent may have begun to change files.
                 self.picture = self._latest = picture
         except pictures.TooManyFiles:
             self.failure = f"the folder has more than {pictures.MAX_FILES:,} files"
@@ -68,10 +70,13 @@ class Look:
 
 
 class Album:
-    """One connection's looks at one folder, oldest first. Any thread adds to it, and only the worker takes away."""
+    """One connection's scans of one folder, oldest first.
+
+    Any thread may add a scan, but only the worker removes one.
+    """
 
     def __init__(self, folder: str, left_out: Callable[[], Collection[str]]) -> None:
-        self.folder = folder  # a real path
+        self.folder = folder  # Symbolic links in this path have been resolved.
         self.looks: deque[Look] = deque()
         self.claims: set[Claim] = set()
         self._left_out = left_out
@@ -95,16 +100,16 @@ class Album:
 
 @dataclass(eq=False)
 class Claim:
-    """A prompt's hold on the looks from its time on."""
+    """Keeps a folder's scans from the time of one prompt on, until that prompt's runs no longer need them."""
 
     album: Album
     at: float
-    is_known: bool = False  # the worker has had its prompt
-    is_at_work: bool = True  # as far as the worker knows
+    is_known: bool = False  # True once the prompt has reached the worker.
+    is_at_work: bool = True  # True until the worker learns that the prompt's work has ended.
 
     @property
     def is_due(self) -> bool:
-        """Its prompt has yet to reach the worker, and may still do so."""
+        """Whether the prompt has yet to reach the worker, and is recent enough that it still may."""
         return not self.is_known and wall_time() - self.at < 6 * LOOK_SECONDS
 
 
@@ -112,7 +117,7 @@ _claim: ContextVar[Claim | None] = ContextVar("harnesslog_claim", default=None)
 
 
 def take_claim() -> Claim | None:
-    """That of the prompt which this task or thread is about to write."""
+    """Gives, and clears, the claim of the prompt that this task or thread is about to write."""
     if claim := _claim.get():
         _claim.set(None)
     return claim
@@ -131,7 +136,7 @@ class Folders:
         return any(album.claims for album in list(self.albums.values()))
 
     def before_prompt(self, folder: str, homes: Iterable[str] = ()) -> Wait | None:
-        take_claim()  # of a prompt that was cancelled as it waited
+        take_claim()  # A prompt that was cancelled while it waited may have left its claim behind.
         if not (tracks_files(current_blocks()) and self._recordings()):
             return None
         self._homes.update(homes)
@@ -146,7 +151,7 @@ class Folders:
         album = self.albums.get(os.path.realpath(folder)) if self.albums else None
         if album and album.claims and self._recordings():
             album.look("ending")
-        return album.wait if album else None  # the worker may have been first to begin the look
+        return album.wait if album else None  # The caller also waits for a scan that the worker has begun.
 
     def after_close(self) -> Wait | None:
         albums = list(self.albums.values())
@@ -156,8 +161,9 @@ class Folders:
         return partial(_wait_for, albums) if albums else None
 
     def keep_only(self, open_claims: Collection[Claim]) -> None:
-        """On the worker. Lets go of the pictures that no prompt needs any longer."""
-        for claim in open_claims:  # a turn that the harness begins by itself has that of the prompt which led to it
+        """Drops the scans that no prompt needs any longer. Runs on the worker."""
+        # A turn that the harness starts by itself reuses the claim of the prompt that led to it.
+        for claim in open_claims:
             claim.album.claims.add(claim)
         albums = list(self.albums.values())
         for album in albums:

@@ -1,4 +1,4 @@
-"""Who asked for a run. It is taken as the prompt is written, because a shared client's reader knows no caller."""
+"""Who asked for a run. This is noted as the prompt is written, since a shared client's reader cannot tell later."""
 
 import sys
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class _Callbacks(Block):
 
     @property
     def track_files(self) -> bool:
-        """Only the worker knows which run it is, so this errs towards a look."""
+        """Only the worker knows which run is calling back, so this says yes whenever that run might track files."""
         return self._folders.are_tracked
 
 
@@ -33,7 +33,7 @@ def enter_callbacks(connection: object, folders: Folders) -> None:
 
 
 def may_have_policy() -> bool:
-    """A quick look at the caller's scopes. A callback's run may be under one."""
+    """Says quickly whether the caller may be under control. In a callback, the calling run's scopes are unknown."""
     return any(block.policy or isinstance(block, _Callbacks) for block in current_blocks())
 
 
@@ -45,11 +45,12 @@ class Origin:
         for block in self._blocks:
             block.has_prompts = True
         self._trace = _current_trace()
-        self.secrets = secrets  # those known at the prompt, which its runs need however many follow
+        # The prompt's runs mask these, even once newer secrets have pushed them out of the process's list.
+        self.secrets = secrets
         self.controller = current_controller.get()
         self.claim = claim
         self.caller = Caller()
-        self.called_back_by: str | None = None  # the id of that run
+        self.called_back_by: str | None = None  # The id of the run whose callback sent the prompt, if one did.
         self.scopes: list[Block] = []  # outermost first
         self.fields: dict[str, Any] = {}
 
@@ -83,7 +84,7 @@ class Origin:
                 self.fields |= {**block.fields, "metadata": {**self.fields.get("metadata", {}), **block.metadata}}
 
     def _inherit(self, callbacks: _Callbacks, parent: Fold | None) -> None:
-        # Unless the callback began a span of its own, the current one is that of whoever connected.
+        # Unless the callback began a span of its own, the current span belongs to whoever connected.
         own_trace = {} if self._trace == callbacks.trace else self._trace
         self.fields = dict(own_trace)
         if parent:

@@ -1,4 +1,4 @@
-"""Keeps other people's modules patched for as long as that is wanted, whether they are imported before or after."""
+"""Applies patches to other people's modules, whether those are imported before or after, and removes them again."""
 
 import sys
 import threading
@@ -27,7 +27,7 @@ class Patches:
         self._awaited: set[str] = set()
 
     def add(self, key: Hashable, patch: Patch) -> None:
-        """Raises what applying it raises, and then forgets it."""
+        """If applying the patch raises, the patch is forgotten and the error is passed on."""
         with self._lock.get():
             if key in self._undo:
                 return

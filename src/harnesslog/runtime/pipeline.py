@@ -37,21 +37,21 @@ from harnesslog.warnings.detector import Check
 from harnesslog.warnings.view import Guest
 
 _WITH_ORIGIN = frozenset({RunOpened, Continued})
-_PRESSING = frozenset({Skipped, ReadTranscript})  # these have to be dealt with while their frame is the latest
-_HELD_BYTES = 2 << 20  # of saved frames whose events are yet to be applied
+_PRESSING = frozenset({Skipped, ReadTranscript})  # These outputs must be handled before the next frame is fed.
+_HELD_BYTES = 2 << 20  # The events of saved frames are applied once this many bytes have been read.
 
 
 class Listener(Protocol):
     def header(self, opened: RunOpened) -> Header: ...
 
     def warned(self, fold: Fold, warning: RunWarning) -> None:
-        """An open run has its first warning of a type."""
+        """Called when an open run gets its first warning of a type."""
 
     def settled(self, fold: Fold, run: Run) -> None:
-        """The run's warnings that the fold lacks arose as it settled."""
+        """Called when a run settles. A warning that is in `run` but not in `fold` arose only as it settled."""
 
     def skipped(self, reason: str) -> None:
-        """The frame being fed was of no use."""
+        """Called when the frame that is being fed is of no use."""
 
 
 class Pipeline:
@@ -164,7 +164,7 @@ class Pipeline:
             self.warn(fold, finding, now)
 
     def finish(self, fold: Fold, at: float) -> Run:
-        """The settled run. The fold is left as it is, so this also gives a run that is cut short for one recorder."""
+        """Builds the settled run. The fold is not changed, so the run can also be cut short for just one recorder."""
         findings = self._findings(Settled(fold.number, at), fold)
         return endings.finish(snapshot(fold, ended=True), fold.warnings.copy(), findings, at)
 

@@ -70,13 +70,13 @@ class WarningCalls:
 class Queues:
     deliveries: list[Delivery]
     warnings: WarningCalls | None
-    losses_before: int  # those of the process that came before the recording
+    losses_before: int  # The process had this many losses before the recording began.
     settled_runs: int = 0
 
 
 @dataclass(eq=False)
 class Recording:
-    harnesses: Collection[Harness]  # whose runs it takes
+    harnesses: Collection[Harness]  # It records the runs of these harnesses.
     sinks: Sequence[Sink]
     redactor: Redactor = field(default_factory=Redactor)
     on_warning: Callable[[RunWarning], object] | None = None
@@ -84,9 +84,9 @@ class Recording:
     settle_timeout: float = SETTLE_TIMEOUT
     warning_settings: WarningSettings = field(default_factory=WarningSettings)
     taps: bool = True  # False where the frames come from a pipe, and no SDK is to be patched
-    # It was not the program that asked for it, so the program's own recordings decide how a scope shows its runs.
+    # True if the program did not ask for this recording. The program's own then decide how a scope shows its runs.
     is_guest: bool = False
-    replaced_by: type | None = None  # it closes once a later recording has a sink of this class
+    replaced_by: type | None = None  # This recording closes once a later one has a sink of this class.
 
     def __post_init__(self) -> None:
         self.names = frozenset(harness.name for harness in self.harnesses)
@@ -105,7 +105,7 @@ class Recording:
 
     @property
     def has_lost_nothing(self) -> bool:
-        """On the way to its sinks, which count for themselves."""
+        """Whether nothing was lost before it reached the sinks. Each sink's queue counts its own losses."""
         return losses() == self.queues.losses_before and not self.redactor.failures
 
     def shown(self, run: Run, secrets: Iterable[str]) -> Run:
@@ -113,7 +113,10 @@ class Recording:
         return self.redactor.run(self.warning_settings.without_ignored(run), secrets)
 
     def _report_vain_waits(self, sink: Sink) -> None:
-        """This is no error, since the sink may also hear of the runs of other programs."""
+        """Logs that a sink awaits a warning that cannot arise here.
+
+        This is not an error, since the sink may also hear of other programs' runs.
+        """
         for name in getattr(sink, "awaited_warnings", ()):
             if name in self.warning_settings.ignored:
                 reason = "which this recorder is told to ignore"

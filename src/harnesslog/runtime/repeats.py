@@ -1,4 +1,4 @@
-"""Finds the calls that a run repeats from the one that it is `retry_of`."""
+"""Finds the tool calls that a run repeats from the earlier run that its `retry_of` names."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -33,7 +33,7 @@ class Repeats:
             self._remember(run.run_id, fingerprints(run.tools.values()))
         elif earlier and earlier not in self._effects:
             stores = [store for each in self._recordings() for store in map(store_of, each.sinks) if store]
-            if stores:  # a database may hang, and the worker must not
+            if stores:  # The stores are read on another thread, since a database may hang and the worker must not.
                 Service("harnesslog-retry_of", partial(self._look_up, earlier, stores)).wake()
 
     def _remember(self, run_id: str, effects: frozenset[int]) -> None:

@@ -23,7 +23,7 @@ class Route(NamedTuple):
     warnings: WarningCalls | None
 
     def deliver(self, run: Run, secrets: Iterable[str]) -> Run:
-        """Returns the run as the sinks get it."""
+        """Masks the run, queues it for the sinks, and returns the masked run."""
         run = self.recording.shown(run, secrets)
         self.recording.queues.settled_runs += 1
         for delivery in self.deliveries:
@@ -36,7 +36,7 @@ class Route(NamedTuple):
 
 
 def routes(recordings: Sequence[Recording], harness: str) -> Iterator[Route]:
-    """Newest first, of recordings that are given oldest first."""
+    """Takes recordings oldest first, and gives their routes newest first."""
     chosen = [recording for recording in reversed(recordings) if harness in recording.names]
     if len(chosen) == 1:
         yield Route(chosen[0], chosen[0].queues.deliveries, chosen[0].queues.warnings)
@@ -51,7 +51,7 @@ def routes(recordings: Sequence[Recording], harness: str) -> Iterator[Route]:
 
 
 def checks_of(recordings: Sequence[Recording]) -> list[Check]:
-    """Of recordings that are given oldest first. They share each run's warnings, so the newest threshold holds."""
+    """Gives the detectors of recordings that come oldest first. They share warnings, so the newest threshold holds."""
     thresholds = {name: value for each in recordings for name, value in each.warning_settings.thresholds.items()}
     detectors = {_identity(each): each for recording in recordings for each in recording.detectors}
     return [
@@ -69,7 +69,7 @@ def serving(recordings: Sequence[Recording], recording: Recording) -> list[Deliv
 
 
 def _identity(function: Callable[..., object] | None) -> Hashable:
-    """A function that a module has defined again is the same function."""
+    """Gives a key that stays the same when a module defines the function again."""
     if isinstance(function, FunctionType) and function.__qualname__.isidentifier() and function.__closure__ is None:
         return id(function.__globals__), function.__qualname__
     return id(function)

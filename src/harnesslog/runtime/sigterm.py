@@ -1,4 +1,4 @@
-"""Stands in for SIGTERM's default action, out of the program's sight.
+"""Replaces SIGTERM's default action with a handler that delivers open runs, and hides that from the program.
 
 Programs look at the current handler before they set their own, pass the signal on to the one that they found, and put
 the default back in order to die, as uvicorn does. So `signal.signal` and `signal.getsignal` show our handler as the
@@ -24,7 +24,7 @@ class Sigterm:
     def __init__(self, deliver_and: Callable[[Callable[[], None]], None]) -> None:
         self._deliver_and = deliver_and
         self._installed = False
-        self._wanted = PerProcess(lambda: True)  # made once this process may have runs to deliver
+        self._wanted = PerProcess(lambda: True)  # This value exists once the process may have runs to deliver.
         if hasattr(signal, "pthread_sigmask"):
             guard_forks(self._forking, innermost=True)
 
@@ -39,10 +39,10 @@ class Sigterm:
         return undo.close
 
     def take(self) -> None:
-        """Does nothing if the program handles or ignores the signal. For process 1, the default is to ignore it."""
+        """Sets our handler, unless the program handles or ignores the signal. Process 1 ignores it by default."""
         self._wanted.get()
         if self._installed and get_handler(SIGTERM) is SIG_DFL and os.getpid() != 1 and not _is_handled_from_c():
-            with suppress(ValueError):  # only the main thread may
+            with suppress(ValueError):  # Only the main thread may set a handler.
                 set_handler(SIGTERM, self._terminated)
 
     def _give_back(self) -> None:
@@ -55,7 +55,8 @@ class Sigterm:
         return bool(get_handler(SIGTERM) == self._terminated)
 
     def _terminated(self, number: int, frame: object) -> None:
-        if self._is_taken():  # else a handler of the program's has passed the signal on, and its own choice stands
+        # Otherwise the program's own handler has passed the signal on, and that handler decides what happens.
+        if self._is_taken():
             self._installed = False
             set_handler(SIGTERM, SIG_DFL)
             self._deliver_and(partial(os.kill, os.getpid(), SIGTERM))
@@ -70,14 +71,14 @@ class Sigterm:
         return self._hidden(earlier)
 
     def _thread_starts(self, start: Any, thread: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The thread may go on to start a run, and could not take the signal itself."""
+        """Sets our handler now, because the new thread may start a run and cannot set a handler itself."""
         if not self._wanted.peek():
             self.take()
         return start(*args, **kwargs)
 
     @contextmanager
     def _forking(self) -> Iterator[None]:
-        """A child gets the default back, which also ends one that is stuck in C, until it may have runs of its own."""
+        """Gives a child the default action until it may have runs of its own. The default also ends one stuck in C."""
         if not self._is_taken():
             yield
             return

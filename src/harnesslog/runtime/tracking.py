@@ -24,7 +24,7 @@ _REMEMBERED_NEIGHBOURS = 10
 
 
 class Owner(Protocol):
-    """The channel that a run came by."""
+    """The channel that delivers a run once its folder has been compared."""
 
     def hand_over(self, fold: Fold, run: Run) -> None: ...
 
@@ -50,7 +50,7 @@ def claim_of(origin: object) -> Claim | None:
 
 
 def _note_neighbour(settled: Fold, open_runs: Iterable[Fold]) -> None:
-    """Tells the tracked runs that are still open of one that has settled, whether or not that was tracked."""
+    """Tells each open run that tracks files that this run worked in its folder, whether or not this one was tracked."""
     tracked = [fold for fold in open_runs if claim_of(fold.origin)]
     if tracked and (stay := _stay(settled)):
         for fold in tracked:
@@ -60,7 +60,7 @@ def _note_neighbour(settled: Fold, open_runs: Iterable[Fold]) -> None:
 
 
 def _untracked(fold: Fold, run: Run) -> Run:
-    """For a run with no claim. It says so if its scope wanted one, and it may have changed something."""
+    """Warns a run whose folder was not scanned, if its scope asked for that and the run may have changed files."""
     is_wanted = isinstance(fold.origin, Origin) and fold.origin.tracks_files
     if is_wanted and run.cwd and any(call.mutates for call in run.tools):
         return _with(run, Changes([], ["the folder was not looked at before the prompt"]), [])
@@ -68,7 +68,7 @@ def _untracked(fold: Fold, run: Run) -> Run:
 
 
 class Comparison:
-    """A run that has settled and waits for its changes."""
+    """A run that has settled, and waits for the list of the files that it changed."""
 
     def __init__(self, fold: Fold, run: Run, claim: Claim, open_runs: Iterable[Fold]) -> None:
         self.fold = fold
@@ -110,7 +110,7 @@ class Comparison:
             for each in self.run.artifacts
             if each.kind == "file" and each.path
         }
-        # A caller may remove the folder while a command runs on. What was seen until then still holds.
+        # A caller may remove the folder while a command still runs. The scans from before that are still used.
         pictures = [look.picture for look in self._looks if look.picture]
         found = changes.between(pictures, reported, time.monotonic() + DIFFING_SECONDS)
         if last.picture is None:
@@ -168,7 +168,7 @@ def review_claims(folders: Folders, waiting: Iterable[object], open_runs: Iterab
 
 
 def _looks_of(fold: Fold, claim: Claim) -> tuple[list[Look], bool]:
-    """From the last look before the run began to act. Also whether they reach the first one after it had done.
+    """Gives the scans since the last one before the run began to act, and whether one came after it had finished.
 
     So a prompt that waited behind another, and a turn that the harness began, start where the last turn ended.
     """

@@ -1,4 +1,4 @@
-"""The one thread that folds. Taps only append to its queue; everything else about live runs happens here.
+"""The one thread that builds runs from frames. Taps only append to its queue, and all else happens here.
 
 Nothing is locked: other threads learn about live runs by asking the worker, which answers between two frames.
 """
@@ -23,9 +23,9 @@ T = TypeVar("T")
 
 # Ordinary frames wait for the next round, unless this much has piled up. `runtime.pace` says when that is.
 _WAKING_BYTES = 2 << 20
-# While somebody waits on a clock or on a transcript's last lines.
+# Rounds come this often while somebody waits on a clock or on a transcript's last lines.
 BRISK_SECONDS = 0.1
-# While a watcher has to notice a model's response before the next request is made.
+# Rounds come this often while a watcher has to notice a model's response before the next request is made.
 EAGER_SECONDS = 0.004
 
 

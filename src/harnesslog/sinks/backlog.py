@@ -1,4 +1,4 @@
-"""What one sink has yet to take: a queue bounded in bytes. It has no lock, thread or clock of its own.
+"""The queue of the runs that one sink has yet to take. It is bounded in bytes, and has no lock, thread or clock.
 
 A failed batch is halved and tried again, which singles out a run that the sink always rejects. New runs never wait
 behind failed ones.
@@ -23,7 +23,7 @@ class Entry:
     number: int
     run: Run
     size: int
-    method: Method  # of the sink
+    method: Method  # The sink's method that gets the run.
     writing: bool = False
     failing_since: float | None = None
 
@@ -40,7 +40,8 @@ class Backlog:
         self._with_content: OrderedDict[int, Entry] = OrderedDict()
         self._untried: OrderedDict[int, Entry] = OrderedDict()
         self._failed: deque[list[Entry]] = deque()
-        self._progress: dict[str, list[Entry]] = {}  # By run: one waiting, behind at most one being written.
+        # Each run has at most one update that is being written, and one that waits behind it.
+        self._progress: dict[str, list[Entry]] = {}
         self.last_number = 0
         self.pending = self.delivered = self.dropped = self.content_shed = 0
 
@@ -61,9 +62,9 @@ class Backlog:
             self.dropped += 1
 
     def amend(self, run: Run) -> bool:
-        """Changes a settled run where it is still held, so that no retry brings back the old one.
+        """Replaces a settled run that is still in the queue, so that no retry brings back the old version.
 
-        Says whether the sink is sure to get it that way.
+        Says whether the sink is sure to get the new version this way. It is not if the run is being written.
         """
         held = [entry for entry in self._all.values() if entry.run.run_id == run.run_id and not entry.live]
         for entry in held:
@@ -79,7 +80,7 @@ class Backlog:
             self._progress.setdefault(run.run_id, []).append(self._append(run, size, "progress"))
 
     def take_untried(self) -> list[Entry]:
-        """The oldest entries that are of one kind."""
+        """Takes a batch of the oldest untried entries, all for the same method of the sink."""
         batch: list[Entry] = []
         size = 0
         for entry in self._untried.values():
@@ -130,7 +131,10 @@ class Backlog:
                 self._drop(entry)
 
     def _make_room(self) -> bool:
-        """Sheds content, oldest first. The newcomer is not counted, so a huge run passes whole if little is ahead."""
+        """Drops content, oldest first, until the queue is within its bound, and says whether there is room.
+
+        The run that is about to be added is not counted, so a huge run passes whole if little is ahead of it.
+        """
         while self._bytes > self._max_bytes:
             entry = next((entry for entry in self._with_content.values() if not entry.writing), None)
             if entry is None:

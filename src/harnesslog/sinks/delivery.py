@@ -1,7 +1,7 @@
-"""When a sink is called: on a thread of its own, at once, and again after a failure.
+"""Calls a sink on a thread of its own, as soon as there is a run for it, and again after a failure.
 
 The lock is never held while anything waits, or while the sink or a log handler runs. So neither can hold up a caller,
-and under gevent no greenlet can find it taken.
+and under gevent no greenlet can find the lock taken.
 """
 
 import math
@@ -24,7 +24,7 @@ RETRY_SECONDS = 900.0
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 5.0
 _PAUSE_WHILE_AWAITED = 0.25
-# Enough to halve a full batch down to the one run that the sink rejects, without a pause.
+# This many failures are enough to halve a full batch down to the one run that the sink rejects, without a pause.
 _FAILURES_IN_A_ROUND = 12
 
 
@@ -117,7 +117,10 @@ class Delivery:
             return not self._backlog.holds_any_up_to(up_to)
 
     def begin_flush(self, timeout: float) -> Callable[[], bool]:
-        """Returns the function that waits. With all sinks begun first, one that hangs costs the others no time."""
+        """Starts a flush, and returns a function that waits for it.
+
+        A caller starts every sink's flush before it waits, so a sink that hangs costs the others no time.
+        """
         with self._lock:
             if self._give_up_at is not None:
                 request = self._closed

@@ -52,7 +52,7 @@ def store_of(sink: Sink) -> Readable | None:
 
 
 def share_store(sinks: Sequence[Sink]) -> None:
-    """Tells the sinks that ask where the others keep the runs."""
+    """Gives the first store's address to each sink that has a `use_store` method."""
     if asking := [method for sink in sinks if callable(method := getattr(sink, "use_store", None))]:
         store = next(filter(None, map(store_of, sinks)), None)
         for use_store in asking:

@@ -52,7 +52,7 @@ async def fork(
 
 
 async def _copy(session: str, leaf: str, options: ClaudeAgentOptions) -> str:
-    """The CLI writes no fork until it has a prompt, so this is the SDK's own."""
+    """Forks the transcript with the SDK's own function, since the CLI writes no fork until it has a prompt."""
     cwd = os.path.abspath(options.cwd or ".")
     store: Any = options.session_store
     if store is None:
@@ -64,7 +64,7 @@ async def _copy(session: str, leaf: str, options: ClaudeAgentOptions) -> str:
 
 
 class _Beside:
-    """A session store over one transcript's folder. `fork_session` would look only where this process's is."""
+    """A session store over one transcript's folder. Without it, `fork_session` would look only in this process's."""
 
     def __init__(self, path: str) -> None:
         self._path = anyio.Path(path)
@@ -104,6 +104,6 @@ def probe(prompt: str) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         if sdk.RELEASE.is_at_least(sdk.OLDEST_STEERED):
             anyio.run(ask, folder)
-        else:  # outside the caller's scope, whose time budget this SDK would refuse
+        else:  # The call is made outside the caller's scope, since this SDK is too old for a time budget.
             Context().run(anyio.run, ask_in_time, folder)
     return True

@@ -7,7 +7,8 @@ from harnesslog.harnesses.claude.files import ClaudeFiles, persists, projects_fo
 from harnesslog.harnesses.claude.setup import PROMPT_FLAGS, of_flags
 from harnesslog.harnesses.commandline import CommandAdapter, CommandLine, Launch, Printed
 
-# The prompt is on the command line or on stdin. This opens its run, and the transcript supplies the words.
+# The real prompt is on the command line or on stdin. This empty one opens the run, and the transcript supplies the
+# text.
 _UNREAD_PROMPT = {"type": "user", "message": {"role": "user", "content": ""}}
 
 

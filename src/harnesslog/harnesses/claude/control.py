@@ -1,4 +1,4 @@
-"""Control's seams in the Claude Agent SDK: where a process starts, and where a client is prompted."""
+"""Control's patches to the Claude Agent SDK: where a process starts, and where a client is prompted."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextvars import ContextVar
@@ -68,7 +68,7 @@ def seams(control: Control) -> list[Seam]:
         return await wrapped(*args, **kwargs)
 
     def writes(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: Json) -> None:
-        """For a process that was started outside the scope."""
+        """Adds steering to a process that was started outside the scope, when it is written to inside it."""
         if control.applies():
             [tap] = args
             tap.interceptor = Steering(control, tap, None, None)
@@ -91,7 +91,7 @@ def _recorded(query: Any) -> TransportTap:
 
 
 async def _begin(plan: Plan, options: Any, transport: object, start: Callable[[Any, _Start], Awaitable[T]]) -> T:
-    """Starts a process, and if its session is missing, another."""
+    """Starts a process. If the session that it should resume is missing, starts another to recover it."""
 
     async def attempt(options: Any, recovery: Recovery | None, recovers: bool) -> T:
         outer = _start.get()
@@ -104,7 +104,7 @@ async def _begin(plan: Plan, options: Any, transport: object, start: Callable[[A
                 _start.set(outer)
 
     check_sdk(plan)
-    # A transport of the program's own has its options already.
+    # A transport of the program's own has fixed its options, so it cannot be started again without `resume`.
     recovers = bool(plan.recovers and options.resume and transport is None)
     try:
         return await attempt(options, None, recovers)
@@ -114,7 +114,7 @@ async def _begin(plan: Plan, options: Any, transport: object, start: Callable[[A
     recovery = await in_thread(plan.recovery, options.resume)
     if recovery:
         options = replace(options, resume=None, fork_session=False, resume_session_at=None, resume_drops_turn=None)
-    # Without history this fails as before, and now the failure is recorded.
+    # If there is no history to recover from, this attempt fails like the first, but this time the failure is recorded.
     return await attempt(options, recovery, False)
 
 
@@ -141,8 +141,8 @@ async def _query(
             yield message
             message = await anext(messages, None)
     except ProcessError as error:
-        # The caller has had the result. A stop that it asked for is no error, as it is none on a client.
-        # The SDK names the result in its error only if no message followed, and a stopped task's notice can.
+        # The caller has had the result, and a stop that it asked for is no error here, just as on a client. The SDK's
+        # error names the result only if no message followed it, and a stopped task's notice can follow.
         interrupted = started and started.steering and started.steering.has_stopped
         was_stopped = (
             own_limit if ending == "error_max_budget_usd" else interrupted and ending == "error_during_execution"

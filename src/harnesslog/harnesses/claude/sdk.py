@@ -15,7 +15,7 @@ from harnesslog.harnesses.wrapping import Wrapper
 Json = dict[str, Any]
 
 RELEASE = Release("claude-agent-sdk", "claude_agent_sdk", oldest="0.1.50")
-# Before this the CLI does not say when it is idle, so stdin cannot be kept open for just as long as hooks need it.
+# Older CLIs do not say when they are idle, so stdin cannot be kept open for just as long as hooks need it.
 OLDEST_STEERED = "0.2.161"
 
 # Given no permission mode, the CLIs of a few releases have a model judge each call.
@@ -62,7 +62,7 @@ def recording_seams(
 
 
 def query_of(client: Any) -> Any:
-    """None unless it is connected."""
+    """Gives the client's query, or None if the client is not connected."""
     return getattr(client, "_query", None)
 
 
@@ -71,7 +71,7 @@ def transport_of(query: Any) -> Any:
 
 
 def cli_options(transport: Any) -> Any:
-    """None for a transport of the program's own."""
+    """Gives the options that the CLI was started with, or None for a transport of the program's own."""
     return transport._options if any(kind.__module__ == _CLI for kind in type(transport).__mro__) else None
 
 
@@ -85,7 +85,7 @@ def pid_of(transport: Any) -> int | None:
 def control_seams(
     *, query_called: Wrapper, initializes: Wrapper, client_connects: Wrapper, client_prompts: Wrapper
 ) -> list[Seam]:
-    """Those of an SDK that is too old to be steered are enough to admit a prompt, or to refuse it."""
+    """For an SDK that is too old to be steered, these are only the seams that admit or refuse a prompt."""
     seams = [
         Seam(_CLIENT, "InternalClient.process_query", query_called, ["prompt", "options", "transport"]),
         Seam(_QUERY, "Query.initialize", initializes),
@@ -109,24 +109,24 @@ def control_seams(
 
 
 def failed_result(error: Exception) -> Json:
-    """The result that the error stands for, if it does. An older SDK raises no error that has one."""
+    """Gives the failed result that the error carries, if any. The errors of older SDKs never carry one."""
     result: Json = error.data if isinstance(error, getattr(claude_agent_sdk, "ResultError", ())) else {}  # type: ignore[attr-defined]
     return result
 
 
 def own_transport(client: Any) -> Any:
-    """The one that the program gave it, or None."""
+    """Gives the transport that the program passed to the client, or None."""
     return client._custom_transport
 
 
 def add_hook(query: Any, events: Iterable[str], hook: Callable[..., Any], timeout: float) -> None:
-    """It takes effect with the next `initialize`."""
+    """The hook takes effect with the next `initialize`."""
     for event in events:
         query.hooks[event] = [*query.hooks.get(event, []), {"hooks": [hook], "timeout": timeout}]
 
 
 async def initialize_again(query: Any) -> bool:
-    """Whether the CLI has taken the hooks, which replace those of the first time."""
+    """Sends the hooks again, in place of the earlier ones, and says whether the CLI has accepted them."""
     return (await query.initialize()).get("hooks_applied") is not False
 
 
@@ -136,18 +136,18 @@ async def request(query: Any, request: Json) -> Json:
 
 
 def expect_interrupt(query: Any) -> None:
-    """Else a client that reads until the CLI is idle would wait for more."""
+    """Without this, a client that reads until the CLI is idle would go on waiting after our interrupt."""
     if _READS_UNTIL_IDLE:
         query.interrupted = True
 
 
 def raise_in_stream(query: Any, error: Exception) -> None:
-    """An SDK before 0.2.140 raises a plain `Exception` with its words."""
+    """Makes the caller's stream raise the error. An SDK before 0.2.140 raises a plain `Exception` with its text."""
     query._message_send.send_nowait({"type": "error", "error": str(error), "exception": error})
 
 
 def enlarge_buffer(query: Any, messages: int) -> None:
-    """How many may be unread before the SDK's reader waits."""
+    """Sets how many messages may be unread before the SDK's reader waits."""
     state = query._message_receive._state
     state.max_buffer_size = messages
     while state.waiting_senders:
@@ -184,7 +184,7 @@ def watch_system_messages(query: Any, watcher: Callable[[Json], None]) -> None:
 
 
 def take_over_run_end(query: Any, instead: Callable[[], None]) -> Callable[[], None]:
-    """Returns the SDK's own step, which closes stdin unless background agents run."""
+    """Replaces the SDK's step that closes stdin unless background agents run, and returns that step."""
     own: Callable[[], None] = query._maybe_end_run
     query._maybe_end_run = instead
     return own
@@ -213,7 +213,7 @@ def replay_seams(*, listens: Wrapper, closes: Wrapper) -> list[Seam]:
         Seam(_QUERY, "Query._send_control_request", listens),
         Seam(_QUERY, "Query.close", closes),
     ]
-    if _HAS_SESSION_STORES:  # this would look into the real home
+    if _HAS_SESSION_STORES:  # The SDK would otherwise copy login files from the real home folder.
         seams.append(Seam("claude_agent_sdk._internal.session_resume", "_copy_auth_files", lambda *_: None))
     return seams
 
@@ -221,7 +221,7 @@ def replay_seams(*, listens: Wrapper, closes: Wrapper) -> list[Seam]:
 def rerun_seams(
     *, connects: Wrapper, initializes: Wrapper, writes: Wrapper, mirrors: Wrapper, seeds: Wrapper
 ) -> list[Seam]:
-    """For a replay with real tools. The last two are for a session store."""
+    """Gives the seams for a replay with real tools. The last two wrappers are for a session store."""
     seams = [
         Seam(_CLI, "SubprocessCLITransport.connect", connects),
         Seam(_CLI, "SubprocessCLITransport.write", writes),

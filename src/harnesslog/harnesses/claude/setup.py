@@ -57,7 +57,7 @@ def _api_host(env: Mapping[str, str]) -> str | None:
 
 
 def _without_servers(agent: Any) -> dict[str, Any]:
-    """Their credentials change."""
+    """Leaves out an agent's MCP servers, since their credentials change from run to run."""
     return {name: value for name, value in vars(agent).items() if value is not None and name != "mcpServers"}
 
 

@@ -10,7 +10,7 @@ import anyio
 
 from harnesslog.harnesses.claude import sdk
 
-_WAKING_SECONDS = 2.0  # from a command's end to the turn that reports it, if there is one
+_WAKING_SECONDS = 2.0  # The turn that reports a command's end, if there is one, begins within this time.
 
 
 class OpenStdin:
@@ -21,7 +21,7 @@ class OpenStdin:
         self._end_run = sdk.take_over_run_end(query, self._end_unless_commands_run)
 
     def release(self) -> None:
-        """After a stop. The CLI may have said that it is idle before a nested agent's end, and says so only once."""
+        """Lets stdin close after a stop. The CLI says only once that it is idle, maybe before a nested agent ends."""
         self._has_commands = False
         sdk.forget_background_agents(self._query)
         self._end_if_idle()

@@ -30,13 +30,13 @@ from harnesslog.normalize.claude.hooks import FROM_THE_OPERATOR, STOPPED_BY_US
 Json = dict[str, Any]
 Job = Callable[[], Coroutine[Any, Any, None]]
 
-# The SDK's reader stops at 100 unread messages, and would then neither see a hook nor answer it. At this bound the same
-# happens, so the agent waits at its next hook until the program reads on.
+# The SDK's reader stops at 100 unread messages, and would then neither see a hook nor answer it. So its limit is raised
+# to this. Once this many are unread, the agent waits at its next hook until the program reads on.
 MAX_UNREAD_MESSAGES = 10_000
 
 # A workflow starts agent after agent, and those may call no tool, so each start is a check too.
 _HOOKS = ("UserPromptSubmit", "PreToolUse", "PostToolBatch", "Stop", "SubagentStart")
-# The CLI goes on without an answer after this, and the program may keep its event loop busy for long.
+# The CLI goes on without a hook's answer after this long, and the program may keep its event loop busy for hours.
 HOOK_SECONDS = 24 * 3600
 _TOKEN_KEYS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 _NOTIFIED_TASK = re.compile(r"<task-id>([^<]+)</task-id>")
@@ -59,7 +59,7 @@ class Steering:
         self._tap = tap
         self._query = tap.query
         self._recovery = recovery
-        self._history = recovery and recovery.history  # until it has been sent
+        self._history = recovery and recovery.history  # This is cleared once it has been sent.
         self._attempt = attempt
         self._spawn = _spawner()
         self._prompts = 0
@@ -67,10 +67,13 @@ class Steering:
         self._meter = anyio.Lock()
         self._stopped_tasks: set[str] = set()
         self._stopping = anyio.Lock()
-        self._stdin: OpenStdin | None = None  # comes with the hooks
+        self._stdin: OpenStdin | None = None  # This is set when the hooks are added.
 
     def add_hooks(self) -> None:
-        """They take effect with the next `initialize`. Admitting and recovering need none."""
+        """The hooks take effect with the next `initialize`.
+
+        Admitting a prompt and recovering a session need no hooks.
+        """
         sdk.add_hook(self._query, _HOOKS, self._hook, HOOK_SECONDS)
         sdk.enlarge_buffer(self._query, MAX_UNREAD_MESSAGES)
         self._stdin = OpenStdin(self._query)
@@ -81,7 +84,7 @@ class Steering:
             self._spawn(partial(self._stop, activity, self._prompts))
 
     def send(self, activity: RunActivity, text: str) -> bool:
-        """A prompt might get a turn and a result of its own, so a message waits for the next hook."""
+        """Leaves the message to the next hook. Sent as a prompt, it might get a turn and a result of its own."""
         return False
 
     async def _stop(self, activity: RunActivity, prompts: int) -> None:
@@ -91,7 +94,7 @@ class Steering:
         self._stopped_tasks.update(tasks)
         # A prompt that has been written meanwhile may have the turn by now.
         interrupts = not activity.other_run_has_turn and prompts == self._prompts
-        # In this order the CLI starts no turn to report the tasks' end.
+        # The interrupt goes before the tasks are stopped, so that the CLI starts no turn to report their end.
         requests: list[Json] = [{"subtype": "interrupt"}] if interrupts else []
         requests += [{"subtype": "stop_task", "task_id": task} for task in dict.fromkeys(tasks)]
         async with self._stopping:
@@ -104,7 +107,7 @@ class Steering:
             self._stdin.release()
 
     async def closing(self) -> None:
-        """The CLI would go on for seconds after its caller has left, with nobody to answer its hooks."""
+        """Stops the CLI, which would go on for seconds after its caller has left, with nobody to answer its hooks."""
         if self._stdin and self._prompts and sdk.is_busy(self._query):
             request = {"type": "control_request", "request_id": "harnesslog", "request": {"subtype": "interrupt"}}
             with suppress(Exception), anyio.move_on_after(1):
@@ -128,7 +131,7 @@ class Steering:
         except ControlError as error:
             if self._attempt:
                 self._attempt.refused = True
-            if self._tap.streams:  # this is the SDK's own task, which only logs an error
+            if self._tap.streams:  # We are in the SDK's own task, which would only log an error that we raised.
                 sdk.raise_in_stream(self._query, error)
             raise
         self._attempt = None
@@ -168,7 +171,7 @@ class Steering:
             consult = partial(self._control.consult, self._tap.link, self, agent, reading, event != "Stop", listens)
             try:
                 verdict = await in_thread(consult)
-            except ControlError as error:  # the CLI would take a hook that raises for consent
+            except ControlError as error:  # If the hook raised, the CLI would take that as permission to go on.
                 report_once("holding a budget", error)
                 verdict = Verdict(stop=event != "Stop")
         if verdict.stop:
@@ -199,13 +202,13 @@ class Steering:
         except Exception:
             return Reading(0, 0) if self.has_stopped else None
         before, self._totals = self._totals, totals
-        if totals.tokens < before.tokens:  # `/clear` starts them again
+        if totals.tokens < before.tokens:  # `/clear` resets the totals.
             return totals
         return Reading(totals.tokens - before.tokens, totals.usd - before.usd)
 
 
 def _is_bare(options: Any) -> bool:
-    """The CLI then accepts hooks and never calls them."""
+    """Whether the CLI runs in bare mode, in which it accepts hooks and never calls them."""
     flags, env = getattr(options, "extra_args", {}), getattr(options, "env", {})
     return "bare" in flags or is_on({**os.environ, **env}, "CLAUDE_CODE_SIMPLE")
 

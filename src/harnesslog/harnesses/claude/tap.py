@@ -40,7 +40,7 @@ class Interceptor(Protocol):
     """Stands between the SDK and the tap."""
 
     async def write(self, data: str) -> None:
-        """Passes it on with `TransportTap.send`, or refuses it."""
+        """Passes the line on with `TransportTap.send`, or refuses it."""
 
     async def closing(self) -> None: ...
 
@@ -133,7 +133,7 @@ def _started(connect: Connect, startup: Startup, failure: BaseException | None) 
 
 
 class _FirstStep:
-    """`query()` starts up inside its first step. This is no generator, so it changes nothing about how one ends."""
+    """Wraps the first step of a `query()`, in which it starts up. A generator here would change how `query()` ends."""
 
     def __init__(self, connect: Connect, messages: Any, startup: Startup) -> None:
         self._connect = connect
@@ -156,7 +156,7 @@ class _FirstStep:
 
 
 class TransportTap:
-    """Shadows four methods on the transport object, which works for a transport of any class."""
+    """Replaces four methods on the transport object itself, so that it works for a transport of any class."""
 
     def __init__(self, connect: Connect, query: Any, startup: Startup | None) -> None:
         self._startup = startup if startup and not startup.over else None
@@ -225,7 +225,7 @@ class TransportTap:
         await (self.interceptor.write(data) if self.interceptor else self.send(data))
 
     async def send(self, data: str, in_its_place: str | None = None) -> None:
-        """Records the line and writes it. The record shows nothing of a line that is written in its place."""
+        """Records `data` and writes it. If `in_its_place` is given, that is written instead, but `data` is recorded."""
         if not data.startswith('{"type": "control_'):
             await _look(self.link.folders.before_prompt, self._cwd, self._homes)
         try:
@@ -276,7 +276,7 @@ class TransportTap:
                 self.link.emit("received", message)
         elif kind == "result":
             self._pin()
-            # The SDK now writes to the session store, and the run has to hear of a failure before it ends.
+            # The SDK now writes to the session store. The result is held back, so that a failure reaches the run first.
             self._held = message if self._mirrored else None
             if not self._mirrored:
                 self.link.emit("received", message, urgent=True)
@@ -284,7 +284,7 @@ class TransportTap:
             self._session = message.get("session_id") or self._session
             self.link.emit("received", message, urgent=message.get("subtype") in ("api_retry", "task_notification"))
         elif kind == "control_response":
-            # These hold the account, settings and MCP servers' headers. Only the provider is ours to know.
+            # These responses hold the account, settings and MCP servers' headers. Only the provider is recorded.
             account = (message["response"].get("response") or {}).get("account") or {}
             if provider := account.get("apiProvider"):
                 self.link.emit(
@@ -302,7 +302,8 @@ class TransportTap:
         if message.get("type") == "user":
             self.link.emit_prompt(message)
         elif message.get("type") == "control_response":
-            if "mcp_response" in (message["response"].get("response") or ()):  # it may be large, and comes again
+            # An MCP response may be large, and comes again as the tool's result.
+            if "mcp_response" in (message["response"].get("response") or ()):
                 del message["response"]["response"]
             self.link.emit("sent", message)
 
@@ -312,7 +313,7 @@ class TransportTap:
             self.link.emit("received", held, urgent=True)
 
     def _unnamed_session(self) -> str | None:
-        """The session's id, where no frame has told it."""
+        """Looks up the session's id if no frame has named it."""
         pid = sdk.pid_of(self.transport)
         if self._session or not (self.files and pid):
             return None
@@ -336,7 +337,7 @@ class TransportTap:
         if self.closed:
             return
         self.closed = True
-        self.query = None  # which holds the tap, and would be freed only by the collector
+        self.query = None  # The query refers to this tap, and only the garbage collector would free that cycle.
         self._pin()
         for name in sdk.TRANSPORT_METHODS:
             vars(self.transport).pop(name, None)
@@ -364,7 +365,7 @@ def _env(options: Any) -> dict[str, str]:
 
 
 def _secrets(options: Any) -> list[str]:
-    """From the CLI's variables, and from those of its settings and its MCP servers."""
+    """Gives the secrets in the CLI's variables, and in those of its settings and its MCP servers."""
     nested = [getattr(options, name, None) for name in ("settings", "mcp_servers")]
     for given in nested.copy():
         with suppress(TypeError, ValueError):  # it may be a path, or JSON already parsed
@@ -394,7 +395,7 @@ def _variables(options: Any, cwd: str) -> dict[str, str]:
 
 
 def _files(options: Any, settings: Json, env: dict[str, str]) -> ClaudeFiles | None:
-    """Also tells the settings where they are."""
+    """Gives the reader of the CLI's transcripts, and notes their folder in `settings`."""
     if "no-session-persistence" in options.extra_args or not persists(env):
         return None
     settings["folder"] = projects_folder({**os.environ, **_env(options)}, settings["cwd"])

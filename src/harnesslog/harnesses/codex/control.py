@@ -1,4 +1,4 @@
-"""Control's seams in the Codex SDK, and the handle on one app-server's turns."""
+"""Control's patches to the Codex SDK, and the handle through which it acts on one app-server's turns."""
 
 import uuid
 from collections import deque
@@ -45,8 +45,8 @@ class Steering:
             self._turns.pop(params["threadId"], None)
 
     def joined(self, thread: str, turn: str) -> None:
-        """A prompt under control may join a turn that started before anything on its client was."""
-        if turn not in self._ended:  # the reader may have been quicker than the caller
+        """Notes a turn that a controlled prompt has joined. It may have started before this client was steered."""
+        if turn not in self._ended:  # The SDK's reader may already have seen the turn end.
             self._turns.setdefault(thread, (turn, turn))
 
     def stop(self, activity: RunActivity) -> None:
@@ -54,7 +54,8 @@ class Steering:
         own = {thread: turn for thread, (turn, root) in turns.items() if _is_of(activity, thread, turn, root)}
         for thread, turn in own.items():
             self._request("turn/interrupt", {"threadId": thread, "turnId": turn})
-        # An interrupt leaves commands running. This ends all of a thread's, so one in another run's turn is spared.
+        # An interrupt leaves commands running. This request ends all of a thread's commands, so it is not sent for a
+        # thread that is in another run's turn.
         for thread in filter(None, (activity.session, *activity.agents)):
             if thread not in turns or thread in own:
                 self._request("thread/backgroundTerminals/clean", {"threadId": thread})
@@ -81,9 +82,10 @@ class Steering:
 
 
 def _is_of(activity: RunActivity, thread: str, turn: str, root: str) -> bool:
-    """Each step towards a goal is a run of its own, but Codex gives it the root of the turn that set the goal.
+    """Whether a turn that is under way belongs to this run.
 
-    A turn that another user has joined goes on under the same root, and then only the run's subagents are its own.
+    Each step towards a goal is a run of its own, but Codex gives it the root of the turn that set the goal. A turn that
+    another user has joined goes on under the same root, and then only the run's subagents belong to the run.
     """
     if root in (_native(activity.turn), _native(activity.first_turn)):
         return thread in activity.agents or not activity.other_run_has_turn
@@ -91,7 +93,7 @@ def _is_of(activity: RunActivity, thread: str, turn: str, root: str) -> bool:
 
 
 def _native(turn: str | None) -> str | None:
-    """Without the number that the record gives to a later part of a turn."""
+    """Gives Codex's own id for a turn, without the `#number` that the record adds for a later part of it."""
     return turn and turn.partition("#")[0]
 
 
@@ -143,7 +145,7 @@ def _resume(plan: Plan, steering: Steering, request: Request, params: Json) -> A
         if refusal_fault(str(error)).type != "missing_thread":
             raise
     recovery = plan.recovery(params["threadId"])
-    if recovery is None:  # this fails as before, and now the failure is recorded
+    if recovery is None:  # The request then fails like the first, but this time the failure is recorded.
         return request("thread/resume", params)
     started = request("thread/start", {name: value for name, value in params.items() if name not in _ONLY_FOR_RESUME})
     thread = started["thread"]["id"]

@@ -54,7 +54,7 @@ def find_rollout(home: str, thread_id: str) -> str | None:
 
 
 def latest_rollout(home: str, thread_id: str) -> str | None:
-    """The file that a thread of some age goes on in. This looks at every day since the thread was made."""
+    """Finds the file that an older thread is now written to. This searches every day since the thread was made."""
     now = int(time.time())
     days = [*range(int(made_at(thread_id) or now), now, _DAY_SECONDS), now]
     own = [path for other_id, path in rollouts_around(home, days) if other_id == thread_id]
@@ -85,9 +85,9 @@ def last_context(path: str, end: int) -> bytes | None:
 
 
 def memory_work(home: str, thread_id: str, since: float) -> Iterator[bytes]:
-    """A row of our own making, if the thread has set Codex to write memories.
+    """Gives a row that harnesslog makes up, if the thread has caused Codex to write memories.
 
-    Their model calls are on no wire and in no rollout. Only Codex's table of jobs shows that there were any.
+    The model calls for that are in no message and in no rollout. Only Codex's table of jobs shows that there were any.
     """
     if not any(os.path.isdir(os.path.join(home, name)) for name in ("memories", "memories_v2")):
         return
@@ -109,7 +109,7 @@ def header_of(path: str) -> RolloutHeader | None:
 
 @lru_cache(maxsize=4096)
 def _whole_header(path: str) -> RolloutHeader | None:
-    """Raises for a file whose first line is not there yet, so that this is not remembered."""
+    """Raises if the file has no first line yet, so that the cache does not keep that answer."""
     with open(path, "rb", opener=shared) as file:
         line = file.readline()
     if not line.endswith(b"\n"):

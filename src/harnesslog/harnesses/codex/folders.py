@@ -1,4 +1,4 @@
-"""Knows each thread's working folder, and waits while it is looked at. All of it runs on the SDK's threads."""
+"""Knows each thread's working folder, and waits while that is scanned. All of this runs on the SDK's threads."""
 
 import os
 from typing import Any
@@ -16,7 +16,7 @@ class ThreadFolders:
         self._folders = folders
         self._default = os.path.abspath(cwd or ".")  # the server's own
         self._home = home
-        self._cwds: dict[str, str] = {}  # of the program's threads, and of no subagent's
+        self._cwds: dict[str, str] = {}  # This has the program's own threads, and no subagent's.
 
     def sending(self, message: Json) -> None:
         params = message.get("params") or {}

@@ -12,7 +12,7 @@ from harnesslog.normalize.codex.kinds import QUIET_NOTIFICATIONS
 
 Json = dict[str, Any]
 
-# Requests that may start a run, if only by failing.
+# These requests may start a run, even if only by failing.
 STARTERS = requests.OPEN_A_THREAD | requests.START_A_TURN | requests.SPEND_OUTSIDE_TURNS
 _ALSO_FOLLOWED = frozenset({requests.REVERT, requests.QUEUE_UPDATE, requests.QUEUE_DELETE})
 _HAVE_HELPERS = (requests.REVIEW, requests.GUARDIAN)
@@ -23,7 +23,7 @@ _PLAIN = frozenset(
 _URGENT = frozenset(
     {"error", "warning", "model/rerouted"} | {f"thread/realtime/{news}" for news in ("started", "closed", "error")}
 )
-# Only these are kept. The rest is `config`, history and the like.
+# Only these keys of a request are recorded. The others hold `config`, history and the like.
 _INSTRUCTION_KEYS = ("baseInstructions", "developerInstructions")
 _REQUEST_KEYS = ("threadId", "turnId", "itemId", "input", "objective", "toolOutput", "outputSchema", "target")
 _QUEUE_KEYS = ("clientUserMessageId", "queuedSubmissionId")
@@ -51,8 +51,8 @@ class Relay:
         self.closed = False
         self._overrides = overrides
         self._awaited: dict[str, Config] = {}  # the requests whose responses matter, each with its thread's config
-        self._direct_reviews: dict[str, str] = {}  # the thread of each request for one
-        self._subagents: dict[str, str] = {}  # the root turn of each one that is in a turn
+        self._direct_reviews: dict[str, str] = {}  # The thread of each request for a review, by the request's id.
+        self._subagents: dict[str, str] = {}  # The root turn of each subagent that is in a turn.
 
     def sending(self, message: Json) -> None:
         method, params = message.get("method"), message.get("params") or {}
@@ -111,7 +111,7 @@ class Relay:
             self.link.emit("received", {"method": method, "params": params})
         elif method in _URGENT:
             self.link.emit("received", {"method": method, "params": params}, urgent=True)
-        elif method == "turn/started":  # a budget watches from here on
+        elif method == "turn/started":  # This is urgent, since a budget has to watch the turn from its start.
             self.link.emit("received", {"method": method, "params": params}, urgent=True)
             self._turn_started(params["threadId"], params["turn"])
         elif method == "turn/completed":
@@ -134,11 +134,12 @@ class Relay:
         elif method == "account/rateLimits/updated":
             if (limits := _only(params["rateLimits"], ("limitId", "primary", "secondary"))).keys() - {"limitId"}:
                 self.link.emit("received", {"method": method, "params": {"rateLimits": limits}})
-        elif method not in QUIET_NOTIFICATIONS and isinstance(params, dict):  # the normalizer looks into it
+        elif method not in QUIET_NOTIFICATIONS and isinstance(params, dict):
+            # The normalizer decides whether an unknown notification matters.
             self.link.emit("received", {"method": method, "params": params})
 
     def called_back(self, message: Json) -> None:
-        """Codex waits for the program's answer, most often to a request for approval."""
+        """Notes a request for which Codex awaits the program's answer, most often a request for approval."""
         request = _request(message)
         if "threadId" in request["params"]:
             self.link.emit("received", request, urgent=True)
@@ -166,7 +167,7 @@ class Relay:
             self._subagents[thread_id] = turn["rootTurnId"]
 
     def _turn_ended(self, thread_id: str, turn_id: str | None) -> None:
-        """The caller may remove Codex's folder as soon as it has the ending."""
+        """Opens the turn's files now, since the caller may remove Codex's folder as soon as it has the ending."""
         self._subagents.pop(thread_id, None)
         for subagent_id, root_id in self._subagents.items():
             if root_id == turn_id:

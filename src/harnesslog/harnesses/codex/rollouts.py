@@ -32,13 +32,13 @@ _START_SLACK = 1.0  # seconds by which a helper can be older than the news of it
 class _Files:
     tail: Tail | None = None
     ephemeral: bool = False
-    promised: bool = False  # the wire gave its path, or it has been there before
+    promised: bool = False  # True if its file must exist: the server named the path, or the file was seen before.
     loaded_at: float = field(default_factory=time.time)
-    began_at: float = 0  # its latest turn
+    began_at: float = 0  # When its latest turn began.
     has_new_review: bool = False
     seeks_helper: bool = False  # a helper has been announced, and each read looks for its file
     has_just_ended: bool = False  # the turn may have had a helper that nothing announced
-    needs_header: bool = False  # the wire has not told us the thread's provider, so the file's first line has to
+    needs_header: bool = False  # No message has named the provider, so the first line of the file has to be read.
     # Files and their lengths. A turn that changes the model first compacts on the one that only they name,
     # and the set-up is in their first turn.
     histories: list[tuple[str, int]] = field(default_factory=list)

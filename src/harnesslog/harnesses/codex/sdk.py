@@ -23,7 +23,7 @@ Json = dict[str, Any]
 
 RELEASE = Release("openai-codex", "openai_codex", oldest="0.147.0")
 
-# Since then several callers can listen to one turn. Before, the router has one queue for each.
+# From this version on, several callers can listen to one turn. Before it, the router has one queue for each turn.
 _HAS_SUBSCRIPTIONS = RELEASE.is_at_least("0.154.0")
 
 _CLIENT = "openai_codex.client"
@@ -91,7 +91,7 @@ def _leaving_seams(left: Callable[[Any, str], None]) -> list[Seam]:
 
 
 def is_reading(client: Any) -> bool:
-    """For a client that has been started."""
+    """Whether the reader's thread is running. The client must have been started."""
     return bool(client._reader_thread.is_alive())
 
 
@@ -115,7 +115,7 @@ def fork_seams(detail: str | None = None) -> list[Seam]:
 
 
 def write(client: Any, message: Json) -> None:
-    """Waits for no response."""
+    """Writes a message, and does not wait for a response."""
     client._write_message(message)
 
 
@@ -178,7 +178,7 @@ def _keep_ending(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json)
 
 @contextmanager
 def starting_processes_by(popen: Callable[..., Any]) -> Iterator[None]:
-    """In the client's module alone."""
+    """Replaces `Popen` in the client's module only, so that the rest of the program is not affected."""
     names = vars(import_module(_CLIENT))
     before, names["subprocess"] = names["subprocess"], SimpleNamespace(**{**vars(subprocess), "Popen": popen})
     try:

@@ -1,4 +1,4 @@
-"""The parts of a thread's set-up that neither the wire nor a rollout holds. The worker looks them up."""
+"""The parts of a thread's set-up that are in no message and in no rollout. The worker looks them up."""
 
 import encodings.utf_8_sig  # noqa: F401  # the worker must not be the first to import it
 import tomllib
@@ -27,7 +27,7 @@ class Clues(NamedTuple):
 
 
 def _configured(home: str) -> Config:
-    with suppress(OSError, ValueError):  # Codex will say so
+    with suppress(OSError, ValueError):  # Codex itself reports a file that it cannot use.
         return tomllib.loads(Path(home, "config.toml").read_text("utf-8-sig"))
     return {}
 

@@ -24,7 +24,7 @@ Keywords = dict[str, Any]
 SCRIPTED_TURN = "harnesslog.testing.codex:scripted_turn"  # for `harnesslog doctor`
 
 _RELAY = "_harnesslog_relay"  # kept on the router, which the client and its subscriptions can both reach
-_FOLDERS = "_harnesslog_folders"  # and so is this
+_FOLDERS = "_harnesslog_folders"  # This is kept on the router too.
 
 
 def seams(connect: Connect) -> list[Seam]:
@@ -42,7 +42,7 @@ def seams(connect: Connect) -> list[Seam]:
 
 
 class NoRollouts(Rollouts):
-    """For a replay, whose threads have no files and must find none of the user's."""
+    """Stands in for the rollouts in a replay, whose threads have no files and must not read the user's."""
 
     def follow(self, *thread: str | None, **named: str | None) -> None:
         pass
@@ -138,7 +138,7 @@ class _Tap:
         return relay
 
     def _attach(self, client: Any) -> Relay | None:
-        """For a client that was started before the SDK was tapped."""
+        """Begins to record a client that was started before the SDK was tapped."""
         with self._lock.get():
             relay = vars(sdk.router_of(client)).get(_RELAY)
             if sdk.process_of(client) is not None and (relay is None or (relay.closed and sdk.is_reading(client))):
@@ -166,7 +166,7 @@ class _Tap:
 
 
 def _login_secrets(params: dict[str, Any]) -> Sequence[str]:
-    """The payload is no frame, but a provider's error may quote the key."""
+    """Gives the secrets of a login. The request is not recorded, but a provider's error may quote the key."""
     return secret_values({"API_KEY": params.get("apiKey"), "ACCESS_TOKEN": params.get("accessToken")})
 
 
@@ -187,7 +187,7 @@ def _relay(router: Any) -> Relay | None:
 
 
 def _folders(router: Any) -> ThreadFolders:
-    """For a router that has a relay."""
+    """The router must have a relay."""
     folders: ThreadFolders = getattr(router, _FOLDERS)
     return folders
 

@@ -13,21 +13,21 @@ from harnesslog.harnesses.openai.history import Batches
 
 
 def watch(response: Any, stream: bool, link: Link, source: str, batches: Batches) -> None:
-    """`response` is of httpx or of httpx2."""
+    """Follows the body of a response, which may come from httpx or from httpx2."""
     events = stream and "json" not in response.headers.get("content-type", "")
     if hasattr(response, "_content"):
         body = Body(link, source, batches, events, None)
         body.take(response.content)
         body.end()
     else:
-        # A copy has a decompressor of its own.
+        # The response is copied so that we get a decompressor that the caller does not use.
         decoder = copy.copy(response)._get_content_decoder() if "content-encoding" in response.headers else None
         response.stream = _Stream(response.stream, Body(link, source, batches, events, decoder))
         link.emit("received", {"type": "unread"}, source=source)
 
 
 class Body:
-    """Holds nothing of the client's, so it is dropped when the response is, and delays nobody's collection."""
+    """Follows one response's body. It refers to nothing of the client's, so it keeps no response or client alive."""
 
     def __init__(self, link: Link, source: str, batches: Batches, events: bool, decoder: Any) -> None:
         self._link = link
@@ -144,7 +144,7 @@ class EventSplitter:
 
 
 class _Watched(ObjectProxy):  # type: ignore[type-arg]
-    """A proxy, because httpx asks of what class a stream and its iterator are."""
+    """This is a proxy because httpx checks the class of a stream and of its iterator."""
 
     def __init__(self, wrapped: Any, body: Body) -> None:
         super().__init__(wrapped)
@@ -168,7 +168,7 @@ class _Stream(_Watched):
 
 
 class _Chunks(_Watched):
-    """This is no generator, so it changes nothing about how the real one is closed."""
+    """This is not a generator, since one would change how the real iterator is closed."""
 
     def __iter__(self) -> "_Chunks":
         return self

@@ -1,4 +1,4 @@
-"""Control's seams in the `openai` client. A request cannot be stopped once it is made, so the next is refused."""
+"""Control's patches to the `openai` client. A request cannot be stopped once it is made, so the next is refused."""
 
 from typing import Any
 

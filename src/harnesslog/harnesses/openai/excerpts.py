@@ -1,4 +1,4 @@
-"""Picks what may be queued. Headers, tool schemas, resent history and encoded files stay behind."""
+"""Picks the parts of a call to record. Headers, tool schemas, resent history and encoded files are left out."""
 
 from contextlib import suppress
 from typing import Any
@@ -64,7 +64,7 @@ def failure_excerpt(error: BaseException) -> Json:
 
 
 def event_excerpt(event: Json) -> Json | None:
-    """Of an event of either API's stream. None if it tells nothing that others do not."""
+    """Gives what to record of an event in either API's stream, or None if other events say the same."""
     kind = event.get("type")
     if kind == "error" or event.get("error"):
         return {"type": "error", "error": event.get("error") or event}
@@ -89,7 +89,7 @@ def body_excerpt(body: Json, kind: str) -> Json:
 
 
 def call_ids(excerpt: Json) -> dict[object, str]:
-    """By what tells one call from another, which the id alone may not."""
+    """Gives each tool call's id, under a key that tells the calls apart. Two calls may have the same id."""
     output = enumerate(excerpt.get("output", ()))
     ids: dict[object, str] = {place: item["call_id"] or NO_ID for place, item in output if "call_id" in item}
     for choice in excerpt.get("choices", ()):
@@ -111,7 +111,7 @@ def _choice(choice: Json) -> Json:
             message["reasoning_content"] = "".join(filter(_text, thoughts))
     elif isinstance(parts, str):
         message = {**message, "content": text_without_media(parts)}
-    if "images" in message:  # generated ones, which OpenRouter puts here
+    if "images" in message:  # OpenRouter puts generated images here.
         message = {**message, "images": without_media(message["images"])}
     kept = {name: choice.get(name) for name in ("index", "finish_reason", "error")}
     return {**kept, "message": message}
@@ -147,7 +147,7 @@ def _is_text(part: Any) -> bool:
 
 
 def _content(content: Any) -> Any:
-    """An attachment is named by its type alone."""
+    """An attachment is recorded as its type alone."""
     if not isinstance(content, list | tuple):
         return without_media(content)
     parts = [part if isinstance(part, dict) else {"type": "text", "text": part} for part in content]

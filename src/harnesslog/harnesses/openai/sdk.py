@@ -26,7 +26,7 @@ def request_seams(request: Wrapper, async_request: Wrapper) -> list[Seam]:
 
 
 def request_options(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """From the arguments of `request`."""
+    """Picks the options out of the arguments of `request`."""
     return args[1] if len(args) > 1 else kwargs["options"]
 
 
@@ -34,7 +34,7 @@ def request_options(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def request_body(options: Any) -> dict[str, Any]:
-    """With the caller's `extra_body`."""
+    """Gives the request's body, merged with the caller's `extra_body`."""
     parts = (part for part in (options.json_data, options.extra_json) if isinstance(part, dict))
     return {name: value for part in parts for name, value in part.items()}
 

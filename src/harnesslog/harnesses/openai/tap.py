@@ -46,7 +46,7 @@ class Call:
             self.link.mask(secret_values(secrets))
 
     def failed(self, error: BaseException, retried: bool = False) -> None:
-        if self.answered:  # `parse()` found fault with a response that has been recorded as it was
+        if self.answered:  # The response has been recorded already, and only its `parse()` has failed.
             return
         self.mask_key()
         if isinstance(error, Exception):
@@ -68,7 +68,7 @@ class Calls:
         self._batches = Batches()
 
     def begin(self, client: Any, options: Any) -> Call | None:
-        """None for a request that is no business of ours."""
+        """Starts to record a call. Gives None for a request of a kind that is not recorded."""
         path, method = options.url.partition("?")[0], options.method.lower()
         if method == "post" and path in MODEL_CALLS:
             call = self._call(client)
@@ -89,7 +89,7 @@ class Calls:
             return None
 
     def _call(self, client: Any) -> Call:
-        # Of two threads that both come first, one opens a link that stays unused. A lock would not survive a fork.
+        # If two threads get here at once, one opens a link that stays unused. A lock would not survive a fork.
         if not self._links:
             self._links.append(self._connect({"version": sdk.RELEASE.version}))
         return Call(self._links[0], str(next(self._numbers)), client, self._batches)
@@ -110,7 +110,7 @@ def seams(connect: Connect) -> list[Seam]:
             return await wrapped(*args, **kwargs)
 
     def retrying(wrapped: Any, client: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
-        # The client does not pass the cause on, but it calls this while it handles the exception.
+        # The client does not pass us the cause of a retry, but it calls this while it handles that exception.
         if call := _current.get():
             calls.guarded(call.failed, sys.exception() or Exception("The client gave no cause."), True)
         return wrapped(*args, **kwargs)

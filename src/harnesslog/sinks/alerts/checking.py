@@ -22,30 +22,32 @@ from harnesslog.store.database import Database
 from harnesslog.store.incidents import list_rules
 from harnesslog.store.schema import storable
 
-# A run may reach the store this long after it ended, so a check reads back this far beyond the last. The first check
-# of a rule reads no further.
+# A run may reach the store this long after it ended, so a check reads back this far before the previous check. A rule's
+# first check reads back only this far.
 _OVERLAP = times.QUARTER
 # How often a check that changes nothing still notes that it was made.
 _NOTE_EVERY = 300 * times.SECOND
-# Leases also run out while nobody can write to the store. After a wait this long for its lock, or after an outage, live
-# processes get the time to renew theirs: more than a heartbeat, and than the longest pause of a sink that has failed.
+# Leases also run out while nobody can write to the store. So after an outage, or a wait this long for the lock, live
+# processes get time to renew their leases. That time exceeds a heartbeat, and the longest pause of a sink that has
+# failed.
 _LONG_WAIT_SECONDS = 1.0
 _GRACE_SECONDS = 6.0
 
 
 class Outcome(NamedTuple):
     next_at: int | None  # When the passing of time may change something.
-    unstored: set[str]  # The settled runs that it was told of, and that the rules' windows do not hold yet.
+    # The ids of the settled runs that the check was told of, but that the store does not have as settled yet.
+    unstored: set[str]
     has_unsent: bool
 
 
 @dataclass
 class Check:
-    """Use it once."""
+    """One check of the rules. Make a new object for each check."""
 
     rules: Sequence[Rule]
     receiver: str | None = None
-    # The rules that the receiver takes up, and since when. Cron only repeats what programs have declared.
+    # The receiver subscribes to these rules from `since` on. A check from the command line declares none.
     declared: Sequence[Rule] = ()
     since: int = field(default_factory=lambda: times.now())
     told: Sequence[RunHeader] = ()  # This process's own runs, which may be ahead of the store.
@@ -70,7 +72,7 @@ class Check:
         return any(each.state == "lost" for evidence in self._evidence.values() for each in evidence.sightings)
 
     def _survey(self, connection: Connection) -> Outcome | None:
-        """None if there is something to write."""
+        """Reads the evidence, and gives the outcome, or None if the check has something to write."""
         now = self._surveyed_at = times.now()
         stored = alert_state.rules_in_play(connection, self._own)
         checked_at = {row.rule_id: row.checked_at for row in stored}
@@ -107,7 +109,7 @@ class Check:
                 runs[run.run_id] = run
         evidence = evidence_of(rule, runs.values(), now)
         if isinstance(rule, RunRule):
-            # Only a success after the trouble matters, so each agent's runs are read back no further than that.
+            # Only a success after the trouble matters, so each agent's runs are read back only to its trouble.
             incidents = alert_state.load(connection, rule.rule_id, (), now).incidents.values()
             troubles = [(row.last_seen_at, row.agent) for row in incidents]
             troubles += [(sighting.at, sighting.agent) for sighting in evidence.sightings]

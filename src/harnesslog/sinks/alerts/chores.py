@@ -22,13 +22,13 @@ class Chore:
         self._is_stopped = False
 
     def within(self, seconds: float) -> bool:
-        """Has the job begin by then. False if Python refuses a thread."""
+        """Makes the job begin within this many seconds. Returns False if Python refuses to start a thread."""
         with self._lock:
             self._due = min(self._due, time.monotonic() + seconds)
         return self._service.wake()
 
     def do_now(self, deadline: float) -> bool:
-        """Says whether a turn of the job that began after this call has ended by the deadline."""
+        """Runs the job once more, and says whether that run of it has ended by the deadline."""
         turn = self._begun + 1
         if not self.within(0):
             self._step()

@@ -15,13 +15,14 @@ from harnesslog.store.alert_state import IncidentRow, RunState, State
 from harnesslog.store.schema import key, storable
 from harnesslog.store.times import DAY, QUARTER, SECOND, to_micros
 
-# Trouble that comes back within this time is flapping, and has to stay away for longer each time.
+# Trouble that returns within this time is flapping. Each time, it must stay away for longer before its incident
+# resolves.
 RELAPSE = DAY
 _FIRST_HOLD = QUARTER
 _HOLD_GROWTH = 4
-# An incident that no run has spoken for or against in this time is closed.
+# An incident is closed if no run in this time has shown that its trouble goes on or has passed.
 EXPIRY = 7 * DAY
-# A measure that stays over its limit is noted this often, and not at each check.
+# While a measure stays over its limit, its incident is updated this often, and not at each check.
 _REFRESH = 60 * SECOND
 _MAX_TEXT = 1000
 
@@ -40,7 +41,8 @@ class Evidence:
     """What is known for one rule. Agents and runs are named as the store indexes them."""
 
     sightings: list[Sighting] = field(default_factory=list)
-    endings: dict[str, RunState] = field(default_factory=dict)  # For a run in an incident whose trouble it now lacks.
+    # The new state of each run that is in an incident, and no longer shows its trouble.
+    endings: dict[str, RunState] = field(default_factory=dict)
     successes: dict[str | None, int] = field(default_factory=dict)  # When each agent's latest completed run started.
 
     @property
@@ -77,7 +79,7 @@ def evidence_of(rule: RunRule | Quota, runs: Iterable[RunHeader], now: int) -> E
 
 
 def decide(rule: Rule, evidence: Evidence, before: State, now: int, *, may_open: bool = True) -> State:
-    """Returns only what changes."""
+    """Returns only the incidents and runs that change."""
     draft = _Draft(rule, before, now)
     for sighting in evidence.sightings:
         draft.see(sighting, may_open)
@@ -124,7 +126,7 @@ class _Draft:
             self.incidents[row.incident_id] = self._renewed(row, sighting, added)
 
     def end_runs(self, endings: Mapping[str, RunState]) -> None:
-        """A trouble can pass while its run is live, as when the harness renews a credential."""
+        """Updates runs that no longer show their trouble, as when the harness has renewed a credential in mid-run."""
         for (name, run_id), state in self.runs.items():
             if state in ("live", "lost") and run_id in endings and (name, run_id) not in self._confirmed:
                 self.runs[name, run_id] = endings[run_id]
@@ -144,7 +146,7 @@ class _Draft:
             self.incidents[name] = row
 
     def _open(self, sighting: Sighting, cause: str, previous: IncidentRow | None) -> IncidentRow:
-        # A measure hovers about its limit, so it has a hold from the start.
+        # A measure tends to hover around its limit, so even its first incident waits a while before it resolves.
         hold = _FIRST_HOLD if self._is_measure else 0
         if previous and self._now - (previous.resolved_at or 0) < RELAPSE:
             hold = min(max(previous.hold * _HOLD_GROWTH, _FIRST_HOLD), RELAPSE)

@@ -15,11 +15,11 @@ RESOLUTIONS = {
     "ended": "The rule's condition no longer holds.",
     "expired": "No run has had it or completed for 7 days, so whether it is mended is not known.",
 }
-_DEFAULT_INSPECTOR = "http://127.0.0.1:7777"  # That of `harnesslog serve`.
+_DEFAULT_INSPECTOR = "http://127.0.0.1:7777"  # `harnesslog serve` listens here by default.
 _LINKED_RUNS = 5
 _LABEL_LENGTH = 100
-# Services differ in what they take for markup or a mention, and in how it is escaped. All of them show the full-width
-# twin of such a character as it is.
+# Services differ in what they take for markup or a mention, and in how it is escaped. So such a character is replaced
+# by its full-width form, which all of them show as it is.
 _MARKUP = re.compile(r"[<>@]|(?<=\])\(")
 _MARKUP_IN_LABEL = re.compile(r"[<>@&*`~|#\\\[\]{}]|:(?=//)|(?<![^\W_])_|_(?![^\W_])")
 _TO_FULL_WIDTH = 0xFEE0
@@ -42,7 +42,7 @@ class Message:
 
     @property
     def message_id(self) -> str:
-        """The same at each attempt, from whichever process."""
+        """This id is the same at each attempt to send the notice, from whichever process."""
         identity = f"{self.receiver} {self.incident.incident_id} {self.event}"
         return f"msg_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
 
@@ -52,7 +52,7 @@ class Message:
 
     def as_json(self) -> bytes:
         data = self.incident.model_dump(mode="json", exclude={"notices", "run_ids"})
-        if self.event == "opened":  # It may be sent after the incident has resolved.
+        if self.event == "opened":  # This notice may be sent after the incident has resolved.
             data |= {"state": "open", "resolved_at": None, "resolution": None}
         runs = [{"run_id": run_id, "url": self._run_link(run_id)} for run_id in self.incident.run_ids[:_LINKED_RUNS]]
         payload = {
@@ -86,6 +86,6 @@ def _label(text: str) -> str:
 
 
 def _inert(text: str, markup: re.Pattern[str]) -> str:
-    """On one line, since a title may become a mail header."""
+    """Disarms markup, and puts the text on one line, since a title may become a mail header."""
     line = "".join(character if character.isprintable() else " " for character in text)
     return markup.sub(lambda match: chr(ord(match[0]) + _TO_FULL_WIDTH), line)

@@ -45,7 +45,7 @@ class Rule:
 
     @cached_property
     def rule_id(self) -> str:
-        """The same in every process that has an equal rule."""
+        """This id is the same in every process that has an equal rule."""
         return hashlib.sha256(f"{type(self).__name__}{self.settings}".encode()).hexdigest()[:16]
 
     def describe(self) -> str:
@@ -76,7 +76,7 @@ class Errors(RunRule):
             if each.severity == "error" and (name := OWN_WARNINGS.get(each.type, each.type)) != "error":
                 found[name] = Trouble(name, "error", each.message, each.action)
         cause = run.error.type if run.error else run.status
-        # An error that has no advice of its own, such as the SDK's exception, is only the result of a cause that has.
+        # A failure with no advice of its own, such as the SDK's exception, is left out if a warning gives its cause.
         if run.status in ("failed", "lost") and (cause in FAILURES or not found):
             name = "error" if cause in ("failed", "unknown") else OWN_WARNINGS.get(cause, cause)
             found.setdefault(name, Trouble(name, "error", *FAILURES.get(cause, ADVICE["error"])))
@@ -119,7 +119,7 @@ class Quota(Rule):
         return f"{self.used * 100:g}% of a plan's window used"
 
     def reached(self, run: RunHeader, at: int) -> Iterator[tuple[Trouble, int]]:
-        """Each window that is this full, with the time when it resets. `at` is when the run reported it."""
+        """Gives each quota window that has reached the share, and when it resets. `at` is when the run reported it."""
         for window in run.quota if self.agent in (None, run.agent_id) else ():
             if window.used >= self.used:
                 message = f"The plan's window {window.name} is {window.used:.0%} used."
@@ -130,7 +130,7 @@ class Quota(Rule):
 
 @dataclass(frozen=True)
 class WindowRule(Rule):
-    """Judges all the runs of the last while together. `window` is a `timedelta` or a text such as `15m` or `7d`."""
+    """Judges the runs of a recent period together. `window` is a `timedelta` or a text such as `15m` or `7d`."""
 
     _: KW_ONLY
     window: str | timedelta = "1h"
@@ -258,7 +258,7 @@ def stored_rule(kind: str, settings: Mapping[str, Any]) -> Rule:
 
 
 def checked_rules(given: Iterable[Rule]) -> tuple[Rule, ...]:
-    """What a user gave, after the rule that is always there."""
+    """Checks the rules that a user gave, and puts `Errors`, which every receiver has, before them."""
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise TypeError(f"rules must be a list, not {type(given).__name__}")
     rules = (Errors(), *given)

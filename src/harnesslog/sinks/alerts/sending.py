@@ -19,11 +19,11 @@ from harnesslog.store.incidents import get_incident
 
 URL_VARIABLE = "HARNESSLOG_ALERT_URL"
 SECRET_VARIABLE = "HARNESSLOG_ALERT_SECRET"
-# A claim outlasts an attempt, so that two senders never have one notice at once.
+# A sender claims a notice for longer than one attempt can take, so that two senders never send it at once.
 ATTEMPT_SECONDS = 20.0
 _CLAIM = 30 * times.SECOND
 _LONGEST_PAUSE = 300 * times.SECOND
-# The addresses that these services hand out take only the service's own format.
+# The webhook URLs of these services accept only the service's own format, and not our JSON.
 _PASTED = re.compile(
     r"https://(hooks\.slack(-gov)?\.com/|discord(app)?\.com/api/webhooks/|chat\.googleapis\.com/)", re.IGNORECASE
 )
@@ -39,7 +39,10 @@ class Backlog(NamedTuple):
 
 
 class Receiver:
-    """No error, log line or row holds any of its URL but the scheme. Even the host can be a secret."""
+    """Where notices go.
+
+    No error, log line or row holds more of its URL than the scheme, as even the host can be secret.
+    """
 
     def __init__(self, url: str | None = None, secret: str | None = None, inspector: str | None = None) -> None:
         url = os.environ.get(URL_VARIABLE) if url is None else url
@@ -88,7 +91,7 @@ class Receiver:
         error = self._attempt(Message(notice.event, incident, self.name, self._inspector, secret))
         now = times.now()
         if error:
-            # A pause as long as the notice's age doubles each time.
+            # The pause is as long as the notice's age, so it doubles with each attempt.
             retry_at = now + min(max(now - notice.created_at, times.SECOND), _LONGEST_PAUSE)
             database.write(lambda connection: outbox.mark_failed(connection, self.name, notice, error, retry_at), LOCK)
         else:
@@ -96,7 +99,10 @@ class Receiver:
         return not error
 
     def _attempt(self, message: Message) -> str | None:
-        """Says why it failed. It has a thread of its own, since no socket's timeout ends an answer that trickles."""
+        """Sends the message, and returns the reason if that fails.
+
+        The attempt has a thread of its own, since a socket's timeout does not end an answer that trickles in.
+        """
         done, errors = threading.Event(), []
 
         def send() -> None:

@@ -15,7 +15,7 @@ from harnesslog.store.incidents import Incident, Notice
 from harnesslog.store.location import Location, PathOrUrl
 from harnesslog.store.summaries import RunSummary
 
-# A process that has had no run checks this late, so that a server has forked its workers by then.
+# A process that has had no run makes its first check this late, so that a server has forked its workers by then.
 FIRST_CHECK_SECONDS = 5.0
 
 
@@ -46,7 +46,8 @@ class AlertSink:
         self.awaited_warnings = [rule.type for rule in self.rules if isinstance(rule, Warned)]
         self._since = times.now()
         self._is_placed = db is not None
-        self._watchers: PerProcess[list[Watcher]] = PerProcess(list)  # The latest one, whose counters outlive it.
+        # This holds the latest watcher, even once it has stopped, so that its counters can still be read.
+        self._watchers: PerProcess[list[Watcher]] = PerProcess(list)
         self._place(Location(db))
         # These would otherwise load at the first check, on our thread.
         import_module("sqlalchemy.dialects.sqlite")
@@ -59,7 +60,8 @@ class AlertSink:
 
     def use_store(self, address: str | None) -> None:
         if address and not self._is_placed:
-            if (location := Location(address)).target != self.location.target:  # Another recorder may be using it.
+            # Another recorder may be using this sink, so it is moved only if the store differs.
+            if (location := Location(address)).target != self.location.target:
                 self._place(location)
         elif not self._is_placed:
             if blind := next((rule for rule in self.rules if isinstance(rule, WindowRule)), None):
@@ -75,7 +77,7 @@ class AlertSink:
         self._watcher().start(0)
 
     def write(self, runs: Sequence[Run]) -> None:
-        # History is no news, whether it is imported or a program writes it to the sink.
+        # Old runs raise no alerts, whether they are imported or a program writes them to the sink.
         oldest = times.from_micros(times.now() - times.DAY)
         if news := [run for run in runs if run.source == "live" and (run.ended_at or oldest) >= oldest]:
             self._watcher().see(news)

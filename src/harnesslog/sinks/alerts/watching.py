@@ -1,4 +1,4 @@
-"""When one process checks the rules and sends notices. The two have a thread each, so a receiver delays no check."""
+"""Decides when a process checks the rules and sends notices. Each has a thread, so a slow receiver delays no check."""
 
 import math
 import threading
@@ -20,7 +20,7 @@ from harnesslog.store.location import Location
 
 IDLE_SECONDS = 60.0
 MAX_WAITING_RUNS = 10_000
-# A check follows the last by at least this much, and by more if checks are slow, so that runs share one.
+# Checks are at least this far apart, and further if they are slow, so that one check covers several runs.
 _PAUSE_FOR_TROUBLE = 0.25
 _PAUSE_OTHERWISE = 2.0
 _PAUSE_PER_SECOND_OF_CHECKING = 20
@@ -44,7 +44,7 @@ class Watcher:
         self._has_had_runs = self.is_closed = False
         self._checked_at, self._pause = -math.inf, _PAUSE_OTHERWISE
         self._check_error: str | None = None
-        self._on_time_until = math.inf  # By the wall clock, which goes on while the machine sleeps.
+        self._on_time_until = math.inf  # This is by the wall clock, which goes on while the machine sleeps.
         self._has_unsent = self._is_awaited = False
         self._log = FailureLog(f"AlertSink for {receiver.name}")
         self.backlog, self.sent = Backlog(), 0
@@ -81,7 +81,7 @@ class Watcher:
     def flush(self, seconds: float) -> bool:
         """True once every run has been checked and the receiver has every notice, whichever process sent it."""
         deadline = time.monotonic() + seconds
-        # However little time a receiver gets, the incident has to reach the store.
+        # Even if the receiver gets little time, the check gets enough to write the incident to the store.
         store_deadline = max(deadline, time.monotonic() + _RETRY_SECONDS)
         began = time.monotonic()
         while self._checks.do_now(store_deadline) and not self._check_error:
@@ -117,7 +117,7 @@ class Watcher:
                 break
             if not (self.backlog.unsent or self.backlog.error):
                 return True
-            failures += bool(self.backlog.error)  # Without an error, another process is sending it.
+            failures += bool(self.backlog.error)  # An unsent notice without an error is being sent by another process.
             time.sleep(_PAUSE_IN_A_FLUSH)
         reason = self.backlog.error or "no answer yet"
         self._log("flush", "has undelivered notices (%s). They stay in the store, and will be tried again.", reason)
@@ -169,5 +169,5 @@ class Watcher:
 
 
 def _seconds_to(moment: int | None) -> float:
-    """A little more than that, so that the moment has passed by then."""
+    """Gives slightly more than the seconds until the moment, so that it has surely passed by then."""
     return math.inf if moment is None else max(moment - times.now(), 0) / times.SECOND + _PAUSE_IN_A_FLUSH
