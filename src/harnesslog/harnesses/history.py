@@ -41,6 +41,14 @@ class Timed(Protocol):
         """When the row that is next in its file was written, or 0."""
 
 
+@runtime_checkable
+class ParsesAhead(Protocol):
+    """A normalizer that spares import a pass over each line to see whether it is one row."""
+
+    def parse_ahead(self, source: str, line: bytes) -> bool:
+        """True if it has parsed the whole line as JSON, and has kept the result for the frame that may follow."""
+
+
 class History(ABC):
     formats: Mapping[str, Transcript | Output]  # by names that begin with the harness's, and that stores keep
     passed_over: tuple[str, ...] = ()  # patterns for how the paths of files and folders end that hold no history

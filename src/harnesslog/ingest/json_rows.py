@@ -46,17 +46,21 @@ _BEFORE_A_VALUE = (b":", b",", b"[")
 
 
 def json_rows(
-    lines: Iterable[Numbered], is_known: Callable[[bytes], object], broken: Callable[[int, str], object]
+    lines: Iterable[Numbered],
+    is_known: Callable[[bytes], object],
+    broken: Callable[[int, str], object],
+    parses: Callable[[bytes], bool] | None = None,
 ) -> Iterator[Numbered]:
     """Each row with the number of its first line.
 
     `is_known` tells a row from an object within one, where a torn line leaves that in doubt. `broken` gets the line and
-    the fault of an indented value or an array that is of no use.
+    the fault of an indented value or an array that is of no use. `parses` is for a caller that has to parse most lines
+    anyway: a line for which it is true needs no check of ours.
     """
     document: _Document | None = None
     in_ruins = False  # the indented lines that follow a broken document are still its own
     for number, line in lines:
-        if line[0] == _OPEN_BRACE and document is None and _is_json(line):
+        if line[0] == _OPEN_BRACE and document is None and ((parses and parses(line)) or _is_json(line)):
             in_ruins = False
             yield number, line
             continue

@@ -3,15 +3,17 @@
 import heapq
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain
+from math import inf
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from harnesslog._log import report_once
-from harnesslog.harnesses.history import History, Output, Timed
+from harnesslog.harnesses.history import History, Output, ParsesAhead, Timed
 from harnesslog.harnesses.history_files import MAX_EXPORTED_LINE, MAX_LINE, Refused, read_lines
 from harnesslog.ingest import histories
 from harnesslog.ingest.formats import EXPORT, head_of
@@ -46,6 +48,8 @@ class ImportedVersion(NamedTuple):
 
 
 _Line = tuple[File, int, bytes]
+# A named tuple's own constructor is Python code, which takes three times as long.
+_new_frame = partial(tuple.__new__, Frame)
 
 
 class Reader:
@@ -92,27 +96,19 @@ class Reader:
             self._skipped.append(Skip(self._session[0].label, None, f"reading it raised {type(error).__name__}"))
 
     def _only_file(self) -> Iterator[bytes]:
-        for line in self._lines(self._session[0]):
-            self._line = line
-            yield line[2]
+        return (frame.data for frame in self._frames(self._session[0]))
 
     def _history(self, history: History, normalizer: Normalizer) -> Iterator[tuple[Run, ImportedVersion]]:
         pipeline, ready = self._pipeline(normalizer), self._ready
-        sources = {file.found.path: history.source(file.found.path, file.head) for file in self._session}
         for file in self._session:
             for frame in history.preamble(file.found.path, file.head):
                 pipeline.feed(frame)
-        if len(self._session) > 1 and isinstance(normalizer, Timed):
-            lines = self._in_time_order(lambda line: normalizer.time_of(sources[line[0].found.path], line[2]))
-        else:
-            lines = chain.from_iterable(map(self._lines, self._session))
-
-        def frames() -> Iterator[Frame]:
-            for line in lines:
-                file, _, data = self._line = line
-                yield Frame("line", 0, data, sources[file.found.path])
-
-        for _ in pipeline.feed_saved(frames()):
+        parser = normalizer if isinstance(normalizer, ParsesAhead) else None
+        files = [self._frames(file, history.source(file.found.path, file.head), parser) for file in self._session]
+        frames: Iterator[Frame] = chain(*files)
+        if len(files) > 1 and isinstance(normalizer, Timed):
+            frames = self._in_time_order(files, normalizer)
+        for _ in pipeline.feed_saved(frames):
             while ready:
                 yield ready.pop(0)
         yield from self._close(pipeline, at_end=True)
@@ -156,7 +152,7 @@ class Reader:
                 labels = {name: value for name, value in self._labels.items() if not getattr(run, name)}
                 yield run.model_copy(update=labels), ImportedVersion(exported=True)
 
-    def _lines(self, file: File) -> Iterator[_Line]:
+    def _frames(self, file: File, source: str = "", parser: ParsesAhead | None = None) -> Iterator[Frame]:
         longest = MAX_EXPORTED_LINE if file.head.format == EXPORT else MAX_LINE
 
         def too_long(number: int) -> None:
@@ -166,9 +162,11 @@ class Reader:
             self._skips[file.label] += 1
             self._skipped.append(Skip(file.label, number, fault))
 
+        lines = read_lines(file.found.path, too_long, longest)
         try:
-            for number, line in json_rows(read_lines(file.found.path, too_long, longest), head_of, broken):
-                yield file, number, line
+            for number, line in json_rows(lines, head_of, broken, parser and partial(parser.parse_ahead, source)):
+                self._line = file, number, line
+                yield _new_frame(("line", 0, line, source, None))
                 if self._skips and self._skips[file.label] >= MAX_SKIPPED_LINES:
                     raise Refused(f"more than {MAX_SKIPPED_LINES:,} of its lines are of no use")
         except Refused as error:
@@ -178,28 +176,32 @@ class Reader:
             self.failed = True
             self._skipped.append(Skip(file.label, None, str(error.strerror)))
 
-    def _in_time_order(self, time_of: Callable[[_Line], float]) -> Iterator[_Line]:
+    def _in_time_order(self, files: list[Iterator[Frame]], clock: Timed) -> Iterator[Frame]:
         """Merges the files as their rows were written. Each is opened only when its time comes."""
-        first, *others = self._session
-        waiting = deque(sorted(((seconds(file.head.began), file) for file in others), key=itemgetter(0)))
-        heap: list[tuple[float, int, _Line, Iterator[_Line]]] = []
+        starts = [(seconds(file.head.began), rest) for file, rest in zip(self._session[1:], files[1:], strict=True)]
+        waiting = deque(sorted(starts, key=itemgetter(0)))
+        heap: list[tuple[float, int, _Line, Frame, Iterator[Frame]]] = []
 
-        def advance(lines: Iterator[_Line], latest: float, place: int) -> None:
-            if line := next(lines, None):
-                heapq.heappush(heap, (max(latest, time_of(line)), place, line, lines))
+        def up_to(limit: float, frames: Iterator[Frame], latest: float, place: int) -> Iterator[Frame]:
+            """The first row that is not before the limit waits for its turn."""
+            for frame in frames:
+                if (written := clock.time_of(frame.source, frame.data)) > latest:
+                    latest = written
+                if latest >= limit:
+                    heapq.heappush(heap, (latest, place, self._line, frame, frames))
+                    return
+                yield frame
 
-        advance(self._lines(first), 0, 0)
+        yield from up_to(0, files[0], 0, 0)
         while heap or waiting:
             if waiting and (not heap or waiting[0][0] < heap[0][0]):
-                began, file = waiting.popleft()
-                advance(self._lines(file), began, len(others) - len(waiting))
+                began, frames = waiting.popleft()
+                yield from up_to(0, frames, began, len(starts) - len(waiting))
                 continue
-            latest, place, line, lines = heapq.heappop(heap)
-            yield line
-            if heap or waiting:
-                advance(lines, latest, place)
-            else:
-                yield from lines
+            latest, place, self._line, frame, frames = heapq.heappop(heap)
+            yield frame
+            limit = min(heap[0][0] if heap else inf, waiting[0][0] if waiting else inf)
+            yield from frames if limit == inf else up_to(limit, frames, latest, place)
 
     def header(self, opened: RunOpened) -> Header:
         if opened.parent is not None:

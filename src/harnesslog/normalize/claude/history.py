@@ -43,7 +43,7 @@ class ClaudeHistory(Normalizer):
         self._transcript = Transcript(self._session)
         self._sidechains = Sidechains(self._session, self._read_agent, self._guess_run)
         self._turn: ClaudeRun | None = None
-        self._ahead: dict[str, Entry] = {}  # each file's next row, which was parsed for its time
+        self._ahead: dict[str, Entry] = {}  # each file's next row, which is parsed already
         self._before_command: list[Entry] | None = None
         self._uuids: OrderedDict[str, None] = OrderedDict()
         self._responses: OrderedDict[tuple[str, int | None], None] = OrderedDict()  # the main agent's, with their input
@@ -75,15 +75,20 @@ class ClaudeHistory(Normalizer):
                 self.out.append(e.Skipped(f"unexpected shape ({error})"))
                 self._session.unrecognized(self._run_of_source(frame.source), str(error))
 
-    def time_of(self, source: str, line: bytes) -> float:
-        """When the line that is next in its file was written, or 0."""
+    def parse_ahead(self, source: str, line: bytes) -> bool:
         try:
             entry = rows.entry_of(line)
         except (Unreadable, Misshapen):
-            return 0
+            return False
         if entry:
             self._ahead[source] = entry
-        return entry.at if entry else 0
+        return entry is not None
+
+    def time_of(self, source: str, line: bytes) -> float:
+        """When the line that is next in its file was written, or 0."""
+        if (ahead := self._ahead.get(source)) and ahead.data is line:
+            return ahead.at
+        return self._ahead[source].at if self.parse_ahead(source, line) else 0
 
     def _run_of_source(self, source: str) -> ClaudeRun | None:
         return self._session.tasks.get(source) or self._turn
