@@ -1,6 +1,6 @@
 """Gathers one run's events. `snapshot` turns what has been gathered into the record."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from harnesslog.normalize import events as e
@@ -33,6 +33,7 @@ class Fold:
         self.attempts: dict[str, e.AttemptFailed] = {}
         self.artifacts: dict[str, e.ArtifactAdded] = {}
         self.tools: dict[str, Tool] = {}
+        self.parent_tools: set[str] = set()  # the calls that another has named as its parent
         self.messages: dict[str, Message] = {}
         self.actors: dict[str, Actor] = {}
         self.tasks: dict[str, Task] = {}
@@ -89,7 +90,7 @@ class Fold:
 
     def _facts(self, event: e.RunInfo) -> None:
         versions = {**(self.facts.versions or {}), **(event.versions or {})}
-        _update(self.facts, event, _own_fields(event))
+        _update(self.facts, event)
         self.facts.versions = versions
 
     def _given(self, event: e.SetupKnown) -> None:
@@ -107,7 +108,7 @@ class Fold:
         key, at = event.message_id, event.at or None
         self._changed["messages"][key] = None
         if message := self.messages.get(key):
-            _update(message, event, _own_fields(event))
+            _update(message, event)
             message.at = message.at or at
         else:
             self.messages[key] = Message(
@@ -136,10 +137,12 @@ class Fold:
     def _tool_started(self, event: e.ToolStarted) -> None:
         key, at = event.tool_call_id, event.at or None
         self._changed["tools"][key] = None
+        if event.parent_tool_call_id is not None:
+            self.parent_tools.add(event.parent_tool_call_id)
         if tool := self.tools.get(key):
             if event.kind != tool.kind:
                 tool.mutates = event.kind in MUTATING_KINDS
-            _update(tool, event, _own_fields(event))
+            _update(tool, event)
             tool.started_at = tool.started_at or at
             if event.requested_arguments is not None:
                 tool.arguments = event.arguments
@@ -222,7 +225,8 @@ class Fold:
 
     def _produced(self, event: e.ArtifactAdded) -> None:
         self._changed["artifacts"][event.artifact_id] = None
-        _update(self.artifacts.setdefault(event.artifact_id, event), event, _own_fields(event))
+        if (first := self.artifacts.setdefault(event.artifact_id, event)) is not event:
+            _update(first, event)
 
     def _steered(self, event: e.Steered) -> None:
         header = self.header
@@ -243,19 +247,15 @@ class Fold:
         self.settled = True
 
 
-def _own_fields(event: e.Event) -> tuple[str, ...]:
-    return event.__struct_fields__[len(e.Event.__struct_fields__) :]
-
-
-def _update(part: object, event: e.Event, names: Iterable[str]) -> None:
-    for name in names:
+def _update(part: object, event: e.Event) -> None:
+    for name in event.__struct_fields__[len(e.Event.__struct_fields__) :]:
         if (value := getattr(event, name)) is not None:
             setattr(part, name, value)
 
 
 def _advance(part: Actor | Task, event: e.Event, state: str | None) -> None:
     """For parts that begin with their first event and end with a final state."""
-    _update(part, event, _own_fields(event))
+    _update(part, event)
     if state != "pending":
         part.started_at = part.started_at or event.at or None
     if state is not None:

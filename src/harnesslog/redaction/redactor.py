@@ -44,6 +44,8 @@ class Redactor:
         self._redact = redact
         # Oldest first. There is no lock for a fork to inherit: each use is one atomic operation on the dict.
         self._secrets: dict[str, None] = {}
+        # The runs of a session share their instructions, which are often longer than all else in a run.
+        self._clean_instructions: tuple[str, list[bytes]] | None = None  # with the secrets that they were free of
         self.failures = 0  # how often content had to be left out
 
     def add_secrets(self, values: Iterable[str]) -> None:
@@ -65,7 +67,7 @@ class Redactor:
         try:
             masker = self._masker(secrets)
             tool_names = {tool.name for tool in run.tools}
-            if masker.leaves_alone([run.metadata, *contents(run), *chosen_names(run), *tool_names]):
+            if masker.leaves_alone([run.metadata, *self._unchecked(run, masker), *chosen_names(run), *tool_names]):
                 return run
             # A call that has no result yet may still turn out to be of a tool that the model made up.
             if any(masker.mask(name) is not name for name in tool_names):
@@ -100,6 +102,16 @@ class Redactor:
             self._note_failure(error)
             return MASK
 
+    def _unchecked(self, run: Run, masker: _Masker) -> list[Any]:
+        """The run's content, without instructions in which there is nothing to mask."""
+        values = contents(run)
+        if instructions := run.setup and run.setup.instructions:
+            checked = instructions, masker.secrets
+            if checked == self._clean_instructions or masker.leaves_alone([instructions]):
+                self._clean_instructions = checked
+                return [value for value in values if value is not instructions]
+        return values
+
     def _masker(self, given: Iterable[str]) -> _Masker:
         current = secret_values(os.environ)
         # Remembered, because a key that has been rotated can still be in a run that began before.
@@ -116,7 +128,7 @@ class _Masker:
     """The work of one call, with the secrets known at its start."""
 
     def __init__(self, secrets: set[str], redact: Callable[[str], str] | None) -> None:
-        self._secrets = [spelling for secret in secrets for spelling in _spellings(secret)]
+        self.secrets = [spelling for secret in secrets for spelling in _spellings(secret)]
         self._redact = redact
         self._clean: dict[int, str] = {}  # by `id`, the texts in which `leaves_alone` has found nothing
 
@@ -172,7 +184,7 @@ class _Masker:
 
     def _find(self, data: bytes) -> Iterator[tuple[int, int]]:
         yield from find_secrets(data)
-        for secret in self._secrets:
+        for secret in self.secrets:
             end = 0
             while (start := data.find(secret, end)) >= 0:
                 end = start + len(secret)

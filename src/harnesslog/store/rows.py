@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_core import to_json as plain_to_json
 
 from harnesslog._text import well_formed
-from harnesslog.record import FINAL_STATUSES, PART_KEYS, Metrics, ModelUsage, Run, RunHeader, Score, known_sum
+from harnesslog.record import FINAL_STATUSES, PART_KEYS, Metrics, ModelUsage, Run, RunHeader, Score, Setup, known_sum
 from harnesslog.record.endings import calls_without_result
 from harnesslog.store import metadata, tallies, words
 from harnesslog.store.codec import compress, to_json
@@ -22,6 +22,8 @@ SEARCHED_LENGTH = 2000
 
 _HEADER = set(RunHeader.model_fields)
 _COUNTS = {name: f"{name.removesuffix('s')}_count" for name in (*PART_KEYS, "tool_errors")}
+
+_latest_setup: tuple[Setup, bytes] | None = None
 
 
 @dataclass(slots=True)
@@ -112,9 +114,18 @@ def make_rows(run: Run, counts: dict[str, int], index: Index, body: bytes) -> Ru
         models=models_of(run),
         warnings=severities(run),
         response_ids=[key(name) for name in native_keys(run)],
-        setup=to_json(run.setup) if run.setup else None,
+        setup=_setup_json(run.setup) if run.setup else None,
         scores=run.scores,
     )
+
+
+def _setup_json(setup: Setup) -> bytes:
+    """The runs of a session mostly share one object, which may be larger than the rest of a run."""
+    global _latest_setup
+    latest = _latest_setup
+    if latest is None or latest[0] is not setup:
+        latest = _latest_setup = setup, to_json(setup)
+    return latest[1]
 
 
 def summary_of(run: Run, counts: dict[str, int]) -> bytes:

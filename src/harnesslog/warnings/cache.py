@@ -1,8 +1,9 @@
 """Finds a response whose request paid again for a large prefix that the one before it had in the cache."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable
+
+from msgspec import Struct
 
 from harnesslog.normalize.events import Compacted, Responded, SetupKnown
 from harnesslog.normalize.fold import Fold
@@ -15,7 +16,7 @@ _SHORTEST_LIFE = 300  # seconds that the providers keep an unused prefix at leas
 _REMEMBERED_ACTORS = 1000
 
 
-class _Request(NamedTuple):
+class _Request(Struct, gc=False):
     call: Responded
     run_id: str
     fingerprint: str | None
@@ -38,16 +39,16 @@ class CacheMisses:
             return self._responded(event, run)
         if isinstance(event, Compacted):
             self._latest.pop(_key(run, event.actor_id), None)
-        elif (latest := self._latest.get(key := _key(run, MAIN_ACTOR))) and latest.run_id == run.run_id:
-            self._latest[key] = latest._replace(fingerprint=event.setup.fingerprint)  # the second witness knows more
+        elif (latest := self._latest.get(_key(run, MAIN_ACTOR))) and latest.run_id == run.run_id:
+            latest.fingerprint = event.setup.fingerprint  # the second witness knows more
         return ()
 
-    def _responded(self, call: Responded, run: Fold) -> Iterator[Finding]:
+    def _responded(self, call: Responded, run: Fold) -> Iterable[Finding]:
         if call.purpose != "turn" or call.tokens.cache_read_tokens is None or not call.tokens.input_tokens:
-            return
+            return ()
         seen: set[str] = run.notes.get(self) or run.notes.setdefault(self, set())
         if call.model_call_id in seen:
-            return
+            return ()
         seen.add(call.model_call_id)
         key = _key(run, call.actor_id)
         before = self._latest.pop(key, None)
@@ -58,7 +59,8 @@ class CacheMisses:
             self._latest.popitem(last=False)
         if before and (again := paid_again(before.call.tokens, call.tokens)) >= self._tokens:
             message, action = CACHE_MISSES[_cause(before, now)]
-            yield Finding("cache_miss", f"{again:,} tokens", call.model_call_id, (), message, action)
+            return [Finding("cache_miss", f"{again:,} tokens", call.model_call_id, (), message, action)]
+        return ()
 
 
 def _key(run: Fold, actor: str | None) -> object:

@@ -1,6 +1,6 @@
 """The simpler detectors of a run that may well complete although something is wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from harnesslog.normalize.events import HookActed, QuotaReported, Responded, Settled, SetupKnown, Silence, ToolEnded
@@ -16,12 +16,13 @@ _NATURAL_ENDINGS = ("end_turn", "stop_sequence", "completed", "stop")  # the mod
 
 
 @watches(ToolEnded)
-def denied_tool(event: ToolEnded, run: Fold) -> Iterator[Finding]:
+def denied_tool(event: ToolEnded, run: Fold) -> Iterable[Finding]:
     refuser = event.refused_by or ("guard" if event.status == "denied" else None)
     if refuser in REFUSALS and (tool := run.tools.get(event.tool_call_id)):
         severity, message, action = REFUSALS[refuser]
         evidence = describe(tool) if tool.kind in ("shell", "code") else tool.name
-        yield Finding("tool_denied", evidence, tool.tool_call_id, [tool.tool_call_id], message, action, severity)
+        return [Finding("tool_denied", evidence, tool.tool_call_id, [tool.tool_call_id], message, action, severity)]
+    return ()
 
 
 @watches(HookActed)
@@ -70,10 +71,11 @@ class ContextPressure:
     share: float
     watches = (Responded,)
 
-    def __call__(self, call: Responded, run: Fold) -> Iterator[Finding]:
+    def __call__(self, call: Responded, run: Fold) -> Iterable[Finding]:
         size, window = call.tokens.input_tokens or 0, call.context_window
         if window and self.share * window <= size <= window and call.purpose == "turn":
-            yield Finding("context_pressure", f"{size:,} of {window:,} tokens", call.model_call_id)
+            return [Finding("context_pressure", f"{size:,} of {window:,} tokens", call.model_call_id)]
+        return ()
 
 
 @dataclass(frozen=True)

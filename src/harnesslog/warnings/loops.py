@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
 from harnesslog.normalize.drafts import Tool
-from harnesslog.normalize.events import Responded, ToolEnded, ToolStarted
+from harnesslog.normalize.events import Responded, ToolEnded
 from harnesslog.normalize.fold import Fold
 from harnesslog.record.findings import Finding
 from harnesslog.warnings.calls import Attempt, describe, polls
@@ -39,24 +39,20 @@ class _Calls:
 class _Notes:
     actors: dict[str | None, _Calls] = field(default_factory=lambda: defaultdict(_Calls))
     seen: set[str] = field(default_factory=set)
-    parents: set[str | None] = field(default_factory=set)
     reported: set[str] = field(default_factory=set)
 
 
 class ToolLoops:
-    watches = (ToolStarted, ToolEnded, Responded)
+    watches = (ToolEnded, Responded)
 
     def __init__(self, times: int) -> None:
         self._times = times
 
-    def __call__(self, event: ToolStarted | ToolEnded | Responded, run: Fold) -> Iterable[Finding]:
+    def __call__(self, event: ToolEnded | Responded, run: Fold) -> Iterable[Finding]:
         notes: _Notes = run.notes.get(self) or run.notes.setdefault(self, _Notes())
-        if type(event) is ToolStarted:
-            notes.parents.add(event.parent_tool_call_id)
-            return ()
         if type(event) is Responded:
             calls = notes.actors[event.actor_id]
-        elif type(event) is ToolEnded and (tool := run.tools.get(event.tool_call_id)) and _counts(tool, notes):
+        elif type(event) is ToolEnded and (tool := run.tools.get(event.tool_call_id)) and _counts(tool, notes, run):
             notes.seen.add(tool.tool_call_id)
             calls = notes.actors[tool.actor_id]
             cycle, failures = self._cycle(calls, attempt := Attempt(tool)), self._failures(calls, attempt)
@@ -109,9 +105,7 @@ class ToolLoops:
         return sum(1 for _ in islice(since, self._times)) >= self._times - 1
 
 
-def _counts(tool: Tool, notes: _Notes) -> bool:
+def _counts(tool: Tool, notes: _Notes, run: Fold) -> bool:
     """A code cell acts through the calls that it makes, which are listed themselves."""
-    has_acted = tool.status == "ok" and tool.tool_call_id in notes.parents
-    return (
-        tool.status != "unfinished" and tool.tool_call_id not in notes.seen and not (tool.kind == "code" and has_acted)
-    )
+    has_acted = tool.kind == "code" and tool.status == "ok" and tool.tool_call_id in run.parent_tools
+    return tool.status != "unfinished" and tool.tool_call_id not in notes.seen and not has_acted

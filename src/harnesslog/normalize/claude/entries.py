@@ -32,7 +32,7 @@ _OTHER_TYPES = frozenset(
 )
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, gc=False):
     row: Row
     at: float
     data: bytes

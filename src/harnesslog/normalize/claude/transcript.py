@@ -37,7 +37,7 @@ class Transcript:
         self._skips_output = False
 
     def open_turn(self, run: ClaudeRun, entry: Entry, opener: Opener) -> None:
-        row, at, _ = entry
+        row, at = entry.row, entry.at
         if run.turn_id is None:
             self.name_turn(run, row, at)
             if run.prompt is None and opener.prompted:
@@ -60,7 +60,7 @@ class Transcript:
         self._out.append(e.RunInfo(run.number, at, native_turn_id=run.turn_id))
 
     def read(self, run: ClaudeRun, actor: str, entry: Entry) -> None:
-        row, at, data = entry
+        row, at = entry.row, entry.at
         if row.type == "assistant":
             self._state_setup(run, actor)
             self._assistant(run, actor, row, at)
@@ -74,7 +74,7 @@ class Transcript:
                     self._requested(run, row.params)
                 self._state_setup(run, actor)
         elif row.type == "system":
-            self._system(run, actor, row, at, data)
+            self._system(run, actor, row, at, entry.data)
         elif row.attachment:
             self._attachment(run, actor, entry)
         elif run.resumes_call and row.toolUseId not in run.tools and not run.tools:
@@ -200,7 +200,7 @@ class Transcript:
         run.apparent_ending = run.apparent_ending or e.TurnEnded(run.number, at, outcome="completed")
 
     def _attachment(self, run: ClaudeRun, actor: str, entry: Entry) -> None:
-        row, at, _ = entry
+        row, at = entry.row, entry.at
         attachment = row.attachment
         assert attachment
         if hooks.is_worth_reading(attachment.type, attachment.hookEvent):

@@ -3,7 +3,9 @@
 import re
 import shlex
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from harnesslog.normalize.codex.refusals import is_refusal
 from harnesslog.normalize.codex.shapes import Item, text_of
@@ -71,13 +73,13 @@ _FAILED = re.compile(
 )
 
 
-class Call(NamedTuple):
+class Call(Struct, frozen=True, gc=False):
     name: str
     kind: ToolKind
     arguments: Any
 
 
-class Verdict(NamedTuple):
+class Verdict(Struct, frozen=True, gc=False):
     status: ToolStatus
     exit_code: int | None = None
     handle: str | None = None  # of a process or a cell that goes on running

@@ -5,8 +5,9 @@ that kind yet: the one with the same process, or the same work, or of the same r
 with its tools. The wire and the rollout both mark the end of each with a running total, so both can count them.
 """
 
-from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from harnesslog.normalize.codex.calls import Call, Verdict
 from harnesslog.normalize.codex.rewrites import ran_instead
@@ -17,8 +18,7 @@ from harnesslog.normalize.codex.shapes import Item
 Report = Literal["started", "completed", "saved", "output"]
 
 
-@dataclass(slots=True, eq=False)
-class Tool:
+class Tool(Struct, eq=False):
     call_id: str
     id: str  # in the record: Codex's own, with `#2` for its second use in a run
     run: CodexRun[Any]
@@ -28,7 +28,7 @@ class Tool:
     asked: Call | None = None  # from the model's request
     ran: Call | None = None  # from the item
     item: Item | None = None  # until it has been compared with the request
-    reports: set[Report] = field(default_factory=set)
+    reports: set[Report] = set()
     model_call_id: str | None = None
     parent_id: str | None = None
     process_id: str | None = None

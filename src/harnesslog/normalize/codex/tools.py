@@ -162,28 +162,28 @@ class Tools:
                 self._announce(each)
         tool.item = None
         if arguments is not None:
-            tool.call = tool.asked._replace(arguments=arguments)
+            tool.call = calls.Call(tool.asked.name, tool.asked.kind, arguments)
             self._announce(tool, requested=tool.asked.arguments)
             if tool.is_task:
                 command = calls.command_of(tool.call)
                 tool.run.out.append(e.TaskChanged(tool.run.number, 0, task_id=tool.id, description=command))
 
     def _announce(self, tool: Tool, requested: Any = None) -> None:
-        name, kind, arguments = tool.call
+        call = tool.call
         tool.run.out.append(
             e.ToolStarted(
                 tool.run.number,
                 tool.began,
                 tool_call_id=tool.id,
-                name=name,
-                kind=kind,
-                arguments=arguments,
+                name=call.name,
+                kind=call.kind,
+                arguments=call.arguments,
                 requested_arguments=requested,
                 actor_id=self._turn.actor,
                 parent_tool_call_id=tool.parent_id,
                 model_call_id=tool.model_call_id,
-                waits=calls.waits(tool.call),
-                mutates=False if name in calls.BOOKKEEPING else None,
+                waits=calls.waits(call),
+                mutates=False if call.name in calls.BOOKKEEPING else None,
             )
         )
 
