@@ -1,5 +1,6 @@
 """Reads sessions and stores their runs. Each process of an import has one of these."""
 
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -77,6 +78,10 @@ class Importer:
             # The stamps are from before the read, so what was written meanwhile is read next time.
             if not reader.failed and number not in unfinished:
                 finished[number] = {file.found.path: file.state for file in session if not file.piped_from}
+            # A normalizer is full of cycles. It is freed far quicker now than once it has left the processor's caches.
+            del reader
+            if gc.isenabled():
+                gc.collect(0)
         commit()
         outcome.unfinished = [sessions[number] for number in unfinished]
         return outcome

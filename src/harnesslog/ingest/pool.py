@@ -17,6 +17,7 @@ from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 from typing import IO
 
+from harnesslog.ingest import histories
 from harnesslog.ingest.importer import Importer, Outcome, Settings
 from harnesslog.ingest.plan import Session, size_of
 from harnesslog.store.errors import StoreError
@@ -171,9 +172,10 @@ def _send(pipe: IO[bytes], message: object) -> None:
 
 
 def dedicate_process() -> None:
-    """For a process that only imports. It may fork, and its runs are freed by reference counting, not collected."""
+    """For a process that only imports. It may fork, and the collector leaves alone what it has loaded."""
     global _dedicated
     _dedicated = True
+    histories.by_format()
     gc.freeze()
     gc.set_threshold(50_000, 5, 5)
 

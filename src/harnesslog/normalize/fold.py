@@ -1,6 +1,7 @@
 """Gathers one run's events. `snapshot` turns what has been gathered into the record."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from harnesslog.normalize import events as e
@@ -9,6 +10,9 @@ from harnesslog.record import MAIN_ACTOR, MUTATING_KINDS, PART_KEYS, IncompleteR
 from harnesslog.record.findings import Warnings
 
 _WITHOUT_END = ("pending", "running", "unfinished")
+# What a later report of a response need not repeat.
+_LASTING = ("model", "requested_model", "provider", "response_id", "stop_reason", "started_at")
+_lasting_of = attrgetter(*_LASTING)
 
 
 class Fold:
@@ -120,9 +124,10 @@ class Fold:
             event.at = max(event.at, earlier.at)
             if earlier.complete and not event.complete:  # it turns out to have broken off
                 earlier.stop_reason = None
-            for name in ("model", "requested_model", "provider", "response_id", "stop_reason", "started_at"):
-                if getattr(event, name) is None:
-                    setattr(event, name, getattr(earlier, name))
+            if _lasting_of(event) != _lasting_of(earlier):
+                for name in _LASTING:
+                    if getattr(event, name) is None:
+                        setattr(event, name, getattr(earlier, name))
         self.model_calls[event.model_call_id] = event
         self._changed["model_calls"][event.model_call_id] = None
         if event.actor_id not in (MAIN_ACTOR, None) and event.actor_id not in self.actors:

@@ -50,13 +50,13 @@ _compiled = PerProcess(_Compiled)
 def find_secrets(data: bytes) -> Iterator[Span]:
     """Where the secrets are, in no order. None of them reaches across a NUL byte, which may so join many texts."""
     compiled = _compiled.get()
-    offset = 0
+    offset, view = 0, memoryview(data)
     while offset < len(data):
         # A few texts at a time, so that a sign in one of them does not send its rules over all the others.
         limit = data.find(b"\0", offset + _PIECE) + 1 or len(data)
-        piece = data[offset:limit]
-        found = compiled.signs.Match(piece)
-        for rule in {rule for index in found for rule in _RULES_BY_SIGN[index]} if found else ():
-            for start, end in rule.find(compiled.pattern(rule.source), piece):
-                yield offset + start, offset + end
+        if found := compiled.signs.Match(view[offset:limit]):
+            piece = data[offset:limit]
+            for rule in {rule for index in found for rule in _RULES_BY_SIGN[index]}:
+                for start, end in rule.find(compiled.pattern(rule.source), piece):
+                    yield offset + start, offset + end
         offset = limit

@@ -3,7 +3,9 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import to_json as plain_to_json
@@ -22,6 +24,7 @@ SEARCHED_LENGTH = 2000
 
 _HEADER = set(RunHeader.model_fields)
 _COUNTS = {name: f"{name.removesuffix('s')}_count" for name in (*PART_KEYS, "tool_errors")}
+_tokens_of = attrgetter(*TOKENS)
 
 _latest_setup: tuple[Setup, bytes] | None = None
 
@@ -94,7 +97,12 @@ def _prose(run: Run) -> list[str]:
 
 def metadata_of(run: Run) -> dict[str, str]:
     """Read back from JSON, so that a value such as a UUID or a date is indexed as the stored run has it."""
-    found = metadata.indexed(json.loads(to_json(run, {"metadata"}))["metadata"])
+    return _indexed_metadata(to_json(run, {"metadata"})).copy()
+
+
+@lru_cache(maxsize=16)
+def _indexed_metadata(of_run: bytes) -> dict[str, str]:
+    found = metadata.indexed(json.loads(of_run)["metadata"])
     found.pop("sdk", None)
     return found
 
@@ -188,7 +196,8 @@ def models_of(run: Run) -> list[dict[str, Any]]:
 
 
 def _spent(parts: list[ModelUsage | Metrics]) -> dict[str, int | None]:
-    spent = {name: _amount(known_sum(getattr(part, name) for part in parts)) for name in TOKENS}
+    columns = zip(*map(_tokens_of, parts), strict=True)
+    spent = {name: _amount(known_sum(column)) for name, column in zip(TOKENS, columns, strict=True)}
     costs = [part.cost for part in parts if part.cost is not None]
     return spent | {"cost": _amount(sum(costs), NANO) if len(costs) == len(parts) else None}
 

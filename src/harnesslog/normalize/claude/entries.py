@@ -106,9 +106,9 @@ def interruption_in(text: str) -> str | None:
 
 def opener_of(row: Row) -> Opener | None:
     body = row.message
-    if row.type != "user" or not isinstance(body, Body) or row.isCompactSummary or row.is_made_up_by_resume:
+    if row.type != "user" or not isinstance(body, Body) or body.results():
         return None
-    if row.noCommandRan or (row.isMeta and not row.starts_turn) or any(block.tool_use_id for block in body.blocks()):
+    if row.isCompactSummary or row.is_made_up_by_resume or row.noCommandRan or (row.isMeta and not row.starts_turn):
         return None
     text = text_of(body.content)
     if text.startswith((INTERRUPTED, STOPPED_BY_HOOK, *OUTPUT)):

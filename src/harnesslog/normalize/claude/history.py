@@ -148,7 +148,8 @@ class ClaudeHistory(Normalizer):
             else:
                 self._before_command.append(entry)
         elif not self._is_old_response(entry, None if self._before_command else self._turn):
-            self._replay_held()
+            if self._before_command is not None:
+                self._replay_held()
             self._read_main(entry)
             if key := _response_key(entry):
                 _was_met(self._responses, key)
@@ -164,7 +165,7 @@ class ClaudeHistory(Normalizer):
         if (told := row.attachment) and told.hookEvent in ("SessionStart", "Setup") and b":compact" not in entry.data:
             self._session.hooks_acted(None, hooks.in_attachment(entry.data), entry.at)  # before its turn's first row
             return
-        if rows.tells_setup(row):
+        if told and rows.tells_setup(row):
             self._session.given.read(entry.data)
             return
         if run is None and row.type == "assistant" and b'"<synthetic>"' not in entry.data:
@@ -325,7 +326,7 @@ def _was_met(met: OrderedDict[K, None], key: K) -> bool:
 
 def _response_key(entry: Entry) -> tuple[str, int | None] | None:
     body = entry.row.message
-    return (body.id, body.usage.tokens().input_tokens) if isinstance(body, Body) and body.id and body.usage else None
+    return (body.id, body.usage.whole_input()) if isinstance(body, Body) and body.id and body.usage else None
 
 
 def _preserved(boundary: bytes) -> list[str]:

@@ -78,7 +78,7 @@ def user(session: Session, run: ClaudeRun, actor: str, row: Row, at: float) -> N
     body = row.message
     assert isinstance(body, Body)
     is_new = is_news(session, run, row)
-    results = [block for block in body.blocks() if block.tool_use_id]
+    results = body.results()
     for block in results:
         # The stream leaves out the detail of a subagent's results, so an edit is worth a second look.
         if is_new or actor != MAIN_ACTOR:

@@ -41,7 +41,7 @@ def find(run: ClaudeRun, actor: str, body: Body, uuid: str | None, request_id: s
     # A result can come between two rows of one response, and a gateway can give the next response the same id.
     if request_id and call.request_id:
         return call if request_id == call.request_id else None
-    size = body.usage and body.usage.tokens().input_tokens
+    size = body.usage and body.usage.whole_input()
     return call if not (size and call.tokens.input_tokens) or size == call.tokens.input_tokens else None
 
 

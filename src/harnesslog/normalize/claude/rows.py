@@ -40,15 +40,16 @@ class Usage(Struct, gc=False):
     type: str | None = None  # of an iteration, as is `model`
     model: str | None = None
 
+    def whole_input(self) -> int | None:
+        """Anthropic's input count leaves out both cache counts."""
+        if self.input_tokens is None:
+            return None
+        return self.input_tokens + (self.cache_read_input_tokens or 0) + (self.cache_creation_input_tokens or 0)
+
     def tokens(self) -> Tokens:
-        read, write, details = (
-            self.cache_read_input_tokens,
-            self.cache_creation_input_tokens,
-            self.output_tokens_details,
-        )
-        # Anthropic's input count leaves out both cache counts.
-        whole = None if self.input_tokens is None else self.input_tokens + (read or 0) + (write or 0)
-        return Tokens(whole, self.output_tokens, read, write, details.thinking_tokens if details else None)
+        read, write = self.cache_read_input_tokens, self.cache_creation_input_tokens
+        thinking = self.output_tokens_details.thinking_tokens if self.output_tokens_details else None
+        return Tokens(self.whole_input(), self.output_tokens, read, write, thinking)
 
     def cache_write_1h(self) -> int | None:
         return self.cache_creation.ephemeral_1h_input_tokens if self.cache_creation else None
@@ -81,6 +82,9 @@ class Body(Struct, gc=False):
 
     def blocks(self) -> list[Block]:
         return [Block("text", self.content)] if isinstance(self.content, str) else self.content
+
+    def results(self) -> list[Block]:
+        return [] if isinstance(self.content, str) else [block for block in self.content if block.tool_use_id]
 
 
 class Cause(Struct, gc=False):

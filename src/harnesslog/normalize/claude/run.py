@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from harnesslog.normalize.claude.rows import Block, Row
 from harnesslog.normalize.claude.setup import Init
 from harnesslog.normalize.events import Fault, MessageAdded, Refuser, Responded, Tokens, TurnEnded
@@ -15,9 +17,10 @@ from harnesslog.record import MAIN_ACTOR
 TaskKind = Literal["agent", "workflow", "command", "other"]
 TaskEnding = Literal["completed", "failed", "cancelled"]
 
+_UNKNOWN = Tokens()
 
-@dataclass(slots=True, eq=False)
-class Call:
+
+class Call(Struct, eq=False):
     """A model response. It comes as one row for each content block, from each witness."""
 
     run: ClaudeRun
@@ -30,7 +33,7 @@ class Call:
     request_id: str | None = None
     purpose: Literal["turn", "compaction", "review"] = "turn"
     provider: str | None = None
-    tokens: Tokens = field(default_factory=Tokens)
+    tokens: Tokens = _UNKNOWN
     cache_write_1h: int | None = None
     stop_reason: str | None = None
     requested: str | None = None
@@ -206,8 +209,7 @@ class ClaudeRun(OpenRun):
         self.answer, self.apparent_ending = [], None
 
 
-@dataclass(slots=True, eq=False)
-class ToolUse:
+class ToolUse(Struct, eq=False, gc=False):
     block: Block  # as the model wrote it
     actor: str
     model_call_id: str | None

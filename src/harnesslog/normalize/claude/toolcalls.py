@@ -145,7 +145,8 @@ def _rewrite(session: Session, run: ClaudeRun, use: ToolUse, arguments: object, 
 
 def _end(session: Session, run: ClaudeRun, use: ToolUse, row: Row, block: Block, at: float) -> None:
     native_id, kind = str(block.tool_use_id), tools.kind_of(str(use.block.name))
-    meta = next((meta for meta in row.tool_result_meta or () if meta.id == native_id), _NO_META)
+    metas = row.tool_result_meta
+    meta = next((meta for meta in metas if meta.id == native_id), _NO_META) if metas else _NO_META
     decision = meta.permission_decision or row.permissionDecision
     if meta.input_changed or row.executedInput is not None:
         if not use.is_rewritten:

@@ -170,6 +170,10 @@ def plan_changes(run: int, at: float, actor: str, call: Block, detail: Detail) -
 
 
 def _unified(hunk: Hunk) -> str:
-    old = sum(line[:1] not in "+\\" for line in hunk.lines) if hunk.oldLines is None else hunk.oldLines
-    new = sum(line[:1] not in "-\\" for line in hunk.lines) if hunk.newLines is None else hunk.newLines
+    old, new = hunk.oldLines, hunk.newLines
+    if old is None or new is None:
+        signs = [line[:1] for line in hunk.lines]
+        both = len(signs) - signs.count("\\") - signs.count("")
+        old = both - signs.count("+") if old is None else old
+        new = both - signs.count("-") if new is None else new
     return "\n".join([f"@@ -{hunk.oldStart},{old} +{hunk.newStart},{new} @@", *hunk.lines, ""])
