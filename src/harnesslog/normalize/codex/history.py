@@ -18,13 +18,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
+from typing import Any
 
 import msgspec
 
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Normalizer, Unreadable, seconds
 from harnesslog.normalize.codex import rows
-from harnesslog.normalize.codex.rollout import Rollout
+from harnesslog.normalize.codex.rollout import DECODERS, ODD, Rollout
 from harnesslog.normalize.codex.rows import RolloutHeader, rollout_header
 from harnesslog.normalize.codex.runs import CodexRun, CodexRuns, Thread
 from harnesslog.normalize.codex.turn import Turn
@@ -34,7 +35,7 @@ __all__ = ["CodexHistory", "RolloutHeader", "in_time_order", "rollout_header"]
 
 OPEN_RUNS = 20  # a run waits for its subagents and background commands until so many later ones have begun
 
-_HEADERS = (b"session_meta", b"unwrapped_meta")
+_HEADERS = {b"session_meta", b"unwrapped_meta"}
 _TIMESTAMP = re.compile(rb'"timestamp": ?"([^"]*)"')
 
 
@@ -66,6 +67,7 @@ class CodexHistory(Normalizer):
         super().__init__()
         self.runs: CodexRuns[Turn] = CodexRuns(self.out)
         self._rollouts: dict[str, Rollout] = {}  # by source
+        self._ahead: tuple[bytes | None, bytes, rows.Row[Any] | None] = (None, b"", None)  # a line, its kind and its row
         self._threads: dict[str, Thread[Turn]] = {}
         self._unnamed_turns: Counter[str] = Counter()  # by thread
         self._with_turns: set[str] = set()  # threads
@@ -73,23 +75,43 @@ class CodexHistory(Normalizer):
         self._ancestors: set[tuple[str, str]] = set()  # each thread with those whose headers it has copied
 
     def take(self, frame: Frame) -> None:
-        if frame.kind == "line":
+        line, kind, row = self._ahead
+        if line is not frame.data:
+            if (classified := self._classify(frame)) is None:
+                return
+            (kind, line), row = classified, None
+        rollout = self._rollouts.get(frame.source)
+        if rollout is None:
+            rollout = self._open(frame) if kind else None
+        elif kind in _HEADERS and self._is_next_file(rollout, kind, line):
+            rollout.leave_turn()
+            rollout = self._open(frame)
+        if rollout and (reason := rollout.take(kind, line, row)):
+            self.out.append(e.Skipped(reason))
+
+    def _classify(self, frame: Frame) -> tuple[bytes, bytes] | None:
+        """None for a frame that has no row."""
+        if frame.kind == "closed":
+            self.settle_all()
+        elif frame.kind == "line":
             try:
-                kind, line = rows.classify(frame.data)
+                return rows.classify(frame.data)
             except (Unreadable, msgspec.ValidationError) as error:
                 self.out.append(e.Skipped(str(error) if isinstance(error, Unreadable) else "not a rollout row"))
                 if damaged := self._rollouts.get(frame.source):
                     damaged.is_damaged = True
-                return
-            rollout = self._rollouts.get(frame.source)
-            if rollout and kind in _HEADERS and self._is_next_file(rollout, kind, line):
-                rollout.leave_turn()
-                rollout = None
-            rollout = rollout or (self._open(frame) if kind else None)
-            if rollout and (reason := rollout.take(kind, line)):
-                self.out.append(e.Skipped(reason))
-        elif frame.kind == "closed":
-            self.settle_all()
+        return None
+
+    def parse_ahead(self, source: str, line: bytes) -> bool:
+        if (head := rows.HEAD.match(line)) is None:
+            return False
+        kind = head[head.lastindex or 0]
+        try:
+            row = DECODERS[kind](line) if kind in DECODERS else None
+        except ODD:
+            return False
+        self._ahead = line, kind, row
+        return row is not None
 
     def time_of(self, source: str, line: bytes) -> float:
         """When the line was written, or 0."""

@@ -16,7 +16,7 @@ For example, `task_started` asks `begin` for a turn. The rows up to `task_comple
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import msgspec
 
@@ -38,6 +38,7 @@ from harnesslog.normalize.unknown import may_matter
 REVIEW_STARTS = (b"EnteredReviewMode", b"entered_review_mode")
 STARTS = (b"task_started", b"turn_started", *REVIEW_STARTS)
 PROMPTS = (b"UserMessage", b"user_message", b"FunctionCallOutput")
+ODD = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what the decoder of a row may raise
 
 _FRAME_OF_A_REVIEW = (*STARTS, b"message", b"error", b"task_complete", b"turn_complete", b"turn_aborted")
 _json = msgspec.json.Decoder()
@@ -72,8 +73,8 @@ class Rollout:
         """Some versions give a subagent its parent's rows with their own times, which are before it was made."""
         return bool(self.thread.parent_id) and 0 < self.at < self._made_at
 
-    def take(self, kind: bytes, line: bytes) -> str | None:
-        """Takes a row as `rows.classify` gives it. Returns the reason if it is of no use."""
+    def take(self, kind: bytes, line: bytes, row: rows.Row[Any] | None = None) -> str | None:
+        """Takes a line as `rows.classify` gives it, and any `row` of `DECODERS`. Says why, if it is of no use."""
         reader = _READERS.get(kind)
         if reader is None:
             return None if kind in QUIET_ROWS else self._unknown(kind, line)
@@ -87,8 +88,8 @@ class Rollout:
             if self._has_records:
                 return None
         try:
-            row = reader.decoder.decode(line)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            row = row or reader.decoder.decode(line)
+        except ODD:
             return self._take_odd(reader, kind.decode(), line)
         self.at = seconds(row.timestamp) or self.at
         reader.read(self, row.payload)
@@ -363,7 +364,7 @@ def _in_turn(read: Callable[[TurnRows, Any, float], None]) -> Callable[[Rollout,
     return pass_on
 
 
-class _Reader(NamedTuple):
+class _Reader(msgspec.Struct):
     decoder: msgspec.json.Decoder[Any]
     read: Callable[[Rollout, Any], None]
     vital: bool  # it carries usage, a tool or an ending
@@ -403,6 +404,8 @@ _READERS = {
     for kinds, shape, read, vital in _TABLE
     for kind in kinds.split()
 }
+# For the rows that are nearly always read whole. A count is not, where a record has told the same.
+DECODERS = {kind: reader.decoder.decode for kind, reader in _READERS.items() if kind != b"token_count"}
 
 
 def fields_read(kind: bytes) -> tuple[str, ...] | None:

@@ -15,7 +15,7 @@ from harnesslog.normalize.codex.shapes import Error, Item, Usage
 P = TypeVar("P")
 
 # Codex writes its keys in one order, so a row's first bytes tell its type and most rows need no parsing.
-_HEAD = re.compile(
+HEAD = re.compile(
     rb'\{"timestamp":"[^"]*",(?:"ordinal":\d+,)?"type":"(?:'
     rb'event_msg","payload":\{"type":"item_completed","thread_id":"[^"]*","turn_id":"[^"]*","item":\{"type":"([A-Z]\w*)'
     rb'|(?:event_msg|response_item)","payload":\{"type":"(?!item_completed)(\w+)'
@@ -215,7 +215,7 @@ def classify(line: bytes) -> tuple[bytes, bytes]:
 
     Raises `Unreadable` or `msgspec.ValidationError`.
     """
-    if head := _HEAD.match(line):
+    if head := HEAD.match(line):
         return head[head.lastindex], line  # type: ignore[index]
     line = line.removeprefix(BOM_UTF8).strip()
     if not line:
