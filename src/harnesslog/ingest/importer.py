@@ -14,7 +14,7 @@ from harnesslog.store.imports import FileState
 from harnesslog.store.writer import StoreWriter
 from harnesslog.warnings.thresholds import WarningSettings
 
-_BATCH_BYTES = 4 << 20  # compressed
+_BATCH_BYTES = 8 << 20  # compressed
 _BATCH_RUNS = 1000
 
 

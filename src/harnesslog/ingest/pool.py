@@ -24,8 +24,9 @@ from harnesslog.store.errors import StoreError
 from harnesslog.store.writer import StoreWriter
 
 BYTES_PER_HELPER = 24 << 20  # about what this process reads while a helper starts
-_LARGEST_SHARE = 24 << 20
-_SMALLEST_SHARE = 2 << 20  # each costs a transaction
+# Each share costs a transaction, which writes much of every index again.
+_LARGEST_SHARE = 48 << 20
+_SMALLEST_SHARE = 3 << 20
 
 Share = list[Session]
 
@@ -76,7 +77,7 @@ def _shares(sessions: Sequence[Session], processes: int) -> Iterator[Share]:
     for session in sorted(sessions, key=size_of, reverse=True):
         share.append(session)
         size += size_of(session)
-        if size >= min(max(left // (2 * processes), _SMALLEST_SHARE), _LARGEST_SHARE):
+        if size >= min(max(left // (processes + 1), _SMALLEST_SHARE), _LARGEST_SHARE):
             yield share
             share, size, left = [], 0, left - size
     if share:
