@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from harnesslog.normalize.codex.refusals import is_refusal
-from harnesslog.normalize.codex.shapes import Item, text_of
+from harnesslog.normalize.codex.shapes import Item, from_camel_case, text_of
 from harnesslog.normalize.media import described, printed_without_media, text_without_media, without_media
 from harnesslog.record import ToolKind, ToolStatus
 
@@ -59,7 +59,6 @@ _SHELL_FLAGS = ("-c", "-lc", "-Command", "-NoProfile -Command", "/c")
 _SHELL = re.compile(
     rf"""(?:\S*|'[^']*|"[^"]*)(?i:sh|powershell|cmd)(?i:\.exe)?["']? (?:{"|".join(_SHELL_FLAGS)}) (?:'([^']*)'\Z)?"""
 )
-_CAPITAL = re.compile("[A-Z]")
 _PATCHED_FILE = re.compile(
     r"\n\*\*\* (Add|Update|Delete) File: (.+)(?:\n\*\*\* Move to: (.+))?((?:\n(?!\*\*\* (?!End of File)).*)*+)"
 )
@@ -105,7 +104,7 @@ def item_call(item: Item) -> Call | None:
         case "dynamic":
             return Call(item.tool or "unknown", "other", without_media(item.arguments))
         case "collab":
-            name = _CAPITAL.sub(lambda capital: f"_{capital[0].lower()}", item.tool or "unknown")
+            name = from_camel_case(item.tool or "unknown", "_")
             arguments = {"message": item.prompt} if item.prompt else {"targets": item.receiver_thread_ids}
             return Call("wait_agent" if name == "wait" else name, "agent", arguments)
         case "activity" if item.kind in _ACTIVITIES:

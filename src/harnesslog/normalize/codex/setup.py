@@ -12,13 +12,13 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
+from harnesslog.normalize.codex.shapes import from_camel_case
 from harnesslog.normalize.setups import SetupNotes, text_hash
 
 DEVELOPERS = "generic.developer_instructions"  # the kind of a message's part
 UNSAID = "unsaid"
 AGENTS_MD = "AGENTS.md"  # Codex joins all such files into one text
 _SKILL = re.compile(r"^- (\S+): (.*) \(\w[\w ]*: [^\n]*\)$", re.MULTILINE)
-_CAPITAL = re.compile("[A-Z]")
 
 
 class Notes(Struct, omit_defaults=True):
@@ -114,4 +114,4 @@ def _name(setting: object) -> str | None:
     """As in Codex's configuration. The wire spells it in camelCase, and some kinds come with details."""
     if isinstance(setting, dict):
         setting = setting.get("type") or setting.get("mode") or next(iter(setting), None)
-    return _CAPITAL.sub(lambda capital: f"-{capital[0].lower()}", setting) if isinstance(setting, str) else None
+    return from_camel_case(setting, "-") if isinstance(setting, str) else None

@@ -1,5 +1,6 @@
 """The shapes that the wire, the rollouts and the exec stream have in common."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,8 @@ from harnesslog.normalize.events import LATEST_TIME, Tokens
 from harnesslog.normalize.media import text_without_media
 
 SDK = "codex"
+
+_CAPITAL = re.compile("[A-Z]")
 
 
 class Usage(Struct, gc=False):
@@ -113,6 +116,10 @@ def text_of(content: Any, clean: Callable[[str], str] = text_without_media) -> s
     if len(content) == 1:
         return clean(_block_text(content[0])) or None
     return clean("\n".join([_block_text(block) for block in content])) or None
+
+
+def from_camel_case(name: str, separator: str) -> str:
+    return _CAPITAL.sub(lambda capital: separator + capital[0].lower(), name)
 
 
 def from_milliseconds(time: float | None) -> float:
