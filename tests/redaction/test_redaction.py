@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harnesslog import record
-from harnesslog.record import Actor, Artifact, Run, RunError, Task
+from harnesslog.record import Actor, Artifact, Run, RunError, Setup, Task
 from harnesslog.record.content import PART_CONTENT
 from harnesslog.redaction import Redactor, redactor, secret_values
 from tests.sinks.conftest import nested_run  # noqa: F401
@@ -191,6 +191,26 @@ def test_secret_values_leaves_out_settings_and_paths():
     others = dict.fromkeys(("PWD", "SSH_AUTH_SOCK", "TOKEN_FILE", "GOOGLE_APPLICATION_CREDENTIALS"), "/srv/app/x")
     others |= {"MAX_THINKING_TOKENS": "10000000", "USE_TOKEN": "true", "EMPTY_SECRET": "", "UNSET_KEY": None}
     assert secret_values(secrets | others) == list(secrets.values())
+
+
+def test_the_alerts_address_is_a_secret_in_a_process_that_sends_none(monkeypatch):
+    url = "https://alerts.example.com/hook/on-call"
+    monkeypatch.setenv("DOCS_URL", url)
+    assert Redactor().text(f"posted to {url}") == f"posted to {url}"
+    monkeypatch.setenv("HARNESSLOG_ALERT_URL", url)
+    assert Redactor().text(f"posted to {url}") == "posted to [REDACTED]"
+
+
+def test_instructions_that_passed_once_are_masked_when_they_or_the_secrets_change():
+    masking = Redactor()
+
+    def shown(instructions, secrets=()):
+        run = make_run(setup=Setup(fingerprint="f", instructions=instructions))
+        return masking.run(run, secrets).setup.instructions
+
+    assert shown("Use the blue-door.") == shown("Use the blue-door.") == "Use the blue-door."
+    assert shown("Use the blue-door.", ["blue-door"]) == "Use the [REDACTED]."
+    assert shown(f"Use {KEY}") == shown(f"Use {KEY}") == "Use [REDACTED]"
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,8 @@ _KEY_WORDS = frozenset(
 )
 # With these before it, `pass` is a round of work or a test's result.
 _OTHER_PASSES = frozenset({"first", "second", "last", "next", "one", "single", "multi", "render", "proxy", "test"})
+# Whoever knows a webhook's address can post to it, so all of this one is a secret.
+_ALERT_URL = "HARNESSLOG_ALERT_URL"
 
 
 class Claim(IntEnum):
@@ -174,7 +176,7 @@ def _may_contain_secrets(name: str) -> bool:
 
 
 def _secrets_in(name: str, value: str) -> Iterator[str]:
-    if _is_secret_variable(name, value):
+    if name == _ALERT_URL or _is_secret_variable(name, value):
         yield value
     if url := re.match(r"[\w+]+://(?:[^/:]*:([^/]+)@)?", value):
         # A word may be the name of the database or the project too. In its URL it is masked anyway.
