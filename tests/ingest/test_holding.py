@@ -6,8 +6,11 @@ import pytest
 
 from benchmarks.corpus import write_corpus
 from harnesslog import import_runs
+from harnesslog.ingest import reading
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Normalizer, Unreadable
+from harnesslog.normalize.claude import entries
+from harnesslog.normalize.codex import rollout
 from harnesslog.normalize.frames import Frame
 from harnesslog.runtime import pipeline
 from tests.harnesses.codex.helpers import Offline
@@ -41,6 +44,31 @@ def test_the_runs_are_those_that_one_row_at_a_time_gives(tmp_path, monkeypatch):
     assert import_runs(paths, db=tmp_path / "apart.db", jobs=1) == together
     assert together.added > 20
     assert stored(tmp_path / "together.db") == stored(tmp_path / "apart.db")
+
+
+def test_parsing_a_line_ahead_changes_nothing_in_damaged_files(tmp_path, monkeypatch):
+    write_corpus(tmp_path / "made", 0.3, seed=1)
+    for path in (tmp_path / "made").rglob("*.jsonl"):
+        lines = path.read_bytes().splitlines(keepends=True)
+        lines[5::11] = [line[:-1] for line in lines[5::11]]
+        lines[7::13] = [line[: len(line) // 2] for line in lines[7::13]]
+        path.write_bytes(b"".join(lines))
+    ahead = import_runs(tmp_path / "made", db=tmp_path / "ahead.db", jobs=1)
+    monkeypatch.setattr(reading, "ParsesAhead", type(None))
+    assert import_runs(tmp_path / "made", db=tmp_path / "in_turn.db", jobs=1) == ahead
+    assert ahead.added and ahead.skipped
+    assert stored(tmp_path / "ahead.db") == stored(tmp_path / "in_turn.db")
+
+
+def test_a_fault_while_parsing_ahead_does_not_cost_the_file(tmp_path, monkeypatch):
+    write_corpus(tmp_path / "made", 0.3, seed=1)
+    whole = import_runs(tmp_path / "made", db=tmp_path / "whole.db", jobs=1)
+    entry_of = entries.entry_of
+    monkeypatch.setattr(entries, "entry_of", lambda line: 1 / 0 if b"tool_result" in line else entry_of(line))
+    monkeypatch.setitem(rollout.DECODERS, b"reasoning", lambda line: 1 / 0)
+    faulty = import_runs(tmp_path / "made", db=tmp_path / "faulty.db", jobs=1)
+    assert faulty.added == whole.added
+    assert {skip.reason for skip in faulty.skipped} == {"a line frame raised ZeroDivisionError"}
 
 
 @pytest.mark.parametrize(("line", "marked"), [(b"skip", []), (b"fault", [2])])

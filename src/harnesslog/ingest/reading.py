@@ -163,8 +163,9 @@ class Reader:
             self._skipped.append(Skip(file.label, number, fault))
 
         lines = read_lines(file.found.path, too_long, longest)
+        parses = partial(parser.parse_ahead, source) if parser else None
         try:
-            for number, line in json_rows(lines, head_of, broken, parser and partial(parser.parse_ahead, source)):
+            for number, line in json_rows(lines, head_of, broken, parses):
                 self._line = file, number, line
                 yield _new_frame(("line", 0, line, source, None))
                 if self._skips and self._skips[file.label] >= MAX_SKIPPED_LINES:

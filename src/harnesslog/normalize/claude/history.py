@@ -78,7 +78,7 @@ class ClaudeHistory(Normalizer):
     def parse_ahead(self, source: str, line: bytes) -> bool:
         try:
             entry = rows.entry_of(line)
-        except (Unreadable, Misshapen):
+        except Exception:  # `take` meets it again, where it costs only this row
             return False
         if entry:
             self._ahead[source] = entry

@@ -25,7 +25,7 @@ import msgspec
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Normalizer, Unreadable, seconds
 from harnesslog.normalize.codex import rows
-from harnesslog.normalize.codex.rollout import DECODERS, ODD, Rollout
+from harnesslog.normalize.codex.rollout import DECODERS, Rollout
 from harnesslog.normalize.codex.rows import RolloutHeader, rollout_header
 from harnesslog.normalize.codex.runs import CodexRun, CodexRuns, Thread
 from harnesslog.normalize.codex.turn import Turn
@@ -67,7 +67,11 @@ class CodexHistory(Normalizer):
         super().__init__()
         self.runs: CodexRuns[Turn] = CodexRuns(self.out)
         self._rollouts: dict[str, Rollout] = {}  # by source
-        self._ahead: tuple[bytes | None, bytes, rows.Row[Any] | None] = (None, b"", None)  # a line, its kind and its row
+        self._ahead: tuple[bytes | None, bytes, rows.Row[Any] | None] = (
+            None,
+            b"",
+            None,
+        )  # a line, its kind and row
         self._threads: dict[str, Thread[Turn]] = {}
         self._unnamed_turns: Counter[str] = Counter()  # by thread
         self._with_turns: set[str] = set()  # threads
@@ -108,7 +112,7 @@ class CodexHistory(Normalizer):
         kind = head[head.lastindex or 0]
         try:
             row = DECODERS[kind](line) if kind in DECODERS else None
-        except ODD:
+        except Exception:  # `take` meets it again, where it costs only this row
             return False
         self._ahead = line, kind, row
         return row is not None

@@ -38,7 +38,6 @@ from harnesslog.normalize.unknown import may_matter
 REVIEW_STARTS = (b"EnteredReviewMode", b"entered_review_mode")
 STARTS = (b"task_started", b"turn_started", *REVIEW_STARTS)
 PROMPTS = (b"UserMessage", b"user_message", b"FunctionCallOutput")
-ODD = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what the decoder of a row may raise
 
 _FRAME_OF_A_REVIEW = (*STARTS, b"message", b"error", b"task_complete", b"turn_complete", b"turn_aborted")
 _json = msgspec.json.Decoder()
@@ -89,7 +88,7 @@ class Rollout:
                 return None
         try:
             row = row or reader.decoder.decode(line)
-        except ODD:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return self._take_odd(reader, kind.decode(), line)
         self.at = seconds(row.timestamp) or self.at
         reader.read(self, row.payload)
