@@ -67,11 +67,8 @@ class CodexHistory(Normalizer):
         super().__init__()
         self.runs: CodexRuns[Turn] = CodexRuns(self.out)
         self._rollouts: dict[str, Rollout] = {}  # by source
-        self._ahead: tuple[bytes | None, bytes, rows.Row[Any] | None] = (
-            None,
-            b"",
-            None,
-        )  # a line, its kind and row
+        # The line that `parse_ahead` had last, with its kind and its row.
+        self._ahead: tuple[bytes | None, bytes, rows.Row[Any] | None] = None, b"", None
         self._threads: dict[str, Thread[Turn]] = {}
         self._unnamed_turns: Counter[str] = Counter()  # by thread
         self._with_turns: set[str] = set()  # threads
