@@ -25,11 +25,20 @@ def stored(sink):
     sink.write([rich_run(agent_id="a", build="1")])
 
 
+def client_at(peer, app):
+    """`peer` is only what the application is told. The oldest Starlette that we allow has no option for it."""
+
+    async def told(scope, receive, send):
+        await app(scope | {"client": (peer, 1)}, receive, send)
+
+    return TestClient(told, base_url="http://localhost")
+
+
 def mounted(path, prefix="", peer="127.0.0.1", **options):
-    """A client of an application in this process. `peer` is only what the application is told."""
+    """A client of an application in this process."""
     outer = FastAPI(openapi_url=None)
     outer.mount(prefix, create_app(path, **options))
-    return TestClient(outer, base_url="http://localhost", client=(peer, 1))
+    return client_at(peer, outer)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +58,7 @@ def test_only_loopback_names_are_answered_by_default(client, host, status):
 
 def test_without_a_token_serve_answers_no_other_machine(path):
     app = guarded_app(path, Access(None, (), external_auth=False))
-    assert TestClient(app, base_url="http://localhost", client=("192.0.2.1", 1)).get("/runs").status_code == 403
+    assert client_at("192.0.2.1", app).get("/runs").status_code == 403
 
 
 def test_an_application_needs_a_token_or_its_own_sign_in(path):
@@ -88,6 +97,7 @@ def test_a_link_with_the_token_becomes_a_cookie_that_does_not_hold_it(path):
     assert ("s3cret" in cookie, "HttpOnly" in cookie, "Path=/ops;" in cookie) == (False, True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("prefix", "root"), [("", ""), ("/ops/agent runs", "/ops/agent%20runs")])
 def test_every_link_and_asset_works_under_a_prefix_and_none_leaves_it(path, prefix, root):
     client = mounted(path, prefix, external_auth=True)
@@ -117,6 +127,7 @@ def test_the_token_is_not_left_in_the_access_log_of_the_hosting_server(path, cap
     assert "GET /ops/ui?agent=a HTTP" in line
 
 
+@pytest.mark.slow
 def test_serve_makes_a_token_and_keeps_it_in_a_private_file(path):
     with started("--db", path) as (link, note):
         url, token = link.split("/?token=")
@@ -128,6 +139,7 @@ def test_serve_makes_a_token_and_keeps_it_in_a_private_file(path):
     assert kept_token(token_path()) == token
 
 
+@pytest.mark.slow
 def test_serve_has_a_token_even_where_it_cannot_keep_one(path):
     token_path().mkdir(mode=0o700, parents=True)
     with started("--db", path) as (link, note):
@@ -146,6 +158,7 @@ def test_servers_that_start_together_agree_on_the_token_and_none_trusts_an_open_
         kept_token(file)
 
 
+@pytest.mark.slow
 def test_serve_takes_its_token_from_the_environment(path, monkeypatch):
     monkeypatch.setenv("HARNESSLOG_TOKEN", "s3cret")
     with started("--db", path, "--allow-host", "runs.test") as (link, note):
@@ -175,6 +188,7 @@ def test_serve_refuses_in_one_line(path, capfd):
             assert words in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "module"), [("serve", "fastapi"), ("mcp", "mcp")])
 def test_a_missing_extra_costs_one_line(command, module):
     code = f"import sys; sys.modules[{module!r}] = None; from harnesslog.cli.main import main; main()"

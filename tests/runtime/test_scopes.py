@@ -116,6 +116,7 @@ def test_an_event_loops_threads_get_each_callers_scope(label):
     asyncio.run(main())
 
 
+@pytest.mark.binary
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_job_in_a_pool_of_processes_has_its_submitters_labels(method):
     code = f"""
@@ -192,3 +193,12 @@ def test_our_own_threads_are_in_no_scope(label):
         label()
         assert recorder.flush(DEADLINE)
     assert seen == [(None,)]
+
+
+def test_a_scope_may_be_entered_with_async_with(label):
+    async def program():
+        async with scope(user_id="ann"):
+            inside = label()
+        return inside, label()
+
+    assert asyncio.run(program()) == (("ann",), (None,))

@@ -30,6 +30,8 @@ print(outcome, imported, sorted({{"requests", "grpc"}} & set(sys.modules)))
 """
 OTEL = "sinks.SinkError; sink = sinks.OtelSink(content=True)"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def without_logfire(setenv):
