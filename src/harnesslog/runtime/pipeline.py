@@ -38,7 +38,7 @@ from harnesslog.warnings.view import Guest
 
 _WITH_ORIGIN = frozenset({RunOpened, Continued})
 _PRESSING = frozenset({Skipped, ReadTranscript})  # these have to be dealt with while their frame is the latest
-_HELD_BYTES = 2 << 20  # of saved frames whose events are yet to be applied
+_HELD_BYTES = 4 << 20  # of saved frames whose events are yet to be applied
 
 
 class Listener(Protocol):
@@ -206,7 +206,10 @@ class Pipeline:
     def _take_each(self, outputs: Iterable[Output], frame: Frame) -> None:
         for output in outputs:
             try:
-                self._take(output)
+                if isinstance(output, Event):
+                    self.apply(output)
+                else:
+                    self._take(output)
             except Exception as error:
                 self._after_fault(frame, error)
 

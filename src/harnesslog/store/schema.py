@@ -223,6 +223,8 @@ def storable(text: str) -> str:
 
 def key(text: str, length: int = MAX_KEY_LENGTH) -> str:
     """An id or a name as it is indexed. A hash keeps apart those that have to be cut or mended."""
+    if len(text) <= length and text.isascii() and "\0" not in text:
+        return text
     fit = storable(text[:length])
     if fit == text:
         return text

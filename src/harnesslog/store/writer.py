@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Self, TypeVar
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from harnesslog.record import Run, merge_progress
 from harnesslog.store import backfill, changes, progress, records
@@ -21,6 +21,11 @@ R = TypeVar("R", RunRows, Update)
 
 # A run this silent will not be settled by this writer: its final write was given up.
 _FORGET_AFTER_SECONDS = 3600
+_OF_RESPONSES = (
+    select(responses.c.response_id, runs.c.run_id)
+    .join(runs)
+    .where(responses.c.response_id.in_(bindparam("ids", expanding=True)))
+)
 
 
 class Transaction:
@@ -46,8 +51,7 @@ class Transaction:
         wanted = {key(response_id): response_id for response_id in response_ids}
         found: dict[str, list[str]] = {}
         for some in changes.chunks(list(wanted)):
-            query = select(responses.c.response_id, runs.c.run_id).join(runs).where(responses.c.response_id.in_(some))
-            for response_id, run_id in self.connection.execute(query):
+            for response_id, run_id in self.connection.execute(_OF_RESPONSES, {"ids": some}):
                 found.setdefault(wanted[response_id], []).append(run_id)
         return found
 
