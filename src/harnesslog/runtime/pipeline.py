@@ -38,7 +38,7 @@ from harnesslog.warnings.view import Guest
 
 _WITH_ORIGIN = frozenset({RunOpened, Continued})
 _PRESSING = frozenset({Skipped, ReadTranscript})  # These outputs must be handled before the next frame is fed.
-_HELD_BYTES = 2 << 20  # The events of saved frames are applied once this many bytes have been read.
+_HELD_BYTES = 4 << 20  # The events of saved frames are applied once this many bytes have been read.
 
 
 class Listener(Protocol):
@@ -206,7 +206,10 @@ class Pipeline:
     def _take_each(self, outputs: Iterable[Output], frame: Frame) -> None:
         for output in outputs:
             try:
-                self._take(output)
+                if isinstance(output, Event):
+                    self.apply(output)
+                else:
+                    self._take(output)
             except Exception as error:
                 self._after_fault(frame, error)
 

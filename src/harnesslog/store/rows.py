@@ -3,13 +3,15 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import to_json as plain_to_json
 
 from harnesslog._text import well_formed
-from harnesslog.record import FINAL_STATUSES, PART_KEYS, Metrics, ModelUsage, Run, RunHeader, Score, known_sum
+from harnesslog.record import FINAL_STATUSES, PART_KEYS, Metrics, ModelUsage, Run, RunHeader, Score, Setup, known_sum
 from harnesslog.record.endings import calls_without_result
 from harnesslog.store import metadata, tallies, words
 from harnesslog.store.codec import compress, to_json
@@ -22,6 +24,9 @@ SEARCHED_LENGTH = 2000
 
 _HEADER = set(RunHeader.model_fields)
 _COUNTS = {name: f"{name.removesuffix('s')}_count" for name in (*PART_KEYS, "tool_errors")}
+_tokens_of = attrgetter(*TOKENS)
+
+_latest_setup: tuple[Setup, bytes] | None = None
 
 
 @dataclass(slots=True)
@@ -92,7 +97,12 @@ def _prose(run: Run) -> list[str]:
 
 def metadata_of(run: Run) -> dict[str, str]:
     """Read back from JSON, so that a value such as a UUID or a date is indexed as the stored run has it."""
-    found = metadata.indexed(json.loads(to_json(run, {"metadata"}))["metadata"])
+    return _indexed_metadata(to_json(run, {"metadata"})).copy()
+
+
+@lru_cache(maxsize=16)
+def _indexed_metadata(of_run: bytes) -> dict[str, str]:
+    found = metadata.indexed(json.loads(of_run)["metadata"])
     found.pop("sdk", None)
     return found
 
@@ -112,9 +122,18 @@ def make_rows(run: Run, counts: dict[str, int], index: Index, body: bytes) -> Ru
         models=models_of(run),
         warnings=severities(run),
         response_ids=[key(name) for name in native_keys(run)],
-        setup=to_json(run.setup) if run.setup else None,
+        setup=_setup_json(run.setup) if run.setup else None,
         scores=run.scores,
     )
+
+
+def _setup_json(setup: Setup) -> bytes:
+    """The runs of a session mostly share one object, which may be larger than the rest of a run."""
+    global _latest_setup
+    latest = _latest_setup
+    if latest is None or latest[0] is not setup:
+        latest = _latest_setup = setup, to_json(setup)
+    return latest[1]
 
 
 def summary_of(run: Run, counts: dict[str, int]) -> bytes:
@@ -177,7 +196,8 @@ def models_of(run: Run) -> list[dict[str, Any]]:
 
 
 def _spent(parts: list[ModelUsage | Metrics]) -> dict[str, int | None]:
-    spent = {name: _amount(known_sum(getattr(part, name) for part in parts)) for name in TOKENS}
+    columns = zip(*map(_tokens_of, parts), strict=True)
+    spent = {name: _amount(known_sum(column)) for name, column in zip(TOKENS, columns, strict=True)}
     costs = [part.cost for part in parts if part.cost is not None]
     return spent | {"cost": _amount(sum(costs), NANO) if len(costs) == len(parts) else None}
 

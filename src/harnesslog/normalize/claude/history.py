@@ -43,7 +43,7 @@ class ClaudeHistory(Normalizer):
         self._transcript = Transcript(self._session)
         self._sidechains = Sidechains(self._session, self._read_agent, self._guess_run)
         self._turn: ClaudeRun | None = None
-        self._ahead: dict[str, Entry] = {}  # each file's next row, which was parsed for its time
+        self._ahead: dict[str, Entry] = {}  # each file's next row, which is parsed already
         self._before_command: list[Entry] | None = None
         self._uuids: OrderedDict[str, None] = OrderedDict()
         self._responses: OrderedDict[tuple[str, int | None], None] = OrderedDict()  # the main agent's, with their input
@@ -75,15 +75,20 @@ class ClaudeHistory(Normalizer):
                 self.out.append(e.Skipped(f"unexpected shape ({error})"))
                 self._session.unrecognized(self._run_of_source(frame.source), str(error))
 
-    def time_of(self, source: str, line: bytes) -> float:
-        """When the line that is next in its file was written, or 0."""
+    def parse_ahead(self, source: str, line: bytes) -> bool:
         try:
             entry = rows.entry_of(line)
-        except (Unreadable, Misshapen):
-            return 0
+        except Exception:  # `take` meets it again, where it costs only this row
+            return False
         if entry:
             self._ahead[source] = entry
-        return entry.at if entry else 0
+        return entry is not None
+
+    def time_of(self, source: str, line: bytes) -> float:
+        """When the line that is next in its file was written, or 0."""
+        if (ahead := self._ahead.get(source)) and ahead.data is line:
+            return ahead.at
+        return self._ahead[source].at if self.parse_ahead(source, line) else 0
 
     def _run_of_source(self, source: str) -> ClaudeRun | None:
         return self._session.tasks.get(source) or self._turn
@@ -143,7 +148,8 @@ class ClaudeHistory(Normalizer):
             else:
                 self._before_command.append(entry)
         elif not self._is_old_response(entry, None if self._before_command else self._turn):
-            self._replay_held()
+            if self._before_command is not None:
+                self._replay_held()
             self._read_main(entry)
             if key := _response_key(entry):
                 _was_met(self._responses, key)
@@ -159,7 +165,7 @@ class ClaudeHistory(Normalizer):
         if (told := row.attachment) and told.hookEvent in ("SessionStart", "Setup") and b":compact" not in entry.data:
             self._session.hooks_acted(None, hooks.in_attachment(entry.data), entry.at)  # before its turn's first row
             return
-        if rows.tells_setup(row):
+        if told and rows.tells_setup(row):
             self._session.given.read(entry.data)
             return
         if run is None and row.type == "assistant" and b'"<synthetic>"' not in entry.data:
@@ -320,7 +326,7 @@ def _was_met(met: OrderedDict[K, None], key: K) -> bool:
 
 def _response_key(entry: Entry) -> tuple[str, int | None] | None:
     body = entry.row.message
-    return (body.id, body.usage.tokens().input_tokens) if isinstance(body, Body) and body.id and body.usage else None
+    return (body.id, body.usage.whole_input()) if isinstance(body, Body) and body.id and body.usage else None
 
 
 def _preserved(boundary: bytes) -> list[str]:
