@@ -41,8 +41,7 @@ class Look:
         self._deadline = time.monotonic() + LOOK_SECONDS
         self._done = threading.Event()
         self._previous = previous
-        # its own, else that of the last look that had one
-        self._latest: pictures.Picture | None = None
+        self._latest: pictures.Picture | None = None  # its own, else that of the last look that had one
 
     def wait(self) -> None:
         self._done.wait(seconds_until(self._deadline))
