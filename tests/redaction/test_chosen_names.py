@@ -13,7 +13,7 @@ from harnesslog.record import Run, Task
 from harnesslog.record.content import shed_content, without_content
 from harnesslog.redaction import Redactor
 from harnesslog.sinks import LogSink, MemorySink
-from harnesslog.sinks.otel.metrics import Instruments
+from harnesslog.sinks.otel.provider import Instruments
 from harnesslog.sinks.otel.spans import build_spans
 from harnesslog.testing import Forever, ScriptedCodex, call, shell
 from tests.harnesses.codex.helpers import collab

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.collector import Receiver, Rotel, wait_until
+from tests.support.collector import Proxy, Receiver, Rotel, self_signed, wait_until
 
 SPY = """
 import os, sys
@@ -26,7 +26,8 @@ try:
     outcome = getattr(sink, "close", lambda: True)()
 except sinks.SinkError as error:
     outcome = error
-print(outcome, imported, sorted({{"requests", "grpc"}} & set(sys.modules)))
+libraries = {{"requests", "urllib3", "grpc", "google.protobuf", "opentelemetry"}}
+print(outcome, imported, sorted(libraries & set(sys.modules)))
 """
 OTEL = "sinks.SinkError; sink = sinks.OtelSink(content=True)"
 
@@ -42,21 +43,21 @@ def spy(build):
     return subprocess.check_output([sys.executable, "-c", SPY.format(build=build)], text=True, timeout=120).strip()
 
 
-@pytest.mark.parametrize(("protocol", "library"), [("http/protobuf", "requests"), ("grpc", "grpc")])
-def test_an_export_imports_nothing_and_only_its_own_library_is_loaded(setenv, protocol, library):
+@pytest.mark.parametrize(("protocol", "libraries"), [("http/protobuf", []), ("grpc", ["grpc"])])
+def test_an_export_imports_nothing_and_only_its_own_library_is_loaded(setenv, protocol, libraries):
     with Rotel() as rotel:
         setenv(rotel.environment(protocol) | {"OTEL_EXPORTER_OTLP_COMPRESSION": "gzip"})
-        assert spy(OTEL) == f"True [] ['{library}']"
+        assert spy(OTEL) == f"True [] {libraries}"
         wait_until(lambda: rotel.spans and rotel.metrics)
         rotel.stop()
-        assert spy(OTEL).endswith(f") [] ['{library}']" if library == "requests" else " UNAVAILABLE [] ['grpc']")
+        assert spy(OTEL).endswith(" UNAVAILABLE [] ['grpc']" if libraries else "(ConnectionRefusedError) [] []")
 
 
 @pytest.mark.parametrize("status", [302, 429])
 def test_an_unwelcome_answer_imports_nothing(receiver, status):
     receiver.answer = lambda request: (status, b"no")
     receiver.headers |= {"Retry-After": "Fri, 31 Dec 1999 23:59:59 GMT", "Location": "/in", "Set-Cookie": "a=b"}
-    assert spy(OTEL).endswith(f"HTTP {status} [] ['requests']")
+    assert spy(OTEL).endswith(f"HTTP {status} [] []")
 
 
 def test_the_applications_providers_need_no_import_and_no_library():
@@ -71,7 +72,7 @@ tracing.add_span_processor(export.BatchSpanProcessor(export.ConsoleSpanExporter(
 trace.set_tracer_provider(tracing)
 metrics.set_meter_provider(MeterProvider([PeriodicExportingMetricReader(ConsoleMetricExporter(out=null))]))
 """
-    assert spy(build + OTEL) == "True [] []"
+    assert spy(build + OTEL) == "True [] ['opentelemetry']"
 
 
 def test_a_protocol_that_is_chosen_after_the_sink_is_built_still_exports():
@@ -86,17 +87,22 @@ def test_a_jsonl_write_imports_nothing(tmp_path):
 
 @pytest.fixture
 def secure_receiver(tmp_path, setenv):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    certificate, key = self_signed(tmp_path)
     with Receiver(certificate, key) as receiver:
         setenv(receiver.environment() | {"OTEL_EXPORTER_OTLP_CERTIFICATE": str(certificate)})
         yield receiver
 
 
 def test_tls_imports_nothing(secure_receiver):
-    assert spy(OTEL) == "True [] ['requests']"
+    assert spy(OTEL) == "True [] []"
     assert len(secure_receiver.spans) == 4
+
+
+def test_a_proxy_that_speaks_tls_imports_nothing(secure_receiver, setenv, tmp_path):
+    with Proxy(secure_receiver, tmp_path / "certificate.pem", tmp_path / "key.pem") as proxy:
+        setenv({"https_proxy": proxy.url, "no_proxy": ""})
+        assert spy(OTEL) == "True [] ['urllib3']"
+    assert (len(secure_receiver.spans), len(proxy.heads)) == (4, 2)
 
 
 def test_tls_works_if_gevent_patches_after_the_sink_is_built(secure_receiver):
@@ -109,7 +115,7 @@ def test_a_certificate_that_is_not_trusted_or_names_another_host_is_refused(secu
     assert "(CERTIFICATE_VERIFY_FAILED)" in spy(OTEL)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", secure_receiver.url)
     monkeypatch.delenv("OTEL_EXPORTER_OTLP_CERTIFICATE")
-    assert spy(OTEL).endswith("failed (CERTIFICATE_VERIFY_FAILED) [] ['requests']")
+    assert spy(OTEL).endswith("failed (CERTIFICATE_VERIFY_FAILED) [] []")
 
 
 def test_without_the_grpc_extra_the_sink_is_built_and_says_what_to_install(setenv):

@@ -1,13 +1,16 @@
 """OTLP receivers on loopback: a scripted one, and Rotel, a real collector, in front of it."""
 
 import gzip
+import select
 import socket
+import socketserver
 import ssl
 import subprocess
 import sysconfig
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import distribution
@@ -26,6 +29,14 @@ def wait_until(condition, timeout=60):
         time.sleep(0.02)
 
 
+def self_signed(folder):
+    """A certificate for 127.0.0.1, and its key."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    request = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return certificate, key
+
+
 def attributes_of(message):
     def plain(value):
         kind = value.WhichOneof("value")
@@ -41,7 +52,51 @@ class Request:
     body: bytes
 
 
-class Receiver:
+class _Server:
+    def _listen(self, server, certificate, key):
+        self._server, self.port = server, server.server_address[1]
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.port}"
+        if certificate:
+            self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            self.tls.load_cert_chain(certificate, key)
+            server.socket = self.tls.wrap_socket(server.socket, server_side=True)
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class Proxy(_Server):
+    """Passes each connection on to one receiver, whatever it asks for, and keeps the head of its first request."""
+
+    def __init__(self, receiver, certificate=None, key=None):
+        self.heads, self.status = [], 200
+        proxy = self
+
+        class Handler(socketserver.BaseRequestHandler):
+            def handle(self):
+                client, head = self.request, b""
+                while not head.endswith(b"\r\n\r\n") and (byte := client.recv(1)):
+                    head += byte
+                proxy.heads.append(head.decode())
+                if head.startswith(b"CONNECT"):
+                    client.sendall(b"HTTP/1.1 %d Proxy\r\n\r\n" % proxy.status)
+                    head = b""
+                with socket.create_connection(("127.0.0.1", receiver.port)) as server, suppress(OSError):
+                    server.sendall(head)
+                    while data := (source := select.select([client, server], [], [])[0][0]).recv(2**16):
+                        (server if source is client else client).sendall(data)
+
+        server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
+        server.daemon_threads = True
+        self._listen(server, certificate, key)
+
+
+class Receiver(_Server):
     """Keeps what it accepts over HTTP. `answer(request)` gives the status and the body of each response."""
 
     def __init__(self, certificate=None, key=None):
@@ -70,20 +125,8 @@ class Receiver:
             def log_message(self, *args):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self._server.server_port}"
-        if certificate:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(certificate, key)
-            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        self._server.shutdown()
-        self._server.server_close()
+        self.handler = Handler
+        self._listen(ThreadingHTTPServer(("127.0.0.1", 0), Handler), certificate, key)
 
     def environment(self):
         return {"OTEL_EXPORTER_OTLP_ENDPOINT": self.url, "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf"}

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -10,7 +11,6 @@ from opentelemetry.trace import NoOpTracerProvider
 
 from harnesslog.record import QuotaWindow, RunError
 from harnesslog.sinks import OtelSink
-from harnesslog.sinks.otel.encode import encode_metrics
 from tests.support.collector import attributes_of
 from tests.support.runs import START, make_call, make_run, make_warning
 
@@ -48,7 +48,7 @@ def export(request, receiver, reader, provider):
     def write(*runs):
         sink.write(runs)
         if request.param == "provider":
-            return figures(encode_metrics(reader.get_metrics_data()))
+            return figures(encode_metrics(reader.get_metrics_data()).SerializeToString())
         assert sink.flush()
         return figures([sent.body for sent in receiver.requests if sent.path.endswith("metrics")][-1])
 
@@ -97,7 +97,9 @@ def test_a_second_sink_on_one_provider_moves_the_gauge(reader, provider):
         sink = OtelSink(NoOpTracerProvider(), provider)
         sink.write([reporting(used, seconds)])
         assert sink.close()
-    assert figures(encode_metrics(reader.get_metrics_data()))["quota.used"] == {("five_hour", CLAUDE): 0.95}
+    assert figures(encode_metrics(reader.get_metrics_data()).SerializeToString())["quota.used"] == {
+        ("five_hour", CLAUDE): 0.95
+    }
 
 
 def test_with_delta_temporality_each_report_has_only_what_is_new(receiver, setenv):

@@ -1,17 +1,19 @@
 """Metrics that go straight to a collector: when they are sent, and what a failure does."""
 
+import threading
+
 import pytest
 from opentelemetry.exporter.otlp.proto.common.metrics_encoder import encode_metrics as encode_as_the_sdk_does
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.metrics import Counter, Histogram, MeterProvider
+from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMetricReader
 from opentelemetry.trace import NoOpTracerProvider
 
+from harnesslog.record import QuotaWindow
 from harnesslog.sinks import OtelSink
-from harnesslog.sinks.otel import direct_metrics
-from harnesslog.sinks.otel.encode import encode_metrics
-from tests.support.collector import wait_until
-from tests.support.runs import make_run
+from harnesslog.sinks.otel import direct_metrics, totals
+from tests.support.collector import attributes_of, wait_until
+from tests.support.runs import make_call, make_run
 
 INPUT = "gen_ai.client.inference.usage.input_tokens"
 
@@ -27,16 +29,95 @@ def reports(receiver):
     return [metric.sum.data_points[0].as_int for scope in scopes for metric in scope.metrics if metric.name == INPUT]
 
 
+def timers():
+    return {thread for thread in threading.enumerate() if thread.name == "harnesslog-metrics"}
+
+
 @pytest.fixture
 def only_when_flushed(setenv):
     setenv({"OTEL_METRIC_EXPORT_INTERVAL": "3600000"})
 
 
-def test_metrics_are_encoded_as_the_sdk_would(nested_run):
-    reader = InMemoryMetricReader()
-    OtelSink(NoOpTracerProvider(), MeterProvider([reader], shutdown_on_exit=False)).write([nested_run, make_run()])
-    data = reader.get_metrics_data()
-    assert ExportMetricsServiceRequest.FromString(encode_metrics(data)) == encode_as_the_sdk_does(data)
+def without_times(request):
+    """Each metric by its name, with its points in a fixed order."""
+    metrics = {metric.name: metric for metric in request.resource_metrics[0].scope_metrics[0].metrics}
+    for metric in metrics.values():
+        points = getattr(metric, metric.WhichOneof("data")).data_points
+        for point in points:
+            assert point.start_time_unix_nano <= point.time_unix_nano > 0
+            assert point.start_time_unix_nano or metric.HasField("gauge")
+            point.start_time_unix_nano = point.time_unix_nano = 0
+            point.attributes.sort(key=str)
+        points.sort(key=str)
+    return metrics
+
+
+@pytest.mark.parametrize("temporality", [AggregationTemporality.CUMULATIVE, AggregationTemporality.DELTA])
+def test_metrics_are_added_up_and_encoded_as_the_sdk_would(
+    receiver, nested_run, setenv, only_when_flushed, temporality
+):
+    setenv({"OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": temporality.name})
+    reader = InMemoryMetricReader(dict.fromkeys([Counter, Histogram], temporality))
+    ours, theirs = OtelSink(), OtelSink(NoOpTracerProvider(), MeterProvider([reader], shutdown_on_exit=False))
+    quota = [QuotaWindow(name="five_hour", used=0.5)]
+    on_the_bounds = [make_call(f"c{n}", input_tokens=4**n, output_tokens=4**n + 1) for n in range(16)]
+    for runs in ([nested_run, make_run(cost=0.25, quota=quota)], [make_run(model_calls=on_the_bounds, status="lost")]):
+        ours.write(runs)
+        theirs.write(runs)
+        assert ours.flush()
+        sent = ExportMetricsServiceRequest.FromString(receiver.requests[-1].body)
+        assert without_times(sent) == without_times(encode_as_the_sdk_does(reader.get_metrics_data()))
+    assert ours.close()
+
+
+@pytest.mark.parametrize(("temporality", "starts_at"), [("cumulative", "start_time"), ("delta", "time")])
+def test_a_total_keeps_its_start_and_a_delta_starts_where_the_last_ended(receiver, setenv, temporality, starts_at):
+    setenv({"OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": temporality, "OTEL_METRIC_EXPORT_INTERVAL": "3600000"})
+    sink, points = OtelSink(), []
+    for _ in range(2):
+        sink.write([make_run()])
+        assert sink.flush()
+        points += receiver.metrics[INPUT].sum.data_points
+    assert sink.close()
+    assert points[1].start_time_unix_nano == getattr(points[0], f"{starts_at}_unix_nano")
+
+
+def test_series_beyond_the_limit_are_added_up_in_one(receiver, monkeypatch):
+    monkeypatch.setattr(totals, "_MOST_SERIES", 2)
+    sink = OtelSink()
+    sink.write([make_run(agent_id=name) for name in "abcda"])
+    assert sink.close()
+    points = [(attributes_of(point), point.as_int) for point in receiver.metrics["harnesslog.runs"].sum.data_points]
+    assert [(labels.get("gen_ai.agent.name", labels), count) for labels, count in points] == [
+        ("a", 2),
+        ("b", 1),
+        ({"otel.metric.overflow": True}, 2),
+    ]
+
+
+def test_no_timer_is_left_once_the_metrics_have_arrived(receiver, setenv):
+    setenv({"OTEL_METRIC_EXPORT_INTERVAL": "10"})
+    sink, earlier = OtelSink(), timers()
+    sink.write([make_run()])
+    wait_until(lambda: receiver.metrics and timers() <= earlier)
+    assert sink.close()
+    assert reports(receiver) == [2000]
+
+
+def test_an_idle_process_stops_asking_a_backend_that_takes_no_metrics(receiver, setenv, monkeypatch):
+    setenv({"OTEL_METRIC_EXPORT_INTERVAL": "1", "OTEL_TRACES_EXPORTER": "none"})
+    monkeypatch.setattr(direct_metrics, "_RETRY", 0.01)
+    monkeypatch.setattr(direct_metrics, "_LONGEST_PROBE_PAUSE", 0.04)
+    asked, earlier = [], timers()
+    receiver.answer = lambda request: (asked.append(request) or 404, b"")
+    sink = OtelSink()
+    sink.write([make_run()])
+    wait_until(lambda: len(asked) >= 3 and timers() <= earlier)
+    assert len(asked) == 3
+    answer_metrics(receiver, 200)
+    sink.write([make_run()])
+    wait_until(lambda: reports(receiver) == [4000])
+    assert sink.close()
 
 
 @pytest.mark.parametrize("status", [404, 405, 501, 503])

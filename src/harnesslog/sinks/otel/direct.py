@@ -5,19 +5,11 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby, islice
-from operator import itemgetter
-
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
-    ExportTraceServiceRequest,
-    ExportTraceServiceResponse,
-)
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
-from opentelemetry.sdk.version import __version__ as sdk_version
 
 from harnesslog._log import logger
 from harnesslog.record import Run
-from harnesslog.sinks.otel import names
-from harnesslog.sinks.otel.encode import add_attributes, encode_spans, read_answer, split_off_content, trace_id_of
+from harnesslog.sinks.otel.encode import encode_request, rejected_in
+from harnesslog.sinks.otel.encode_spans import Encoded, encode_spans, split_off_content, trace_id_of
 from harnesslog.sinks.otel.settings import read_settings
 from harnesslog.sinks.otel.spans import Attributes, build_spans
 from harnesslog.sinks.otel.transport import Refused, TooLarge, connect
@@ -30,14 +22,12 @@ _SAMPLERS = [start + rule for start in ("", "parentbased_") for rule in ("always
 
 
 def make_resource(variables: Variables, instance_id: str) -> Attributes:
-    """Not `Resource.create`, which needs a thread pool. An exiting program, as a short job is by now, gets none."""
     resource = {
         "service.name": f"unknown_service:{os.path.basename(sys.executable)}",
         # Without an id of its own, each worker's cumulative metrics would overwrite the others'.
         "service.instance.id": instance_id,
         "telemetry.sdk.language": "python",
-        "telemetry.sdk.name": "opentelemetry",
-        "telemetry.sdk.version": sdk_version,
+        "telemetry.sdk.name": "harnesslog",  # The conventions keep "opentelemetry" for the project's own SDK.
         **variables.pairs("OTEL_RESOURCE_ATTRIBUTES"),
     }
     return resource | {"service.name": variables.text("OTEL_SERVICE_NAME") or resource["service.name"]}
@@ -47,7 +37,6 @@ class SpanExport:
     def __init__(self, variables: Variables, resource: Attributes, counts: Counter[str]) -> None:
         self._transport = connect(read_settings("traces", variables))
         self._counts = counts
-        # The SDK's sampler and limits are not used: the mere import of them raises if one of their variables is bad.
         sampler = variables.choice("OTEL_TRACES_SAMPLER", among=_SAMPLERS) or "parentbased_always_on"
         self._follows_parent = sampler.startswith("parentbased")
         ratio = variables.number("OTEL_TRACES_SAMPLER_ARG", most=1) if sampler.endswith("ratio") else None
@@ -57,27 +46,23 @@ class SpanExport:
         )
         self._max_length = None if limit is None else int(limit)
         self._request_bytes = _REQUEST_BYTES
-        self._empty = ExportTraceServiceRequest()
-        resource_spans = self._empty.resource_spans.add()
-        add_attributes(resource_spans.resource, resource)
-        resource_spans.scope_spans.add().scope.name = names.SCOPE
+        self._resource = resource
         # The ids of the spans that arrived before their batch failed, by run, so that a retry repeats none.
         self._sent: dict[str, set[bytes]] = {}
 
     def export(self, runs: Sequence[Run], *, content: bool) -> None:
-        chunk: list[tuple[str, Span]] = []
+        chunk: list[Encoded] = []
         size = 0
         try:
             for run in filter(self._is_sampled, runs):
                 for span in encode_spans(run, build_spans(run, content=content), self._max_length):
-                    span_size = span.ByteSize()
-                    if chunk and size + span_size > self._request_bytes:
-                        self._send(chunk, size)
+                    if chunk and size + len(span.data) > self._request_bytes:
+                        self._send(chunk)
                         chunk, size = [], 0
-                    chunk.append((run.run_id, span))
-                    size += span_size
+                    chunk.append(span)
+                    size += len(span.data)
             if chunk:
-                self._send(chunk, size)
+                self._send(chunk)
             for run in runs:
                 self._sent.pop(run.run_id, None)
         finally:
@@ -93,44 +78,41 @@ class SpanExport:
         # The Python SDK also decides by the id's last eight bytes, so both keep the same traces.
         return int.from_bytes(trace_id_of(run)[-8:]) < self._ratio * 2**64
 
-    def _send(self, chunk: list[tuple[str, Span]], size: int) -> None:
-        chunk = [(run_id, span) for run_id, span in chunk if span.span_id not in self._sent.get(run_id, ())]
-        if not chunk or (size > _SPAN_BYTES and self._send_in_pieces(*chunk[0])):
+    def _send(self, chunk: list[Encoded]) -> None:
+        chunk = [span for span in chunk if span.ids.span not in self._sent.get(span.ids.run, ())]
+        size = sum(len(span.data) for span in chunk)
+        if not chunk or (size > _SPAN_BYTES and self._send_in_pieces(chunk[0])):
             return
-        request = ExportTraceServiceRequest()
-        request.CopyFrom(self._empty)
-        request.resource_spans[0].scope_spans[0].spans.extend([span for _, span in chunk])
         try:
-            answer = self._transport.send(request.SerializeToString())
-            rejected = read_answer(ExportTraceServiceResponse(), answer).partial_success.rejected_spans
+            answer = self._transport.send(encode_request(self._resource, (span.data for span in chunk)))
+            rejected = min(rejected_in(answer), len(chunk))
         except TooLarge:
             if len(chunk) > 1:
                 self._request_bytes = min(self._request_bytes, size // 2)
-                for half in (chunk[: len(chunk) // 2], chunk[len(chunk) // 2 :]):
-                    self._send(half, sum(span.ByteSize() for _, span in half))
+                self._send(chunk[: len(chunk) // 2])
+                self._send(chunk[len(chunk) // 2 :])
                 return
-            if self._send_in_pieces(*chunk[0]):
+            if self._send_in_pieces(chunk[0]):
                 return
             rejected = 1  # The rest of its run must not wait behind a span that will never fit.
         except Refused:
-            runs = [list(spans) for _, spans in groupby(chunk, key=itemgetter(0))]
+            runs = [list(spans) for _, spans in groupby(chunk, key=lambda span: span.ids.run)]
             if len(runs) > 1:  # One run's bad data must not cost the others.
                 for spans in runs:
-                    self._send(spans, sum(span.ByteSize() for _, span in spans))
+                    self._send(spans)
                 return
             rejected = len(chunk)
-        for run_id, span in chunk:
-            self._sent.setdefault(run_id, set()).add(span.span_id)
+        for span in chunk:
+            self._sent.setdefault(span.ids.run, set()).add(span.ids.span)
         self._counts["spans_exported"] += len(chunk) - rejected
         count_rejected(self._counts, "spans", rejected)
 
-    def _send_in_pieces(self, run_id: str, span: Span) -> bool:
+    def _send_in_pieces(self, span: Encoded) -> bool:
         """False for a span that has no long content to take out."""
-        pieces = [] if span.name == "harnesslog.content" else split_off_content(span)
-        if pieces:
-            for piece in [*pieces, span]:  # The span goes last, since it stands for the whole in `_sent`.
-                self._send([(run_id, piece)], piece.ByteSize())
-            self._counts["spans_split"] += 1
+        pieces = split_off_content(span)
+        for piece in pieces:  # The span itself is the last, since it stands for the whole in `_sent`.
+            self._send([piece])
+        self._counts["spans_split"] += bool(pieces)
         return bool(pieces)
 
 

@@ -3,18 +3,13 @@
 import threading
 from collections import Counter
 from contextlib import suppress
-from typing import Any
-
-from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
-from opentelemetry.sdk import metrics
-from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMetricReader
-from opentelemetry.sdk.resources import Resource
 
 from harnesslog._log import logger
 from harnesslog.sinks.otel.direct import count_rejected
-from harnesslog.sinks.otel.encode import encode_metrics, read_answer
+from harnesslog.sinks.otel.encode import encode_request, rejected_in
 from harnesslog.sinks.otel.settings import read_settings
 from harnesslog.sinks.otel.spans import Attributes
+from harnesslog.sinks.otel.totals import Totals
 from harnesslog.sinks.otel.transport import Refused, TooLarge, Transport, Unsupported, connect
 from harnesslog.sinks.otel.variables import Variables
 from harnesslog.sinks.protocol import SinkError
@@ -36,14 +31,8 @@ class MetricExport:
         self._interval = _INTERVAL if milliseconds is None else milliseconds / 1000
         temporality = variables.choice("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", among=_TEMPORALITIES)
         self._delta = temporality in {"delta", "lowmemory"}
-        kinds: list[Any] = [metrics.Counter, metrics.Histogram] if self._delta else []
-        self._reader = InMemoryMetricReader(dict.fromkeys(kinds, AggregationTemporality.DELTA))
-        self.provider = metrics.MeterProvider(
-            [self._reader],
-            Resource(resource),
-            exemplar_filter=metrics.AlwaysOffExemplarFilter(),
-            shutdown_on_exit=False,
-        )
+        self.totals = Totals(delta=self._delta)
+        self._resource = resource
         # Whether the collector is known to take metrics: it has an endpoint for them, or it has accepted some.
         self._expected = bool(variables.text("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT"))
         self._probe_pause = _RETRY
@@ -55,7 +44,8 @@ class MetricExport:
 
     def changed(self) -> None:
         self._changed = True
-        self._flush_after(self._interval)
+        # A backend that seems to take no metrics is not asked after each run.
+        self._flush_after(self._probe_pause if self._counts["metrics_unsupported"] else self._interval)
 
     def flush(self) -> bool:
         with self._sending:
@@ -81,11 +71,12 @@ class MetricExport:
             self._transport.close()
 
     def _probe_later(self, error: Exception) -> None:
-        """Phoenix and MLflow take spans only. A gateway in a deploy gives the same answer, so we keep asking."""
+        """Phoenix and MLflow take spans only. A gateway in a deploy gives the same answer, so we ask again."""
         if not self._counts["metrics_unsupported"]:
             logger.info("harnesslog: the backend seems to take no metrics: %s.", error)
         self._counts["metrics_unsupported"] = 1
-        self._flush_after(self._probe_pause)
+        if self._probe_pause < _LONGEST_PROBE_PAUSE:  # From then on an idle process sleeps, until the next run.
+            self._flush_after(self._probe_pause)
         self._probe_pause = min(2 * self._probe_pause, _LONGEST_PROBE_PAUSE)
 
     def _retry_later(self, error: Exception) -> None:
@@ -105,13 +96,13 @@ class MetricExport:
                 timer.start()
 
     def _send(self) -> None:
-        # A cumulative report replaces an unsent one. A delta does not, and the reader adds up the next meanwhile.
+        # A cumulative report replaces an unsent one. A delta does not, and the next is added up meanwhile.
         if self._delta:
             self._send_unsent()
         if self._changed:
             self._changed = False
-            if data := self._reader.get_metrics_data():
-                self._unsent = encode_metrics(data)
+            if metrics := self.totals.report():
+                self._unsent = encode_request(self._resource, metrics)
         self._send_unsent()
 
     def _send_unsent(self) -> None:
@@ -119,7 +110,7 @@ class MetricExport:
             return
         self._transport = self._transport or connect(read_settings("metrics", self._variables))
         try:
-            answer = read_answer(ExportMetricsServiceResponse(), self._transport.send(self._unsent))
+            answer = self._transport.send(self._unsent)
         except (Refused, TooLarge):
             self._unsent = None
             self._counts["metric_exports_rejected"] += 1
@@ -127,7 +118,7 @@ class MetricExport:
             raise
         self._unsent = None
         self._note_support()
-        count_rejected(self._counts, "data_points", answer.partial_success.rejected_data_points)
+        count_rejected(self._counts, "data_points", rejected_in(answer))
 
     def _note_support(self) -> None:
         self._expected = True

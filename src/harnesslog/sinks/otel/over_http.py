@@ -1,96 +1,178 @@
-"""OTLP over HTTP."""
+"""OTLP over HTTP. It uses the standard library's client, since the others are slow to load."""
 
-import encodings.idna  # noqa: F401  # The first look-up of a host would import it, on our thread.
-import gzip
+import os
 import re
+import socket
 import ssl
 import time
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from base64 import b64encode
+from contextlib import ExitStack, suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
+from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any
+from urllib.parse import SplitResult, quote, unquote, urlsplit, urlunsplit
 
-import requests
-from requests.adapters import HTTPAdapter
-from requests.utils import DEFAULT_CA_BUNDLE_PATH
-from urllib3 import Retry
-from urllib3.exceptions import InvalidHeader
+import certifi
 
 from harnesslog.sinks.otel.settings import LONGEST_WAIT, Settings
 from harnesslog.sinks.otel.transport import Refused, TooLarge, Unsupported
 from harnesslog.sinks.protocol import SinkError
 
-_COMPRESSORS: dict[str | None, Callable[[bytes], bytes]] = {"gzip": gzip.compress, "deflate": zlib.compress}
-
-
-class _TlsAdapter(HTTPAdapter):
-    """urllib3 binds `SSLContext` at import, and that class recurses without end if gevent patches `ssl` later."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._context.post_handshake_auth = True  # A TLS 1.3 server may ask for the client's certificate late.
-
-    def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
-        host, options = super().build_connection_pool_key_attributes(*args, **kwargs)
-        return host, {**options, "ssl_context": self._context}
+_PUBLIC_AUTHORITIES = certifi.where()
+_WINDOW_BITS: dict[str | None, int] = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_LONGEST_ANSWER = 2**20
+_HUNG_UP = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
 
 
 class Connection:
+    """Stays open between requests. It follows no redirect, which would turn the POST into a GET and hide the loss."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._compress = _COMPRESSORS.get(settings.compression)
-        self._session = requests.Session()
-        self._session.mount("https://", _TlsAdapter())
-        self._session.headers.update({**settings.headers, "Content-Type": "application/x-protobuf"})
-        if settings.compression and self._compress:
-            self._session.headers["Content-Encoding"] = settings.compression
-        certificate, key = settings.client_certificate, settings.client_key
-        # Looked up once: requests reads the whole environment for each request otherwise.
-        self._options = self._session.merge_environment_settings(
-            settings.endpoint,
-            {},
-            None,
-            settings.certificate,
-            (certificate, key) if certificate and key else certificate,
-        )
-        if self._options["verify"] is True:  # Some versions of requests load these only into a context of their own.
-            self._options["verify"] = DEFAULT_CA_BUNDLE_PATH
-        self._session.trust_env = False
+        self._url = urlsplit(settings.endpoint)
+        self._proxy = urlsplit(settings.proxy) if settings.proxy else None
+        self._bits = _WINDOW_BITS.get(settings.compression)
+        self._client: HTTPConnection | None = None
         self._quiet_until = 0.0
+        host = _authority(self._url)
+        path = urlunsplit(("", "", self._url.path or "/", self._url.query, ""))
+        self._target = quote(path, safe="!$%&'()*+,/:;=?@[]")
+        headers = {"user-agent": "harnesslog", "host": host, **settings.headers, **_login("authorization", self._url)}
+        headers |= {"content-type": "application/x-protobuf", "accept-encoding": "identity"}
+        if settings.compression and self._bits:
+            headers["content-encoding"] = settings.compression
+        if self._proxy and self._url.scheme == "http":
+            self._target = f"http://{host}{self._target}"
+            headers |= _login("proxy-authorization", self._proxy)
+        self._headers = {name if name in settings.headers else name.title(): value for name, value in headers.items()}
 
     def send(self, request: bytes) -> bytes:
         address = self.settings.address
         if time.monotonic() < self._quiet_until:
             raise SinkError(f"{address} has asked for a pause")
         try:
-            response = self._session.post(
-                self.settings.endpoint,
-                data=self._compress(request) if self._compress else request,
-                timeout=self.settings.timeout,
-                allow_redirects=False,  # A redirected POST becomes a GET, whose 200 would hide the loss.
-                **self._options,
-            )
-        except requests.exceptions.SSLError as error:
+            response, body = self._post(zlib.compress(request, wbits=self._bits) if self._bits else request)
+        except ssl.SSLError as error:
             reason = re.search(r"\[SSL: (\w+)\]", str(error))
             raise SinkError(f"TLS with {address} failed ({reason[1] if reason else 'SSLError'})") from None
-        except requests.RequestException as error:
+        except (OSError, HTTPException) as error:
             raise SinkError(f"{address} did not answer ({type(error).__name__})") from None
-        status, kind = response.status_code, response.headers.get("Content-Type", "")
+        status, kind = response.status, response.headers.get("Content-Type", "")
         if 200 <= status < 300:
-            if "html" in kind and response.content.lstrip().startswith(b"<"):
+            if "html" in kind and body.lstrip().startswith(b"<"):
                 raise Unsupported(f"{address} answered with a web page, so it is no collector")
-            return response.content if "protobuf" in kind else b""
+            return body if "protobuf" in kind else b""
         problem = f"{address} answered HTTP {status}"
         if pause := response.headers.get("Retry-After"):
-            with suppress(InvalidHeader):
-                self._quiet_until = time.monotonic() + min(Retry().parse_retry_after(pause), LONGEST_WAIT)
+            self._quiet_until = time.monotonic() + min(_seconds(pause), LONGEST_WAIT)
         # The reference collector reports its size limit as a bad request.
-        if status == 413 or (status == 400 and b"too large" in response.content):
+        if status == 413 or (status == 400 and b"too large" in body):
             raise TooLarge(problem)
         if status == 400 and "html" not in kind:  # In a web page it is a proxy's word on the connection.
             raise Refused(problem)
         raise Unsupported(problem) if status in {404, 405, 501} else SinkError(problem)
 
     def close(self) -> None:
-        self._session.close()
+        client, self._client = self._client, None
+        if client:
+            client.close()
+
+    def _post(self, body: bytes) -> tuple[HTTPResponse, bytes]:
+        if self._client:
+            with suppress(*_HUNG_UP):  # A server closes a connection that has been idle.
+                return self._exchange(self._client, body)
+        client = HTTPConnection(self._url.hostname or "", _port(self._url))
+        client.auto_open = False  # Its own connection would pass by the proxy and have no TLS.
+        client.sock = self._open()
+        return self._exchange(client, body)
+
+    def _exchange(self, client: HTTPConnection, body: bytes) -> tuple[HTTPResponse, bytes]:
+        self._client = None
+        try:
+            with suppress(*_HUNG_UP):  # A server may refuse a large request and hang up before it has read it all.
+                client.request("POST", self._target, body, self._headers)
+            with client.getresponse() as response:
+                answer = response.read(_LONGEST_ANSWER)
+                if response.isclosed() and not response.will_close and response.status < 300:
+                    self._client = client
+            return response, answer
+        finally:
+            if self._client is None:
+                client.close()
+
+    def _open(self) -> Any:
+        first = self._proxy or self._url
+        with ExitStack() as on_failure:
+            line = socket.create_connection((first.hostname, _port(first)), self.settings.timeout)
+            on_failure.callback(lambda: line.close())
+            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            if first.scheme == "https":
+                line = self._secure(line, first)
+            if self._proxy and self._url.scheme == "https":
+                self._tunnel(line, self._proxy)
+                line = self._secure(line, self._url)
+            on_failure.pop_all()
+        return line
+
+    def _tunnel(self, line: socket.socket, proxy: SplitResult) -> None:
+        target = _authority(self._url) + ("" if self._url.port else ":443")
+        headers = {"host": target, **_login("proxy-authorization", proxy)}
+        head = [f"CONNECT {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+        line.sendall("\r\n".join([*head, "", ""]).encode())
+        with HTTPResponse(line, method="CONNECT") as response:
+            response.begin()
+        if not 200 <= response.status < 300:
+            raise SinkError(f"the proxy for {self.settings.address} answered HTTP {response.status}")
+
+    def _secure(self, line: socket.socket, peer: SplitResult) -> Any:
+        settings = self.settings
+        named = settings.certificate or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+        files = named or _PUBLIC_AUTHORITIES, settings.client_certificate, settings.client_key
+        # A context is out of date once a file has been renewed, or once gevent has replaced the class.
+        context = _tls_context(*files, (ssl.SSLContext, *(os.stat(file).st_mtime_ns for file in files if file)))
+        if isinstance(line, ssl.SSLSocket):  # The standard library has no TLS within TLS.
+            from urllib3.util.ssltransport import SSLTransport  # `transport.load` has imported it.
+
+            return SSLTransport(line, context, peer.hostname)
+        return context.wrap_socket(line, server_hostname=peer.hostname)
+
+
+@lru_cache(4)
+def _tls_context(authorities: str, certificate: str | None, key: str | None, edition: object) -> ssl.SSLContext:
+    """Spans and metrics share one, because reading the public authorities takes longer than an export."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.post_handshake_auth = True  # A TLS 1.3 server may ask for the client's certificate late.
+    context.set_alpn_protocols(["http/1.1"])
+    context.load_verify_locations(*((None, authorities) if os.path.isdir(authorities) else (authorities,)))
+    if certificate:
+        context.load_cert_chain(certificate, key, password="")  # With no password, OpenSSL would ask at the terminal.
+    return context
+
+
+def _port(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
+def _authority(url: SplitResult) -> str:
+    host = (url.hostname or "").encode("idna").decode()
+    return (f"[{host}]" if ":" in host else host) + (f":{url.port}" if url.port else "")
+
+
+def _login(header: str, url: SplitResult) -> dict[str, str]:
+    if not (url.username or url.password):
+        return {}
+    login = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
+    return {header: f"Basic {b64encode(login.encode()).decode()}"}
+
+
+def _seconds(pause: str) -> float:
+    """`Retry-After` is a number of seconds, or a date."""
+    with suppress(ValueError, OverflowError):
+        if pause.strip().isdecimal():
+            return float(pause)
+        date = parsedate_to_datetime(pause)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
+    return 0

@@ -1,12 +1,17 @@
 """What the `OTEL_*` variables ask of an export that goes straight to a collector."""
 
+import encodings.idna  # noqa: F401  # The first use of a host's name would import it, on our thread.
 import os
+import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Literal
+from urllib.parse import urlsplit
 
+from msgspec import Struct
+
+from harnesslog.sinks.otel.proxies import proxy_for
 from harnesslog.sinks.otel.variables import Variables
 
 Signal = Literal["traces", "metrics"]
@@ -18,12 +23,12 @@ _OTHER_EXPORTERS = {"console", "logging", "otlp/stdout", "prometheus", "zipkin"}
 _HEADER = r"(?a)[\w!#$%&'*+.^`|~-]+=[ -~]*"
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     signal: Signal
     protocol: str
-    endpoint: str = field(repr=False)
-    headers: Mapping[str, str] = field(repr=False)
+    endpoint: str
+    proxy: str | None  # For HTTP. gRPC finds its own.
+    headers: Mapping[str, str]
     timeout: float
     compression: str | None
     insecure: bool
@@ -31,6 +36,9 @@ class Settings:
     client_key: str | None
     client_certificate: str | None
     fault: str | None  # Why nothing can be sent.
+
+    def __repr__(self) -> str:
+        return f"Settings({self.address})"  # The rest may hold keys.
 
     @property
     def address(self) -> str:
@@ -66,7 +74,7 @@ def read_settings(signal: Signal, variables: Variables) -> Settings:
         return own if variables.text(own) else common
 
     # A bad endpoint or certificate is a fault. To ignore it would send the data to a server that nobody chose.
-    fault = None
+    fault = proxy = None
     endpoint = variables.text(in_effect("ENDPOINT"))
     protocol = variables.choice(*names("PROTOCOL"), among=("http/protobuf", "grpc"))
     protocol = protocol or ("grpc" if endpoint.rstrip("/").endswith(":4317") else "http/protobuf")
@@ -76,8 +84,13 @@ def read_settings(signal: Signal, variables: Variables) -> Settings:
             fault = "OTLP over gRPC needs grpcio: pip install 'harnesslog[grpc]', or use http/protobuf on port 4318"
     elif endpoint and not endpoint.lower().startswith(("http://", "https://")):
         fault = f"{in_effect('ENDPOINT')} must begin with http:// or https://"
-    elif not variables.text(names("ENDPOINT")[0]):
-        endpoint = f"{(endpoint or 'http://localhost:4318').rstrip('/')}/v1/{signal}"
+    else:
+        if not variables.text(names("ENDPOINT")[0]):
+            endpoint = f"{(endpoint or 'http://localhost:4318').rstrip('/')}/v1/{signal}"
+        if not _is_url(endpoint):
+            fault = f"{in_effect('ENDPOINT')} must have a valid host and port"
+        elif (proxy := proxy_for(endpoint)) and not _is_url(proxy):
+            fault = "the proxy that the environment names must be a valid http:// or https:// URL"
     files = {}
     for option in ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE"):
         path = files[option] = variables.text(in_effect(option)) or None
@@ -88,6 +101,7 @@ def read_settings(signal: Signal, variables: Variables) -> Settings:
         signal=signal,
         protocol=protocol,
         endpoint=endpoint,
+        proxy=proxy,
         headers={name.lower(): value for name, value in variables.pairs(in_effect("HEADERS"), _HEADER).items()},
         timeout=_seconds(variables.number(*names("TIMEOUT"))),
         compression=variables.choice(*names("COMPRESSION"), among=("gzip", "deflate", "none")),
@@ -97,6 +111,15 @@ def read_settings(signal: Signal, variables: Variables) -> Settings:
         client_certificate=files["CLIENT_CERTIFICATE"],
         fault=fault,
     )
+
+
+def _is_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        host = (url.hostname or "").encode("idna")
+        return url.scheme in {"http", "https"} and bool(re.fullmatch(rb"[!-~]+", host)) and url.port != 0
+    except ValueError:
+        return False
 
 
 def _seconds(timeout: float | None) -> float:

@@ -1,13 +1,14 @@
 """Chooses where spans and metrics go."""
 
+from __future__ import annotations
+
 import uuid
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from opentelemetry.metrics import MeterProvider, get_meter_provider
-from opentelemetry.trace import ProxyTracerProvider, TracerProvider, get_tracer_provider
+from msgspec.structs import replace
 
 from harnesslog._forks import PerProcess
 from harnesslog._log import logger
@@ -15,11 +16,22 @@ from harnesslog.record import Run
 from harnesslog.sinks.otel import transport
 from harnesslog.sinks.otel.direct import SpanExport, make_resource
 from harnesslog.sinks.otel.direct_metrics import MetricExport
-from harnesslog.sinks.otel.metrics import Instruments, instruments_of
-from harnesslog.sinks.otel.provider import emit, force_flush
+from harnesslog.sinks.otel.metrics import Meter
+from harnesslog.sinks.otel.provider import (
+    Instruments,
+    emit,
+    force_flush,
+    instruments_of,
+    meter_provider_or_global,
+    tracer_provider_or_global,
+)
 from harnesslog.sinks.otel.settings import Settings, Signal, is_exported, read_settings
 from harnesslog.sinks.otel.spans import Attributes
 from harnesslog.sinks.otel.variables import Variables
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.trace import TracerProvider
 
 _SIGNALS: tuple[Signal, ...] = ("traces", "metrics")
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_CONTENT"
@@ -58,7 +70,7 @@ class OtelSink:
                 return
         for settings in self._read_direct().values():
             if not settings.fault:
-                transport.load(settings.protocol)
+                transport.load(settings)
 
     @property
     def destination(self) -> Hashable:
@@ -84,20 +96,20 @@ class OtelSink:
         process.used = True
         sampled = [run for run in runs if run.trace_sampled is not False]
         tracing, metering = self._application_tracer_provider(), self._application_meter_provider()
+        # This comes before any span goes out, or a failure here would make us send the spans again.
+        meter: Meter | None = process.instruments(metering) if metering else None
         # An application that set up tracing alone has not asked us to open connections.
         if metering is None and tracing is None and "metrics" in direct:
-            metering = process.metric_export().provider
-        # This comes before any span goes out, or a failure here would make us send the spans again.
-        instruments = process.instruments(metering) if metering else None
+            meter = process.metric_export().totals
         if tracing is not None:
             process.emit(tracing, sampled, content=self._wants_content())
         elif "traces" in direct:
             process.span_export().export(sampled, content=self._wants_content())
         # A metric has no time but now, so imported history would show as a spike today.
         live = [run for run in runs if run.source == "live"]
-        if instruments and live:
+        if meter and live:
             for run in live:
-                instruments.record(run)
+                meter.record(run)
             if process.metrics:
                 process.metrics.changed()
 
@@ -154,13 +166,10 @@ class OtelSink:
         return mode in {"span_only", "span_and_event", "true"}
 
     def _application_tracer_provider(self) -> TracerProvider | None:
-        provider = self._tracer_provider or get_tracer_provider()
-        return None if isinstance(provider, ProxyTracerProvider) else provider
+        return tracer_provider_or_global(self._tracer_provider)
 
     def _application_meter_provider(self) -> MeterProvider | None:
-        provider = self._meter_provider or get_meter_provider()
-        # The API does not export the class that stands in until a provider is set.
-        return None if type(provider).__name__.endswith("ProxyMeterProvider") else provider
+        return meter_provider_or_global(self._meter_provider)
 
 
 class _Process:

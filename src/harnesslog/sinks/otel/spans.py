@@ -1,8 +1,9 @@
 """A run as a tree of spans, in plain data. Both ways of exporting start from here."""
 
-from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct, field
 
 from harnesslog.record import MAIN_ACTOR, Actor, ModelCall, Run, ToolCall
 from harnesslog.record.content import without_chosen_names
@@ -26,14 +27,13 @@ _TOOL_ERRORS = {"error": "tool_error", "denied": "denied"}
 Attributes = dict[str, Any]  # A value of None is unknown, and is never exported.
 
 
-class Event(NamedTuple):
+class Event(Struct, frozen=True):
     name: str
     time: int
     attributes: Attributes
 
 
-@dataclass(slots=True)
-class Span:
+class Span(Struct):
     key: str  # Unique in its run, and the same at each export.
     parent: str | None
     name: str

@@ -34,9 +34,12 @@ class Transport(Protocol):
 _MODULES = {"http/protobuf": "over_http", "grpc": "over_grpc"}
 
 
-def load(protocol: str) -> Callable[[Settings], Transport]:
+def load(settings: Settings) -> Callable[[Settings], Transport]:
     """Imports the protocol's library. A sink does that as it is built, so that its thread does not have to."""
-    connection: Callable[[Settings], Transport] = import_module(f"{__package__}.{_MODULES[protocol]}").Connection
+    if settings.proxy and settings.proxy.lower().startswith("https:"):
+        import_module("urllib3.util.ssltransport")
+    module = import_module(f"{__package__}.{_MODULES[settings.protocol]}")
+    connection: Callable[[Settings], Transport] = module.Connection
     return connection
 
 
@@ -44,4 +47,4 @@ def connect(settings: Settings) -> Transport:
     if settings.fault:
         raise SinkError(settings.fault)
     # A `.env` file may have chosen another protocol since. An import on our thread is a smaller risk than no export.
-    return load(settings.protocol)(settings)
+    return load(settings)(settings)

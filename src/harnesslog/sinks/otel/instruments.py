@@ -1,0 +1,17 @@
+"""What a metric is, whether a provider adds it up or we do."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from harnesslog.sinks.otel.spans import Attributes
+
+
+class Instrument(Struct, frozen=True, eq=False):
+    name: str
+    unit: str
+    buckets: tuple[float, ...] = ()  # Their upper bounds. Only a histogram has any.
+
+
+# An attribute or a value of None is unknown, and is left out.
+Measurement = tuple[Instrument, Attributes, Sequence[float | None]]
