@@ -4,12 +4,12 @@ import os
 import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from harnesslog.files.contents import Content
 from harnesslog.files.diffs import hunks
 from harnesslog.files.git import Change, Commit
 from harnesslog.files.pictures import File, Picture
+from harnesslog.files.summary import Changes
 from harnesslog.record import Artifact
 from harnesslog.record.parts import Omission
 
@@ -18,11 +18,6 @@ MAX_DIFF = 256 << 10
 MAX_DIFFS = 4 << 20
 
 _NO_FILE = Content(text=b"")
-
-
-class Changes(NamedTuple):
-    artifacts: list[Artifact]
-    gaps: list[str]  # what they may lack, in words without content
 
 
 def between(pictures: Sequence[Picture], reported: Mapping[str, str | None], deadline: float) -> Changes:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, Token
 from functools import cache
+from importlib import import_module
 from itertools import count
 from typing import Any, Protocol
 
@@ -78,6 +79,8 @@ class Block:
         self.metadata = metadata
         self.policy = policy  # what control is asked to do, of which the runtime knows nothing
         self._track_files = track_files
+        if track_files:  # Few programs need this, and our threads must not be the first to import it.
+            import_module("harnesslog.files.changes")
         self._settled: deque[tuple[Kept, int]] = deque()
         self._bytes = 0
         self._opener: Caller | None = None

@@ -12,16 +12,18 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from harnesslog._clock import wall_time
 from harnesslog._log import report_once
 from harnesslog._threads import in_background, seconds_until
-from harnesslog.files import pictures
 from harnesslog.harnesses.link import Wait
 from harnesslog.harnesses.registry import BUILT_IN
 from harnesslog.runtime.context import current_blocks, tracks_files
 from harnesslog.runtime.recording import Recording
+
+if TYPE_CHECKING:
+    from harnesslog.files.pictures import Picture
 
 LOOK_SECONDS = 10.0
 _IDLE_FOLDERS = 4  # whose last pictures a connection keeps, to make the next ones quick
@@ -35,17 +37,19 @@ class Look:
         self.occasion = occasion
         self.began_at = wall_time()
         self.ended_at = float("inf")
-        self.picture: pictures.Picture | None = None
+        self.picture: Picture | None = None
         self.failure = f"looking at the folder took more than {LOOK_SECONDS:g} seconds"  # until it has ended
         self._deadline = time.monotonic() + LOOK_SECONDS
         self._done = threading.Event()
         self._previous = previous
-        self._latest: pictures.Picture | None = None  # its own, else that of the last look that had one
+        self._latest: Picture | None = None  # its own, else that of the last look that had one
 
     def wait(self) -> None:
         self._done.wait(seconds_until(self._deadline))
 
     def take(self, folder: str, left_out: Callable[[], Collection[str]]) -> None:
+        from harnesslog.files import pictures  # The block that tracks files has loaded it.
+
         try:
             if previous := self._previous:
                 self._previous = None

@@ -10,8 +10,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from harnesslog._clock import wall_time
 from harnesslog._log import logger, report_once
 from harnesslog._threads import in_background, seconds_until
-from harnesslog.files import changes
-from harnesslog.files.changes import Changes
+from harnesslog.files.summary import Changes
 from harnesslog.normalize.fold import Fold
 from harnesslog.record import Artifact, Run
 from harnesslog.record.findings import Finding, Warnings
@@ -99,6 +98,8 @@ class Comparison:
         return _with(self.run, self._changes, self._neighbours)
 
     def _compare(self) -> Changes:
+        from harnesslog.files import changes  # The block that tracks files has loaded it.
+
         for look in self._looks:
             look.wait()
         first, last = self._looks[0], self._looks[-1]

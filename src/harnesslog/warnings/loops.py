@@ -9,8 +9,9 @@ cat, grep` the last two do, and three more rounds make a loop.
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from itertools import islice, takewhile
+
+from msgspec import Struct, field
 
 from harnesslog.normalize.drafts import Tool
 from harnesslog.normalize.events import Responded, ToolEnded, ToolStarted
@@ -22,8 +23,7 @@ LONGEST_CYCLE = 5
 _REMEMBERED_FAILURES = 20
 
 
-@dataclass(slots=True)
-class _Calls:
+class _Calls(Struct):
     """Of one actor."""
 
     ended: list[Attempt] = field(default_factory=list)
@@ -35,8 +35,7 @@ class _Calls:
     suspects: Sequence[Tool] = ()  # a loop, unless one response asked for it all
 
 
-@dataclass(slots=True)
-class _Notes:
+class _Notes(Struct):
     actors: dict[str | None, _Calls] = field(default_factory=lambda: defaultdict(_Calls))
     seen: set[str] = field(default_factory=set)
     parents: set[str | None] = field(default_factory=set)

@@ -10,7 +10,7 @@ One run never holds two users' prompts. For example, Ann and Bob both write whil
 turn of the two. Ann's run ends at once as `joined`, and Bob's gets the turn.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from harnesslog.normalize.claude.run import ClaudeRun
 from harnesslog.normalize.claude.session import Session
@@ -20,8 +20,7 @@ _RANKS: dict[str | None, int] = {"now": -1, "later": 1}
 _TOGETHER = 0.01  # seconds. While background work goes on, the CLI looks at its queue only now and then.
 
 
-@dataclass(slots=True, eq=False)
-class Prompt:
+class Prompt(Struct, eq=False):
     text: str
     at: float
     origin: object

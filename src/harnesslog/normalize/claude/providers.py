@@ -1,6 +1,6 @@
 """Who served a response. The CLI says `firstParty` for any base URL, so that word alone proves nothing."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 # The CLI's names, and those of OpenTelemetry's `gen_ai.provider.name`.
 _NAMES = {
@@ -15,8 +15,7 @@ _NAMES = {
 _ID_PREFIXES = {"msg_bdrk_": "aws.bedrock", "msg_vrtx_": "gcp.vertex_ai"}
 
 
-@dataclass(slots=True)
-class Route:
+class Route(Struct):
     """What a process has said of the way that its requests go."""
 
     stated: str | None = None

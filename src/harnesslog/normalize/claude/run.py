@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from harnesslog.normalize.claude.rows import Block, Row
 from harnesslog.normalize.claude.setup import Init
 from harnesslog.normalize.events import Fault, MessageAdded, Refuser, Responded, Tokens, TurnEnded
@@ -16,8 +18,7 @@ TaskKind = Literal["agent", "workflow", "command", "other"]
 TaskEnding = Literal["completed", "failed", "cancelled"]
 
 
-@dataclass(slots=True, eq=False)
-class Call:
+class Call(msgspec.Struct, eq=False):
     """A model response. It comes as one row for each content block, from each witness."""
 
     run: ClaudeRun
@@ -30,7 +31,7 @@ class Call:
     request_id: str | None = None
     purpose: Literal["turn", "compaction", "review"] = "turn"
     provider: str | None = None
-    tokens: Tokens = field(default_factory=Tokens)
+    tokens: Tokens = msgspec.field(default_factory=Tokens)
     cache_write_1h: int | None = None
     stop_reason: str | None = None
     requested: str | None = None
@@ -60,20 +61,18 @@ class Call:
         )
 
 
-@dataclass(slots=True, eq=False)
-class Requests:
+class Requests(msgspec.Struct, eq=False):
     """What the transcript shows of one actor's requests since its last response."""
 
     after: str = ""  # the id of that response, for the main agent
     failures: int = 0
-    silent: list[str] = field(default_factory=list)  # the failed attempts that only a repeated request shows
+    silent: list[str] = msgspec.field(default_factory=list)  # the failed attempts that only a repeated request shows
     was_reworded: bool = False  # one of those repeats differs from the request before it
     open_at: float = 0  # when the request went out that has no response yet
     open_row: Row | None = None
 
 
-@dataclass(slots=True, eq=False)
-class ActorState:
+class ActorState(msgspec.Struct, eq=False):
     """One actor's place in a run."""
 
     asked_at: float = 0  # when it last got input, which is when its next request goes out
@@ -83,7 +82,7 @@ class ActorState:
     after: str = ""  # the main agent's latest response on the stream
     retries: int = 0  # those that the stream has shown since
     failure: tuple[str, Fault] | None = None  # its latest failed attempt, until it is seen to go on
-    requests: Requests = field(default_factory=Requests)
+    requests: Requests = msgspec.field(default_factory=Requests)
     apparent_ending: tuple[TaskEnding, float] | None = None  # how a subagent ended, were its file to stop here
 
 
@@ -206,8 +205,7 @@ class ClaudeRun(OpenRun):
         self.answer, self.apparent_ending = [], None
 
 
-@dataclass(slots=True, eq=False)
-class ToolUse:
+class ToolUse(msgspec.Struct, eq=False):
     block: Block  # as the model wrote it
     actor: str
     model_call_id: str | None

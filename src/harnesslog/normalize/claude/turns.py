@@ -11,7 +11,7 @@ For example, Ann's background command ends and begins a turn, which is her run's
 The next request carries his prompt, so Ann's run ends there as `joined`, and the rest of the turn is Bob's run.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from harnesslog.normalize.claude.entries import Opener
 from harnesslog.normalize.claude.prompts import Prompt, Prompts
@@ -24,16 +24,14 @@ from harnesslog.record import MAIN_ACTOR
 _HOLDS_EACH_RESULT = (2, 1, 176)  # the first CLI that was seen to; 2.1.150 does not
 
 
-@dataclass(slots=True, eq=False)
-class Turn:
+class Turn(Struct, eq=False):
     run: ClaudeRun
     prompted: bool
     announced: bool = False  # its `init` has come
     has_rows: bool = False
 
 
-@dataclass(slots=True)
-class Notice:
+class Notice(Struct):
     """Background work has ended, and the main agent may be about to be told."""
 
     run: ClaudeRun

@@ -10,8 +10,9 @@ it. When Codex takes it up, a `userMessage` with Bob's words appears, and `take_
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, cast
+
+from msgspec import Struct
 
 from harnesslog.normalize.codex import requests
 from harnesslog.normalize.frames import Asker
@@ -19,8 +20,7 @@ from harnesslog.normalize.frames import Asker
 START_SECONDS = 10.0  # how long after it was accepted a request's turn may start
 
 
-@dataclass(slots=True, eq=False)
-class Prompt:
+class Prompt(Struct, eq=False):
     id: str
     method: str
     thread_id: str
