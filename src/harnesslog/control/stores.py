@@ -9,10 +9,10 @@ from harnesslog._threads import seconds_until
 from harnesslog.harnesses.steering import ControlError
 from harnesslog.redaction import Redactor
 from harnesslog.runtime.core import StoreInUse, runtime
-from harnesslog.store.location import PathOrUrl
 
 if TYPE_CHECKING:
     from harnesslog.store.control import ControlStore
+    from harnesslog.store.location import PathOrUrl
 
 _CATCH_UP_SECONDS = 5.0
 
@@ -45,14 +45,14 @@ def catch_up(store: StoreInUse) -> bool:
     return store.delivery.catch_up(seconds_until(deadline))
 
 
-def open_store(db: PathOrUrl) -> tuple["ControlStore", Masking]:
+def open_store(db: "PathOrUrl") -> tuple["ControlStore", Masking]:
     """Opens the store that `db` names, or else the one that is being recorded to, or else the default one."""
     if own := runtime.store_in_use():
         catch_up(own)
     return _open(db or (own and own.address), create=False), Masking(own.recording.redactor if own else Redactor())
 
 
-def _open(address: PathOrUrl, *, create: bool) -> "ControlStore":
+def _open(address: "PathOrUrl", *, create: bool) -> "ControlStore":
     # A program that only labels its runs, and has no store, should not have to load a database library.
     store: ControlStore = import_module("harnesslog.store.control").ControlStore(address, create=create)
     return store

@@ -1,7 +1,7 @@
 """What OTLP's spans and metrics have in common. The fields' numbers are those of opentelemetry-proto."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from harnesslog.sinks.otel import names
@@ -37,10 +37,11 @@ def encode_attributes(field: int, attributes: Attributes) -> bytes:
 
 
 def _attribute(field: int, name: str, value: Any) -> bytes:
-    return nested(field, text(1, name), nested(2, _value(value)))
+    return nested(field, _key(name), nested(2, _value(value)))
 
 
 # Most attributes are the same from one span to the next.
+_key = lru_cache(256)(partial(text, 1))
 _remembered = lru_cache(1024, typed=True)(_attribute)
 
 
