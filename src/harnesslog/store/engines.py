@@ -12,7 +12,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, QueuePool, create_engine, text
 
-from harnesslog._files import is_unwritable
+from harnesslog._files import file_uri, is_unwritable
 from harnesslog.store import driver, forks, schema, search
 from harnesslog.store.database import BUSY_SECONDS, MUST_MIGRATE, Backfill, Database, T
 from harnesslog.store.errors import NoStore, Outdated, StoreBusy, StoreError, Unusable
@@ -67,7 +67,7 @@ class Sqlite(Database):
         if self._must_leave_no_trace():
             mode = "ro&immutable=1"
         # The timeout is short because a fork waits for it. The caller tries again.
-        return sqlite3.connect(f"{self._path.as_uri()}?mode={mode}", uri=True, timeout=0.1, check_same_thread=False)
+        return sqlite3.connect(f"{file_uri(self._path)}?mode={mode}", uri=True, timeout=0.1, check_same_thread=False)
 
     def _connect_for_use(self) -> sqlite3.Connection:
         connection = self._connect("rw")

@@ -6,12 +6,14 @@ that was reverted goes on in `rollout-<local time>-<thread id>_<rollout id>.json
 
 import os
 import re
+import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 
+from harnesslog._files import file_uri
 from harnesslog.harnesses.opening import shared
 from harnesslog.normalize.codex.rows import RolloutHeader, rollout_header
 
@@ -91,11 +93,9 @@ def memory_work(home: str, thread_id: str, since: float) -> Iterator[bytes]:
     """
     if not any(os.path.isdir(os.path.join(home, name)) for name in ("memories", "memories_v2")):
         return
-    import sqlite3  # few programs get this far
-
     query = "SELECT 1 FROM jobs WHERE worker_id = ? AND started_at >= ?"
     for path in Path(home).glob("memories*.sqlite"):
-        with suppress(sqlite3.Error), closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", 0.1, uri=True)) as jobs:
+        with suppress(sqlite3.Error), closing(sqlite3.connect(f"{file_uri(path)}?mode=ro", 0.1, uri=True)) as jobs:
             if jobs.execute(query, (thread_id, int(since))).fetchone():
                 yield b'{"type":"memory_job","payload":{}}\n'
 
