@@ -31,6 +31,8 @@ print(outcome, imported, sorted(libraries & set(sys.modules)))
 """
 OTEL = "sinks.SinkError; sink = sinks.OtelSink(content=True)"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def without_logfire(setenv):
