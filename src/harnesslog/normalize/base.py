@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from harnesslog._patterns import lazy_pattern
 from harnesslog.normalize.events import LATEST_TIME, Event, Fault, Skipped
 from harnesslog.normalize.frames import Frame, ReadTranscript
 
@@ -15,10 +16,12 @@ Output = Event | ReadTranscript | Skipped
 T = TypeVar("T")
 
 # Matches every escape that could hide one, so that a lone surrogate is found only where it really is an escape.
-_ESCAPES = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+_ESCAPES = lazy_pattern(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 
 # A 403 in these words is about where the request came from, so another key would not help.
-_FORBIDDEN_PLACE = re.compile(r"\b(?:country|countries|region|location|territory|request not allowed)\b", re.IGNORECASE)
+_FORBIDDEN_PLACE = lazy_pattern(
+    r"\b(?:country|countries|region|location|territory|request not allowed)\b", re.IGNORECASE
+)
 _STATUS_FAULTS = {
     401: "authentication",
     402: "billing",

@@ -1,7 +1,8 @@
 """Describes images, audio and files that are inlined as base64, so that none of their bytes is kept."""
 
-import re
 from typing import Any
+
+from harnesslog._patterns import lazy_pattern
 
 _SHORTEST = 64  # characters of base64. A shorter text is as small as its description, and may be no file at all.
 _DEEPEST = 32
@@ -13,9 +14,9 @@ _WRAPPERS = ("image_url", "input_audio", "file", "resource", "source")  # these 
 
 # Codex cuts the middle out of a long output, and says so in its place.
 _BASE64 = rf"[A-Za-z0-9+/\\]{{{_SHORTEST},}}(?:…\d+ \w+ truncated…[A-Za-z0-9+/\\]*)?=*"
-_SIGN_OF_URL = re.compile(";base64,")
-_DATA_URL = re.compile(rf"data:([\w.+/\\-]*)(?:;[\w.=-]+)*?;base64,({_BASE64})")
-_BYTES_IN_JSON = re.compile(rf"""(["'](?:data|blob|b64_json)\\*["']: ?\\*["'])({_BASE64})""")
+_SIGN_OF_URL = lazy_pattern(";base64,")
+_DATA_URL = lazy_pattern(rf"data:([\w.+/\\-]*)(?:;[\w.=-]+)*?;base64,({_BASE64})")
+_BYTES_IN_JSON = lazy_pattern(rf"""(["'](?:data|blob|b64_json)\\*["']: ?\\*["'])({_BASE64})""")
 _OTHER_SIGNS = ("mime_type", "media_type", "b64_json")
 
 

@@ -1,6 +1,5 @@
 """Makes a field of an unexpected type cost that field, and neither its frame nor its run."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -9,6 +8,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 import msgspec
 from msgspec.structs import astuple, fields
 
+from harnesslog._patterns import lazy_pattern
 from harnesslog.normalize.base import decode
 from harnesslog.normalize.events import Event, Fault, Tokens
 
@@ -16,8 +16,8 @@ T = TypeVar("T")
 
 _MOST_ODD_FIELDS = 16  # in one frame. Each costs another pass over it.
 _ANY: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
-_PLACE = re.compile(r" - at `\$(.+)`$")
-_STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\[\.\.\.\]")
+_PLACE = lazy_pattern(r" - at `\$(.+)`$")
+_STEP = lazy_pattern(r"\.([^.\[]+)|\[(\d+)\]|\[\.\.\.\]")
 # What stands in for a field that an event cannot do without.
 _STAND_INS: dict[str, Any] = {
     "at": 0,

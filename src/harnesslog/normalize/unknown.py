@@ -1,14 +1,15 @@
 """Judges a message of a kind that we do not know: is it bookkeeping, or may it carry spending or effects?"""
 
-import re
 from typing import Any
 
+from harnesslog._patterns import lazy_pattern
+
 _DEEPEST = 8
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_WORDS = lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+")
 # A kind whose name has one of these words is something that was done.
 _DEEDS = frozenset({"call", "exec", "execution", "command", "patch", "spawn", "generation", "usage"})
 # Keys in lower case and without underscores, since each witness spells them in its own way.
-_SPENDING = re.compile(
+_SPENDING = lazy_pattern(
     r"(?:input|output|prompt|completion|total|reasoning)tokens|tokensused|cost(?:usd)?|credits(?:used|spent)"
 )
 _EFFECTS = frozenset(

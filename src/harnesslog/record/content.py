@@ -5,6 +5,7 @@ from collections.abc import Callable
 from hashlib import sha256
 from typing import Any, TypeVar
 
+from harnesslog._patterns import lazy_pattern
 from harnesslog.record.base import Model
 from harnesslog.record.parts import Actor, RunWarning, Task, ToolCall
 from harnesslog.record.run import Run
@@ -27,7 +28,7 @@ PART_CONTENT = {
 }
 UNKNOWN_TOOL = "unknown"
 # How Claude Code and Codex answer a call of a tool that they do not have. One that is only switched off is real.
-_NO_SUCH_TOOL = re.compile(
+_NO_SUCH_TOOL = lazy_pattern(
     r"(?:<tool_use_error>)?Error: No such tool available: (?!(\w+)\. \1 is disabled)"
     r"|unsupported (?:custom tool )?call: "
 )

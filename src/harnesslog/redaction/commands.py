@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from harnesslog._patterns import lazy_pattern
 from harnesslog.redaction.heuristics import Look, is_stand_in, look_of, looks_made_up
 from harnesslog.redaction.syntax import NEXT_LINE, QUOTE, START, Lead, Rule, Span, Value, first_group, read_values
 
@@ -55,7 +56,7 @@ _TAKES_A_SECRET = (
     r"(?i:log_?in|auth(?:enticat[a-z]+)?|credentials?(?:provider)?|connect(?:ion)?|bind(?:_s)?"
     r"|client|api|github|\.init|fernet|hmac(?:\.new)?|(?:jwt|bcrypt)\.[a-z]+|cookieParser|KeyFor|Key\(Encoding\.\w+\.GetBytes)"
 )
-_STRING = re.compile(rb"""(?:^|,) *b?(\\*["'])([^\s"'\\]{6,})\1""")
+_STRING = lazy_pattern(rb"""(?:^|,) *b?(\\*["'])([^\s"'\\]{6,})\1""")
 
 
 def _is_argument(lead: Lead, value: Value) -> bool:

@@ -5,6 +5,8 @@ import string
 from enum import IntEnum
 from itertools import groupby
 
+from harnesslog._patterns import lazy_pattern
+
 SAMPLE = 200  # No more of a value than this is judged, which keeps the time linear.
 
 # Settings, and the defaults of development databases. Masked wherever they appear, they would mangle prose and code.
@@ -13,20 +15,20 @@ _COMMON_WORDS = {
     *("password", "placeholder", "postgres", "postgresql", "production", "required", "same-origin", "undefined"),
 }
 # A version or a range of them, a date, or a path.
-_SETTING = re.compile(
+_SETTING = lazy_pattern(
     r"[~^<>=v]*[0-9]{1,4}\.[0-9]{1,4}\.[0-9x]{1,4}|[0-9]{4}-[0-9]{2}-[0-9]{2}(?:T[0-9:.+Z-]*)?"
     r"|(?:~|\.\.?|/(?:etc|home|opt|root|run|srv|tmp|usr|var|Users))/[\w./-]+"
 )
-_ID = re.compile(r"(?:toolu|srvtoolu|msg|call|resp|req|pk_live|pk_test)_")
-_STAND_IN = re.compile(r"\$(?:[A-Za-z_:]+[0-9]?|[A-Z0-9]+_[A-Z0-9_]+)$|\$[{(]|[{<]|#\{|%[(s]|%\w+%$")
+_ID = lazy_pattern(r"(?:toolu|srvtoolu|msg|call|resp|req|pk_live|pk_test)_")
+_STAND_IN = lazy_pattern(r"\$(?:[A-Za-z_:]+[0-9]?|[A-Z0-9]+_[A-Z0-9_]+)$|\$[{(]|[{<]|#\{|%[(s]|%\w+%$")
 # A random password may begin as a stand-in does, but it does not go on with a well-formed name.
-_REFERENCE = re.compile(
+_REFERENCE = lazy_pattern(
     r"[$#%]?[{<(]+[.$]?(?:[A-Z][A-Z0-9_]{2,}|[\w.-]*[a-z]{4}[\w.-]*|[a-z0-9_]+(?=[}>)]))(?:[}>):(\[|,]|$)"
     r"|\$[A-Z0-9_:]+$|%\w+%$|.*[ \"']"
 )
-_EXAMPLE = re.compile(r"\[(?i:redacted|filtered|hidden)|\*+$|\.\.\.|(?i:your[_-]|x+$)")
+_EXAMPLE = lazy_pattern(r"\[(?i:redacted|filtered|hidden)|\*+$|\.\.\.|(?i:your[_-]|x+$)")
 # An address, a file, a colour, a number with its unit, or a file's line as grep and compilers print it.
-_OTHER_THING = re.compile(
+_OTHER_THING = lazy_pattern(
     r"[a-z][a-z0-9+]*://|arn:|urn:|(?i:sha(?:1|256|384|512))[:-]|[\w.+-]+@[\w-]+\.[a-z.]+$|#[0-9A-Fa-f]{6}$"
     r"|[\w./-]*\.(?:pem|key|crt|pub|p12|jks|json|ya?ml|txt|md|html|py|[jt]sx?|go|rs)\b|(?:/[a-z_.-]+[0-9]?){2,}/?$"
     r"|[0-9.:,_-]+[a-z]{0,5}$|[0-9]+[:-](?:[0-9]+:|[a-z]+$)"
@@ -38,8 +40,8 @@ _KINDS = bytes.maketrans(
 )
 # These are the places where random text changes in a way that the names in code seldom do.
 _SEAMS = (b"a0", b"A0", b"0a", b"0A", b"aA", b"AAa")
-_DIGIT_OR_SIGN = re.compile(r"[0-9]|[!#$%&*@^](?<=\w.)")
-_TECHNICAL_NUMBER = re.compile(
+_DIGIT_OR_SIGN = lazy_pattern(r"[0-9]|[!#$%&*@^](?<=\w.)")
+_TECHNICAL_NUMBER = lazy_pattern(
     r"(?i)(?:sha|base|b|utf|u?int|bytes|float|aes|md|oauth|x|ed|rsa|[ehr]s|argon|pbkdf|pkcs|rfc|iso|latin|win|v)[_-]?[0-9]+"
 )
 

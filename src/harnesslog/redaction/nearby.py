@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from harnesslog._patterns import lazy_pattern
 from harnesslog.redaction.heuristics import Look, look_of, looks_made_up
 from harnesslog.redaction.names import Claim, claim_of
 from harnesslog.redaction.syntax import BLANK, NEXT_LINE, QUOTE, Rule, Span
@@ -15,7 +16,7 @@ _TELLING = (
 )
 # Nearly every line of source that has a telling word has neither a digit nor such a mix of cases after it.
 _TELLING_SIGN = rf"(?:{_TELLING})[^\n\x00]*(?:[0-9]|[A-Z][a-z][A-Z])"
-_TELLING_WORD = re.compile(_TELLING.encode())
+_TELLING_WORD = lazy_pattern(_TELLING.encode())
 # A word is worth a look if it is capitalised and has a number, or if it is long and has an odd place in it.
 _ODD_PLACE = r"(?:[a-z][0-9]{2}|[0-9][A-Za-z]+[0-9]|[A-Z][a-z][A-Z]+[a-z]?[A-Z])"
 _SIX_MORE = r"[\w!#$%&*@^+/~?-]{6}"
@@ -25,9 +26,9 @@ _LABEL = r"(?:[Pp]assword|[Tt]oken|[Ss]ecret|(?:API|[Aa]pi|[Aa]ccess|[Ee]ncrypti
 # A heading, or a command that prints a secret, ends in one of these.
 _LAST_WORD = r"(?:[Pp]assword|PASSWORD|[Tt]oken|TOKEN|[Ss]ecret|SECRET|(?:API|[Aa]pi)[ _-]?[Kk]ey|_KEY|\.key)"
 _ALONE = r"""([\w+/=.~-]{16,})(?:[\r\n\x00"]|\\+[rn]|$)"""
-_ABOUT_AN_ID = re.compile(rb"(?i)(?:\b|_)(?:ids?|hash|sha\d*|commit|digest|fingerprint|name|request|user)\W*$")
-_WORD = re.compile(rb"""(?:(?<=[\s"'`:=|,])|(?<=\\[nt]))[A-Za-z0-9][\w!#$%&*@^+/~?-]{7,}+=*+(?![(\[:]|\.\w)""")
-_LINE_END = re.compile(rb"\r?\n|(?:\\+r)?\\+n|\0")
+_ABOUT_AN_ID = lazy_pattern(rb"(?i)(?:\b|_)(?:ids?|hash|sha\d*|commit|digest|fingerprint|name|request|user)\W*$")
+_WORD = lazy_pattern(rb"""(?:(?<=[\s"'`:=|,])|(?<=\\[nt]))[A-Za-z0-9][\w!#$%&*@^+/~?-]{7,}+=*+(?![(\[:]|\.\w)""")
+_LINE_END = lazy_pattern(rb"\r?\n|(?:\\+r)?\\+n|\0")
 _HEADING = r"(?:\| +|,)(?i:password|secret|token|api.?key)"
 _LONGEST_ROW = 1000
 

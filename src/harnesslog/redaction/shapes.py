@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+from harnesslog._patterns import lazy_pattern
 from harnesslog.redaction.heuristics import SAMPLE, is_scrambled, looks_random
 from harnesslog.redaction.syntax import QUOTE, START, Rule, Span, first_group
 
@@ -53,14 +54,14 @@ _MARKS = [
 ]
 _RANDOM_REST = r"[\w+/.-]*(?:[0-9][A-Za-z]+[0-9]|[a-z][A-Z]+[a-z][A-Z])(?:\.?[\w+/-])*=*"
 # Ids and public keys are written as a prefix and random text too. Most are shorter than a secret, and these are not.
-_PUBLIC_PREFIX = re.compile(
+_PUBLIC_PREFIX = lazy_pattern(
     rb"(?:[a-z0-9]+[_-])*(?:pk|pub|public|phc|cs|id|cache|sha[0-9]+|md5|chatcmpl|gen"
     rb"|asset|batch|build|disk|doc|event|file|image|item|job|node|order|run|task|thread|trace|user)[_-]"
 )
-_TOKEN = re.compile(rb"(?:\.*+[\w~+/-])*+=*+")
-_TOKEN_BACKWARDS = re.compile(rb"[\w~.+/-]*")
-_KEY_BODY = re.compile(rb"[A-Za-z0-9+/=]{40,}")
-_BASE64_FIELD = re.compile(rb"""[\w"]: \\*"?([A-Za-z0-9+/]{6,}+={0,2})(?![\w.:/-])""")
+_TOKEN = lazy_pattern(rb"(?:\.*+[\w~+/-])*+=*+")
+_TOKEN_BACKWARDS = lazy_pattern(rb"[\w~.+/-]*")
+_KEY_BODY = lazy_pattern(rb"[A-Za-z0-9+/=]{40,}")
+_BASE64_FIELD = lazy_pattern(rb"""[\w"]: \\*"?([A-Za-z0-9+/]{6,}+={0,2})(?![\w.:/-])""")
 _DOCUMENT = 2**16
 
 

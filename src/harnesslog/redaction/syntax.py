@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
+from harnesslog._patterns import lazy_pattern
 from harnesslog.redaction.heuristics import SAMPLE, is_stand_in
 
 Span = tuple[int, int]
@@ -20,14 +21,14 @@ BLANK = r"(?:[ \t]|\\t)"
 # The Read tool puts a tab or an arrow after a line's number, and grep a colon or a dash.
 NEXT_LINE = rf"(?:(?:\r?\n|(?:\\+r)?\\+n)(?: *[0-9]+(?:\t|\\t|\xe2\x86\x92|\\u2192|[:-] ))?[+-]?{BLANK}*)"
 
-_OPENING = re.compile(rb"""(?:[bruN@](?=\\*["']))?((\\{0,7}["'`])(?:\2\2(?=[^\s\\]))?)""")
+_OPENING = lazy_pattern(rb"""(?:[bruN@](?=\\*["']))?((\\{0,7}["'`])(?:\2\2(?=[^\s\\]))?)""")
 # A quote in the middle of a word belongs to it. One that ends a string is followed by a blank or by punctuation.
-_BARE = re.compile(rb"""(?:[^\s"'`\\\x00\x1b<]++|<(?!/)|["'`](?=[!#$%&*@^?~]?\w)|\\(?![nrtu"'\\\s]))*+""")
-_NEXT_FIELD = re.compile(rb"[;,][A-Za-z_][\w-]+=|;[A-Z][a-z]+$")  # As in a connection string.
+_BARE = lazy_pattern(rb"""(?:[^\s"'`\\\x00\x1b<]++|<(?!/)|["'`](?=[!#$%&*@^?~]?\w)|\\(?![nrtu"'\\\s]))*+""")
+_NEXT_FIELD = lazy_pattern(rb"[;,][A-Za-z_][\w-]+=|;[A-Z][a-z]+$")  # As in a connection string.
 # A form encodes the signs in its values, so an ampersand that follows other signs belongs to a password.
-_FIELD_OF_A_FORM = re.compile(rb"[\w%.~+/=-]*+[!#@$*]?[\w.-]*+(?=&[a-z_]{3,}=)")
-_NEXT_ITEM = re.compile(rf"""{QUOTE}?(?:,{BLANK}*{NEXT_LINE}?(?={QUOTE})|{NEXT_LINE}(?:- |(?<=- )))""".encode())
-_BRACED = re.compile(rb"""\{([^\s"'\x00]+?)\}(?:[;\x00]|$)""")  # ODBC's kind of quotes.
+_FIELD_OF_A_FORM = lazy_pattern(rb"[\w%.~+/=-]*+[!#@$*]?[\w.-]*+(?=&[a-z_]{3,}=)")
+_NEXT_ITEM = lazy_pattern(rf"""{QUOTE}?(?:,{BLANK}*{NEXT_LINE}?(?={QUOTE})|{NEXT_LINE}(?:- |(?<=- )))""".encode())
+_BRACED = lazy_pattern(rb"""\{([^\s"'\x00]+?)\}(?:[;\x00]|$)""")  # ODBC's kind of quotes.
 _BRACKETS = {b")": b"(", b"]": b"[", b"}": b"{", b">": b"<"}
 _MOST_NESTED = 8
 

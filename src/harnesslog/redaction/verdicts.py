@@ -7,6 +7,7 @@ import re
 import string
 from typing import NamedTuple
 
+from harnesslog._patterns import lazy_pattern
 from harnesslog.redaction.heuristics import Look, is_common_word, is_scrambled, look_of, looks_made_up, looks_random
 from harnesslog.redaction.names import Claim, claim_of
 from harnesslog.redaction.syntax import Lead, Value
@@ -14,11 +15,11 @@ from harnesslog.redaction.syntax import Lead, Value
 _LETTERS = string.ascii_letters.encode()
 _IN_A_NAME = _LETTERS + b"0123456789_.-"
 # A name, perhaps with attributes, and then what follows one in code.
-_EXPRESSION = re.compile(
+_EXPRESSION = lazy_pattern(
     r"[$@&*!(\[:-]*[A-Za-z_][\w$]*+(?:(?:\??\.|::|->)[A-Za-z_$][\w$]*+)*+([(\[<,;)\]}?|=:{+]|!.|$)"
 )
-_TYPE_NAME = re.compile(r"(?:Private|Public)Key")  # Such as `Ed25519PrivateKey`, which is mixed as finely as a key.
-_SECRET_WORD = re.compile(r"(?i)pass|pwd|secret|token|key")
+_TYPE_NAME = lazy_pattern(r"(?:Private|Public)Key")  # Such as `Ed25519PrivateKey`, which is mixed as finely as a key.
+_SECRET_WORD = lazy_pattern(r"(?i)pass|pwd|secret|token|key")
 
 
 class _Name(NamedTuple):

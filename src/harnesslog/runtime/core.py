@@ -19,7 +19,7 @@ from harnesslog.harnesses import seams
 from harnesslog.harnesses.link import Transcripts
 from harnesslog.harnesses.registry import Harness
 from harnesslog.harnesses.wrapping import Undo
-from harnesslog.record import Artifact, Run, RunWarning
+from harnesslog.record import Artifact, Run, RunWarning, Setup
 from harnesslog.runtime import handover
 from harnesslog.runtime.attaching import Attachment
 from harnesslog.runtime.connection import Connection
@@ -65,7 +65,7 @@ class Runtime:
     # Recordings
 
     def open(self, recording: Recording) -> None:
-        for model in (Run, RunWarning):
+        for model in (RunWarning, Setup, Run):  # in this order, since a run's validator reuses those of its parts
             model.model_rebuild()  # pydantic would otherwise load its builder on the worker
         replaced = [each for each in self.recordings if any(type(sink) is each.replaced_by for sink in recording.sinks)]
         with self._lock.get():

@@ -6,27 +6,28 @@ from typing import Any
 
 import msgspec
 
+from harnesslog._patterns import lazy_pattern
 from harnesslog.normalize.drafts import Tool
 from harnesslog.record.endings import Call
 from harnesslog.record.views import command_of
 
 # Each repeat is bounded: these run on whatever a tool has printed, and hold the interpreter's lock meanwhile.
-_PASSING = re.compile(
+_PASSING = lazy_pattern(
     r"(?<![\d.])\d[\d.]{0,20} ?(?:[mnµu]?s|secs?|seconds?)\b"  # how long it took
     r"|\d{1,2}:\d\d(?::\d\d(?:[.,]\d{1,9})?)?"  # the time of day
     r"|\b(?:0x|(?=[a-f-]{0,64}\d)(?=[\d-]{0,64}[a-f]))[\da-f-]{8,64}\b"  # an address or an id
     r"|(?i:(?<![a-z])p?id\W{1,4})\w{1,64}|wall_time_seconds\W{1,3}[\d.e-]{1,24}"
 )
-_TROUBLE = re.compile(r"\b(?:fail(?:ed|ures?|ing)?|error|exception|traceback|cannot|denied)\b", re.IGNORECASE)
-_SLEEP = re.compile(r"(?i:\b(?:start-)?sleep(?: -\w{1,20})?[ (]{1,3})(\$|[\d.]{1,10})")
-_NOT_YET = re.compile(
+_TROUBLE = lazy_pattern(r"\b(?:fail(?:ed|ures?|ing)?|error|exception|traceback|cannot|denied)\b", re.IGNORECASE)
+_SLEEP = lazy_pattern(r"(?i:\b(?:start-)?sleep(?: -\w{1,20})?[ (]{1,3})(\$|[\d.]{1,10})")
+_NOT_YET = lazy_pattern(
     r"\b(?:pending|queued|in.progress|not (?:ready|yet))\b"
     r"|(?:^|\b(?:status|state|phase|still)\W{1,4})(?:running|waiting|processing|building|starting)(?! \w)",
     re.IGNORECASE,
 )
 _COMPARED = 2000  # characters at each end of a result
 _LONGEST_STATUS = 1000  # characters
-_A_MOMENT = re.compile(r"0|0?\.[0-4]\d*")  # so short a sleep before a command that fails is no waiting for anything.
+_A_MOMENT = lazy_pattern(r"0|0?\.[0-4]\d*")  # so short a sleep before a command that fails is no waiting for anything.
 
 
 def essence(tool: Call) -> Any:

@@ -1,8 +1,7 @@
 """The simpler detectors of a run that may well complete although something is wrong."""
 
 from collections.abc import Iterator
-
-from msgspec import Struct
+from dataclasses import dataclass
 
 from harnesslog.normalize.events import HookActed, QuotaReported, Responded, Settled, SetupKnown, Silence, ToolEnded
 from harnesslog.normalize.fold import Fold
@@ -54,7 +53,8 @@ def empty_answer(event: Settled, run: Fold) -> Iterator[Finding]:
         yield Finding("empty_answer", None, "ending")
 
 
-class LowQuota(Struct, frozen=True):
+@dataclass(frozen=True)
+class LowQuota:
     share: float
     watches = (QuotaReported,)
 
@@ -65,7 +65,8 @@ class LowQuota(Struct, frozen=True):
                 yield Finding("quota_low", f"{window.name}: {window.used:.0%} used{until}", window.name)
 
 
-class ContextPressure(Struct, frozen=True):
+@dataclass(frozen=True)
+class ContextPressure:
     share: float
     watches = (Responded,)
 
@@ -75,7 +76,8 @@ class ContextPressure(Struct, frozen=True):
             yield Finding("context_pressure", f"{size:,} of {window:,} tokens", call.model_call_id)
 
 
-class Stalls(Struct, frozen=True):
+@dataclass(frozen=True)
+class Stalls:
     seconds: float
     watches = (Silence,)
 

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterator
 
+from harnesslog._patterns import lazy_pattern
 from harnesslog.normalize.claude import hooks
 from harnesslog.normalize.claude.rows import Decision
 from harnesslog.normalize.events import Refuser
 
 REJECTED = "The user doesn't want to"
-_BY_HOOK = re.compile(r"(?:PreToolUse:\S+ hook error: |Hook PreToolUse:\S+ denied this tool)(.*)", re.DOTALL)
-_CALLBACK_RAISED = re.compile(r"Tool permission request failed: (?:Error: )?(.*)", re.DOTALL)
+_BY_HOOK = lazy_pattern(r"(?:PreToolUse:\S+ hook error: |Hook PreToolUse:\S+ denied this tool)(.*)", re.DOTALL)
+_CALLBACK_RAISED = lazy_pattern(r"Tool permission request failed: (?:Error: )?(.*)", re.DOTALL)
 _UNANSWERED = "PreToolUse hook did not respond"
-_BY_NOBODY = re.compile(
+_BY_NOBODY = lazy_pattern(
     r"Claude requested permissions to|Tool permission request failed|This command requires approval"
     r"|Auto mode is unavailable"
     r"|This Bash command contains multiple operations\. The following parts? requires? approval"

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-import msgspec
-
 from harnesslog.normalize.claude.rows import Block, Row
 from harnesslog.normalize.claude.setup import Init
 from harnesslog.normalize.events import Fault, MessageAdded, Refuser, Responded, Tokens, TurnEnded
@@ -18,7 +16,8 @@ TaskKind = Literal["agent", "workflow", "command", "other"]
 TaskEnding = Literal["completed", "failed", "cancelled"]
 
 
-class Call(msgspec.Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class Call:
     """A model response. It comes as one row for each content block, from each witness."""
 
     run: ClaudeRun
@@ -31,7 +30,7 @@ class Call(msgspec.Struct, eq=False):
     request_id: str | None = None
     purpose: Literal["turn", "compaction", "review"] = "turn"
     provider: str | None = None
-    tokens: Tokens = msgspec.field(default_factory=Tokens)
+    tokens: Tokens = field(default_factory=Tokens)
     cache_write_1h: int | None = None
     stop_reason: str | None = None
     requested: str | None = None
@@ -61,18 +60,20 @@ class Call(msgspec.Struct, eq=False):
         )
 
 
-class Requests(msgspec.Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class Requests:
     """What the transcript shows of one actor's requests since its last response."""
 
     after: str = ""  # the id of that response, for the main agent
     failures: int = 0
-    silent: list[str] = msgspec.field(default_factory=list)  # the failed attempts that only a repeated request shows
+    silent: list[str] = field(default_factory=list)  # the failed attempts that only a repeated request shows
     was_reworded: bool = False  # one of those repeats differs from the request before it
     open_at: float = 0  # when the request went out that has no response yet
     open_row: Row | None = None
 
 
-class ActorState(msgspec.Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class ActorState:
     """One actor's place in a run."""
 
     asked_at: float = 0  # when it last got input, which is when its next request goes out
@@ -82,7 +83,7 @@ class ActorState(msgspec.Struct, eq=False):
     after: str = ""  # the main agent's latest response on the stream
     retries: int = 0  # those that the stream has shown since
     failure: tuple[str, Fault] | None = None  # its latest failed attempt, until it is seen to go on
-    requests: Requests = msgspec.field(default_factory=Requests)
+    requests: Requests = field(default_factory=Requests)
     apparent_ending: tuple[TaskEnding, float] | None = None  # how a subagent ended, were its file to stop here
 
 
@@ -205,7 +206,8 @@ class ClaudeRun(OpenRun):
         self.answer, self.apparent_ending = [], None
 
 
-class ToolUse(msgspec.Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class ToolUse:
     block: Block  # as the model wrote it
     actor: str
     model_call_id: str | None

@@ -1,7 +1,6 @@
 """Names the cause of an error. Codex's codes are often `other`, so the text has to be read too."""
 
-import re
-
+from harnesslog._patterns import lazy_pattern
 from harnesslog.normalize.base import Failure, http_fault
 from harnesslog.normalize.codex.shapes import Error
 from harnesslog.normalize.events import Fault
@@ -53,8 +52,8 @@ _PHRASES = {
     "timed out": "network",
 }
 _INTERNAL_ERROR = -32603  # of JSON-RPC
-_HTTP_STATUS = re.compile(r"(?:unexpected status|last status:) ([45]\d\d)\b")
-_NO_THREAD = re.compile(
+_HTTP_STATUS = lazy_pattern(r"(?:unexpected status|last status:) ([45]\d\d)\b")
+_NO_THREAD = lazy_pattern(
     "no rollout found|rollout path .*: file does not exist"
     "|invalid (?:session|thread) id|failed to locate thread|thread not found"
 )

@@ -3,15 +3,18 @@
 import re
 from typing import NamedTuple
 
+from harnesslog._patterns import lazy_pattern
 from harnesslog.normalize.events import Refuser
 from harnesslog.normalize.sandboxes import is_sandbox_refusal
 from harnesslog.record import ToolKind, ToolStatus
 
 _CELL_ERROR = "\nScript error:\n"
-_BY_HOOK = re.compile(r"[\w ]{1,30} blocked by PreToolUse hook: (.*?)(?:\. (?:Command|Tool): .*)?\Z", re.DOTALL)
-_BY_NOBODY = re.compile(r"approval policy is |.*(?:user approval settings|approval policy is never|AskForApproval is)")
-_BY_A_GUARD = re.compile(r"(?:exec command|patch) rejected|\w+ failed.*Rejected\(|user rejected ")
-_FAILED_INSIDE = re.compile(r'"exit_code":[1-9]')  # a command that the sandbox stops has no item of its own
+_BY_HOOK = lazy_pattern(r"[\w ]{1,30} blocked by PreToolUse hook: (.*?)(?:\. (?:Command|Tool): .*)?\Z", re.DOTALL)
+_BY_NOBODY = lazy_pattern(
+    r"approval policy is |.*(?:user approval settings|approval policy is never|AskForApproval is)"
+)
+_BY_A_GUARD = lazy_pattern(r"(?:exec command|patch) rejected|\w+ failed.*Rejected\(|user rejected ")
+_FAILED_INSIDE = lazy_pattern(r'"exit_code":[1-9]')  # a command that the sandbox stops has no item of its own
 
 
 class Refusal(NamedTuple):
