@@ -6,6 +6,8 @@ from harnesslog.testing import ScriptedClaude, ScriptedCodex, shell
 from tests.support.collector import Receiver
 from tests.support.programs import run_program
 
+pytestmark = pytest.mark.binary
+
 PROGRAM = """
 import inspect, sys, threading, harnesslog
 

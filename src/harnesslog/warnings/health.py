@@ -1,7 +1,8 @@
 """The simpler detectors of a run that may well complete although something is wrong."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from harnesslog.normalize.events import HookActed, QuotaReported, Responded, Settled, SetupKnown, Silence, ToolEnded
 from harnesslog.normalize.fold import Fold
@@ -54,8 +55,7 @@ def empty_answer(event: Settled, run: Fold) -> Iterator[Finding]:
         yield Finding("empty_answer", None, "ending")
 
 
-@dataclass(frozen=True)
-class LowQuota:
+class LowQuota(Struct, frozen=True):
     share: float
     watches = (QuotaReported,)
 
@@ -66,8 +66,7 @@ class LowQuota:
                 yield Finding("quota_low", f"{window.name}: {window.used:.0%} used{until}", window.name)
 
 
-@dataclass(frozen=True)
-class ContextPressure:
+class ContextPressure(Struct, frozen=True):
     share: float
     watches = (Responded,)
 
@@ -78,8 +77,7 @@ class ContextPressure:
         return ()
 
 
-@dataclass(frozen=True)
-class Stalls:
+class Stalls(Struct, frozen=True):
     seconds: float
     watches = (Silence,)
 
