@@ -101,3 +101,11 @@ os._exit(0)
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
     wait_until(lambda: len(rotel.spans) >= 12)
     assert len({span.span_id for span in rotel.spans}) == len(rotel.spans) == 12
+
+
+def test_a_header_that_only_one_protocol_takes_stops_nothing(rotel, setenv):
+    setenv({"OTEL_EXPORTER_OTLP_HEADERS": "a!b=1,key-bin=2"})
+    sink = OtelSink()
+    sink.write([make_run()])
+    assert sink.close()
+    wait_until(lambda: len(rotel.spans) == 4)

@@ -195,3 +195,12 @@ def test_the_interval_is_kept_but_flush_and_close_send_at_once(receiver, setenv,
     slow.write([make_run()])
     assert slow.close() and fast.close()
     assert reports(receiver) == [10_000, 2000, 4000]
+
+
+def test_an_absurd_number_costs_no_other_measurement(receiver):
+    quota = [QuotaWindow(name="five_hour", used=float("nan"))]
+    sink = OtelSink()
+    sink.write([make_run(), make_run(model_calls=[make_call(input_tokens=10**400)], quota=quota)])
+    assert sink.close()
+    assert reports(receiver) == [2000]
+    assert "harnesslog.quota.used" not in receiver.metrics

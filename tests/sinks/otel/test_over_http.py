@@ -1,20 +1,27 @@
 """The connection to a collector: proxies, logins, certificates, and servers that hang up."""
 
+import gzip
 import os
 import shutil
 import socket
 import ssl
 import time
+from contextlib import closing
 from email.utils import formatdate
+from threading import Event
 
 import pytest
 
 from harnesslog.sinks import OtelSink, SinkError
 from harnesslog.sinks.otel.proxies import proxy_for
+from harnesslog.sinks.otel.settings import read_settings
+from harnesslog.sinks.otel.transport import connect
+from harnesslog.sinks.otel.variables import Variables
 from tests.support.collector import Proxy, Receiver, self_signed
 from tests.support.runs import make_run, make_tool
 
 OTLP = "OTEL_EXPORTER_OTLP_"
+THREE_REJECTED = b"\x0a\x02\x08\x03"
 
 
 @pytest.fixture(autouse=True)
@@ -116,14 +123,21 @@ def test_spans_go_through_a_proxy_with_its_login(request, files, setenv, server,
         assert head.startswith(f"POST {receiver.url}/v1/traces ")
 
 
-def test_a_proxy_that_refuses_or_cannot_be_used_is_never_passed_by(secure, setenv):
+def test_a_proxy_that_refuses_is_never_passed_by(secure, setenv):
     with Proxy(secure) as proxy:
         proxy.status = 407
-        for url, says in [(proxy.url, "answered HTTP 407"), (proxy.url.replace("http", "socks5"), "must be a valid")]:
-            setenv({"HTTPS_PROXY": url})
-            with pytest.raises(SinkError, match=f"the proxy .* {says}"):
-                OtelSink().check()
+        setenv({"HTTPS_PROXY": proxy.url})
+        with pytest.raises(SinkError, match=r"the proxy .* answered HTTP 407"):
+            OtelSink().check()
     assert secure.requests == []
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1", "[::1]", "localhost.example", "192.0.2.7"])
+def test_a_socks_proxy_is_passed_by_only_for_this_machine(setenv, host):
+    setenv({"ALL_PROXY": "socks5://proxy.example:1080", f"{OTLP}ENDPOINT": f"http://{host}:4318"})
+    settings = read_settings("traces", Variables())
+    assert settings.proxy is None
+    assert ("the proxy" in (settings.fault or "")) == (host in {"localhost.example", "192.0.2.7"})
 
 
 @pytest.mark.parametrize(
@@ -164,3 +178,84 @@ def test_a_client_certificate_is_shown_and_a_renewed_one_is_read(secure, files, 
     sink.write([make_run()])
     assert sink.close()
     assert len(secure.spans) == 4
+
+
+@pytest.mark.parametrize("status", [200, 400, 408])
+@pytest.mark.parametrize("server", ["receiver", "secure"])
+def test_what_a_server_says_on_an_idle_connection_is_no_answer(request, server, status):
+    receiver = request.getfixturevalue(server)
+    receiver.handler.protocol_version = "HTTP/1.1"
+    post, answered, said, done = receiver.handler.do_POST, Event(), Event(), Event()
+
+    def post_and_go_deaf(handler):
+        receiver.handler.do_POST = post
+        handler.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        post(handler)
+        answered.wait(60)
+        handler.wfile.write(b"HTTP/1.1 %d Idle\r\nContent-Length: 0\r\n\r\n" % status)
+        said.set()
+        done.wait(60)
+        handler.close_connection = True
+
+    receiver.handler.do_POST = post_and_go_deaf
+    sink = OtelSink()
+    sink.write([make_run()])
+    answered.set()
+    assert said.wait(60)
+    sink.write([make_run()])
+    assert len(receiver.spans) == 8
+    done.set()
+    assert sink.close()
+
+
+def test_an_answer_that_is_cut_short_is_a_failure(receiver):
+    def post(handler):
+        handler.rfile.read(int(handler.headers["Content-Length"]))
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n" + THREE_REJECTED[:3])
+
+    receiver.handler.do_POST = post
+    with pytest.raises(SinkError, match="IncompleteRead"):
+        OtelSink().write([make_run()])
+
+
+def test_a_server_that_hangs_up_on_the_request_has_not_accepted_it(receiver):
+    receiver.handler.do_POST = lambda handler: handler.wfile.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+    connection = connect(read_settings("traces", Variables()))
+    with closing(connection), pytest.raises(SinkError, match="did not answer"):
+        connection.send(bytes(2**26))  # This is more than the sockets' buffers hold.
+
+
+def test_a_rejection_is_read_from_a_compressed_answer(receiver):
+    receiver.answer = lambda request: (200, gzip.compress(THREE_REJECTED))
+    receiver.headers["Content-Encoding"] = "gzip"
+    sink = OtelSink()
+    sink.write([make_run()])
+    assert (sink.close(), sink.stats()["spans_rejected"]) == (False, 3)
+
+
+@pytest.mark.parametrize("entry", ["Content-Length=0", "transfer-encoding=chunked", "content-encoding=gzip", "a%3D:=b"])
+def test_a_header_that_would_spoil_the_request_costs_only_itself(receiver, setenv, caplog, entry):
+    setenv({f"{OTLP}HEADERS": f"{entry},key=a=b"})
+    sink = OtelSink()
+    sink.write([make_run()])
+    assert sink.close()
+    assert (len(receiver.spans), receiver.requests[0].headers["key"], len(caplog.messages)) == (4, "a=b", 1)
+
+
+def test_the_signals_path_goes_before_the_query_of_the_common_endpoint(receiver, setenv):
+    setenv({f"{OTLP}ENDPOINT": f"{receiver.url}/otlp/?key=1"})
+    assert OtelSink().check() == f"{receiver.url}/otlp/v1/traces"
+    assert receiver.requests[0].path == "/otlp/v1/traces?key=1"
+
+
+@pytest.mark.parametrize(("rest", "shown"), [("/to/http://x", "/to/http://x"), ("/a@b#key", "/a@b"), ("?key=a@b", "")])
+def test_an_address_has_no_login_query_or_fragment(receiver, setenv, rest, shown):
+    setenv({f"{OTLP}TRACES_ENDPOINT": receiver.url.replace("//", "//me:p@ss@") + rest})
+    assert OtelSink().check() == receiver.url + shown
+
+
+def test_a_missing_file_of_authorities_is_not_blamed_on_the_collector(secure, monkeypatch, tmp_path):
+    monkeypatch.delenv(f"{OTLP}CERTIFICATE")
+    monkeypatch.setenv("CURL_CA_BUNDLE", str(tmp_path / "missing"))
+    with pytest.raises(SinkError, match="authorities to trust does not exist"):
+        OtelSink().check()

@@ -1,12 +1,11 @@
 """The metrics to alert on: how runs end, what they warn of, what they cost, and what is left of the plan."""
 
-import math
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from harnesslog.record import QuotaWindow, Run
 from harnesslog.sinks.otel import names
-from harnesslog.sinks.otel.instruments import Instrument, Measurement
+from harnesslog.sinks.otel.instruments import Instrument, Measurement, is_measurable
 from harnesslog.sinks.otel.messages import as_text
 from harnesslog.sinks.otel.spans import Attributes, known, run_error_type
 
@@ -22,7 +21,7 @@ def measure_health(run: Run) -> Iterator[Measurement]:
     yield _RUNS, labels | {names.STATUS: run.status, names.ERROR_TYPE: run_error_type(run)}, [1]
     for warning in run.warnings:
         yield _WARNINGS, labels | {names.WARNING_TYPE: warning.type, names.SEVERITY: warning.severity}, [1]
-    if run.metrics.cost is not None and 0 <= run.metrics.cost < math.inf:
+    if run.metrics.cost is not None and is_measurable(run.metrics.cost):
         yield _COST, labels, [run.metrics.cost]
     else:
         yield _UNPRICED, labels, [1]
@@ -52,5 +51,5 @@ class Quota:
         return [
             (window.used, known({names.SDK: sdk, "harnesslog.quota.window": name}))
             for (sdk, name), (_, window) in self._windows.copy().items()
-            if window.resets_at is None or now < window.resets_at
+            if is_measurable(window.used) and (window.resets_at is None or now < window.resets_at)
         ]

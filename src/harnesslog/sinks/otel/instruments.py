@@ -15,3 +15,8 @@ class Instrument(Struct, frozen=True, eq=False):
 
 # An attribute or a value of None is unknown, and is left out.
 Measurement = tuple[Instrument, Attributes, Sequence[float | None]]
+
+
+def is_measurable(value: float) -> bool:
+    """One absurd value would spoil its total for good, and OTLP cannot hold an integer of any size."""
+    return 0 <= value < 2**63

@@ -1,6 +1,5 @@
 """The metrics of a run. Those of the GenAI conventions are here, and our own in `health`."""
 
-import math
 from abc import ABC, abstractmethod
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from harnesslog.record import MAIN_ACTOR, Actor, ModelCall, Run, ToolCall
 from harnesslog.record.content import without_chosen_names
 from harnesslog.sinks.otel import names
 from harnesslog.sinks.otel.health import Quota, measure_health
-from harnesslog.sinks.otel.instruments import Instrument, Measurement
+from harnesslog.sinks.otel.instruments import Instrument, Measurement, is_measurable
 from harnesslog.sinks.otel.spans import Attributes, known, run_error_type, tool_error_type
 
 _SECONDS = tuple(0.01 * 2**n for n in range(20))
@@ -47,7 +46,7 @@ class Meter(ABC):
         # Even where content is wanted, each name that a model makes up would start a new series.
         run = without_chosen_names(run)
         for instrument, attributes, values in chain(measure_health(run), _agents(run), _chats(run), _tools(run)):
-            if valid := [value for value in values if value is not None and 0 <= value < math.inf]:
+            if valid := [value for value in values if value is not None and is_measurable(value)]:
                 self.add(instrument, known(attributes), valid)
 
     @abstractmethod

@@ -28,6 +28,9 @@ class Connection:
             ("grpc.max_reconnect_backoff_ms", 1000),
             ("grpc.use_local_subchannel_pool", 1),  # A forked child must not share its parent's connection.
         ]
+        self._metadata = tuple(
+            (name, value.encode() if name.endswith("-bin") else value) for name, value in settings.headers.items()
+        )
         compression = _COMPRESSIONS.get(settings.compression)
         if settings.insecure:
             self._channel = grpc.insecure_channel(target, options, compression)
@@ -39,7 +42,7 @@ class Connection:
 
     def send(self, request: bytes) -> bytes:
         try:
-            response: bytes = self._export(request, self.settings.timeout, tuple(self.settings.headers.items()))
+            response: bytes = self._export(request, self.settings.timeout, self._metadata)
         except grpc.RpcError as error:
             code = error.code().name
             problem = f"{self.settings.address} gave gRPC status {code}"

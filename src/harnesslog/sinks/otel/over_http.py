@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
-from http.client import HTTPConnection, HTTPException, HTTPResponse
+from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit, urlunsplit
 
@@ -56,7 +56,7 @@ class Connection:
         try:
             response, body = self._post(zlib.compress(request, wbits=self._bits) if self._bits else request)
         except ssl.SSLError as error:
-            reason = re.search(r"\[SSL: (\w+)\]", str(error))
+            reason = re.search(r"\[\w+: (\w+)\]", str(error))
             raise SinkError(f"TLS with {address} failed ({reason[1] if reason else 'SSLError'})") from None
         except (OSError, HTTPException) as error:
             raise SinkError(f"{address} did not answer ({type(error).__name__})") from None
@@ -81,24 +81,31 @@ class Connection:
             client.close()
 
     def _post(self, body: bytes) -> tuple[HTTPResponse, bytes]:
-        if self._client:
-            with suppress(*_HUNG_UP):  # A server closes a connection that has been idle.
+        if self._client and _is_idle(self._client.sock):
+            with suppress(*_HUNG_UP):  # The server may be closing it at this moment.
                 return self._exchange(self._client, body)
+        self.close()
         client = HTTPConnection(self._url.hostname or "", _port(self._url))
         client.auto_open = False  # Its own connection would pass by the proxy and have no TLS.
         client.sock = self._open()
         return self._exchange(client, body)
 
     def _exchange(self, client: HTTPConnection, body: bytes) -> tuple[HTTPResponse, bytes]:
-        self._client = None
+        self._client, is_sent = None, False
         try:
             with suppress(*_HUNG_UP):  # A server may refuse a large request and hang up before it has read it all.
                 client.request("POST", self._target, body, self._headers)
+                is_sent = True
             with client.getresponse() as response:
                 answer = response.read(_LONGEST_ANSWER)
-                if response.isclosed() and not response.will_close and response.status < 300:
-                    self._client = client
-            return response, answer
+                if 200 <= response.status < 300:
+                    if not is_sent:
+                        raise BrokenPipeError
+                    if response.length and len(answer) < _LONGEST_ANSWER:  # The rest may have told of a rejection.
+                        raise IncompleteRead(b"")
+                    if response.isclosed() and not response.will_close:
+                        self._client = client
+            return response, _decompressed(response, answer)
         finally:
             if self._client is None:
                 client.close()
@@ -130,6 +137,8 @@ class Connection:
     def _secure(self, line: socket.socket, peer: SplitResult) -> Any:
         settings = self.settings
         named = settings.certificate or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+        if named and not os.path.exists(named):
+            raise SinkError(f"TLS with {settings.address} failed (the file of authorities to trust does not exist)")
         files = named or _PUBLIC_AUTHORITIES, settings.client_certificate, settings.client_key
         # A context is out of date once a file has been renewed, or once gevent has replaced the class.
         context = _tls_context(*files, (ssl.SSLContext, *(os.stat(file).st_mtime_ns for file in files if file)))
@@ -138,6 +147,28 @@ class Connection:
 
             return SSLTransport(line, context, peer.hostname)
         return context.wrap_socket(line, server_hostname=peer.hostname)
+
+
+def _is_idle(line: socket.socket) -> bool:
+    """A server may say something as it closes an idle connection, and that is no answer to the next request."""
+    timeout = line.gettimeout()
+    try:
+        line.settimeout(0)
+        line.recv(1)
+    except (BlockingIOError, ssl.SSLWantReadError):
+        line.settimeout(timeout)
+        return True
+    except OSError:
+        pass
+    return False
+
+
+def _decompressed(response: HTTPResponse, answer: bytes) -> bytes:
+    """A gateway may compress an answer although we ask it not to."""
+    if bits := _WINDOW_BITS.get(response.headers.get("Content-Encoding", "").lower()):
+        with suppress(zlib.error):
+            return zlib.decompressobj(bits).decompress(answer, _LONGEST_ANSWER)
+    return answer
 
 
 @lru_cache(4)

@@ -16,3 +16,11 @@ def proxy_for(endpoint: str) -> str | None:
             if ip_address(url.hostname or "") in ip_network(entry.strip(), strict=False):
                 return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def is_loopback(endpoint: str) -> bool:
+    host = urlsplit(endpoint).hostname or ""
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

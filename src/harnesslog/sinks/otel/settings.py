@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from harnesslog.sinks.otel.proxies import proxy_for
+from harnesslog.sinks.otel.proxies import is_loopback, proxy_for
 from harnesslog.sinks.otel.variables import Variables
 
 Signal = Literal["traces", "metrics"]
@@ -20,7 +20,9 @@ LONGEST_WAIT = 60.0
 
 _OTLP_EXPORTERS = {"otlp", "otlp_proto_http", "otlp_proto_grpc"}  # The longer names are the Python SDK's.
 _OTHER_EXPORTERS = {"console", "logging", "otlp/stdout", "prometheus", "zipkin"}
-_HEADER = r"(?a)[\w!#$%&'*+.^`|~-]+=[ -~]*"
+# The headers that describe the body are ours to set. With a wrong length, a collector would accept an empty request.
+_OURS = "content-length|content-encoding|transfer-encoding"
+_HEADER_NAMES = {"http/protobuf": rf"(?ai)(?!(?:{_OURS})$)[\w!#$%&'*+.^`|~-]+", "grpc": r"(?a)[\w.-]+"}
 
 
 class Settings(Struct, frozen=True):
@@ -43,9 +45,7 @@ class Settings(Struct, frozen=True):
     @property
     def address(self) -> str:
         """The endpoint without a password or a query, for messages."""
-        scheme, slashes, rest = self.endpoint.partition("?")[0].rpartition("://")
-        host, slash, path = rest.partition("/")
-        return scheme + slashes + host.rpartition("@")[2] + slash + path
+        return re.sub(r"(?s)^(\w+://|)[^/?#]*@|[?#].*", r"\1", self.endpoint)
 
 
 def is_exported(signal: Signal, variables: Variables) -> bool:
@@ -86,11 +86,15 @@ def read_settings(signal: Signal, variables: Variables) -> Settings:
         fault = f"{in_effect('ENDPOINT')} must begin with http:// or https://"
     else:
         if not variables.text(names("ENDPOINT")[0]):
-            endpoint = f"{(endpoint or 'http://localhost:4318').rstrip('/')}/v1/{signal}"
+            base, mark, query = (endpoint or "http://localhost:4318").partition("?")
+            endpoint = f"{base.rstrip('/')}/v1/{signal}{mark}{query}"
         if not _is_url(endpoint):
             fault = f"{in_effect('ENDPOINT')} must have a valid host and port"
         elif (proxy := proxy_for(endpoint)) and not _is_url(proxy):
-            fault = "the proxy that the environment names must be a valid http:// or https:// URL"
+            proxy = None
+            if not is_loopback(endpoint):  # Data for this machine passes by nothing that a proxy could guard.
+                fault = "the proxy that the environment names must be a valid http:// or https:// URL"
+    headers = variables.pairs(in_effect("HEADERS"), _HEADER_NAMES[protocol], "[ -~]*")
     files = {}
     for option in ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE"):
         path = files[option] = variables.text(in_effect(option)) or None
@@ -102,7 +106,7 @@ def read_settings(signal: Signal, variables: Variables) -> Settings:
         protocol=protocol,
         endpoint=endpoint,
         proxy=proxy,
-        headers={name.lower(): value for name, value in variables.pairs(in_effect("HEADERS"), _HEADER).items()},
+        headers={name.lower(): value for name, value in headers.items()},
         timeout=_seconds(variables.number(*names("TIMEOUT"))),
         compression=variables.choice(*names("COMPRESSION"), among=("gzip", "deflate", "none")),
         insecure=endpoint.lower().startswith("http://") if "://" in endpoint else variables.flag(*names("INSECURE")),

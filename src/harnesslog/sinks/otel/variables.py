@@ -47,12 +47,12 @@ class Variables:
             self.ignore(name, f"a {'whole ' if whole else ''}number from 0 to {most}")
         return None
 
-    def pairs(self, name: str, shape: str = r"(?s)[^=]+=.*") -> dict[str, str]:
-        """Reads `a=1,b=2`, with percent escapes. An entry that lacks the shape costs only itself."""
+    def pairs(self, name: str, key_shape: str = "(?s).+", value_shape: str = "(?s).*") -> dict[str, str]:
+        """Reads `a=1,b=2`, with percent escapes. An entry that lacks the shapes costs only itself."""
         pairs = {}
         for entry in filter(str.strip, self.text(name).split(",")):
             key, equals, value = (unquote(part).strip() for part in entry.partition("="))
-            if re.fullmatch(shape, key + equals + value):
+            if equals and re.fullmatch(key_shape, key) and re.fullmatch(value_shape, value):
                 pairs[key] = value
             else:  # The entry is not shown, since it may hold a key.
                 self.warn(name, "has an entry that is not a valid name=value, which is ignored")
