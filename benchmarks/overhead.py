@@ -3,7 +3,9 @@
     python benchmarks/overhead.py [--harness codex] [--tools 100] [--think 1.5] [--partial] RECORDER[=PYTHON]...
 
 Reports the CPU time of the calling process, all threads, from a prompt until everything is exported, less that of the
-bare SDK. The harness, the model and the OTLP receiver are other processes. Recorders that speak OTLP export content.
+bare SDK. `whole ms` is all that a recorder adds to the job, with its imports. Use few tools to see a short job's.
+
+The harness, the model and the OTLP receiver are other processes. Recorders that speak OTLP export content.
 LangSmith keeps its records in memory, which flatters it. `RECORDER=PYTHON` runs a peer under another interpreter,
 one that has claude-agent-sdk and openinference-instrumentation-claude-agent-sdk with the OTLP exporter, or langsmith.
 """
@@ -85,6 +87,7 @@ def measure_claude(recorder, partial):
     import claude_agent_sdk as sdk
 
     setup, flush = timed(RECORDERS[recorder])
+    ready = time.process_time()
     options = sdk.ClaudeAgentOptions(allowed_tools=["Read"], setting_sources=[], include_partial_messages=partial)
 
     async def converse():
@@ -98,7 +101,7 @@ def measure_claude(recorder, partial):
                 flush()
             return time.process_time() - started
 
-    return {"cpu": asyncio.run(converse()), "setup": setup}
+    return {"cpu": asyncio.run(converse()), "setup": setup, "whole": setup + time.process_time() - ready}
 
 
 def measure_codex(recorder, partial):
@@ -111,8 +114,9 @@ def measure_codex(recorder, partial):
 
     setup, flush = timed(RECORDERS[recorder])
     with Codex() as codex:
-        thread = codex.thread_start()
-        return {"cpu": [timed(lambda prompt=prompt: turn(prompt))[0] for prompt in PROMPTS][-1], "setup": setup}
+        starting, thread = timed(codex.thread_start)
+        turns = [timed(lambda prompt=prompt: turn(prompt))[0] for prompt in PROMPTS]
+    return {"cpu": turns[-1], "setup": setup, "whole": setup + starting + sum(turns)}
 
 
 class Receiver(BaseHTTPRequestHandler):
@@ -180,10 +184,11 @@ def main():
     medians = {
         name: {key: statistics.median(r[key] for r in rows) for key in rows[0]} for name, rows in samples.items()
     }
-    print(f"{'recorder':15}{'CPU ms':>8}{'added µs/tool':>15}{'set-up ms':>11}{'OTLP kB':>9}")
+    print(f"{'recorder':15}{'CPU ms':>8}{'added µs/tool':>15}{'set-up ms':>11}{'whole ms':>10}{'OTLP kB':>9}")
     for name, row in medians.items():
         added = (row["cpu"] - medians["bare"]["cpu"]) * 1e6 / args.tools
-        print(f"{name:15}{row['cpu'] * 1e3:8.0f}{added:15.0f}{row['setup'] * 1e3:11.0f}{row['exported'] / 1e3:9.0f}")
+        job = f"{row['setup'] * 1e3:11.0f}{(row['whole'] - medians['bare']['whole']) * 1e3:10.0f}"
+        print(f"{name:15}{row['cpu'] * 1e3:8.0f}{added:15.0f}{job}{row['exported'] / 1e3:9.0f}")
 
 
 if __name__ == "__main__":
