@@ -35,9 +35,9 @@ def test_a_stall_is_looked_for_even_if_nobody_listens(seconds):
     assert pace.pause([route(MemorySink(), warning_settings=settings)]) <= max(seconds / 20, 0.5)
 
 
-def test_a_round_is_due_for_the_heartbeat_and_as_a_silence_becomes_a_stall():
+def test_a_round_is_due_now_and_then_and_as_a_silence_becomes_a_stall():
     routes = [route(MemorySink(), warning_settings=WarningSettings({"stalled": 200}))]
-    assert [pace.rest(routes, silences, 300) for silences in ([], [10], [10, 199], [250])] == [4, 4, 1, 4]
+    assert [pace.rest(routes, silences, 300) for silences in ([], [10], [10, 199], [250])] == [10, 10, 1, 10]
     assert pace.rest([route(MemorySink(), warning_settings=WarningSettings({"stalled": 2}))], [], 300) == 0.1
     assert pace.rest(routes, [28], settle_timeout=30) == 2
 
@@ -93,6 +93,23 @@ def test_the_worker_rests_while_a_model_is_silent_but_not_while_a_run_waits_for_
     with ScriptedCodex([respond]) as model, harnesslog.instrument(sinks=[MemorySink()], harnesses=["openai"]):
         OpenAI(base_url=model.url, api_key=DUMMY_KEY).responses.create(model="gpt-5.5", input="Hi.")
         assert (during_request, rests_after_a_tick()) == ([True], False)
+
+
+@pytest.mark.parametrize(("options", "pause"), [({}, 30), ({"stall_timeout": 200}, 10), ({"on_warning": print}, 1.5)])
+def test_the_worker_sleeps_long_only_in_a_turn_that_nobody_listens_to(monkeypatch, options, pause):
+    def tick_and_ask(channel):
+        channel.tick(worker.wall_time())
+        return channel.pause()
+
+    def respond(request):
+        pauses.append(on_open_channel(tick_and_ask))
+        return call("look_up", {})
+
+    pauses = []
+    monkeypatch.setattr("harnesslog.runtime.channel.time", SimpleNamespace(monotonic=lambda: 100.0))
+    with ScriptedCodex([respond]) as model, harnesslog.instrument([MemorySink()], harnesses=["openai"], **options):
+        OpenAI(base_url=model.url, api_key=DUMMY_KEY).responses.create(model="gpt-5.5", input="Hi.")
+        assert [*pauses, on_open_channel(tick_and_ask)] == [pause, min(pause, pace.UNOBSERVED)]
 
 
 def test_a_new_recorder_ends_the_rest(monkeypatch):

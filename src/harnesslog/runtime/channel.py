@@ -79,7 +79,11 @@ class Channel:
 
     def pause(self) -> float:
         # A tracked folder is checked at each round for other runs that share it.
-        return pace.SHORTEST if self._source.folders.albums else pace.pause(self._routes())
+        if self._source.folders.albums:
+            return pace.SHORTEST
+        pause = pace.pause(self._routes())
+        # If nobody listens to a live run, its news can wait until a round is due anyway.
+        return max(pause, self._rests_until - time.monotonic()) if pause >= pace.UNOBSERVED else pause
 
     def waiting(self) -> list[object]:
         """The origins of the prompts that have no run yet."""

@@ -72,6 +72,8 @@ class Runtime:
         with self._lock.get():
             before = self.recordings
             self.recordings = (recording, *before) if recording.is_guest else (*before, recording)
+        if worker := self._worker.peek():
+            worker.call_soon(lambda: None)  # It may be in a long sleep, and this recording may listen to live runs.
         if recording.taps:
             for patch in (*handover.PATCHES, Patch("os", self._exits.install)):
                 self._patches.add(patch.module, patch)

@@ -15,6 +15,7 @@ FOR_PROGRESS = 0.9  # a store is at most a second behind
 FOR_WARNINGS = 1.5  # a warning is told within two seconds
 UNOBSERVED = 5.0
 HEARTBEAT = 4.0  # a store hears this often of a run that does not change, and so knows that it is alive
+LONGEST_REST = 30.0
 # A normalizer waits up to this long for what should follow the start or end of a turn. Only a round ends the wait.
 GRACE = 2.0
 SPACING = 0.4  # A run's updates are at least this far apart, and so are the reads of its transcript.
@@ -35,7 +36,7 @@ def rest(routes: Iterable[Route], silences: Collection[float], settle_timeout: f
     """The seconds after which a round is due even without news. `silences` say how long each run has been silent."""
     stalls = list(map(_stall, routes))
     until_due = (limit - silence for limit in (*stalls, settle_timeout) for silence in silences if silence < limit)
-    return min([HEARTBEAT, *(stall / _LOOKS_PER_STALL for stall in stalls), *until_due])
+    return min([LONGEST_REST, *(stall / _LOOKS_PER_STALL for stall in stalls), *until_due])
 
 
 def _pause(route: Route) -> float:

@@ -87,6 +87,8 @@ class Worker:
         woken = self._service.sleep(0 if self._asleep and self._queue else self._pause)
         is_early = woken or (self._pause or 0) <= BRISK_SECONDS
         may_rest = not (is_early or self._queue) and abs(self._ticked_at - self._woken_at) >= pace.GRACE
+        # A long pause was measured to end when a round is due, so it must not be slept twice.
+        may_rest = may_rest and (self._pause or 0) <= pace.FOR_WARNINGS
         if may_rest and guarded("looking at its live runs", self.live.is_at_rest):
             return True
         self._pause = BRISK_SECONDS  # stands if the round fails
