@@ -137,7 +137,7 @@ def test_a_row_behind_a_torn_one_is_read_wherever_the_tear_is(sample):
 
 
 def split(*lines, is_known=lambda row: row.startswith(b'{"row"')):
-    return [row for _, row in json_rows.json_rows(enumerate(lines, 1), is_known, pytest.fail)]
+    return [row for _, row, _ in json_rows.json_rows(enumerate(lines, 1), is_known, pytest.fail)]
 
 
 TEXTS = st.text('{}[]"\\,: a\n\u00e9', max_size=8)

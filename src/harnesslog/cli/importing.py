@@ -1,5 +1,6 @@
 """`harnesslog import`"""
 
+import gc
 import io
 import json
 import os
@@ -59,10 +60,11 @@ def command(
 
     Files are told apart by content. Only what has changed is read, and a response counts once.
     """
+    warnings = read_warning_options(ignored, thresholds)
+    gc.disable()  # What is loaded from here until `dedicate_process` stays to the end.
     from harnesslog.ingest.api import import_runs
     from harnesslog.ingest.pool import dedicate_process
 
-    warnings = read_warning_options(ignored, thresholds)
     dedicate_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

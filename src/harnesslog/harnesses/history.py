@@ -43,10 +43,13 @@ class Timed(Protocol):
 
 @runtime_checkable
 class ParsesAhead(Protocol):
-    """A normalizer that spares import a pass over each line to see whether it is one row."""
+    """A normalizer that parses lines before their turn, which also spares import a check that each is one row."""
 
-    def parse_ahead(self, source: str, line: bytes) -> bool:
-        """True if it has parsed the whole line as JSON, and has kept the result for the frame that may follow."""
+    def parse_line(self, line: bytes) -> object:
+        """The `parsed` of the line's frame, or None unless the whole line is known to be JSON. It keeps nothing.
+
+        If the result has an `at`, that stands in for `time_of`. A line for which this raises comes unparsed.
+        """
 
 
 class History(ABC):

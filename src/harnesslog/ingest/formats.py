@@ -43,7 +43,7 @@ def sniff(path: str) -> Head:
     likely, first, searched = None, None, 0
     try:
         with closing(read_lines(path, long_lines.append, MAX_LINE, whole=False)) as lines:  # type: ignore[type-var]
-            for _, row in islice(json_rows(lines, head_of, lambda _, fault: faults.append(fault)), _SEARCHED_ROWS):
+            for _, row, _ in islice(json_rows(lines, head_of, lambda _, fault: faults.append(fault)), _SEARCHED_ROWS):
                 if (found := head_of(row)) and found.certain:
                     return found
                 likely, first = found or likely, first or _reason(row)

@@ -6,14 +6,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harnesslog.ingest.loading import Candidate, load
-from harnesslog.ingest.plan import Session
-from harnesslog.ingest.reading import Reader
+from harnesslog.ingest.plan import Session, size_of
+from harnesslog.ingest.reading import ImportedVersion, Reader
 from harnesslog.ingest.summary import ImportSummary
+from harnesslog.record import Run
 from harnesslog.redaction import Redactor
 from harnesslog.store.imports import FileState
 from harnesslog.store.writer import StoreWriter
 from harnesslog.warnings.thresholds import WarningSettings
 
+# The runs of small sessions wait for each other, since many are prepared quicker together than apart.
+_READ_BYTES = 3 << 20
+_READ_RUNS = 50
 _BATCH_BYTES = 8 << 20  # compressed
 _BATCH_RUNS = 1000
 
@@ -48,9 +52,21 @@ class Importer:
 
     def take(self, sessions: Sequence[Session]) -> Outcome:
         outcome, settings = Outcome(), self._settings
+        read: list[tuple[Run, ImportedVersion, int]] = []
         batch: list[Candidate] = []
         finished: dict[int, dict[str, FileState]] = {}
         unfinished: set[int] = set()
+        read_bytes = batch_bytes = 0
+
+        def prepare(*, is_last: bool = False) -> None:
+            nonlocal read_bytes, batch_bytes
+            candidates = Candidate.of_each(read, self._redactor)
+            read.clear()
+            batch.extend(candidates)
+            read_bytes, batch_bytes = 0, batch_bytes + sum(len(each.rows.body) for each in candidates)
+            if is_last or batch_bytes > _BATCH_BYTES or len(batch) >= _BATCH_RUNS:
+                commit()
+                batch_bytes = 0
 
         def commit() -> None:
             loaded = self._writer.transact(lambda work: load(work, batch, finished))
@@ -59,7 +75,6 @@ class Importer:
             batch.clear()
             finished.clear()
 
-        size = 0
         for number, session in enumerate(sessions):
             reader = Reader(
                 session,
@@ -68,12 +83,12 @@ class Importer:
                 watching=settings.watching,
                 thresholds=settings.warnings.thresholds,
             )
-            for run, version in reader.runs():
-                batch.append(Candidate.of(settings.warnings.without_ignored(run), self._redactor, version, number))
-                size += len(batch[-1].rows.body)
-                if size > _BATCH_BYTES or len(batch) >= _BATCH_RUNS:
-                    commit()
-                    size = 0
+            size = size_of(session)
+            for runs in reader.runs():
+                read += [(settings.warnings.without_ignored(run), version, number) for run, version in runs]
+                if read_bytes + size > _READ_BYTES or len(read) >= _READ_RUNS:
+                    prepare()
+            read_bytes += size if read else 0
             outcome.summary.files_read += len(session)
             # The stamps are from before the read, so what was written meanwhile is read next time.
             if not reader.failed and number not in unfinished:
@@ -82,6 +97,6 @@ class Importer:
             del reader
             if gc.isenabled():
                 gc.collect(0)
-        commit()
+        prepare(is_last=True)
         outcome.unfinished = [sessions[number] for number in unfinished]
         return outcome

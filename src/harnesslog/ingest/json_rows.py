@@ -19,6 +19,7 @@ from harnesslog.harnesses.history_files import Refused
 from harnesslog.normalize.base import Unreadable, decode
 
 Numbered = tuple[int, bytes]
+Row = tuple[int, bytes, object]  # the number of its first line, its JSON, and what `parse` has made of it
 
 # An array is held whole, since none of its rows counts unless all are there.
 MAX_DOCUMENT = 256 << 20
@@ -49,21 +50,26 @@ def json_rows(
     lines: Iterable[Numbered],
     is_known: Callable[[bytes], object],
     broken: Callable[[int, str], object],
-    parses: Callable[[bytes], bool] | None = None,
-) -> Iterator[Numbered]:
-    """Each row with the number of its first line.
+    parse: Callable[[bytes], object] | None = None,
+) -> Iterator[Row]:
+    """The rows, in their order.
 
     `is_known` tells a row from an object within one, where a torn line leaves that in doubt. `broken` gets the line and
-    the fault of an indented value or an array that is of no use. `parses` is for a caller that has to parse most lines
-    anyway: a line for which it is true needs no check of ours.
+    the fault of an indented value or an array that is of no use. `parse` is for a caller that has to parse most lines
+    anyway: a line for which it has a result needs no check of ours.
     """
     document: _Document | None = None
     in_ruins = False  # the indented lines that follow a broken document are still its own
     for number, line in lines:
-        if line[0] == _OPEN_BRACE and document is None and ((parses and parses(line)) or _is_json(line)):
-            in_ruins = False
-            yield number, line
-            continue
+        if line[0] == _OPEN_BRACE and document is None:
+            try:
+                parsed = parse(line) if parse else None
+            except Exception:  # The normalizer meets the fault again, where it costs only this row.
+                parsed = None
+            if parsed is not None or _is_json(line):
+                in_ruins = False
+                yield number, line, parsed
+                continue
         if time := _TIME.match(line):
             line = line[time.end() :]
         if not line or line.isspace() or (in_ruins and line.startswith((b" ", b"\t", b"]", b"}"))):
@@ -76,7 +82,7 @@ def json_rows(
             yield from document.rows(broken)
             document = None
         if document is None and not _OPENS_DOCUMENT.match(line):
-            yield from ((number, piece) for piece in _pieces(line.lstrip(), is_known))
+            yield from ((number, piece, None) for piece in _pieces(line.lstrip(), is_known))
             continue
         document = document or _Document(number)
         if document.add(number, line):
@@ -125,7 +131,7 @@ class _Document:
         last = self._last[1]
         return line.startswith((b"{", b"[")) and (last[:1].isspace() or not last.rstrip().endswith(_BEFORE_A_VALUE))
 
-    def rows(self, broken: Callable[[int, str], object]) -> Iterator[Numbered]:
+    def rows(self, broken: Callable[[int, str], object]) -> Iterator[Row]:
         text, is_array = bytes(self._text), self._text.startswith(b"[")
         self._text.clear()
         try:
@@ -136,15 +142,15 @@ class _Document:
                 broken(self._first, f"the JSON array {self._fault(text, str(error))}")
                 # A stray bracket on a line of its own must not cost the row after it.
                 if text.startswith(b"[\n") and self._last[1].startswith(b"{") and _is_json(text[1:]):
-                    yield self._last
+                    yield *self._last, None
             else:
-                yield self._first, text.replace(b"\n", b" ") + b"\n"
+                yield self._first, text.replace(b"\n", b" ") + b"\n", None
             return
         number, at = self._first, 0
         for item in map(bytes, items):
             start = max(text.find(item[:64], at), at)
             number += text.count(b"\n", at, start)
-            yield number, item.replace(b"\n", b"")
+            yield number, item.replace(b"\n", b""), None
             number, at = number + item.count(b"\n"), start + len(item)
 
     def _fault(self, text: bytes, error: str) -> str:

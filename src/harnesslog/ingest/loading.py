@@ -16,7 +16,7 @@ from harnesslog.redaction import Redactor
 from harnesslog.store import imports, keys, marks, scores
 from harnesslog.store.codec import decompress, from_json
 from harnesslog.store.imports import BestVersion, FileState
-from harnesslog.store.rows import RunRows, to_rows, without_setup
+from harnesslog.store.rows import RunRows, rows_of_each, to_rows, without_setup
 from harnesslog.store.schema import key
 from harnesslog.store.setups import with_setup
 from harnesslog.store.writer import Transaction
@@ -36,11 +36,22 @@ class Candidate:
     session: int
 
     @classmethod
-    def of(cls, read: Run, redactor: Redactor, version: ImportedVersion, session: int) -> "Candidate":
+    def of_each(cls, read: Sequence[tuple[Run, ImportedVersion, int]], redactor: Redactor) -> list["Candidate"]:
+        """Takes each run with its version and the number of its session.
+
+        A step is taken for all the runs before the next, so that its code and tables stay in the processor's caches.
+        """
         # Most runs pass unchanged, and Python keeps the UTF-8 of each text that is encoded, which the gate needs too.
-        body = _plain_json(read) if redactor.content else None
-        run = redactor.run(read)
-        rows = to_rows(run, body if run is read else _plain_json(run))
+        plain = [_plain_json(run) if redactor.content else None for run, _, _ in read]
+        runs = [redactor.run(run) for run, _, _ in read]
+        bodies = [
+            body if run is old else _plain_json(run) for run, (old, _, _), body in zip(runs, read, plain, strict=True)
+        ]
+        made = zip(runs, rows_of_each(runs, bodies), read, strict=True)
+        return [cls._of(run, rows, version, session) for run, rows, (_, version, session) in made]
+
+    @classmethod
+    def _of(cls, run: Run, rows: RunRows, version: ImportedVersion, session: int) -> "Candidate":
         sought = {*rows.response_ids, *([key(version.agent)] if version.agent else [])}
         if name := run.native_session_id:
             named = key(keys.session_key(name, nameless=False))

@@ -179,6 +179,7 @@ def dedicate_process() -> None:
     histories.by_format()
     gc.freeze()
     gc.set_threshold(50_000, 5, 5)
+    gc.enable()
 
 
 def _help(questions: IO[bytes], answers: IO[bytes]) -> None:

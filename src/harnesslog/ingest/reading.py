@@ -17,7 +17,7 @@ from harnesslog.harnesses.history import History, Output, ParsesAhead, Timed
 from harnesslog.harnesses.history_files import MAX_EXPORTED_LINE, MAX_LINE, Refused, read_lines
 from harnesslog.ingest import histories
 from harnesslog.ingest.formats import EXPORT, head_of
-from harnesslog.ingest.json_rows import json_rows
+from harnesslog.ingest.json_rows import Row, json_rows
 from harnesslog.ingest.plan import File, Session
 from harnesslog.ingest.summary import Skip
 from harnesslog.normalize.base import Normalizer, seconds
@@ -35,6 +35,7 @@ from harnesslog.warnings.builtin import built_in
 QUIET_SECONDS = 600.0  # a watched turn that has written nothing for this long is taken to be lost
 MAX_SKIPPED_LINES = 100_000  # in one file
 TORN = "the last line is incomplete"
+_BLOCK_BYTES = 256 << 10
 
 
 class ImportedVersion(NamedTuple):
@@ -47,9 +48,25 @@ class ImportedVersion(NamedTuple):
     agent: str | None = None  # the key of the subagent whose file was read without its parent's
 
 
+Imported = tuple[Run, ImportedVersion]
 _Line = tuple[File, int, bytes]
 # A named tuple's own constructor is Python code, which takes three times as long.
 _new_frame = partial(tuple.__new__, Frame)
+
+
+def _in_blocks(rows: Iterator[Row]) -> Iterator[list[Row]]:
+    """Parsing many rows and then normalizing them is quicker than taking turns, as each loop stays in the caches."""
+    block, size = [], 0
+    try:
+        for row in rows:
+            block.append(row)
+            if (size := size + len(row[1])) > _BLOCK_BYTES:
+                yield block
+                block, size = [], 0
+    except (Refused, OSError):
+        yield block  # What comes before the damage still counts.
+        raise
+    yield block
 
 
 class Reader:
@@ -70,7 +87,7 @@ class Reader:
         self._watching = watching
         self._thresholds = thresholds
         self._modified = max(file.found.modified for file in session)
-        self._ready: list[tuple[Run, ImportedVersion]] = []
+        self._ready: list[Imported] = []
         self._line: _Line = (session[0], 0, b"\n")
         self._skips: Counter[str] = Counter()
         self._nameless: Counter[str | None] = Counter()
@@ -82,11 +99,12 @@ class Reader:
         self._at_end = False
         self.failed = False  # a file was not read to its end, so it does not count as imported
 
-    def runs(self) -> Iterator[tuple[Run, ImportedVersion]]:
+    def runs(self) -> Iterator[list[Imported]]:
+        """Those that settle together come together."""
         kind = self._session[0].head.format
         return self._records() if kind == EXPORT else self._native(histories.by_format()[kind], kind)
 
-    def _native(self, history: History, kind: str) -> Iterator[tuple[Run, ImportedVersion]]:
+    def _native(self, history: History, kind: str) -> Iterator[list[Imported]]:
         try:
             how = history.formats[kind]
             yield from self._stream(how) if isinstance(how, Output) else self._history(history, how.normalizer())
@@ -98,8 +116,8 @@ class Reader:
     def _only_file(self) -> Iterator[bytes]:
         return (frame.data for frame in self._frames(self._session[0]))
 
-    def _history(self, history: History, normalizer: Normalizer) -> Iterator[tuple[Run, ImportedVersion]]:
-        pipeline, ready = self._pipeline(normalizer), self._ready
+    def _history(self, history: History, normalizer: Normalizer) -> Iterator[list[Imported]]:
+        pipeline = self._pipeline(normalizer)
         for file in self._session:
             for frame in history.preamble(file.found.path, file.head):
                 pipeline.feed(frame)
@@ -109,11 +127,11 @@ class Reader:
         if len(files) > 1 and isinstance(normalizer, Timed):
             frames = self._in_time_order(files, normalizer)
         for _ in pipeline.feed_saved(frames):
-            while ready:
-                yield ready.pop(0)
+            if self._ready:
+                yield self._take_ready()
         yield from self._close(pipeline, at_end=True)
 
-    def _stream(self, output: Output) -> Iterator[tuple[Run, ImportedVersion]]:
+    def _stream(self, output: Output) -> Iterator[list[Imported]]:
         pipeline = self._pipeline(output.normalizer())
         for data in output.by_process(self._only_file()):
             if data is None:
@@ -121,20 +139,23 @@ class Reader:
                 pipeline = self._pipeline(output.normalizer())
             else:
                 pipeline.feed(Frame("received", 0, data))
-            while self._ready:
-                yield self._ready.pop(0)
+            if self._ready:
+                yield self._take_ready()
         yield from self._close(pipeline, at_end=True)
 
     def _pipeline(self, normalizer: Normalizer) -> Pipeline:
         return Pipeline(normalizer, self, None, built_in(self._thresholds))
 
-    def _close(self, pipeline: Pipeline, *, at_end: bool) -> Iterator[tuple[Run, ImportedVersion]]:
+    def _close(self, pipeline: Pipeline, *, at_end: bool) -> Iterator[list[Imported]]:
         self._at_end = at_end
         pipeline.close(0)
-        while self._ready:
-            yield self._ready.pop(0)
+        yield self._take_ready()
 
-    def _records(self) -> Iterator[tuple[Run, ImportedVersion]]:
+    def _take_ready(self) -> list[Imported]:
+        ready, self._ready = self._ready, []
+        return ready
+
+    def _records(self) -> Iterator[list[Imported]]:
         for line in self._only_file():
             try:
                 run = from_json(Run, line)
@@ -150,7 +171,7 @@ class Reader:
                     self.skipped(f"written by a newer harnesslog (schema version {run.schema_version})")
                     continue
                 labels = {name: value for name, value in self._labels.items() if not getattr(run, name)}
-                yield run.model_copy(update=labels), ImportedVersion(exported=True)
+                yield [(run.model_copy(update=labels), ImportedVersion(exported=True))]
 
     def _frames(self, file: File, source: str = "", parser: ParsesAhead | None = None) -> Iterator[Frame]:
         longest = MAX_EXPORTED_LINE if file.head.format == EXPORT else MAX_LINE
@@ -163,11 +184,11 @@ class Reader:
             self._skipped.append(Skip(file.label, number, fault))
 
         lines = read_lines(file.found.path, too_long, longest)
-        parses = partial(parser.parse_ahead, source) if parser else None
+        rows = json_rows(lines, head_of, broken, parser.parse_line if parser else None)
         try:
-            for number, line in json_rows(lines, head_of, broken, parses):
+            for number, line, parsed in chain.from_iterable(_in_blocks(rows)):
                 self._line = file, number, line
-                yield _new_frame(("line", 0, line, source, None))
+                yield _new_frame(("line", 0, line, source, None, parsed))
                 if self._skips and self._skips[file.label] >= MAX_SKIPPED_LINES:
                     raise Refused(f"more than {MAX_SKIPPED_LINES:,} of its lines are of no use")
         except Refused as error:
@@ -186,7 +207,10 @@ class Reader:
         def up_to(limit: float, frames: Iterator[Frame], latest: float, place: int) -> Iterator[Frame]:
             """The first row that is not before the limit waits for its turn."""
             for frame in frames:
-                if (written := clock.time_of(frame.source, frame.data)) > latest:
+                written = getattr(frame.parsed, "at", None)
+                if written is None:
+                    written = clock.time_of(frame.source, frame.data)
+                if written > latest:
                     latest = written
                 if latest >= limit:
                     heapq.heappush(heap, (latest, place, self._line, frame, frames))

@@ -1,6 +1,6 @@
 """What goes into a normalizer. Live capture, pipes, import and replay all speak in frames."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 Kind = Literal[
     "opened",  # a connection began. data: JSON settings that the wire does not show
@@ -25,6 +25,7 @@ class Frame(NamedTuple):
     data: bytes = b""
     source: str = ""
     origin: object = None  # who wrote a prompt. Opaque to normalizers, which hand it back in `RunOpened`.
+    parsed: Any = None  # for a saved line, what the normalizer's own `parse_line` has made of it, if it was asked
 
 
 class Asker(Protocol):

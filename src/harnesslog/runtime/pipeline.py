@@ -80,23 +80,27 @@ class Pipeline:
         self._answer_reads(frame)
 
     def feed_saved(self, frames: Iterable[Frame]) -> Iterator[None]:
-        """Like `feed` for each frame, where nobody follows a run in progress. Yields whenever a run may have settled.
+        """Like `feed` for each frame, where nobody follows a run in progress. Yields now and then, between frames.
 
         The events of many frames are applied together. That is quicker than taking turns with the normalizer,
         since each loop then stays in the processor's caches.
         """
         held: list[Output] = []
-        size = 0
+        normalizer, size = self.normalizer, 0
         for frame in frames:
             try:
-                outputs = self.normalizer.feed(frame)
+                normalizer.take(frame)
             except Exception as error:
                 self._take_each(held, frame)
                 self._after_fault(frame, error)
             else:
-                held += outputs
                 size += len(frame.data)
-                if not outputs or (size < _HELD_BYTES and _PRESSING.isdisjoint(map(type, outputs))):
+                if not (outputs := normalizer.out):
+                    continue
+                held += outputs
+                may_wait = size < _HELD_BYTES and _PRESSING.isdisjoint(map(type, outputs))
+                outputs.clear()
+                if may_wait:
                     continue
                 self._take_each(held, frame)
             held, size = [], 0
@@ -104,7 +108,6 @@ class Pipeline:
             yield
         if held:
             self._take_each(held, frame)
-            yield
 
     def _answer_reads(self, frame: Frame) -> None:
         while self._reads:

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import sha256
@@ -62,10 +63,19 @@ def without_setup(run: Run) -> Run:
     return run.model_copy(update={"setup": None}) if run.setup else run
 
 
-def to_rows(run: Run, body: bytes | None = None) -> RunRows:
-    """`body` is the run without its set-up as JSON, for a caller that has that already."""
+def to_rows(run: Run) -> RunRows:
+    return _to_rows(run, index_of(run), None)
+
+
+def rows_of_each(runs: Sequence[Run], bodies: Sequence[bytes | None]) -> list[RunRows]:
+    """`bodies` has each run without its set-up as JSON, where the caller has that already."""
+    indexes = [index_of(run) for run in runs]
+    return list(map(_to_rows, runs, indexes, bodies))
+
+
+def _to_rows(run: Run, index: Index, body: bytes | None) -> RunRows:
     counts = {name: len(getattr(run, name)) for name in PART_KEYS} | {"tool_errors": len(failed_tools(run))}
-    rows = make_rows(run, counts, index_of(run), body or to_json(without_setup(run)))
+    rows = make_rows(run, counts, index, body or to_json(without_setup(run)))
     if run.status not in FINAL_STATUSES and calls_without_result(run):
         rows.warnings[AWAITS_TOOL] = None
     return rows

@@ -12,15 +12,12 @@ from harnesslog.ingest import histories, plan
 from harnesslog.ingest.api import deliver_stored
 from harnesslog.ingest.loading import Candidate, load
 from harnesslog.ingest.piping.process import Observer
-from harnesslog.ingest.reading import ImportedVersion, Reader
+from harnesslog.ingest.reading import Imported, Reader
 from harnesslog.ingest.summary import ImportSummary
-from harnesslog.record import Run
 from harnesslog.redaction import Redactor, secret_values
 from harnesslog.sinks.protocol import Sink, direct_address
 from harnesslog.store.writer import StoreWriter
 from harnesslog.warnings.thresholds import WarningSettings
-
-Imported = tuple[Run, ImportedVersion]
 
 _COARSEST_FILE_CLOCK = 2.0  # seconds
 
@@ -56,9 +53,8 @@ class LaterRecording:
                     "nothing was recorded: no one session's files can be tied to the command. Ask it for a JSON stream"
                 )
             labels = self._labels if certain else {}
-            batch = [
-                Candidate.of(run.model_copy(update=labels), self._redactor, how, 0) for run, how in [*own, *printed]
-            ]
+            labelled = [(run.model_copy(update=labels), how, 0) for run, how in [*own, *printed]]
+            batch = Candidate.of_each(labelled, self._redactor)
             for sink in self._sinks:
                 address = direct_address(sink)
                 store = address or os.path.join(scratch, "runs.db")
@@ -96,4 +92,5 @@ class LaterRecording:
     def _read(self, found: list[Found]) -> list[Imported]:
         sessions = plan.sessions(plan.identify(found, {}, {}, ImportSummary()))
         readers = (Reader(each, {}, [], watching=False, thresholds=self._warnings.thresholds) for each in sessions)
-        return [(self._warnings.without_ignored(run), how) for reader in readers for run, how in reader.runs()]
+        read = (each for reader in readers for some in reader.runs() for each in some)
+        return [(self._warnings.without_ignored(run), how) for run, how in read]

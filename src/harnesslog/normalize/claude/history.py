@@ -43,7 +43,6 @@ class ClaudeHistory(Normalizer):
         self._transcript = Transcript(self._session)
         self._sidechains = Sidechains(self._session, self._read_agent, self._guess_run)
         self._turn: ClaudeRun | None = None
-        self._ahead: dict[str, Entry] = {}  # each file's next row, which is parsed already
         self._before_command: list[Entry] | None = None
         self._uuids: OrderedDict[str, None] = OrderedDict()
         self._responses: OrderedDict[tuple[str, int | None], None] = OrderedDict()  # the main agent's, with their input
@@ -62,8 +61,7 @@ class ClaudeHistory(Normalizer):
             self._session.add_meta(frame.source.removesuffix(META), frame.data)
         elif frame.kind == "line":
             try:
-                ahead = self._ahead.pop(frame.source, None)
-                if entry := ahead if ahead and ahead.data is frame.data else rows.entry_of(frame.data):
+                if entry := frame.parsed or rows.entry_of(frame.data):
                     self._entry(frame.source, entry)
                     if entry.row.harnesslog_odd:
                         raise Misshapen(entry.row.harnesslog_odd)
@@ -75,20 +73,16 @@ class ClaudeHistory(Normalizer):
                 self.out.append(e.Skipped(f"unexpected shape ({error})"))
                 self._session.unrecognized(self._run_of_source(frame.source), str(error))
 
-    def parse_ahead(self, source: str, line: bytes) -> bool:
+    def parse_line(self, line: bytes) -> Entry | None:
+        return rows.entry_of(line)
+
+    def time_of(self, source: str, line: bytes) -> float:
+        """When the line was written, or 0."""
         try:
             entry = rows.entry_of(line)
         except Exception:  # `take` meets it again, where it costs only this row
-            return False
-        if entry:
-            self._ahead[source] = entry
-        return entry is not None
-
-    def time_of(self, source: str, line: bytes) -> float:
-        """When the line that is next in its file was written, or 0."""
-        if (ahead := self._ahead.get(source)) and ahead.data is line:
-            return ahead.at
-        return self._ahead[source].at if self.parse_ahead(source, line) else 0
+            return 0
+        return entry.at if entry else 0
 
     def _run_of_source(self, source: str) -> ClaudeRun | None:
         return self._session.tasks.get(source) or self._turn

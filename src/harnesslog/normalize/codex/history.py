@@ -35,6 +35,8 @@ __all__ = ["CodexHistory", "RolloutHeader", "in_time_order", "rollout_header"]
 
 OPEN_RUNS = 20  # a run waits for its subagents and background commands until so many later ones have begun
 
+_Parsed = tuple[bytes, bytes, rows.Row[Any] | None]  # what `rows.classify` gives, and the row if it has been decoded
+_check_json = msgspec.json.Decoder(msgspec.Raw).decode
 _HEADERS = {b"session_meta", b"unwrapped_meta"}
 _TIMESTAMP = re.compile(rb'"timestamp": ?"([^"]*)"')
 
@@ -67,8 +69,6 @@ class CodexHistory(Normalizer):
         super().__init__()
         self.runs: CodexRuns[Turn] = CodexRuns(self.out)
         self._rollouts: dict[str, Rollout] = {}  # by source
-        # The line that `parse_ahead` had last, with its kind and its row.
-        self._ahead: tuple[bytes | None, bytes, rows.Row[Any] | None] = None, b"", None
         self._threads: dict[str, Thread[Turn]] = {}
         self._unnamed_turns: Counter[str] = Counter()  # by thread
         self._with_turns: set[str] = set()  # threads
@@ -76,11 +76,9 @@ class CodexHistory(Normalizer):
         self._ancestors: set[tuple[str, str]] = set()  # each thread with those whose headers it has copied
 
     def take(self, frame: Frame) -> None:
-        line, kind, row = self._ahead
-        if line is not frame.data:
-            if (classified := self._classify(frame)) is None:
-                return
-            (kind, line), row = classified, None
+        if (parsed := frame.parsed or self._classify(frame)) is None:
+            return
+        kind, line, row = parsed
         rollout = self._rollouts.get(frame.source)
         if rollout is None:
             rollout = self._open(frame) if kind else None
@@ -90,29 +88,27 @@ class CodexHistory(Normalizer):
         if rollout and (reason := rollout.take(kind, line, row)):
             self.out.append(e.Skipped(reason))
 
-    def _classify(self, frame: Frame) -> tuple[bytes, bytes] | None:
+    def _classify(self, frame: Frame) -> _Parsed | None:
         """None for a frame that has no row."""
         if frame.kind == "closed":
             self.settle_all()
         elif frame.kind == "line":
             try:
-                return rows.classify(frame.data)
+                return *rows.classify(frame.data), None
             except (Unreadable, msgspec.ValidationError) as error:
                 self.out.append(e.Skipped(str(error) if isinstance(error, Unreadable) else "not a rollout row"))
                 if damaged := self._rollouts.get(frame.source):
                     damaged.is_damaged = True
         return None
 
-    def parse_ahead(self, source: str, line: bytes) -> bool:
+    def parse_line(self, line: bytes) -> _Parsed | None:
         if (head := rows.HEAD.match(line)) is None:
-            return False
+            return None
         kind = head[head.lastindex or 0]
-        try:
-            row = DECODERS[kind](line) if kind in DECODERS else None
-        except Exception:  # `take` meets it again, where it costs only this row
-            return False
-        self._ahead = line, kind, row
-        return row is not None
+        if kind in DECODERS:
+            return kind, line, DECODERS[kind](line)
+        _check_json(line)
+        return kind, line, None
 
     def time_of(self, source: str, line: bytes) -> float:
         """When the line was written, or 0."""
