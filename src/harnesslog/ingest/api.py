@@ -65,7 +65,7 @@ def import_runs(
         redact: Gets each piece of content after the built-in masking. With it, one process does all the work.
         ignore_warnings: As for `instrument`, and so is `thresholds`. Neither changes a run that is stored already.
         agent_id: A label for the imported runs, as are `user_id`, `project` and `build`.
-        jobs: The most processes to use. The default is one more than there are cores.
+        jobs: The most processes to use. The default is one for each core.
         watch: Goes on following the files, every `interval` seconds, until `stop` is set.
         on_progress: Gets the bytes read so far and the bytes to read, during the first pass.
         on_change: Gets the summary of a watch's first pass, and of each later one that has news.

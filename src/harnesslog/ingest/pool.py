@@ -34,9 +34,8 @@ _dedicated = False
 
 
 def usual_jobs() -> int:
-    """One more than there are cores, so that none idles while a process waits for the disk or the store's lock."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return cores + (cores > 1)
+    """One for each core. Processes that take turns on a core keep emptying its caches for each other."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def import_all(
