@@ -27,6 +27,7 @@ BYTES_PER_HELPER = 24 << 20  # about what this process reads while a helper star
 # Each share costs a transaction, which writes much of every index again.
 _LARGEST_SHARE = 48 << 20
 _SMALLEST_SHARE = 3 << 20
+_KEPT_BYTES = 24 << 20
 
 Share = list[Session]
 
@@ -76,7 +77,7 @@ def _shares(sessions: Sequence[Session], processes: int) -> Iterator[Share]:
     for session in sorted(sessions, key=size_of, reverse=True):
         share.append(session)
         size += size_of(session)
-        if size >= min(max(left // (processes + 1), _SMALLEST_SHARE), _LARGEST_SHARE):
+        if size >= min(max(left // processes, _SMALLEST_SHARE), _LARGEST_SHARE):
             yield share
             share, size, left = [], 0, left - size
     if share:
@@ -179,6 +180,8 @@ def dedicate_process() -> None:
     gc.freeze()
     gc.set_threshold(50_000, 5, 5)
     gc.enable()
+    # Once glibc has freed a block of this size, it keeps smaller ones for reuse, and so spares their page faults.
+    bytes(_KEPT_BYTES)
 
 
 def _help(questions: IO[bytes], answers: IO[bytes]) -> None:

@@ -35,7 +35,7 @@ from harnesslog.warnings.builtin import built_in
 QUIET_SECONDS = 600.0  # a watched turn that has written nothing for this long is taken to be lost
 MAX_SKIPPED_LINES = 100_000  # in one file
 TORN = "the last line is incomplete"
-_BLOCK_BYTES = 256 << 10
+_BLOCK_BYTES = 128 << 10
 
 
 class ImportedVersion(NamedTuple):

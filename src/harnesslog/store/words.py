@@ -7,6 +7,7 @@ digits, so none can be taken for query syntax.
 import re
 import unicodedata
 from collections.abc import Iterable
+from itertools import filterfalse
 from typing import Any
 
 PROSE_LENGTH = 20_000
@@ -74,8 +75,10 @@ def _values(pending: list[Any]) -> list[str]:
 def _distinct(text: str) -> bytes:
     """Gives the words of `_split`, but many times faster where they are ASCII, as most are."""
     words = set(text.encode(errors="replace").translate(_PLAIN).split())
-    if not text.isascii() or max(map(len, words), default=0) > _WORD_LENGTH:
-        odd = [word for word in words if len(word) > _WORD_LENGTH or not word.isascii()]
+    odd = [] if text.isascii() else list(filterfalse(bytes.isascii, words))
+    if max(map(len, words), default=0) > _WORD_LENGTH:
+        odd += [word for word in words if len(word) > _WORD_LENGTH]
+    if odd:
         words.difference_update(odd)
         words.update(map(str.encode, _split(b" ".join(odd).decode())))
     return b" ".join(words)

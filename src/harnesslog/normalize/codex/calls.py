@@ -59,9 +59,8 @@ _SHELL_FLAGS = ("-c", "-lc", "-Command", "-NoProfile -Command", "/c")
 _SHELL = re.compile(
     rf"""(?:\S*|'[^']*|"[^"]*)(?i:sh|powershell|cmd)(?i:\.exe)?["']? (?:{"|".join(_SHELL_FLAGS)}) (?:'([^']*)'\Z)?"""
 )
-_PATCHED_FILE = re.compile(
-    r"\n\*\*\* (Add|Update|Delete) File: (.+)(?:\n\*\*\* Move to: (.+))?((?:\n(?!\*\*\* (?!End of File)).*)*+)"
-)
+_FILE_HEADING = re.compile(r"\n\*\*\* (Add|Update|Delete) File: (.+)(?:\n\*\*\* Move to: (.+))?")
+_PATCHED_FILE = re.compile(_FILE_HEADING.pattern + r"((?:\n(?!\*\*\* (?!End of File)).*)*+)")
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,10})$", re.MULTILINE)
 _OLD_EXIT_CODE = re.compile(r'"metadata": ?\{"exit_code": ?(-?\d{1,10})')
 _STILL_RUNNING = re.compile(r"^(?:Process running with session|Script running with cell) ID (\S+)", re.MULTILINE)
@@ -198,6 +197,10 @@ def changes_in_patch(patch: Any) -> Iterator[FileChange]:
     """For old rollouts, which hold only the patch that the model wrote."""
     for kind, path, target, lines in _PATCHED_FILE.findall(patch) if isinstance(patch, str) else ():
         yield from _moved(path, _CHANGES[kind.lower()], _patch_as_diff(kind, lines), target)
+
+
+def paths_in_patch(patch: str) -> set[str]:
+    return {path.strip() for _, *paths in _FILE_HEADING.findall(patch) for path in paths if path}
 
 
 def _patch_as_diff(kind: str, lines: str) -> str | None:

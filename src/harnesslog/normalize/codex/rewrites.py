@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from harnesslog.normalize.codex.calls import Call, changes_in_patch, changes_of
+from harnesslog.normalize.codex.calls import Call, changes_of, paths_in_patch
 from harnesslog.normalize.codex.shapes import Item
 
 _NEW_LINE = re.compile(r"\n\+.*")
@@ -40,7 +40,7 @@ def _is_another_command(wanted: Any, script: str, item: Item) -> bool:
 
 def _is_another_patch(patch: str, item: Item) -> bool:
     """The item has a diff of Codex's own making, so only the files and the new lines can be compared."""
-    wanted_paths = {path.strip() for path, _, _ in changes_in_patch(patch)}
+    wanted_paths = paths_in_patch(patch)
     if not wanted_paths:  # it is in no form that we can read
         return False
     changes = list(changes_of(item))
