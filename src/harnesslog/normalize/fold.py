@@ -92,6 +92,9 @@ class Fold:
         changed, self._changed, self.dirty = self._changed, {name: {} for name in PART_KEYS}, False
         return changed
 
+    def count_all_as_changed(self) -> None:
+        self._changed = {name: dict.fromkeys(getattr(self, name)) for name in PART_KEYS}
+
     def _facts(self, event: e.RunInfo) -> None:
         versions = {**(self.facts.versions or {}), **(event.versions or {})}
         _update(self.facts, event)

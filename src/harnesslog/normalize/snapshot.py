@@ -21,12 +21,8 @@ Failures = Mapping[str, list[tuple[float, str]]]  # the time and id of each acto
 
 def snapshot(fold: Fold, *, ended: bool = False) -> Run:
     """The whole run as it stands. With `ended` it has its outcome and its duration, ready for `endings.finish`."""
-    return _build(fold, {name: getattr(fold, name) for name in PART_KEYS}, ended)
-
-
-def progress(fold: Fold) -> Run:
-    """The header and the parts that changed since the last call. See `record.merge_progress`."""
-    return _build(fold, fold.take_changes(), ended=False)
+    every_part = {name: getattr(fold, name) for name in PART_KEYS}
+    return Run.model_validate(fields_of(fold, every_part, fold.model_calls.values(), ended))
 
 
 def part_of(fold: Fold, name: str, key: str) -> Fields:
@@ -39,51 +35,49 @@ def part_of(fold: Fold, name: str, key: str) -> Fields:
         case "tasks":
             return _task(fold.tasks[key])
         case "actors":
-            return next(
-                each for each in _actors(fold, _last_models(fold.model_calls.values())) if each["actor_id"] == key
-            )
+            calls = fold.model_calls.values()
+            return next(each for each in _actors(fold, calls, _last_models(calls)) if each["actor_id"] == key)
     return asdict(getattr(fold, name)[key])
 
 
-def _build(fold: Fold, chosen: Mapping[str, Collection[str]], ended: bool) -> Run:
+def fields_of(fold: Fold, chosen: Mapping[str, Collection[str]], calls: Collection[Responded], ended: bool) -> Fields:
+    """The run with every actor, the chosen ones of its other parts, and the sums of these model calls."""
     header, facts, ending = fold.header, fold.facts, fold.ending
-    model = _last_models(fold.model_calls.values())
+    model = _last_models(calls)
     # A skill that is run as a command does all of its work in a subagent.
     main_model = model.get(MAIN_ACTOR) or facts.model or next(iter(model.values()), None)
     failures = _failure_times(fold)
-    return Run.model_validate(
-        {
-            **asdict(header),
-            "trigger": fold.trigger,
-            "input": fold.input,
-            "session_id": fold.session_id,
-            "native_session_id": facts.native_session_id,
-            "native_turn_id": facts.native_turn_id,
-            "native_leaf_id": facts.native_leaf_id,
-            "metadata": {**header.metadata, "sdk": fold.sdk, "versions": facts.versions or {}},
-            "cwd": facts.cwd,
-            "model": main_model,
-            "model_provider": facts.provider or _last_provider(fold.model_calls.values()),
-            "status": fold.outcome if ended else fold.phase,
-            "stop_reason": ending and ending.stop_reason,
-            "error": ending.fault._asdict() if ending and ending.fault else None,
-            "content": ending and ending.content,
-            "started_at": fold.started_at or header.started_at,
-            "ended_at": (fold.latest_at or None) if ended else None,
-            "metrics": _metrics(fold, ended),
-            "warnings": list(fold.warnings.by_type.values()),
-            "tools": _in_order((_tool(fold, key, failures) for key in chosen["tools"]), "started_at"),
-            "model_calls": _in_order((_call(fold, key) for key in chosen["model_calls"]), "ended_at"),
-            "messages": _in_order((asdict(fold.messages[key]) for key in chosen["messages"]), "at"),
-            "attempts": _in_order((_attempt(fold, key, failures) for key in chosen["attempts"]), "at"),
-            "actors": _actors(fold, {**model, MAIN_ACTOR: main_model}),
-            "tasks": [_task(fold.tasks[key]) for key in chosen["tasks"]],
-            "artifacts": [asdict(fold.artifacts[key]) for key in chosen["artifacts"]],
-            "hooks": _in_order((_hook(fold, key) for key in chosen["hooks"]), "at"),
-            "setup": fold.setup,
-            "quota": list(fold.quota.values()),
-        }
-    )
+    return {
+        **asdict(header),
+        "trigger": fold.trigger,
+        "input": fold.input,
+        "session_id": fold.session_id,
+        "native_session_id": facts.native_session_id,
+        "native_turn_id": facts.native_turn_id,
+        "native_leaf_id": facts.native_leaf_id,
+        "metadata": {**header.metadata, "sdk": fold.sdk, "versions": facts.versions or {}},
+        "cwd": facts.cwd,
+        "model": main_model,
+        "model_provider": facts.provider or _last_provider(calls),
+        "status": fold.outcome if ended else fold.phase,
+        "stop_reason": ending and ending.stop_reason,
+        "error": ending.fault._asdict() if ending and ending.fault else None,
+        "content": ending and ending.content,
+        "started_at": fold.started_at or header.started_at,
+        "ended_at": (fold.latest_at or None) if ended else None,
+        "metrics": _metrics(fold, calls, ended),
+        "warnings": list(fold.warnings.by_type.values()),
+        "tools": _in_order((_tool(fold, key, failures) for key in chosen["tools"]), "started_at"),
+        "model_calls": _in_order((_call(fold, key) for key in chosen["model_calls"]), "ended_at"),
+        "messages": _in_order((asdict(fold.messages[key]) for key in chosen["messages"]), "at"),
+        "attempts": _in_order((_attempt(fold, key, failures) for key in chosen["attempts"]), "at"),
+        "actors": _actors(fold, calls, {**model, MAIN_ACTOR: main_model}),
+        "tasks": [_task(fold.tasks[key]) for key in chosen["tasks"]],
+        "artifacts": [asdict(fold.artifacts[key]) for key in chosen["artifacts"]],
+        "hooks": _in_order((_hook(fold, key) for key in chosen["hooks"]), "at"),
+        "setup": fold.setup,
+        "quota": list(fold.quota.values()),
+    }
 
 
 def _in_order(parts: Iterable[Fields], time: str) -> list[Fields]:
@@ -106,13 +100,13 @@ def _answer_rank(call: Responded) -> tuple[bool, float]:
     return call.purpose == "turn", call.at
 
 
-def _metrics(fold: Fold, ended: bool) -> Fields:
+def _metrics(fold: Fold, calls: Collection[Responded], ended: bool) -> Fields:
     provider, price = fold.facts.provider, fold.price
     # By time, since a subagent's file may be read before its parent's, and the models' order must not depend on that.
-    calls = sorted(fold.model_calls.values(), key=lambda call: call.at or inf)
+    calls = sorted(calls, key=lambda call: call.at or inf)
     by_model = total_by(((call.model, call.provider or provider), call.tokens) for call in calls)
     without_calls = Tokens() if fold.incomplete_reasons or fold.outcome == "lost" else NOTHING
-    reasons = _incomplete_reasons(fold, ended)
+    reasons = _incomplete_reasons(fold, calls, ended)
     tokens = total(by_model.values()) if by_model else without_calls
     return {
         **tokens._asdict(),
@@ -128,11 +122,11 @@ def _metrics(fold: Fold, ended: bool) -> Fields:
     }
 
 
-def _incomplete_reasons(fold: Fold, ended: bool) -> list[str]:
+def _incomplete_reasons(fold: Fold, calls: Iterable[Responded], ended: bool) -> list[str]:
     reasons = fold.incomplete_reasons.copy()
     if not ended or fold.outcome == "lost":
         reasons.add("lost" if ended else "live")
-    if any(call.tokens.input_tokens is None for call in fold.model_calls.values()):
+    if any(call.tokens.input_tokens is None for call in calls):
         reasons.add("usage_missing")
     return sorted(reasons)
 
@@ -192,8 +186,8 @@ def _attempt(fold: Fold, key: str, failures: Failures) -> Fields:
     }
 
 
-def _actors(fold: Fold, model: Mapping[str | None, str | None]) -> list[Fields]:
-    usage = total_by((call.actor_id, call.tokens) for call in fold.model_calls.values())
+def _actors(fold: Fold, calls: Iterable[Responded], model: Mapping[str | None, str | None]) -> list[Fields]:
+    usage = total_by((call.actor_id, call.tokens) for call in calls)
     main: Fields = {"actor_id": MAIN_ACTOR, "kind": "main", "name": fold.header.agent_id}
     main["started_at"] = fold.started_at or None
     if fold.ending and fold.outcome != "lost":

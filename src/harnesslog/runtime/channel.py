@@ -14,7 +14,8 @@ from harnesslog.normalize.drafts import Header
 from harnesslog.normalize.events import RunOpened
 from harnesslog.normalize.fold import Fold
 from harnesslog.normalize.frames import Frame
-from harnesslog.normalize.snapshot import progress, snapshot
+from harnesslog.normalize.progress import Progress
+from harnesslog.normalize.snapshot import snapshot
 from harnesslog.record import Run, RunWarning
 from harnesslog.record.content import weight
 from harnesslog.runtime import pace
@@ -58,6 +59,7 @@ class Channel:
         self._all_recordings = recordings
         self._run_ids: OrderedDict[int, str] = OrderedDict()
         self._reported_at: dict[str, float] = {}
+        self._progress: dict[str, Progress] = {}
         self._reported_to: set[Delivery] = set()
         self._program_was_due_at = 0.0
         self._rests_until = 0.0
@@ -138,6 +140,7 @@ class Channel:
 
     def settled(self, fold: Fold, run: Run) -> None:
         self._reported_at.pop(fold.run_id, None)
+        self._progress.pop(fold.run_id, None)
         self._comparisons.pass_on(fold, run, self)
 
     def skipped(self, reason: str) -> None:
@@ -184,7 +187,9 @@ class Channel:
         for fold in self.pipeline.folds.values() if everyone else ():
             if newcomer or now >= self._update_due_at(fold):
                 self._reported_at[fold.run_id] = now
-                update = snapshot(fold) if newcomer else progress(fold)
+                if newcomer or fold.run_id not in self._progress:
+                    self._progress[fold.run_id] = Progress(fold)
+                update = self._progress[fold.run_id].update()
                 for route, deliveries in (pair for pair in wanting if pair[1]):
                     masked = route.recording.shown(update, self._secrets(fold))
                     for delivery in deliveries:
