@@ -2,8 +2,8 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from sqlalchemy import Connection, Engine, create_engine, func, select
@@ -170,9 +170,8 @@ class Database(ABC):
         kind = RefusedData if isinstance(error, DataError) else StoreError
         return kind(f"cannot use the store {self.location}: {reason}")
 
-    @contextmanager
-    def _in_use(self) -> Iterator[None]:
-        yield
+    def _in_use(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     @abstractmethod
     def _make_engine(self) -> Engine: ...

@@ -4,8 +4,8 @@ import os
 import shutil
 import sqlite3
 import zlib
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -170,10 +170,8 @@ class Sqlite(Database):
     def _busy(self) -> StoreBusy:
         return StoreBusy(f"another process has kept the store {self.location} locked for {BUSY_SECONDS} s")
 
-    @contextmanager
-    def _in_use(self) -> Iterator[None]:
-        with forks.using(self.location.target):
-            yield
+    def _in_use(self) -> AbstractContextManager[None]:
+        return forks.using(self.location.target)
 
     def _begin_read(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")
