@@ -82,6 +82,27 @@ def test_the_last_command_of_a_run_with_too_many_words_is_found(sink, store):
     assert found(store, "tidy terraform destroy") == ["long"]
 
 
+def test_a_run_whose_process_died_is_found_by_all_that_it_did(sink, store, later):
+    def running(call_id, command):
+        return make_progress("a", input="Tidy up", content=None, tools=[make_tool(call_id, arguments=[command])])
+
+    sink.progress([running("t1", "terraform plan"), make_progress("b", input="Tidy terraform", tools=[])])
+    sink.progress([running("t2", "rm -rf /srv/Déjà")])
+    sink.progress([running("t1", "terraform destroy")])  # a hook has rewritten the call
+    sink.progress([make_progress("a", input="Tidy up", content="All gone", tools=[])])
+    for _ in ("live", "lost"):
+        assert found(store, "deja destr tidy rm gone") == ["a"]
+        assert found(store, "terraform tidy") == ["a", "b"]
+        assert [found(store, text) for text in ("plan", "estroy", "destr!", "destroy kubectl")] == [[]] * 4
+        later(60)
+
+
+def test_the_longest_search_needs_every_word_of_a_live_run(sink, store):
+    text = "".join(map(chr, range(0x4E00, 0x4E00 + 2000)))
+    sink.progress([make_progress("a", input=text), make_progress("b", input=text[:-1])])
+    assert found(store, text) == ["a"]
+
+
 def test_the_index_follows_a_run_through_its_life(sink, store, later):
     sink.progress([make_progress("a", input=None)])
     sink.progress([make_progress("a", input="first wording")])

@@ -29,6 +29,8 @@ class Update:
     warnings: dict[str, str | None]
     tools: dict[str, tallies.Tally]  # of the names that this update touches
     response_ids: set[str]
+    prose_words: str
+    tool_words: dict[str, str]  # of the calls in this update, by their `part` in `schema.live_words`
     delta: bytes | None
 
     @property
@@ -46,12 +48,13 @@ class LiveRun:
         self._tools = tallies.Running()
         self._steady: object = None
         self._base: rows.RunRows | None = None
+        self._prose_words = ""
 
     def add(self, run: Run) -> Update:
         counts = self._count(run)
         if (steady := _steady_fields(run)) != self._steady or self._base is None:
-            # A live run is found by its prompt only, so that an update need not touch the text index.
-            index = rows.Index(words.indexed([run.input]), rows.metadata_of(run), {})
+            self._prose_words = words.indexed(rows.prose(run))
+            index = rows.Index("", rows.metadata_of(run), {})
             self._base = rows.make_rows(run, counts, index, to_json(rows.without_setup(run), _WITHOUT_PARTS))
             self._steady = steady
         return Update(
@@ -62,6 +65,11 @@ class LiveRun:
             warnings=self._base.warnings | ({AWAITS_TOOL: None} if self._without_result else {}),
             tools=self._tools.add(run),
             response_ids=set(map(key, native_keys(run))),
+            prose_words=self._prose_words,
+            tool_words={
+                key(f"call {call.tool_call_id}"): words.indexed((), [call.arguments, call.requested_arguments])
+                for call in run.tools
+            },
             delta=compress(to_json(run, _DELTA)) if any(getattr(run, name) for name in PART_KEYS) else None,
         )
 

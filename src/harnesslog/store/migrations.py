@@ -73,7 +73,17 @@ def _m004_alerts(connection: Connection) -> None:
         connection.exec_driver_sql(statement)
 
 
-MIGRATIONS: list[Callable[[Connection], None]] = [_m001_initial, _m002_setups, _m003_questions, _m004_alerts]
+def _m005_live_words(connection: Connection) -> None:
+    _add(connection, 5)
+
+
+MIGRATIONS: list[Callable[[Connection], None]] = [
+    _m001_initial,
+    _m002_setups,
+    _m003_questions,
+    _m004_alerts,
+    _m005_live_words,
+]
 
 
 def migrate(connection: Connection, current: int) -> None:

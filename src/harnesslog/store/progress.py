@@ -111,6 +111,9 @@ def _put_changes(connection: Connection, before: Mapping[int, Update], after: Ma
     save_rows(connection, responses, named)
     save_rows(connection, summaries, [{"run": row, "summary": new.summary} for row, new in after.items()])
     changes.save_tools(connection, {row: new.tools for row, new in after.items()})
+    prose = {row: {"": new.prose_words} for row, new in after.items() if row not in before}
+    search.add_live(connection, prose)
+    search.add_live(connection, {row: new.tool_words for row, new in after.items()})
     parts = [{"run": row, "body": new.delta} for row, new in after.items() if new.delta]
     execute_for(connection, _APPEND, parts)
 

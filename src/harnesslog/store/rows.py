@@ -74,7 +74,7 @@ def to_rows(run: Run, body: bytes | None = None) -> RunRows:
 def index_of(run: Run) -> Index:
     arguments = [call.arguments for call in run.tools]
     arguments += [call.requested_arguments for call in run.tools if call.requested_arguments]
-    return Index(words.indexed(_prose(run), arguments), metadata_of(run), tallies.of_run(run))
+    return Index(words.indexed(prose(run), arguments), metadata_of(run), tallies.of_run(run))
 
 
 def index_columns(run: Run, values: dict[str, str]) -> dict[str, Any]:
@@ -91,7 +91,7 @@ def severities(run: Run) -> dict[str, str | None]:
     return {key(warning.type): warning.severity for warning in run.warnings}
 
 
-def _prose(run: Run) -> list[str]:
+def prose(run: Run) -> list[str]:
     return [text for text in (run.input, run.content, run.error and run.error.message) if text]
 
 
@@ -117,7 +117,7 @@ def make_rows(run: Run, counts: dict[str, int], index: Index, body: bytes) -> Ru
         header=_labels(run) | figures(run, counts["tools"]) | index_columns(run, index.metadata),
         summary=summary_of(run, counts),
         body=compress(body),
-        text=storable("\n".join(text[:SEARCHED_LENGTH] for text in _prose(run))).casefold(),
+        text=storable("\n".join(text[:SEARCHED_LENGTH] for text in prose(run))).casefold(),
         index=index,
         models=models_of(run),
         warnings=severities(run),

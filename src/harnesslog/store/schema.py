@@ -128,6 +128,17 @@ deltas = Table(
     Column("body", LargeBinary, nullable=False),
 )
 
+# The words of a run that has not settled. The text index has one entry for a run, which each update would rewrite.
+live_words = Table(
+    "harnesslog_live_words",
+    metadata,
+    _owner(),
+    Column("part", _Key, primary_key=True),  # Names a tool call. Empty for the prompt, the answer and the error.
+    Column("words", _Key, nullable=False),  # Each has a space on both sides.
+    sqlite_with_rowid=False,
+    info=since(5),
+)
+
 rollups = Table(
     "harnesslog_rollups",
     metadata,

@@ -1,16 +1,20 @@
-"""The text index: an FTS5 table in SQLite, and a GIN index in PostgreSQL. Both hold what `words` gives."""
+"""The text index: an FTS5 table in SQLite, and a GIN index in PostgreSQL. Both hold what `words` gives.
+
+The few runs that have not settled keep their words in a plain table, which a search reads through.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, column, or_, select, table
+from sqlalchemy import ColumnElement, Connection, Select, and_, bindparam, column, func, or_, select, table
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from harnesslog.store import words
+from harnesslog.store.driver import save_rows
 from harnesslog.store.errors import InvalidQuery
-from harnesslog.store.schema import key, runs, storable, texts
+from harnesslog.store.schema import key, live_words, runs, storable, texts
 
 MAX_LENGTH = 2000
 # A shorter start of an id would bring in runs by chance, as with `404` or `add`.
@@ -58,6 +62,12 @@ def add(connection: Connection, of_runs: Mapping[int, str]) -> None:
         connection.execute(_ADD, rows)
 
 
+def add_live(connection: Connection, of_runs: Mapping[int, Mapping[str, str]]) -> None:
+    """Takes the words of some parts of each run. They replace what those parts had."""
+    parts = [(run, *pair) for run, by_part in of_runs.items() for pair in by_part.items()]
+    save_rows(connection, live_words, [{"run": run, "part": part, "words": f" {text} "} for run, part, text in parts])
+
+
 def delete(connection: Connection, ids: Collection[int]) -> None:
     if ids:
         connection.execute(_DELETE, [{"run": run} for run in sorted(ids)])
@@ -74,9 +84,17 @@ def holds(text: str) -> ColumnElement[bool]:
             " ".join(f'"{word}"' + "*" * is_start for word, is_start in sought.items()),
             " & ".join(f"'{word}'" + ":*" * is_start for word, is_start in sought.items()),
         )
-        found = select(_INDEX.c.rowid).where(matches)
+        found = runs.c.id.in_(select(_INDEX.c.rowid).where(matches).correlate(None).union_all(_live_with(sought)))
     else:
         # The index has no punctuation, so such a search reads the start of each prompt, answer and error.
         marks = [texts.c.text.contains(storable(piece).casefold(), autoescape=True) for piece in text.split()[:20]]
-        found = select(texts.c.run).where(*marks)
-    return or_(runs.c.id.in_(found.correlate(None)), has_id)
+        found = runs.c.id.in_(select(texts.c.run).where(*marks).correlate(None))
+    return or_(found, has_id)
+
+
+def _live_with(sought: Mapping[str, bool]) -> Select[tuple[int]]:
+    joined = func.aggregate_strings(live_words.c.words, "").label("words")
+    of_run = select(live_words.c.run, joined).group_by(live_words.c.run).subquery()
+    has = [of_run.c.words.like(f"% {word}%" if is_start else f"% {word} %") for word, is_start in sought.items()]
+    # SQLite refuses a chain of a thousand conditions, so they are grouped.
+    return select(of_run.c.run).where(*(and_(*has[at : at + 100]).is_(True) for at in range(0, len(has), 100)))
