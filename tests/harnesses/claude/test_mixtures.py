@@ -38,6 +38,7 @@ from tests.support.recording import (
 
 pytestmark = pytest.mark.binary
 
+UNSAVED = {"extra_args": {"no-session-persistence": None}}
 SESSION = str(uuid.UUID(int=1, version=4))
 TEAM = {**AGENTS, "checker": sdk.AgentDefinition("Checks", "You are the checker agent.", model="claude-opus-5-6")}
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -120,6 +121,35 @@ def test_a_background_agent_that_outlasts_its_caller_is_priced(play):
     assert said(run, main=False) == ["Look."]
 
 
+def test_without_a_transcript_a_command_that_outlasts_its_caller_makes_the_run_incomplete():
+    async def program(model):
+        async with client_of(model, **UNSAVED) as client:
+            await turn(client, "Go.")
+            asyncio.get_running_loop().call_later(0.2, (model.cwd / "go").touch)
+
+    with recording([shell(until_file("go"), {"run_in_background": True}), "Started.", "Reported."]) as (model, runs):
+        asyncio.run(program(model))
+    assert tokens_of(runs[0].metrics) != model.ledger.total()  # Claude has reported the command's end to nobody
+    assert [run.metrics.incomplete_reasons for run in runs] == [["unseen_calls"]]
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_without_a_transcript_only_the_totals_show_that_a_background_agents_response_broke_off(breaks):
+    async def program(model):
+        async with client_of(model, agents=AGENTS, **UNSAVED) as client:
+            await turn(client, "Go.")
+            (model.cwd / "agent").touch()
+            await read_turn(client)
+
+    script = {
+        "main": [Reply([spawn("researcher")]), "Launched.", "Reported."],
+        "researcher": [shell(until_file("agent")), *[say("Cut", fault="cut")] * breaks, "Found."],
+    }
+    with recording(script) as (model, runs):
+        asyncio.run(program(model))
+    assert [run.metrics.incomplete_reasons for run in runs] == [["unseen_calls"] * breaks]
+
+
 def test_a_budget_that_ends_a_run_after_its_caller_left_is_a_limit():
     async def program(model):
         async with client_of(model, max_budget_usd=0.001) as client:
@@ -153,9 +183,8 @@ def test_a_resume_after_a_kill_notes_each_task_in_a_turn_that_is_no_run():
         async with client_of(model, session_id=SESSION) as client:
             await client.query("One.")
             await started(model, "go")
-            await until(
-                lambda: any("go.started" in path.read_text() for path in model.config_dir.glob("projects/**/*.jsonl"))
-            )
+            main = f"projects/*/{SESSION}.jsonl"  # the subagent's file may be written first
+            await until(lambda: any("go.started" in path.read_text() for path in model.config_dir.glob(main)))
             client._transport._process.kill()
             (model.cwd / "go").touch()
         await ask(model, "Two.", resume=SESSION)
@@ -181,7 +210,7 @@ def test_prompts_that_come_together_during_background_work_share_a_turn(gap, pay
     assert prompts.start([], None, at=10.15, taken_at=9).origin.user == payer
 
 
-@pytest.mark.parametrize("options", [{}, {"extra_args": {"no-session-persistence": None}}], ids=["files", "stream"])
+@pytest.mark.parametrize("options", [{}, UNSAVED], ids=["files", "stream"])
 def test_a_prompt_that_overtakes_another_keeps_its_own_answer(options):
     async def program(model):
         async with client_of(model, **options) as client:
@@ -447,5 +476,5 @@ def test_a_run_waits_for_its_price_while_a_later_turns_transcript_is_slow(monkey
 
 
 def test_a_gateways_zero_counts_are_not_called_exact_on_the_stream_alone():
-    run = record_one([say("Done.", usage=Tokens())], extra_args={"no-session-persistence": None})
+    run = record_one([say("Done.", usage=Tokens())], **UNSAVED)
     assert not run.metrics.complete

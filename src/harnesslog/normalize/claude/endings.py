@@ -223,6 +223,8 @@ class Endings:
         if run.turn_id is None or MAIN_ACTOR in run.awaited:
             self._prompts.join(run, self._prompts.likely_in(run))
             self._check_saved(run, report.at)
+        if not self._follower.has_spoken:  # The stream says nothing of a background agent's failed requests.
+            run.may_hide_retries |= any(each.had_background_agent for each in self._session.open.values())
         running = totals_of(result.modelUsage or {})
         run.cache_write_1h += (result.usage and result.usage.cache_write_1h()) or 0
         if result.model_usage_since_last_result is not None:
@@ -317,6 +319,9 @@ class Endings:
         """What neither witness shows of the time after the caller left."""
         for prompt in self._prompts.queue:  # it may have run
             self._out.append(e.Inexact(self._prompts.run_of(prompt).number, 0, reason="unseen_calls"))
+        if not self._follower.has_spoken:  # The CLI stays a while, and tells the model of background work that ends.
+            waiting = filter(self._turns.may_yet_report_on, self._session.open.values())
+            self._out += [e.Inexact(run.number, 0, reason="unseen_calls") for run in waiting]
         if (run := self._turns.running) and run.turn_id is None:
             self._check_saved(run, at)
 

@@ -103,7 +103,8 @@ class Ledger:
 
     def close(self, run: ClaudeRun, route: Route) -> Iterator[Event]:
         """The remainders, the price, and whether the counts are exact."""
-        if run.was_judged and not self.has_helper_calls(run):
+        # Input beyond the responses' own may be a failed request's. Without any, the judge's calls went uncounted.
+        if run.may_hide_retries if self.has_helper_calls(run) else run.was_judged:
             yield Inexact(run.number, 0, reason="unseen_calls")
         shares, calls = self._shares.pop(run, None), list(run.calls.values())
         borrowed = self._borrowed.pop(run, [])

@@ -135,6 +135,8 @@ class ClaudeRun(OpenRun):
     setup_revision: int = -1  # of the set-up that it was last told
     output_guessed: bool = False  # the totals did not say whose some output was
     was_judged: bool = False  # in auto mode, it made a call that a model may have been asked about
+    had_background_agent: bool = False
+    may_hide_retries: bool = False  # its totals may hold failed requests that neither witness shows
     cache_write_1h: int = 0  # of the main agent, by its results. It serves where no response was shown.
     used_helpers: bool = False  # it did something that spends tokens in calls which no witness shows
 

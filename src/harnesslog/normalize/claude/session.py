@@ -209,6 +209,7 @@ class Session(RunBook[ClaudeRun]):
             run.launches[task] = tool_call_id
         if in_background:
             run.background[task] = kind
+            run.had_background_agent |= kind == "agent"
             shown: Literal["agent", "command", "other"] = "agent" if kind == "workflow" else kind
             self.out.append(
                 e.TaskChanged(

@@ -37,6 +37,7 @@ class Notice(Struct):
     run: ClaudeRun
     task: str
     launch: str | None
+    had_turn: bool = False
 
 
 class Turns:
@@ -73,6 +74,10 @@ class Turns:
 
     def holds(self, run: ClaudeRun) -> bool:
         return self.is_answering(run) or any(notice.run is run for notice in self.notices)
+
+    def may_yet_report_on(self, run: ClaudeRun) -> bool:
+        """Whether the run's background work may begin another turn."""
+        return bool(run.background) or any(notice.run is run and not notice.had_turn for notice in self.notices)
 
     def begin(self, at: float, opener: Opener | None = None, result: Result | None = None) -> Turn:
         """`opener` and `result` are this turn's own, where they are known already."""
@@ -146,6 +151,8 @@ class Turns:
         owners = [notice.run for notice in self.notices if launch and notice.launch == launch]
         if owners := owners or (self._reporters() if opener is None or opener.tasks else []):
             # Its notices stay until the harness is idle, since each may get a turn of its own.
+            if due := [notice for notice in self.notices if notice.run is owners[0] and not notice.had_turn]:
+                due[0].had_turn = True
             return session.current(owners[0], at)
         if self.latest:
             return session.begin_after(self.latest, at)
