@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, NoReturn, Self, get_args
@@ -206,14 +206,16 @@ class Cassette(CassetteContext):
         secrets: Sequence[str],
         carrier: object,
     ) -> Connection:
+        return self._connection_maker(harness, secrets, carrier)(owner, harness, settings, transcripts, secrets)
+
+    def _connection_maker(self, harness: Harness, secrets: Sequence[str], carrier: object) -> Callable[..., Connection]:
         if harness.cassette is None:
             self.failures.append(
                 CassetteError(f"The program used {harness.name}, which has no cassette part, so it ran for real.")
             )
         find = self.connection_finders.get(harness.name)
-        if connection := find and find(carrier):
-            return CassetteLink(connection, owner, harness, settings, transcripts, secrets)
-        return Connection(owner, harness, settings, transcripts, secrets)
+        connection = find and find(carrier)
+        return partial(CassetteLink, connection) if connection else Connection
 
 
 @cache

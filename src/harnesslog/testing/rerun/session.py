@@ -3,16 +3,15 @@
 import copy
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from harnesslog.harnesses.link import Transcripts
 from harnesslog.harnesses.registry import Harness
 from harnesslog.record import Run
-from harnesslog.runtime.connection import Connection, Owner
+from harnesslog.runtime.connection import Connection
 from harnesslog.testing.cassette.pool import TapePool
 from harnesslog.testing.cassette.session import Cassette
 from harnesslog.testing.cassette.tape import CassetteError, Json
@@ -120,20 +119,12 @@ class Rerun(Cassette):
     def part_for(self, harness: Harness) -> str:
         return (harness.cassette and harness.cassette.rerun) or super().part_for(harness)
 
-    def _connect(
-        self,
-        owner: Owner,
-        harness: Harness,
-        settings: Mapping[str, Any],
-        transcripts: Transcripts | None,
-        secrets: Sequence[str],
-        carrier: object,
-    ) -> Connection:
+    def _connection_maker(self, harness: Harness, secrets: Sequence[str], carrier: object) -> Callable[..., Connection]:
         if not (harness.cassette and harness.cassette.rerun):
-            return super()._connect(owner, harness, settings, transcripts, secrets, carrier)
+            return super()._connection_maker(harness, secrets, carrier)
         self.redactor.add_secrets(secrets)
         _, launch = getattr(carrier, LAUNCH, (None, None))
-        return self.director.watch.connection(launch, owner, harness, settings, transcripts, secrets)
+        return partial(self.director.watch.connection, launch)
 
 
 def _add_period(varying: Varying, start: float, end: float) -> None:
