@@ -1,4 +1,4 @@
-"""Cassettes for the `openai` client. Each HTTP exchange is a tape, and vcrpy records it.
+"""Cassettes for the `openai` client. Each HTTP exchange is a tape.
 
 Only what is sent from inside the client's `request` is seen, so an exporter's traffic and the program's own stay out.
 """
@@ -9,7 +9,7 @@ import json
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, aclosing, closing, contextmanager
 from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
@@ -109,15 +109,13 @@ def _request(request: Any) -> Json:
     return sent
 
 
-def _response(recorded: Json, httpx: Any) -> Json:
-    """From vcrpy's form into one that can be masked, and read in a diff."""
-    headers = {name.lower(): values[0] for name, values in recorded["headers"].items()}
-    kept = {"status": recorded["status"]["code"], "headers": {k: v for k, v in headers.items() if k in _KEPT_HEADERS}}
+def _response(response: Any, raw: bytes, httpx: Any) -> Json:
+    """Gives the response in a form that can be masked, and read in a diff."""
+    headers = response.headers
+    kept = {"status": response.status_code, "headers": {k: v for k, v in headers.items() if k in _KEPT_HEADERS}}
     if location := headers.get("location"):
         kept["headers"]["location"] = urlsplit(location)._replace(scheme="", netloc="").geturl()
-    # The client accepts encodings that vcrpy cannot undo, such as zstd.
-    encoding = {"content-encoding": headers.get("content-encoding", "identity")}
-    body = httpx.Response(200, headers=encoding, content=recorded["body"]["string"]).content
+    body = httpx.Response(200, headers=headers, content=raw).content  # This undoes any compression.
     try:
         text = body.decode()
     except UnicodeDecodeError:
@@ -193,9 +191,11 @@ class _Transport:
         if isinstance(self._connection, Player):
             self._send(self._connection, request)
             return self._play(self._connection)
-        with self._recording(self._connection, request) as (stubs, recorded):
-            send = stubs.vcr_handle_request(recorded, type(self._inner).handle_request, self._httpx)
-            return send(self._inner, request)
+        with self._recording(self._connection, request):
+            response = self._inner.handle_request(request)
+            with closing(response.stream) as stream:
+                raw = b"".join(stream)
+        return self._keep(self._connection, response, raw)
 
     async def handle_async_request(self, request: Any) -> Any:
         await request.aread()
@@ -204,34 +204,34 @@ class _Transport:
             if not cursor.ready:  # the recorded program cancelled the request, and this one gets as long to do so
                 await anyio.sleep(cursor.pause() + self._connection.cassette.patience)
             return self._play(self._connection)
-        with self._recording(self._connection, request) as (stubs, recorded):
-            send = stubs.vcr_handle_async_request(recorded, type(self._inner).handle_async_request, self._httpx)
-            return await send(self._inner, request)
+        with self._recording(self._connection, request):
+            response = await self._inner.handle_async_request(request)
+            async with aclosing(response.stream) as stream:
+                raw = b"".join([part async for part in stream])
+        return self._keep(self._connection, response, raw)
 
     @contextmanager
-    def _recording(self, connection: RecordingConnection, request: Any) -> Iterator[tuple[Any, Call]]:
-        try:
-            import vcr.cassette
-            import vcr.stubs.httpx_stubs
-        except ImportError:
-            problem = "Recording the openai client needs vcrpy: pip install 'harnesslog[testing]'"
-            raise connection.cassette.fail(problem) from None
-        recorded = vcr.cassette.Cassette("", record_mode=vcr.mode.ALL)
+    def _recording(self, connection: RecordingConnection, request: Any) -> Iterator[None]:
         keys = {name: request.headers.get(name, "").removeprefix("Bearer ") for name in _KEY_HEADERS}
         connection.launch({}, {}, {**keys, "OPENAI_BASE_URL": str(request.url)})
         connection.note("send", _request(request))
         try:
-            yield vcr.stubs.httpx_stubs, lambda: recorded
+            yield
         except Exception as error:
             connection.note("end", error=error)
             raise
         except BaseException:
             connection.note("close")
             raise
-        response = _response(recorded.responses[0], self._httpx)
+
+    def _keep(self, connection: RecordingConnection, response: Any, raw: bytes) -> Any:
+        """Records the response, and gives it back with its body still to be read."""
+        kept = _response(response, raw, self._httpx)
         connection.cassette.redactor.add_secrets(connection.cassette.secrets)
-        _keep_logprobs(response, connection.cassette.redactor)
-        connection.note("receive", response)
+        _keep_logprobs(kept, connection.cassette.redactor)
+        connection.note("receive", kept)
+        response.stream = self._httpx.ByteStream(raw)
+        return response
 
     def _send(self, player: Player, request: Any) -> ReplayCursor:
         player.launch({}, {}, {"OPENAI_BASE_URL": str(request.url)})
