@@ -204,7 +204,10 @@ def test_runs_gives_the_year_of_a_run_from_another_year(cli, sink):
     assert "2024-03-02" in cli("runs", "--timezone", "UTC")
 
 
-def test_a_damaged_run_is_named_and_costs_the_export_no_other(sink, stored, capsys):
+@pytest.mark.parametrize("is_scored", [False, True])
+def test_a_damaged_run_is_named_and_costs_the_export_no_other(cli, sink, stored, capsys, is_scored):
+    if is_scored:
+        cli("score", stored[0].run_id, "helpful", "1")
     with closing(sqlite3.connect(sink.location.target)) as connection, connection:
         connection.execute("UPDATE harnesslog_bodies SET body = x'00' WHERE run = 1")
         connection.execute("UPDATE harnesslog_summaries SET summary = x'00' WHERE run = 1")

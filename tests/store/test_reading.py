@@ -2,10 +2,11 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from sqlalchemy import Engine, event
 
-from harnesslog.record import RunError
+from harnesslog.record import Run, RunError
 from harnesslog.store import AmbiguousRunId, InvalidQuery, NotFound
-from tests.support.runs import START, make_call, make_progress, make_run, make_tool, make_warning
+from tests.support.runs import START, make_call, make_progress, make_run, make_setup, make_tool, make_warning
 
 DAY = timedelta(days=1)
 
@@ -23,6 +24,26 @@ def test_a_unique_prefix_finds_a_run(sink, store):
         with pytest.raises(NotFound):
             store.get(unknown)
     assert list(store.short_ids(["ab", "x" * 10 + "1yy", "y" * 20]).values()) == ["ab", "x" * 10 + "1", "y" * 8]
+
+
+def test_scored_runs_are_read_in_as_few_queries_as_others(sink, store):
+    def read():
+        statements = []
+        event.listen(Engine, "before_execute", note := lambda connection, statement, *_: statements.append(statement))
+        try:
+            return list(store.iter_runs()), list(store.iter_json()), store.estimate(), len(statements)
+        finally:
+            event.remove(Engine, "before_execute", note)
+
+    sink.write([make_run(f"run-{number}", setup=make_setup()) for number in range(5)])
+    *_, estimate, queries = read()
+    for number in range(5):
+        store.score(f"run-{number}", "helpful", number)
+    whole = [store.get(f"run-{number}") for number in range(5)]
+    runs, lines, *rest = read()
+    assert runs == list(map(Run.model_validate_json, lines)) == whole
+    assert [run.scores[0].value for run in runs] == [0, 1, 2, 3, 4]
+    assert rest[0] == estimate and rest[1] <= queries
 
 
 def test_claude_stands_for_its_sdk(sink, store):

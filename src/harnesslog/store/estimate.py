@@ -11,10 +11,10 @@ from sqlalchemy import Connection
 
 from harnesslog.analysis.prices import price_of, source
 from harnesslog.store import metadata, records, times, usage
+from harnesslog.store.codec import decompress
 from harnesslog.store.errors import InvalidQuery
 from harnesslog.store.filters import Condition, Filters, conditions
 from harnesslog.store.schema import key
-from harnesslog.store.setups import run_json
 from harnesslog.store.sums import for_sums
 from harnesslog.store.usage import TIME_FORMATS, UsageRow
 
@@ -80,19 +80,24 @@ class _Bill:
         self._cost: float | None = None
         self._unestimated = 0
 
-    def add_run(self, calls: list[_Call], run: _Run) -> None:
-        if not calls and run.metrics.input_tokens == run.metrics.output_tokens == 0:
-            self._cost = self._cost or 0.0  # It is known to have called no model, as with a slash command.
-            return
-        prices = [
-            price_of(call, call.started_at or run.started_at, summed=call.purpose == "unattributed") for call in calls
-        ]
-        self._unestimated += not calls or any(price is None or price.output is None for price in prices)
-        for price in filter(None, prices):
-            self._cost = (self._cost or 0) + price.input + (price.output or 0)
+    def add(self, one: Estimate) -> None:
+        self._unestimated += one.unestimated_runs
+        if one.estimated_cost is not None:
+            self._cost = (self._cost or 0) + one.estimated_cost
 
     def estimate(self) -> Estimate:
         return Estimate(None if self._cost is None else round(self._cost, 9), self._unestimated)
+
+
+def _of_run(calls: list[_Call], run: _Run) -> Estimate:
+    if not calls and run.metrics.input_tokens == run.metrics.output_tokens == 0:
+        return Estimate(0.0, 0)  # It is known to have called no model, as with a slash command.
+    prices = [
+        price_of(call, call.started_at or run.started_at, summed=call.purpose == "unattributed") for call in calls
+    ]
+    costs = [price.input + (price.output or 0) for price in prices if price]
+    has_gaps = not calls or any(price is None or price.output is None for price in prices)
+    return Estimate(sum(costs) if costs else None, int(has_gaps))
 
 
 def report(connection: Connection, by: str, filters: Filters, now: int) -> EstimatedReport:
@@ -113,7 +118,7 @@ def _lines(connection: Connection, where: list[Condition]) -> Iterator[bytes]:
     after = (-1, "")
     while batch := records.next_bodies(connection, where, after):
         after = batch[-1][0]
-        yield from (run_json(*blobs) for _, blobs in batch)
+        yield from (decompress(stored.body) for _, stored in batch)  # A price needs neither set-up nor scores.
 
 
 def estimate(
@@ -135,10 +140,10 @@ def estimate(
             if model not in of_models:
                 continue
             calls = of_models[model]
-        whole.add_run(calls, run)
+        whole.add(priced := _of_run(calls, run))
         shares = {model: calls} if model and by == "model" else _shares(run, calls, by, zone)
         for name, share in shares.items():
-            bills[key(name) if name else None].add_run(share, run)
+            bills[key(name) if name else None].add(priced if share is calls else _of_run(share, run))
     return {name: bill.estimate() for name, bill in bills.items()}, whole.estimate()
 
 

@@ -6,9 +6,9 @@ What needs the record is imported where it is used, so that a usage report does 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Literal, Self, TypeVar, Unpack
 
 from sqlalchemy import Connection, func, select
 
@@ -30,8 +30,11 @@ if TYPE_CHECKING:
     from harnesslog.store.builds import Build
     from harnesslog.store.estimate import EstimatedReport
     from harnesslog.store.incidents import AlertRule, Incident, IncidentState
+    from harnesslog.store.records import StoredRun
     from harnesslog.store.reports import Report
     from harnesslog.store.summaries import Page, RunSummary, Session
+
+T = TypeVar("T")
 
 RunOrder = Literal["newest", "cost", "tokens", "duration"]
 
@@ -128,27 +131,26 @@ class Store:
 
         A damaged run does not cost the others: the error that names it comes at the end.
         """
+        return self._each(lambda stored: stored.json(), filters)
+
+    def iter_runs(self, **filters: Unpack[Filters]) -> Iterator[Run]:
+        """Each whole run, oldest first, in constant memory."""
+        return self._each(lambda stored: stored.run(), filters)
+
+    def _each(self, decode: Callable[[StoredRun], T], filters: Filters) -> Iterator[T]:
         from harnesslog.store.records import next_bodies
-        from harnesslog.store.setups import run_json
 
         where = conditions(filters, times.now())
         after, damaged = (-1, ""), []
         while batch := self._database.read(partial(next_bodies, where=where, after=after)):
             after = batch[-1][0]
-            for (_, run_id), blobs in batch:
+            for (_, run_id), stored in batch:
                 try:
-                    yield run_json(*blobs)
+                    yield decode(stored)
                 except StoreError:
                     damaged.append(run_id)
         if damaged:
             raise StoreError(f"damaged runs were left out ({len(damaged)}): {', '.join(damaged[:10])}")
-
-    def iter_runs(self, **filters: Unpack[Filters]) -> Iterator[Run]:
-        """Each whole run, oldest first, in constant memory."""
-        from harnesslog.record import Run
-        from harnesslog.store.codec import from_json
-
-        return (from_json(Run, line) for line in self.iter_json(**filters))
 
     def sessions(self, *, limit: int = 50, cursor: str | None = None, **filters: Unpack[Filters]) -> Page[Session]:
         """A page of the sessions that have a matching run, the most recently used first."""

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, Row, Select, bindparam, func, literal, select, tuple_
 
 from harnesslog._text import shared_start
-from harnesslog.record import Run, RunHeader, merge_progress
+from harnesslog.record import Run, RunHeader, Score, merge_progress
 from harnesslog.record.endings import lose
 from harnesslog.store import scores, times
 from harnesslog.store.codec import compress, decompress, from_json, to_json
@@ -38,6 +38,21 @@ _NEIGHBOURS = select(
 )
 
 
+class StoredRun(NamedTuple):
+    """A run's rows, which are not decoded until they are needed."""
+
+    body: bytes
+    setup: bytes | None = None
+    scores: list[Score] | None = None  # These overrule the body's own.
+
+    def run(self) -> Run:
+        record = from_json(Run, run_json(self.body, self.setup))
+        return record.model_copy(update={"scores": self.scores}) if self.scores else record
+
+    def json(self) -> bytes:
+        return to_json(self.run()) if self.scores else run_json(self.body, self.setup)
+
+
 def find(connection: Connection, run_id: str) -> int:
     """The row of the run with this id, or of the only one whose id begins so."""
     prefix = key(run_id)
@@ -59,9 +74,7 @@ def short_id(connection: Connection, run_id: str) -> str:
 
 def load(connection: Connection, run: int) -> Run:
     stored = connection.execute(_BODY, {"run": run}).one()
-    record = from_json(Run, run_json(stored.body, stored.setup))
-    if given := scores.load(connection, [stored.run_id]):
-        record = record.model_copy(update={"scores": given[stored.run_id]})
+    record = StoredRun(stored.body, stored.setup, scores.load(connection, [stored.run_id]).get(stored.run_id)).run()
     if stored.lease_until is None:
         return record
     blobs = connection.scalars(select(deltas.c.body).where(deltas.c.run == run).order_by(deltas.c.id))
@@ -125,8 +138,8 @@ def list_runs(
 
 def next_bodies(
     connection: Connection, where: list[Condition], after: tuple[int, str]
-) -> list[tuple[tuple[int, str], tuple[bytes, bytes | None]]]:
-    """The next few runs, oldest first: the place of each, and the arguments of `run_json`.
+) -> list[tuple[tuple[int, str], StoredRun]]:
+    """The next few runs, oldest first, each with its place in that order.
 
     The place holds `run_id` because a run's row changes when it settles, and no run may come twice.
     """
@@ -141,10 +154,12 @@ def next_bodies(
         if total > _BATCH_BYTES or row.lease_until is not None:
             break
     scored = scores.load(connection, [row.run_id for row in chosen])
-    whole = [row.id for row in chosen if row.lease_until is None and row.run_id not in scored]
-    settled = BODIES.where(bodies.c.run.in_(whole))
-    blobs = {row.run: (row.body, row.setup) for row in connection.execute(settled)}
+    settled = {row.id: row.run_id for row in chosen if row.lease_until is None}
+    found = {
+        row.run: StoredRun(row.body, row.setup, scored.get(settled[row.run]))
+        for row in connection.execute(BODIES.where(bodies.c.run.in_(settled)))
+    }
     return [
-        ((row.started_at, row.run_id), blobs.get(row.id) or (compress(to_json(load(connection, row.id))), None))
+        ((row.started_at, row.run_id), found.get(row.id) or StoredRun(compress(to_json(load(connection, row.id)))))
         for row in chosen
     ]
