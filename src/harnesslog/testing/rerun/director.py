@@ -41,6 +41,7 @@ class Director:
         self._aspects = cassette.matching.aspects
         self._pairing = Pairing(pairs, self._aspects, cassette.temporary)
         self._lock = threading.RLock()
+        self._agrees = False  # True if the latest look found no difference.
 
     def answer(self, adapter: Adapter, request: Request) -> Reply | HttpError:
         """Answers one model request. Each request has a thread of its own."""
@@ -185,7 +186,13 @@ class Director:
             """
             return [call for call in pair.awaited(step) if not pair.agrees(call, results)]
 
-        if not self._until(lambda: not (pair.awaited(step) or pair.runs_behind(step)), _SECONDS_TO_AGREE):
+        def is_due() -> bool:
+            return not (pair.awaited(step) or pair.runs_behind(step))
+
+        # A look takes time in proportion to the run, and the one that found this step usually shows that it is due.
+        with self._lock:
+            was_due = self._agrees and is_due()
+        if not (was_due or self._until(is_due, _SECONDS_TO_AGREE)):
             self._until(lambda: not (unseen() or pair.runs_behind(step)), bound)
         with self._lock:
             overdue = [call for call in unseen() if call.actor_id == step.actor]
@@ -227,10 +234,12 @@ class Director:
             time.sleep(max(_POLL_SECONDS, took, (now - deadline + timeout) / 100))
 
     def _look(self, only_settled: bool = False) -> str | None:
+        self._agrees = False
         self._pairing.update(self.watch.runs())
         for pair in self._pairing.pairs:
             if pair.live and not pair.is_closed and (pair.live.is_settled or not only_settled):
                 if problem := next(pair.problems(self._aspects, pair.live.is_settled), None):
                     return problem
                 pair.is_closed = pair.live.is_settled
+        self._agrees = not only_settled
         return None
