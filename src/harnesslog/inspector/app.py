@@ -44,7 +44,7 @@ def create_app(
 
 
 def guarded_app(db: PathOrUrl, access: Access) -> FastAPI:
-    # FastAPI's own documentation pages load their scripts from a CDN.
+    # FastAPI's own documentation pages are switched off, because they load their scripts from a CDN.
     app = FastAPI(title="harnesslog", version=version("harnesslog"), openapi_url=None, redirect_slashes=False)
     app.state.reader = Reader(ControlStore(db))
     app.state.location = Location(db)
@@ -72,7 +72,7 @@ def guarded_app(db: PathOrUrl, access: Access) -> FastAPI:
 
 
 async def warm_up(app: FastAPI, token: str | None) -> None:
-    """Templates, patterns and queries are compiled at first use, which would otherwise be somebody's request."""
+    """Compiles the templates, patterns and queries now, so that the first request does not wait for that."""
     scope = {"type": "http", "method": "GET", "scheme": "http", "query_string": b"", "root_path": ""}
     headers = [(b"host", b"localhost"), (b"authorization", f"Bearer {token}".encode())]
 
@@ -85,7 +85,7 @@ async def warm_up(app: FastAPI, token: str | None) -> None:
 
 
 async def _explain(request: Request, error: Exception) -> Response:
-    """A page for the pages, and JSON for the API."""
+    """Reports an error as a page if a page was asked for, and otherwise as JSON."""
     is_page = request.scope["path"].startswith(f"{request.scope['root_path']}/ui")
     if is_page and isinstance(error, NoStore):
         return first_steps_page(request, "Overview", 503)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from harnesslog.record import Message, Model, Run, ToolCall
 from harnesslog.record.content import PART_CONTENT, change_content, change_fields, contents, cut, size_of
 
-# All in characters.
+# These limits are in characters.
 PREVIEW = 2_000
 FIELD = 32_000
 EXPANDED = 1_000_000
@@ -25,7 +25,7 @@ def as_text(value: Any) -> str:
 
 
 def fair_share(sizes: Sequence[int], budget: int) -> int:
-    """The largest limit at which values of these sizes fit the budget together."""
+    """Returns the largest limit at which values of these sizes fit the budget together."""
     for index, size in enumerate(sorted(sizes)):
         share = budget // (len(sizes) - index)
         if size > share:
@@ -35,7 +35,10 @@ def fair_share(sizes: Sequence[int], budget: int) -> int:
 
 
 def shorten(value: Any, limit: int) -> Any:
-    """About `limit` characters of a JSON value. It keeps its shape while each member has room, else becomes text."""
+    """Cuts a JSON value to about `limit` characters.
+
+    It keeps its shape if each member has room, and otherwise becomes text.
+    """
     if isinstance(value, str):
         return cut(value, limit)
     if not isinstance(value, dict | list) or size_of(value) <= limit:
@@ -54,7 +57,7 @@ def cap_metadata(metadata: dict[str, Any], limit: int) -> dict[str, Any]:
 
 
 def cap_run(run: Run, limit: int = FIELD) -> Run:
-    """No value is longer than `limit`, and the longest are cut further if all together would pass `REPLY`."""
+    """Cuts each value to `limit`, and the longest ones further if together they would exceed `REPLY`."""
     sizes = [size_of(value) for value in contents(run)]
     share = max(min(limit, fair_share(sizes, REPLY)), min(limit, _SMALLEST))
     if max(sizes, default=0) > share:
@@ -63,7 +66,7 @@ def cap_run(run: Run, limit: int = FIELD) -> Run:
 
 
 def cap_parts(name: str, parts: Sequence[M], limit: int) -> list[M]:
-    """Items of the run's list with this name, held to `limit` and `REPLY` like a run."""
+    """Cuts items of the run's list with this name to `limit` and `REPLY`, as `cap_run` does."""
     fields = PART_CONTENT[name]
     sizes = [size_of(getattr(part, field)) for part in parts for field in fields]
     share = min(limit, fair_share(sizes, REPLY))
@@ -71,6 +74,6 @@ def cap_parts(name: str, parts: Sequence[M], limit: int) -> list[M]:
 
 
 def cap_entries(entries: Sequence[Entry], limit: int) -> list[Entry]:
-    """The same for a piece of the transcript."""
+    """Cuts messages and tool calls to `limit`, or further if together they could exceed `REPLY`."""
     share = min(limit, REPLY // max(2 * len(entries), 1))
     return [cap_parts("messages" if isinstance(entry, Message) else "tools", [entry], share)[0] for entry in entries]

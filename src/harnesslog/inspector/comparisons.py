@@ -7,7 +7,7 @@ from harnesslog.inspector.setups import subject
 
 
 def runs_of(side: Side) -> str:
-    """How many it has, and how they ended."""
+    """Says how many runs a build has, and how they ended."""
     counts = side.statuses | {"ended by an outage": sum(side.outages.values()), "live": side.live_runs}
     endings = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     sampled = "in the sample, " if side.read_runs + side.live_runs < side.runs else ""
@@ -15,7 +15,7 @@ def runs_of(side: Side) -> str:
 
 
 def setup_lines(comparison: Comparison) -> list[str]:
-    """They hold no content: of a system prompt they only say that it changed."""
+    """Lists the changes to the set-up without content. Of a system prompt it says only that it changed."""
     old, new = comparison.old, comparison.new
     lines = []
     if old.models and new.models and set(old.models) != set(new.models):
@@ -34,7 +34,7 @@ def setup_lines(comparison: Comparison) -> list[str]:
 
 
 def measure_cells(measure: Measure) -> list[str]:
-    """Its name, the old and the new value, the runs behind them, the change, its interval and the verdict."""
+    """Returns a measure's name, its old and new values, their run counts, the change, its interval and the verdict."""
     reason = measure.reason
     verdict = measure.verdict if reason is None else f"unknown: {reason}" if measure.verdict == "unknown" else reason
     unit = " pt" if measure.unit == "rate" else ""

@@ -28,7 +28,7 @@ from harnesslog.store.estimate import EstimatedReport
 _KEPT_RUNS = 4
 _KEPT_SECONDS = 60
 _MOST_BRANCHES = 1000
-# Carries a summary's content through the gate, which takes runs.
+# The redactor takes only whole runs, so other content is masked by putting it in this empty one.
 _BLANK = Run.model_validate({"run_id": "", "started_at": 0})
 
 Row = TypeVar("Row", bound=UsageRow)
@@ -81,7 +81,10 @@ class BranchedCheckpoint(Checkpoint):
 
 
 class Reader:
-    """Safe to share between threads. Answers that it lacks hold no content, and are read from `store` itself."""
+    """Masks what it reads, and is safe to share between threads.
+
+    Answers without content are read from `store` itself.
+    """
 
     def __init__(self, store: ControlStore) -> None:
         self.store = store
@@ -92,7 +95,7 @@ class Reader:
         self._waiters = anyio.CapacityLimiter(1)
 
     def run(self, run_id: str) -> Run:
-        """Masked but not capped, since a secret must be whole to be recognised."""
+        """Returns the run masked but not cut, since a secret must be whole to be recognized."""
         summary = self.store.summary(run_id)
         if summary.status not in FINAL_STATUSES:
             return self._load(summary.run_id)
@@ -140,7 +143,7 @@ class Reader:
         return self._served_explanation(self.store.explain_session(session_id))
 
     def compare(self, old: str, new: str, **filters: Unpack[Filters]) -> Comparison:
-        """A change to the set-up may quote instructions."""
+        """Compares two builds, and masks the changes to the set-up, since those may quote instructions."""
         found, mask = self.store.compare(old, new, **filters), self._redactor.value
         return replace(found, setup=[each._replace(old=mask(each.old), new=mask(each.new)) for each in found.setup])
 
@@ -175,7 +178,7 @@ class Reader:
         return summary.model_copy(update={name: getattr(run, name) for name in fields} | {"input_preview": run.input})
 
     def _served_rows(self, by: str, rows: list[Row]) -> list[Row]:
-        """By metadata, the groups are its values, and are masked as they are in a run."""
+        """Masks the rows' keys if they are metadata values, just as those are masked in a run."""
         if not by.startswith(metadata.PREFIX):
             return rows
         name = by.removeprefix(metadata.PREFIX)
@@ -189,7 +192,7 @@ class Reader:
 
         causes = explanation.causes
         details = [each.detail for cause in causes for each in (cause, *cause.parts)]
-        # One look at them all is much quicker than one at each, and nearly always finds nothing.
+        # Masking them all in one call is much quicker than one call for each, and nearly always finds nothing.
         is_clean = self._redactor.value(details) == details
         return explanation if is_clean else explanation.model_copy(update={"causes": masked(causes)})
 

@@ -6,7 +6,7 @@ from harnesslog.analysis.setups import SetupChange
 from harnesslog.inspector import text
 from harnesslog.record import McpServer, QuotaWindow, Setup
 
-# By field, in the order that they are shown. That of a list is a plural.
+# These are the titles of the fields, in the order that they are shown. A list's title is a plural.
 _TITLES = {
     "instructions": "System prompt",
     "instruction_files": "Instruction files",
@@ -25,7 +25,7 @@ _TITLES = {
 
 
 def setup_facts(setup: Setup) -> dict[str, str]:
-    """By title. What the harness did not tell is left out, and an empty list reads `none`."""
+    """Returns each field's text by its title. Unknown fields are left out, and an empty list reads `none`."""
     files, servers = setup.instruction_files, setup.mcp_servers
     worded: dict[str, Any] = {
         "instructions": setup.instructions or (setup.instructions_hash and f"not recorded ({setup.instructions_hash})"),

@@ -13,7 +13,7 @@ from harnesslog.store import NotFound
 
 @dataclass(slots=True)
 class Step:
-    """With neither `tool` nor `call`, it stands for failed requests that no response followed."""
+    """One model call or tool call. With neither, it stands for failed requests that no response followed."""
 
     step_id: str
     name: str
@@ -28,7 +28,8 @@ class Step:
     attempts: list[Attempt] = field(default_factory=list)
     depth: int = 0
     has_children: bool = False
-    uncounted: bool = False  # It is incomplete only in that its final counts were not told.
+    # If this is true, the response is incomplete only because its final counts were not reported.
+    uncounted: bool = False
 
     @property
     def kind(self) -> str:
@@ -36,7 +37,7 @@ class Step:
 
     @property
     def duration(self) -> float | None:
-        """A file that has one time for both ends does not tell how long the step took."""
+        """Returns None if both ends have the same time, since a transcript may have only one timestamp for a step."""
         if self.started_at and self.ended_at and self.started_at < self.ended_at:
             return (self.ended_at - self.started_at).total_seconds()
         return None
@@ -47,7 +48,7 @@ class Step:
 
 
 def steps_of(run: Run, *, live: bool) -> list[Step]:
-    """Parents before their children, and otherwise in the order they began."""
+    """Returns the run's steps, with parents before their children, and otherwise in the order they began."""
     started_by = {actor.actor_id: actor.tool_call_id for actor in run.actors}
     subagents = {actor.tool_call_id: actor for actor in run.actors}
     calls = [_model_step(run, call, started_by.get(call.actor_id or ""), live) for call in run.model_calls]
@@ -69,7 +70,7 @@ def steps_of(run: Run, *, live: bool) -> list[Step]:
 
 
 def find_step(steps: list[Step], step_id: str) -> Step:
-    """The id of a failed request leads to the response that followed it, once there is one."""
+    """Finds a step by its id. The id of a failed request leads to the response that followed it, once there is one."""
     for step in steps:
         if step.step_id == step_id or step_id in map(_attempt_step_id, step.attempts):
             return step
@@ -77,7 +78,7 @@ def find_step(steps: list[Step], step_id: str) -> Step:
 
 
 def actor_labels(run: Run) -> dict[str, str]:
-    """By id. Actors that share a name are numbered, in the order of the calls that started them."""
+    """Returns each actor's label by its id. Those that share a name are numbered in the order they were started."""
     places: dict[str | None, int] = {tool.tool_call_id: place for place, tool in enumerate(run.tools)}
     actors = sorted(run.actors, key=lambda actor: places.get(actor.tool_call_id, -1))
     names = {actor.actor_id: actor.name or actor.actor_id for actor in actors}
@@ -89,7 +90,7 @@ def actor_labels(run: Run) -> dict[str, str]:
 
 
 def threaded(run: Run) -> list[Message | ToolCall]:
-    """The transcript with each subagent's part under the call that started it, so that parallel ones do not mix."""
+    """Returns the transcript with each subagent's part under its starting call, so that parallel ones do not mix."""
     started_by = {actor.actor_id: actor.tool_call_id for actor in run.actors}
     tree = depth_first(
         transcript(run),
@@ -107,7 +108,7 @@ def _model_step(run: Run, call: ModelCall, parent_id: str | None, live: bool) ->
     status = "ok" if call.complete else "running" if live and not call.ended_at else "incomplete"
     name = call.model or "Model"
     step = Step(call.model_call_id, name, status, call.actor_id, call.started_at, call.ended_at, parent_id, call=call)
-    # A provider or an old transcript that tells no final counts leaves every response incomplete.
+    # If a provider or an old transcript reports no final counts, every response is marked as incomplete.
     none_broke_off = run.metrics.incomplete_reasons == ["usage_missing"]
     step.uncounted = status == "incomplete" and (call.input_tokens is None or none_broke_off)
     return step

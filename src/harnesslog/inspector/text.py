@@ -12,7 +12,7 @@ from harnesslog.analysis.words import printable as printable
 from harnesslog.analysis.words import seconds as seconds
 from harnesslog.store import times
 
-if TYPE_CHECKING:  # `harnesslog usage` starts faster without the record
+if TYPE_CHECKING:  # `harnesslog usage` starts faster if it does not import the record.
     from harnesslog.record import Metrics
 
 

@@ -68,13 +68,13 @@ class ToolReport(Model):
 
 
 def sliced(items: Sequence[T], total: int, offset: int) -> Slice[T]:
-    """`items` are those that begin at `offset`."""
+    """Makes a page of `items`, which begin at `offset` in a list of `total`."""
     end = offset + len(items)
     return Slice(items=list(items), total=total, next_offset=end if end < total else None)
 
 
 def find_part(parts: Sequence[T], name: str, part_id: str) -> T:
-    """`name` is that of the run's list."""
+    """Finds a part by its id. `name` is the run's field that holds such parts, such as `tools`."""
     for part in parts:
         if getattr(part, PART_KEYS[name]) == part_id:
             return part
@@ -82,7 +82,7 @@ def find_part(parts: Sequence[T], name: str, part_id: str) -> T:
 
 
 def log(run: Run, actor_id: str | None = None) -> list[Message | ToolCall]:
-    """What one actor said and did, or all of them."""
+    """Returns one actor's messages and tool calls, or those of all actors."""
     if actor_id is not None:
         find_part(run.actors, "actors", actor_id)
     return [entry for entry in transcript(run) if actor_id in (None, entry.actor_id)]

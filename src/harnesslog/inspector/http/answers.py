@@ -41,31 +41,31 @@ class IncidentsQuery(AgentQuery):
 
 @router.get("/runs/{run_id}/explanation", response_model=Explanation, tags=["Runs"])
 def explain_run(reader: Reading, run_id: RunId) -> Response:
-    """A run's input tokens by cause, as `harnesslog explain --json` prints them."""
+    """Returns a run's input tokens by cause, as `harnesslog explain --json` prints them."""
     return reply(reader.explain(run_id))
 
 
 @router.get("/sessions/{session_id:path}/explanation", response_model=Explanation, tags=["Sessions"])
 def explain_session(reader: Reading, session_id: PathId) -> Response:
-    """The input tokens of all of a session's runs, by cause."""
+    """Returns the input tokens of all of a session's runs, by cause."""
     return reply(reader.explain_session(session_id))
 
 
 @router.get("/builds", tags=["Builds"])
 def list_builds(reader: Reading, query: Annotated[FilterQuery, Query()]) -> list[Build]:
-    """The builds that have a matching run, in the order in which they first ran."""
+    """Returns the builds that have a matching run, in the order in which they first ran."""
     return reader.store.builds(**query.filters())
 
 
 @router.get("/comparison", tags=["Builds"])
 def compare_builds(reader: Reading, query: Annotated[CompareQuery, Query()]) -> dict[str, Any]:
-    """Whether the new build is worse beyond chance, as `harnesslog compare --json` prints it."""
+    """Says whether the new build is worse beyond chance, as `harnesslog compare --json` prints it."""
     return reader.compare(query.old, query.new, **query.filters()).to_dict()
 
 
 @router.get("/report", response_model=Report, responses={200: {"content": {"text/markdown": {}}}}, tags=["Usage"])
 def get_report(reader: Reading, query: Annotated[ReportQuery, Query()]) -> Response:
-    """What happened in the matching runs, as `harnesslog report` prints it."""
+    """Says what happened in the matching runs, as `harnesslog report` prints it."""
     report = reader.report(content=query.content, **query.filters())
     if query.format == "markdown":
         return PlainTextResponse(report.markdown(content=query.content), media_type="text/markdown")
@@ -74,17 +74,17 @@ def get_report(reader: Reading, query: Annotated[ReportQuery, Query()]) -> Respo
 
 @router.get("/incidents", response_model=Page[Incident], tags=["Alerts"])
 def list_incidents(reader: Reading, query: Annotated[IncidentsQuery, Query()]) -> Response:
-    """Incidents, newest first, as `harnesslog incidents --json` prints them."""
+    """Returns incidents, newest first, as `harnesslog incidents --json` prints them."""
     return reply(reader.store.incidents(**query.model_dump()))
 
 
 @router.get("/incidents/{incident_id}", response_model=Incident, tags=["Alerts"])
 def get_incident(reader: Reading, incident_id: str) -> Response:
-    """One incident with its runs, by its id or a unique prefix."""
+    """Returns one incident with its runs, by its id or a unique prefix."""
     return reply(reader.store.incident(incident_id))
 
 
 @router.get("/alert-rules", tags=["Alerts"])
 def list_alert_rules(reader: Reading, query: Annotated[AgentQuery, Query()]) -> list[AlertRule]:
-    """The rules that programs have declared, or those of them that cover one agent."""
+    """Returns the rules that programs have declared, or those of them that cover one agent."""
     return reader.store.alert_rules(query.agent)

@@ -52,14 +52,14 @@ class Access:
         self._authenticated = bool(token) or external_auth
         if not self._authenticated and (remote := [name for name in self._hosts if not is_loopback(name)]):
             raise ValueError(f"serving {min(remote)} needs a token")
-        # The cookie stands for the token, which so stays out of the browser's files.
+        # The cookie is derived from the token, so that the token itself stays out of the browser's files.
         self.cookie = _derive(token, b"harnesslog cookie")
         # A browser shares a host's cookies between its ports, so each token has a cookie of its own.
         self.cookie_name = f"harnesslog-{_derive(token, b'harnesslog cookie name')[:12]}"
 
     def refusal(self, request: Request) -> Response | None:
         host = _host_name(request.headers.get("host", ""))
-        # Rebinding needs a name, so a bare address is as safe as the sign-in behind it.
+        # DNS rebinding needs a host name, so an IP address is accepted wherever a sign-in is required.
         known = is_loopback(host) or self._hosts & {host, "*"} or (self._authenticated and _address(host))
         if not known:
             return JSONResponse({"detail": "this Host is not allowed: add it with --allow-host or allowed_hosts"}, 400)
@@ -111,7 +111,7 @@ class Guard:
         return await (answer or self._app)(scope, receive, send_with_headers)
 
     async def _sign_in(self, request: Request, offered: str | None) -> Response | None:
-        """Nothing if the request may go on. A browser trades the token for a cookie, by form or by `?token=`."""
+        """Returns None if the request may go on. A browser trades the token for a cookie, by form or by `?token=`."""
         access = self._access
         if not access.token:
             return None
@@ -120,7 +120,7 @@ class Guard:
         if request.method == "POST" and request.headers.get("content-type") == "application/x-www-form-urlencoded":
             offered = await _posted_token(request)
         if offered is not None and (admitted or _same(offered.strip(), access.token)):
-            # One slash only: two would name another site.
+            # The target must begin with only one slash, since two would name another site.
             target = f"/{request.scope['path'].lstrip('/')}?{request.query_params}"
             response = RedirectResponse(target.removesuffix("?"), 303)
             path, secure = request.scope["root_path"] or "/", request.scope["scheme"] == "https"
@@ -156,7 +156,7 @@ async def _posted_token(request: Request) -> str:
 
 
 def _with_escaped_path(scope: Scope) -> Scope:
-    """Routes see the path still escaped, because an id may hold a slash. `PathId` unescapes their parameters."""
+    """Gives the routes the path still escaped, because an id may hold a slash. `PathId` unescapes their parameters."""
     raw = (scope.get("raw_path") or b"").decode(errors="replace")
     segments = map(unquote, raw.split("/")) if unquote(raw) == scope["path"] else scope["path"].split("/")
     path = "/".join(quote(segment, safe="") for segment in segments)

@@ -48,13 +48,13 @@ Sorted = Annotated[RunsQuery, Query()]
 
 @router.get("/runs", response_model=Page[RunSummary], tags=["Runs"])
 def list_runs(reader: Reading, query: Sorted) -> Response:
-    """Runs without their transcripts, as `harnesslog runs --json` prints them."""
+    """Returns runs without their transcripts, as `harnesslog runs --json` prints them."""
     return reply(reader.runs(query.limit, query.cursor, query.sort, **query.filters()))
 
 
 @router.get("/runs/{run_id}/children", response_model=Page[RunSummary], tags=["Runs"])
 def list_children(reader: Reading, run_id: RunId, query: Sorted) -> Response:
-    """The runs that name this one as their parent."""
+    """Returns the runs that name this one as their parent."""
     filters = query.filters()
     filters["parent"] = reader.store.summary(run_id).run_id
     return reply(reader.runs(query.limit, query.cursor, query.sort, **filters))
@@ -62,13 +62,13 @@ def list_children(reader: Reading, run_id: RunId, query: Sorted) -> Response:
 
 @router.get("/sessions", response_model=Page[Session], tags=["Sessions"])
 def list_sessions(reader: Reading, query: Paging) -> Response:
-    """The sessions that have a matching run, the most recently used first."""
+    """Returns the sessions that have a matching run, the most recently used first."""
     return reply(reader.sessions(query.limit, query.cursor, **query.filters()))
 
 
 @router.get("/sessions/{session_id:path}/runs", response_model=Page[RunSummary], tags=["Sessions"])
 def list_session_runs(reader: Reading, session_id: PathId, query: Sorted) -> Response:
-    """A session's runs."""
+    """Returns a session's runs."""
     filters = query.filters()
     filters["session"] = reader.store.session(session_id).session_id
     return reply(reader.runs(query.limit, query.cursor, query.sort, **filters))
@@ -76,36 +76,39 @@ def list_session_runs(reader: Reading, session_id: PathId, query: Sorted) -> Res
 
 @router.get("/sessions/{session_id:path}", response_model=Session, tags=["Sessions"])
 def get_session(reader: Reading, session_id: PathId) -> Response:
-    """One session. Its metrics add up its settled runs, failed ones too."""
+    """Returns one session. Its metrics add up its settled runs, failed ones too."""
     return reply(reader.session(session_id))
 
 
 @router.get("/usage", response_model=UsageReport, tags=["Usage"])
 def get_usage(reader: Reading, query: Annotated[UsageQuery, Query()]) -> Response:
-    """Tokens and reported cost for each group, as `harnesslog usage --json` prints them."""
+    """Returns tokens and reported cost for each group, as `harnesslog usage --json` prints them."""
     return reply(usage_report(query.by, reader.usage(query.by, **query.filters()), query.offset, query.limit))
 
 
 @router.get("/estimate", response_model=EstimateReport, tags=["Usage"])
 def get_estimate(reader: Reading, query: Annotated[UsageQuery, Query()]) -> Response:
-    """The same with all the usage at list prices, as `harnesslog usage --estimate --json` prints it. It is slower."""
+    """Returns usage with an estimate at list prices, as `harnesslog usage --estimate --json` prints it.
+
+    It is slower than `/usage`.
+    """
     return reply(estimate_report(query.by, reader.estimate(query.by, **query.filters()), query.offset, query.limit))
 
 
 @router.get("/tools", response_model=ToolReport, tags=["Usage"])
 def get_tools(reader: Reading, query: Annotated[ToolsQuery, Query()]) -> Response:
-    """Calls, errors, denials and times for each tool or MCP server, as `harnesslog tools --json` prints them."""
+    """Returns calls, errors, denials and times by tool or MCP server, as `harnesslog tools --json` prints them."""
     rows = reader.store.tools(query.by, query.sort, **query.filters())
     return reply(tool_report(query.by, rows, query.offset, query.limit))
 
 
 @router.get("/choices", tags=["Usage"])
 def get_choices(reader: Reading, limit: Annotated[int, Query(ge=1, le=10_000)] = 500) -> Choices:
-    """The values that the filters can take, at most `limit` of each."""
+    """Returns the values that the filters can take, at most `limit` of each."""
     return reader.store.choices(limit)
 
 
 @router.get("/overview", tags=["Usage"])
 def get_overview(reader: Reading, query: Annotated[OverviewQuery, Query()]) -> Overview:
-    """Usage over time, failure rate and latency, with sums by agent, build, model and warning."""
+    """Returns usage over time, failure rate and latency, with sums by agent, build, model and warning."""
     return reader.store.overview(query.step, **query.filters())

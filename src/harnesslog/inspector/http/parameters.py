@@ -47,5 +47,5 @@ StoredRun = Annotated[Run, Depends(_run)]
 
 
 def reply(model: BaseModel) -> Response:
-    """Written as the command line writes it, and here in the route's thread, not on the event loop."""
+    """Encodes the reply as the command line does. That happens in the route's thread, to spare the event loop."""
     return Response(to_json(model), media_type="application/json")

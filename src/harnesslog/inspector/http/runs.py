@@ -25,7 +25,7 @@ _TEXT: dict[str, Any] = {"response_class": Response, "responses": {200: {"conten
 
 @router.get("/runs/{run_id}", response_model=Run)
 def get_run(run: StoredRun, max_chars: MaxChars = FIELD) -> Response:
-    """The whole run, as `harnesslog show --json` prints it, with long content cut."""
+    """Returns the whole run, as `harnesslog show --json` prints it, with long content cut."""
     return reply(cap_run(run, max_chars))
 
 
@@ -36,7 +36,7 @@ def get_agent_run(
     session_id: Annotated[str | None, Query(description="If given, the run must be of this session.")] = None,
     max_chars: MaxChars = FIELD,
 ) -> Response:
-    """The whole run, if it is this agent's."""
+    """Returns the whole run, if it is this agent's."""
     if run.agent_id != agent_id or session_id not in (None, run.session_id):
         raise NotFound(f"the run {run.run_id!r} belongs to another agent or session")
     return reply(cap_run(run, max_chars))
@@ -50,7 +50,7 @@ async def wait_for_run(
     timeout: Annotated[float, Query(ge=0, le=300, description="The longest to wait, in seconds.")] = 45,
     max_chars: MaxChars = FIELD,
 ) -> Response:
-    """The run once it has settled or is `blocked`, or as it is after the timeout. Its `status` says which."""
+    """Returns the run once it has settled or is `blocked`, or as it is after the timeout. Its `status` says which."""
 
     async def give_up() -> bool:
         return request.app.state.stopping() or await request.is_disconnected()
@@ -61,19 +61,19 @@ async def wait_for_run(
 
 @router.get("/runs/{run_id}/messages", response_model=Slice[Message])
 def list_messages(run: StoredRun, offset: Offset = 0, limit: Limit = 200, max_chars: MaxChars = FIELD) -> Response:
-    """What was said, by every actor."""
+    """Returns what was said, by every actor."""
     return _parts(run, "messages", offset, limit, max_chars)
 
 
 @router.get("/runs/{run_id}/transcript", response_model=Slice[Message | ToolCall])
 def get_transcript(run: StoredRun, offset: Offset = 0, limit: Limit = 200, max_chars: MaxChars = FIELD) -> Response:
-    """Messages and tool calls, in the order they began."""
+    """Returns messages and tool calls, in the order they began."""
     return _entries(views.log(run), offset, limit, max_chars)
 
 
 @router.get("/runs/{run_id}/tools/{tool_call_id}", response_model=ToolCall)
 def get_tool_call(run: StoredRun, tool_call_id: PathId, max_chars: MaxChars = FIELD) -> Response:
-    """One tool call."""
+    """Returns one tool call."""
     return reply(cap_entries([find_part(run.tools, "tools", tool_call_id)], max_chars)[0])
 
 
@@ -81,19 +81,22 @@ def get_tool_call(run: StoredRun, tool_call_id: PathId, max_chars: MaxChars = FI
 def get_tool_result(
     run: StoredRun, tool_call_id: PathId, offset: Offset = 0, max_chars: MaxChars = EXPANDED
 ) -> Response:
-    """A tool's result as plain text. If there is more, `X-Next-Offset` holds the `offset` at which it goes on."""
+    """Returns a tool's result as plain text.
+
+    If there is more, `X-Next-Offset` holds the `offset` at which it goes on.
+    """
     return _text(as_text(find_part(run.tools, "tools", tool_call_id).result), offset, max_chars)
 
 
 @router.get("/runs/{run_id}/actors", response_model=Slice[Actor])
 def list_actors(run: StoredRun, offset: Offset = 0, limit: Limit = 200) -> Response:
-    """The main agent and its subagents, each with its own usage."""
+    """Returns the main agent and its subagents, each with its own usage."""
     return _parts(run, "actors", offset, limit, FIELD)
 
 
 @router.get("/runs/{run_id}/actors/counts", response_model=Counts)
 def count_actors(run: StoredRun) -> Response:
-    """How many actors there are of each status and kind."""
+    """Returns how many actors there are of each status and kind."""
     return reply(views.counts([actor.status for actor in run.actors], [actor.kind for actor in run.actors]))
 
 
@@ -101,31 +104,31 @@ def count_actors(run: StoredRun) -> Response:
 def get_actor_log(
     run: StoredRun, actor_id: PathId, offset: Offset = 0, limit: Limit = 200, max_chars: MaxChars = FIELD
 ) -> Response:
-    """One actor's part of the transcript."""
+    """Returns one actor's part of the transcript."""
     return _entries(views.log(run, actor_id), offset, limit, max_chars)
 
 
 @router.get("/runs/{run_id}/tasks", response_model=Slice[Task])
 def list_tasks(run: StoredRun, offset: Offset = 0, limit: Limit = 200) -> Response:
-    """Background work and the items of the agent's plan."""
+    """Returns background work and the items of the agent's plan."""
     return _parts(run, "tasks", offset, limit, FIELD)
 
 
 @router.get("/runs/{run_id}/tasks/counts", response_model=Counts)
 def count_tasks(run: StoredRun) -> Response:
-    """How many tasks there are of each state and kind."""
+    """Returns how many tasks there are of each state and kind."""
     return reply(views.counts([task.state for task in run.tasks], [task.kind for task in run.tasks]))
 
 
 @router.get("/runs/{run_id}/hooks", response_model=Slice[Hook])
 def list_hooks(run: StoredRun, offset: Offset = 0, limit: Limit = 200) -> Response:
-    """The hooks and permission callbacks that acted or failed."""
+    """Returns the hooks and permission callbacks that acted or failed."""
     return _parts(run, "hooks", offset, limit, FIELD)
 
 
 @router.get("/runs/{run_id}/artifacts", response_model=Slice[ArtifactEntry])
 def list_artifacts(run: StoredRun, offset: Offset = 0, limit: Limit = 200) -> Response:
-    """The manifest: changed files and structured output, without their content."""
+    """Lists the changed files and the structured output, without their content."""
     return reply(views.manifest(run, offset, limit))
 
 
@@ -133,20 +136,20 @@ def list_artifacts(run: StoredRun, offset: Offset = 0, limit: Limit = 200) -> Re
 def get_artifact_content(
     run: StoredRun, artifact_id: PathId, offset: Offset = 0, max_chars: MaxChars = EXPANDED
 ) -> Response:
-    """The stored diff or structured output, always as plain text, and paged like a tool's result."""
+    """Returns the stored diff or structured output, always as plain text, and paged like a tool's result."""
     return _text(views.artifact_content(run, artifact_id), offset, max_chars)
 
 
 @router.get("/runs/{run_id}/checkpoints", response_model=Slice[BranchedCheckpoint])
 def list_checkpoints(reader: Reading, run_id: RunId, offset: Offset = 0, limit: Limit = 200) -> Response:
-    """The run's checkpoints, each with the runs that were branched from it."""
+    """Returns the run's checkpoints, each with the runs that were branched from it."""
     found = reader.checkpoints(reader.store.summary(run_id).run_id)
     return reply(sliced(found[offset : offset + limit], len(found), offset))
 
 
 @router.get("/runs/{run_id}/actions", response_model=Slice[OperatorAction])
 def list_actions(reader: Reading, run: StoredRun, offset: Offset = 0, limit: Limit = 200) -> Response:
-    """What operators asked of the run, with those requests that never reached it."""
+    """Returns what operators asked of the run, with those requests that never reached it."""
     found = reader.actions(run)
     return reply(sliced(found[offset : offset + limit], len(found), offset))
 

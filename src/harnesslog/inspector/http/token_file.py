@@ -18,10 +18,13 @@ def new_token() -> str:
 
 
 def kept_token(path: Path) -> str:
-    """The token in this file, which is made if there is none. Raises `ValueError` if it is no secret."""
+    """Returns the token in this file, which is made if needed.
+
+    Raises `ValueError` if it is empty or others have access to it.
+    """
     if not path.exists():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # A link appears whole and only once, so servers that start together agree on the token.
+        # A hard link appears complete, and only one process can make it, so servers that start together share a token.
         with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
             print(new_token(), file=draft, flush=True)
             os.link(draft.name, path)

@@ -30,7 +30,7 @@ class Filters(RunFilters):
     @field_validator("metadata", mode="before")
     @classmethod
     def _as_pairs(cls, given: Any) -> Any:
-        """A model may well send an object, as a run has its metadata."""
+        """Accepts metadata as an object too, since that is how a model sees it in a run."""
         return [f"{name}={text_of(value)}" for name, value in given.items()] if isinstance(given, dict) else given
 
 
@@ -39,7 +39,7 @@ def given(filters: Filters | None) -> StoreFilters:
 
 
 def fitted(build: Callable[[int], object], amount: int) -> str:
-    """The reply for this many items or characters, or for as many fewer as it takes to fit."""
+    """Builds the reply with `amount` items or characters, or with fewer if that would be too long."""
     with as_tool_errors():
         while len(text := to_json(build(amount), inf_nan_mode="null").decode()) > REPLY_CHARS and amount > 1:
             amount = max(int(0.9 * amount * REPLY_CHARS / len(text)), 1)
@@ -53,7 +53,7 @@ def fitted(build: Callable[[int], object], amount: int) -> str:
 
 @contextmanager
 def as_tool_errors() -> Iterator[None]:
-    """The message of any other exception is kept from the client."""
+    """Turns the store's errors into tool errors. The message of any other exception is kept from the client."""
     try:
         yield
     except StoreError as error:

@@ -91,7 +91,7 @@ class RunTools:
 
     def _inspect(self, run_id: str, step_id: str | None, field: StepField | None, offset: int) -> str:
         with as_tool_errors():
-            # The summary first: if it says that the run has settled, the steps are all there.
+            # The summary is read first, so that if it says that the run has settled, the steps are all there.
             summary = self._reader.summary(run_id)
             run = self._reader.run(summary.run_id)
             steps = steps_of(run, live=run.status not in FINAL_STATUSES)

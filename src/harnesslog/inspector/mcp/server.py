@@ -25,7 +25,7 @@ _HINTS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True
 
 
 class _StrictServer(MCPServer):
-    """The SDK drops unknown arguments, so `list_runs(status="failed")` would give all runs as its answer."""
+    """Refuses unknown arguments. The SDK drops them, so `list_runs(status="failed")` would list all runs."""
 
     async def list_tools(self) -> list[Tool]:
         tools = [_as_sent(tool) for tool in await super().list_tools()]
@@ -41,12 +41,12 @@ class _StrictServer(MCPServer):
 
 
 def _as_sent(tool: Tool) -> dict[str, Any]:
-    """The protocol's names are the same in every version of the SDK, and its attributes are not."""
+    """Returns the tool with the protocol's field names, since the SDK's attributes differ between its versions."""
     return tool.model_dump(by_alias=True, exclude_unset=True)
 
 
 def _guarded(tool: Callable[..., Any]) -> Callable[..., Any]:
-    """Older SDKs would run a plain function on the event loop, and tell the client the text of any crash."""
+    """Wraps a tool, since older SDKs run a plain function on the event loop and send the client any crash's text."""
 
     @wraps(tool)
     async def run(**arguments: Any) -> Any:

@@ -15,14 +15,14 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Bar(Generic[T]):
-    subject: T  # What a click on the bar leads to.
+    subject: T  # A click on the bar leads to this.
     x: float
     tip: str
     pieces: list[Piece]
 
 
 def stacked(amounts: Iterable[tuple[str, float | None]], full_height: float) -> list[Piece]:
-    """Takes colours and their amounts, from the bottom up."""
+    """Stacks the amounts from the bottom up, each in its colour."""
     pieces, level = [], 100.0
     for colour, amount in amounts:
         if amount and amount > 0:

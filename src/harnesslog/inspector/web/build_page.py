@@ -45,7 +45,10 @@ def builds(request: Request, reader: Reading, query: Annotated[BuildsQuery, Quer
 
 
 def builds_with_sums(store: Store, filters: Filters) -> list[tuple[Build, UsageRow]]:
-    """The newest first. Dates ignore the range, or a late run of an old build would make that the newest."""
+    """Lists the builds, newest first.
+
+    Their dates ignore the range, or a late run could make an old build the newest.
+    """
     sums = {row.key: row for row in store.usage("build", **filters)}
     dated = store.builds(agent=filters.get("agent"), project=filters.get("project"))
     return [(build, sums[build.name]) for build in reversed(dated) if build.name in sums]

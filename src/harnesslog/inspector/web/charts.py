@@ -21,7 +21,7 @@ Figure = Callable[[list[UsageRow]], float | None]
 class Period:
     start: datetime
     end: datetime | None
-    first: str  # The labels of its first and its last day or hour.
+    first: str  # This and `last` are the labels of its first and its last day or hour.
     last: str
     rows: list[UsageRow]
 
@@ -33,14 +33,14 @@ class Period:
 @dataclass(slots=True)
 class Timeline:
     periods: list[Period]
-    unit: str  # What one period holds, such as "3 days".
+    unit: str  # This is the length of one period, such as "3 days".
 
 
 @dataclass(slots=True)
 class Chart:
     title: str
     legend: list[tuple[str, str]]
-    ticks: list[str]  # From the top.
+    ticks: list[str]  # These go from the top down.
     bars: list[Bar[Period]]
     width: float
     reported: bool
@@ -49,7 +49,7 @@ class Chart:
 def timeline(
     rows: Sequence[UsageRow], step: str, since: datetime | None, until: datetime | None, now: datetime
 ) -> Timeline:
-    """Periods without gaps, which over a long range are several days each. One more holds all of the future."""
+    """Cuts the range into periods, which are several days each if it is long. Runs dated in the future get one more."""
     size, starts = _STEPS[step], [datetime.fromisoformat(row.key or "") for row in rows]
 
     def floor(moment: datetime) -> datetime:
@@ -96,7 +96,7 @@ def overview_charts(periods: list[Period]) -> list[Chart]:
 
 
 def _round_up(value: float) -> float:
-    """The next number that halves into a round one."""
+    """Rounds up to a number whose half is also round, since the axis has a tick there."""
     unit = 10.0 ** math.floor(math.log10(value))
     return next(unit * factor for factor in (1, 2, 4, 6, 8, 10) if unit * factor >= value * 0.999999)
 
@@ -123,7 +123,7 @@ def _chart(
 
 
 def _plain(label: str) -> str:
-    """Without zeros at the end of its fraction."""
+    """Drops the zeros at the end of the label's fraction."""
     return re.sub(r"\.?0+(?=[^0-9]*$)", "", label) if "." in label else label
 
 
@@ -148,7 +148,7 @@ def _share(name: str) -> Figure:
 
 
 def _mean_duration(rows: list[UsageRow]) -> float | None:
-    # A row's mean is over its settled runs, whose number it does not hold.
+    # A row does not say how many runs its mean covers, so that number is worked out from the sum and the mean.
     timed = sum((row.duration or 0) / row.mean_duration if row.mean_duration else 0 for row in rows)
     total = _sum("duration")(rows)
     return total / timed if total and timed else total

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from harnesslog._text import shared_start
 
 _HUNK = re.compile(r"@@ -([0-9]{1,12})(?:,[0-9]+)? \+([0-9]{1,12})")
-# An empty line stands for a blank one of the file, but not at the end or before a remark such as "Moved to".
+# An empty line is a blank line of the file, unless it is at the end or before a remark such as "Moved to".
 _GAP = re.compile(r"(?<!\n)(?:\n++\Z|\n+(?=\n[^\n @+\\-]))")
 _KINDS = {"+": "add", "-": "del", " ": "same", "": "same"}
 
 
 @dataclass(slots=True)
 class Line:
-    kind: str  # add, del, same or note.
+    kind: str  # This is "add", "del", "same" or "note".
     old: int | None
     new: int | None
     pieces: tuple[str, str, str]  # The middle one is what differs from the line that it replaces.
@@ -24,7 +24,7 @@ class Diff:
     lines: list[Line]
     added: int
     removed: int
-    left_out: int  # Characters.
+    left_out: int  # This many characters were cut from the end.
 
 
 def read_diff(diff: str, limit: int) -> Diff:

@@ -92,7 +92,10 @@ def gravest_first(rows: list[WarningRow]) -> list[WarningRow]:
 
 
 def _example(warning_type: str | None, runs: list[RunSummary]) -> RunWarning | None:
-    """The advice is the recorded one, so that a third party's detector has its own. That of `error` fits one cause."""
+    """Picks a recorded warning of this type, so that a third party's detector shows its own advice.
+
+    The type `error` gets general words, since its recorded advice fits only one cause.
+    """
     if warning_type == "error":
         return RunWarning(type="error", message="The run failed or was lost.", action="Each run has its own advice.")
     return min((each for run in runs for each in run.warnings if each.type == warning_type), key=gravity, default=None)

@@ -16,7 +16,7 @@ from harnesslog.analysis.words import COLOUR_CODE, printable, uncoloured
 
 _LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _DEEPEST = 20
-# The parser's budget of steps, and of tokens, is this and one for each character. Real answers use a tenth of it.
+# The parser may take this many steps and tokens, plus one for each character. Real answers use a tenth of that.
 _ALLOWANCE = 2000
 _COLOURS = ("faint", "bad", "good", "yellow", "blue", "magenta", "cyan", "")
 
@@ -27,7 +27,7 @@ class _TooIntricate(Exception):
 
 @lru_cache(256)
 def markdown(source: str) -> Markup | None:
-    """None if there is no markup in it, or too much. It then reads best as it is."""
+    """Renders Markdown. Returns None if the text has no markup or too much, since it then reads best as it is."""
     source = printable(uncoloured(source))
     try:
         html = _PARSER.render(source, {"steps": 0, "budget": _ALLOWANCE + len(source)})
@@ -35,11 +35,11 @@ def markdown(source: str) -> Markup | None:
         return None
     if not re.search(r"<(?!/?p>|br>)", html):
         return None
-    return Markup(printable(html))  # an entity may have stood for a control character
+    return Markup(printable(html))  # An entity may have stood for a control character.
 
 
 def coloured(output: str) -> Markup:
-    """Only the text's own colour and weight are obeyed, so that nothing can hide it."""
+    """Renders terminal output. Only the text's colour and weight are obeyed, so that no code can hide it."""
     pieces, colour, bold = [], "", False
     for index, piece in enumerate(COLOUR_CODE.split(output)):
         if index % 2:
@@ -53,7 +53,7 @@ def coloured(output: str) -> Markup:
 def _restyled(parameters: str, colour: str, bold: bool) -> tuple[str, bool]:
     codes = (int(code.partition(":")[0] or 0) for code in parameters.split(";"))
     for code in codes:
-        if code in (38, 48, 58) and ":" not in parameters:  # an index or three channels follow, which are no codes
+        if code in (38, 48, 58) and ":" not in parameters:  # Skip the colour's index or its three channels.
             for _ in range(1 if next(codes, 0) == 5 else 3):
                 next(codes, 0)
         if code in (0, 1, 22):
@@ -66,7 +66,10 @@ def _restyled(parameters: str, colour: str, bold: bool) -> tuple[str, bool]:
 
 
 def _count_step(state: Any, *where: object) -> bool:
-    """A rule that matches nothing. It also gives up where the parser would silently drop what is nested deeper."""
+    """Counts the parser's steps, as a rule that matches nothing.
+
+    It gives up if there are too many, or if the nesting is so deep that the parser would silently drop text.
+    """
     state.env["steps"] += 1
     if max(state.env["steps"], len(state.tokens)) > state.env["budget"] or state.level > _DEEPEST:
         raise _TooIntricate
@@ -74,7 +77,7 @@ def _count_step(state: Any, *where: object) -> bool:
 
 
 def _link_open(renderer: Any, tokens: Sequence[Token], index: int, *rest: object) -> str:
-    """Any other target, such as a file on the agent's machine, is only named."""
+    """Links only to web and mail addresses. Any other target, such as a file on the agent's machine, is a tooltip."""
     target = str(tokens[index].attrGet("href") or tokens[index].attrGet("src") or "")
     tag = '<a href="{0}" title="{0}" rel="noreferrer">' if _LINK.match(target) else '<a title="{0}">'
     return tag.format(escape(target))
@@ -86,26 +89,28 @@ def _image(renderer: Any, tokens: Sequence[Token], index: int, *rest: object) ->
 
 
 def _cell(renderer: Any, tokens: Sequence[Token], index: int, *rest: object) -> str:
-    """The pages allow no `style` attribute."""
+    """Aligns a cell with a class, since the pages' content security policy allows no `style` attribute."""
     cell = tokens[index]
     return f'<{cell.tag} class="num">' if cell.attrGet("style") == "text-align:right" else f"<{cell.tag}>"
 
 
 def _heading(renderer: Any, tokens: Sequence[Token], index: int, *rest: object) -> str:
-    """An answer's headings rank below the page's own."""
+    """Lowers an answer's headings, so that they rank below the page's own."""
     heading = tokens[index]
     return f"<{'/' if heading.nesting < 0 else ''}h{min(int(heading.tag[1]) + 3, 6)}>"
 
 
 def _parser() -> MarkdownIt:
-    # A reference would hide the line that defines it, and repeat its target without limit.
+    # References are off, since one would hide the line that defines it, and could repeat its target without limit.
     parser = MarkdownIt("js-default", {"html": False, "breaks": True}).disable("reference")
-    parser.block.ruler.before("table", "count", _count_step, {"alt": ["paragraph", "blockquote"]})  # at each line
+    # With `alt`, the rule is also tried at each line inside a paragraph or a quotation.
+    parser.block.ruler.before("table", "count", _count_step, {"alt": ["paragraph", "blockquote"]})
     parser.inline.ruler.before("text", "count", _count_step)
     rules = {"link_open": _link_open, "image": _image, "th_open": _cell, "td_open": _cell}
     for name, rule in (rules | {"heading_open": _heading, "heading_close": _heading}).items():
         parser.add_render_rule(name, rule)
-    parser.render("a", {"steps": 0, "budget": _ALLOWANCE})  # it orders its rules at first use, without a lock
+    # The parser orders its rules at first use without a lock, so use it before any thread does.
+    parser.render("a", {"steps": 0, "budget": _ALLOWANCE})
     return parser
 
 

@@ -45,7 +45,7 @@ def sign_in_page(request: Request, refused: bool) -> HTMLResponse:
 
 
 def first_steps_page(request: Request, title: str, status: int = 200) -> HTMLResponse:
-    """For a store that has no runs. Its commands name the store, unless it is the one that they use anyway."""
+    """Renders the page for a store that has no runs. Its commands name the store, unless that is the default one."""
     location = request.app.state.location
     db = None if location.is_default else shlex.quote(str(location))
     return page(request, "first_steps.html", status, title=title, location=str(location), db=db)
@@ -61,14 +61,14 @@ def _url(root: str, *segments: str, **query: Any) -> str:
 
 
 def _here(request: Request, **changes: Any) -> str:
-    """This page, with some of its query changed."""
+    """Returns this page's address, with some of its query changed."""
     query: dict[str, Any] = {name: request.query_params.getlist(name) for name in request.query_params}
     path: str = request.scope["path"]
     return path + _query(query | changes)
 
 
 def _link(request: Request, chosen_range: str | None, /, *segments: str, **changes: Any) -> str:
-    """Another page about the same runs: it has this page's range and filters, but for the changes."""
+    """Returns the address of another page, with this page's range and filters apart from `changes`."""
     kept: dict[str, Any] = {name: request.query_params.getlist(name) for name in _FILTERS}
     kept["range"] = None if "since" in changes else chosen_range
     return _url(request.scope["root_path"], "ui", *segments, **kept | changes)
@@ -80,7 +80,7 @@ def _query(values: dict[str, Any]) -> str:
 
 
 def _visible(value: Any) -> Any:
-    """Control characters and those that reorder text are shown, not obeyed."""
+    """Makes control characters and those that reorder text visible, so that they have no effect."""
     return text.printable(value) if type(value) is str and not value.isprintable() else value
 
 

@@ -61,13 +61,13 @@ def run_page(request: Request, reader: Reading, run: StoredRun, query: Annotated
 
 @router.get("/ui/runs/{run_id}/evidence")
 def evidence(request: Request, reader: Reading, run: StoredRun, step: str) -> Response:
-    """The evidence pane alone, which the script puts in place."""
+    """Renders only the pane with a step's details, which the script then puts in the page."""
     return page(request, "run/evidence.html", **_common(run), **_evidence(reader, run, find_step(_steps(run), step)))
 
 
 @router.get("/ui/runs/{run_id}/costliest")
 def costliest(request: Request, reader: Reading, run: StoredRun) -> Response:
-    """A route of its own spares the other tabs the work of finding that step."""
+    """Redirects to the costliest step. It is a route of its own so that the run's page need not find that step."""
     found = explained(reader, run)
     step = found and costliest_step(found)
     query = urlencode({"step": step} if step else {"tab": "usage"})
@@ -89,7 +89,7 @@ def _timeline(reader: Reader, run: Run, query: RunQuery) -> Values:
     troubled = [step for step in steps if step.troubled]
     listed = troubled if query.problems else steps
     asked = None
-    with suppress(NotFound):  # a link outlives a step that a fuller record has replaced, and the page says so
+    with suppress(NotFound):  # A link may name a step that a fuller record has replaced. The page then says so.
         asked = find_step(steps, query.step) if query.step else None
     offset = query.offset
     if offset is None:
@@ -102,7 +102,7 @@ def _timeline(reader: Reader, run: Run, query: RunQuery) -> Values:
     span = max(end - start, timedelta(milliseconds=1))
 
     def bar(step: Step) -> tuple[str, str] | None:
-        """Left edge and width. A step that was never seen to end reaches the right edge."""
+        """Returns the bar's left edge and width. A step that was never seen to end reaches the right edge."""
         if start == end or not (began := step.started_at or step.ended_at):
             return None
         ended = step.ended_at or (end if step.status in ("running", "unfinished") else began)
@@ -128,7 +128,8 @@ def _extent(run: Run, steps: list[Step], *, whole: bool) -> tuple[datetime, date
 
 
 def _evidence(reader: Reader, run: Run, step: Step) -> Values:
-    # A remark on the step's cost is not worth a wait, nor reading the session again at each update.
+    # Finding the step's cost reads the session's earlier runs, so skip it if they are many, or if the run is live and
+    # has any.
     found = explained(reader, run, _TURNS_FOR_A_REMARK if run.status in FINAL_STATUSES else 1)
     return {
         "step": step,
@@ -186,12 +187,13 @@ def _related(reader: Reader, run: Run, query: RunQuery) -> Values:
 
 
 def _descendants(reader: Reader, run: Run) -> tuple[list[RunSummary], bool]:
-    """The nearest of them, oldest first under each parent, and whether those are all."""
+    """Returns the nearest descendants, oldest first under each parent, and whether there are no others."""
     found: list[RunSummary] = []
     parents = [run.run_id]
-    for parent in parents:  # it grows
+    for parent in parents:  # The list grows during the loop.
         children = reader.runs(DESCENDANTS_SHOWN + 1 - len(found), parent=parent).items
-        children = [child for child in reversed(children) if child.run_id != run.run_id]  # parents may form a circle
+        # Parents may form a circle, so the run itself is left out.
+        children = [child for child in reversed(children) if child.run_id != run.run_id]
         found += children
         parents += [child.run_id for child in children]
         if len(found) > DESCENDANTS_SHOWN:

@@ -28,14 +28,14 @@ Listing = Annotated[ListQuery, Query()]
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    range: Range | None  # None where the query has dates of its own.
-    filters: Filters  # With the range as `since` and `until`.
+    range: Range | None  # This is None if the query has dates of its own.
+    filters: Filters  # These include the range, as `since` and `until`.
 
     def narrowed(self, changes: Filters) -> Filters:
         return self.filters | changes
 
     def bounds(self) -> tuple[datetime | None, datetime | None]:
-        """Where the range starts and ends, on the clock of its timezone."""
+        """Returns the start and the end of the range, as local times in its time zone."""
         zone = times.find_zone(self.filters.get("timezone"))
         start, end = (times.from_micros(at).astimezone(zone).replace(tzinfo=None) for at in time_range(self.filters))
         return start if "since" in self.filters else None, end if "until" in self.filters else None
@@ -45,7 +45,7 @@ class Selection:
 
 
 def select(query: ListQuery, default: Range | None = None) -> Selection:
-    """A range ends with the present hour or day, which leaves out runs that are dated in the future."""
+    """Turns the query's range into filters. It ends with the present hour or day, which leaves out runs dated later."""
     given = Selection(None, query.filters())
     chosen = query.range or default
     if query.since or query.until or not chosen:
@@ -61,7 +61,7 @@ def select(query: ListQuery, default: Range | None = None) -> Selection:
 
 
 def select_fitting(store: Store, query: ListQuery) -> Selection:
-    """Without a range in the query, that is a day for a new store, everything for an old one, and else a month."""
+    """Selects the query's range. The default is a day for a new store, all time for an idle one, and else a month."""
 
     def has(bounds: Filters) -> bool:
         return bool(store.runs(limit=1, **query.filters() | bounds).items)
@@ -74,7 +74,7 @@ def select_fitting(store: Store, query: ListQuery) -> Selection:
 
 
 def summary_if_stored(reader: Reader, run_id: str) -> RunSummary | None:
-    """A run may have been pruned, and its id may then be the start of others."""
+    """Returns None if the run has been pruned, even if its id is now the start of other runs' ids."""
     try:
         summary = reader.summary(run_id)
     except (NotFound, AmbiguousRunId):

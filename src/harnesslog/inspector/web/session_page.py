@@ -25,7 +25,7 @@ TURNS_SHOWN = 20
 class Place:
     """Where a run stands in its session."""
 
-    number: int  # From 1.
+    number: int  # The first run is number 1.
     before: RunSummary | None
     after: RunSummary | None
 
@@ -56,7 +56,7 @@ def session_page(
 
 
 def sums_of(reader: Reader, session: Session) -> UsageRow:
-    """Over all its runs, as `harnesslog usage` has them. Its own metrics leave out the live ones."""
+    """Adds up all the session's runs, as `harnesslog usage` does. The session's own metrics leave out the live ones."""
     return reader.store.total(session=session.session_id) if _is_live(session) else session.metrics
 
 
@@ -86,7 +86,7 @@ def _conversation(reader: Reader, session: Session, offset: int) -> dict[str, An
 
 
 def _usage(reader: Reader, session: Session) -> dict[str, Any]:
-    """It reads every run whole, and so has a tab of its own."""
+    """Explains the session's cost. That reads every run whole, so it has a tab of its own."""
     return {"spent": spending(reader.explain_session(session.session_id)) if session.run_count <= MOST_TURNS else None}
 
 
@@ -96,6 +96,6 @@ def _page_of(number: int) -> int:
 
 @lru_cache(5 * TURNS_SHOWN)
 def _words(reader: Reader, run_id: str, version: bytes) -> tuple[str | None, str | None]:
-    """The prompt and the answer. They are kept because each takes a whole run to load, and the page updates itself."""
+    """Returns the prompt and the answer. They are cached because the page updates itself, and a run is slow to load."""
     run = reader.run(run_id)
     return shorten(run.input, FIELD), shorten(run.content, FIELD)

@@ -12,12 +12,12 @@ from harnesslog.inspector.web.bars import Bar, stacked
 from harnesslog.record import Run, known_sum
 from harnesslog.store.codec import to_json
 
-# An explanation reads the runs of a session whole, up to the one that it is about. A page waits for at most these.
+# An explanation reads all the earlier runs of a session, so a page goes without one beyond this many.
 MOST_TURNS = 1000
 _CAUSES_SHOWN = 12
 _CHARTS_SHOWN = 9
 _MOST_BARS = 120
-_FEWEST_SLOTS = 8  # Else the bars of a short run would be as wide as they are high.
+_FEWEST_SLOTS = 8  # With fewer, the bars of a short run would be as wide as they are high.
 _COLOURS = {"From the cache": "pale", "New": "accent", "Paid for again": "amber", "Cache not reported": "teal"}
 
 
@@ -35,13 +35,13 @@ class Growth:
 class Spending:
     explanation: Explanation
     causes: list[Cause]
-    rest: Cause | None  # The sum of those that are not shown.
+    rest: Cause | None  # This is the sum of the causes that are not shown.
     growths: list[Growth]
     growths_left_out: int
 
 
 def explained(reader: Reader, run: Run, most_turns: int = MOST_TURNS) -> Explanation | None:
-    """None if the run comes too late in its session."""
+    """Explains the run's cost, or returns None if its session has too many earlier runs to read."""
     earlier = reader.store.turns_before(run.run_id)
     return _explain(reader, run.run_id, earlier, to_json(run.metrics)) if earlier < most_turns else None
 
@@ -66,7 +66,7 @@ def spending(found: Explanation) -> Spending:
 
 
 def costliest_step(found: Explanation) -> str | None:
-    """By all that one step brought about. Where no step has a cause of its own, it is the largest request."""
+    """Returns the step whose causes add up to most. If no step has a cause, it returns the largest request."""
     amounts: dict[str, float] = defaultdict(float)
     is_priced = _is_priced(found)
     for cause in found.causes:
@@ -78,13 +78,16 @@ def costliest_step(found: Explanation) -> str | None:
 
 
 def causes_of_step(found: Explanation, run_id: str, step_id: str) -> list[Cause]:
-    """The history's causes are of other runs, whose steps may have the same ids."""
+    """Returns the causes that a step gave rise to.
+
+    The run must match too, since earlier runs may use the same step ids.
+    """
     causes = (each for cause in found.causes for each in (cause, *cause.parts))
     return [cause for cause in causes if (cause.run_id, _step_of(cause)) == (run_id, step_id)]
 
 
 def _step_of(cause: Cause) -> str | None:
-    """A prompt also names a model call, but that one only carried it."""
+    """Returns the step that gave rise to a cause. A prompt has none, since its model call only carried it."""
     return cause.model_call_id if cause.kind in ("cache_rebuild", "compaction", "helper") else cause.tool_call_id
 
 
@@ -99,7 +102,7 @@ def _ranked(found: Explanation) -> list[Cause]:
 def _growth(context: Context) -> Growth:
     numbered = list(enumerate(context.requests, 1))
     step = math.ceil(len(numbered) / _MOST_BARS)
-    # Where calls share a bar it is that of the one that paid most again, or else of the largest.
+    # If calls share a bar, it shows the one that rebuilt most of its cache, or else the largest.
     chosen = [
         max(numbered[start : start + step], key=lambda pair: (pair[1].rebuilt_tokens, pair[1].input_tokens or 0))
         for start in range(0, len(numbered), step)

@@ -28,7 +28,7 @@ class TrendQuery(ListQuery):
     by: str = Field("model", max_length=4000, pattern=rf"^({'|'.join(_GROUPINGS)}|metadata\..+)$")
     tools: ToolGrouping = "tool"
     sort: ToolOrder = "errors"
-    expand: Literal["spend", "tools"] | None = None  # The table that shows more than its first rows.
+    expand: Literal["spend", "tools"] | None = None  # This names the table that shows more than its first rows.
 
 
 class AgentQuery(TrendQuery):
@@ -47,7 +47,7 @@ def overview(request: Request, reader: Reading, query: Annotated[TrendQuery, Que
 
 @router.get("/ui/agent")
 def agent(request: Request, reader: Reading, query: Annotated[AgentQuery, Query()]) -> Response:
-    """Quota, rules and incidents are as they stand now, whatever the range and the filters."""
+    """Renders an agent's page. Its quota, rules and incidents are the present ones, whatever the range and filters."""
     chosen = select_fitting(reader.store, query)
     return page(
         request,
@@ -87,5 +87,5 @@ def _trend(reader: Reader, query: TrendQuery, chosen: Selection) -> dict[str, An
 
 
 def _latest_with_quota(newest_first: list[RunSummary]) -> list[RunSummary]:
-    """One run for each harness, since each has a plan of its own."""
+    """Returns the latest run with a quota for each harness, since each harness has a plan of its own."""
     return list({str(run.metadata.get("sdk")): run for run in reversed(newest_first) if run.quota}.values())

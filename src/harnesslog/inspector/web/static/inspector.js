@@ -1,4 +1,4 @@
-// Keys, the theme, the evidence pane and live updates. Every page also works without this.
+// This handles keys, the theme, the pane with a step's details, and live updates. Every page also works without it.
 // The only markup that is put on a page is what the server rendered and escaped.
 "use strict";
 
@@ -23,7 +23,7 @@ function switchTheme() {
 const LATE_MS = 5000;
 const GIVE_UP_MS = 30000;
 const TROUBLES = { 401: "You are signed out", 404: "This is no longer in the store", 503: "The store cannot be read" };
-// A page that came with an error, such as the one that waits for a store, has nothing better to keep.
+// If this page itself came with an error, as while it waits for a store, a reply with that status may replace it.
 let shownStatus = navigated?.responseStatus;
 const banner = () => document.getElementById("offline");
 
@@ -58,7 +58,7 @@ function withStep(address, step) {
 }
 
 const shownStep = () => evidence()?.querySelector("[data-step]")?.dataset.step;
-// That of the address, or else the one that the server chose, which would change as the run goes on.
+// Without a step in the address, keep the one that is shown, since the server's choice changes as the run goes on.
 const chosenStep = () => new URLSearchParams(location.search).get("step") || shownStep();
 
 function showEvidence(pane) {

@@ -3,7 +3,7 @@
 
 // Two nodes of one parent are the same thing if they have the same key. Those that share a key pair up in order.
 function keyOf(node) {
-  // Text is known by the element before it. Else the gaps between elements would pair up wrongly, and push them about.
+  // A text node's key comes from the element before it, or gaps would pair up wrongly and make the elements move.
   if (node.nodeType !== Node.ELEMENT_NODE) {
     return `${node.nodeName} ${node.previousElementSibling ? keyOf(node.previousElementSibling) : ""}`;
   }
@@ -47,7 +47,7 @@ function morphChildren(parent, next) {
   for (const child of [...unused.values()].flat()) child.remove();
   let cursor = parent.firstChild;
   for (const [kept, wanted] of pairs) {
-    // A node that moves loses its state, so the others make way for one that is in use, and come back in their turn.
+    // A node that moves loses its state, so one that is in use stays, and those before it are put back later.
     if (kept?.parentNode === parent && kept !== cursor && isInUse(kept)) {
       while (cursor !== kept) (cursor = cursor.nextSibling).previousSibling.remove();
     }
