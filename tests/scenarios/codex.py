@@ -255,7 +255,7 @@ add(
     [ok(1), ok(review=2)],
     *ONE_TURN,
     REVIEW,
-    until_saved('"task_complete"', 3),
+    until_saved('"task_complete"', 3, hidden=1),
     tools=ECHOED,
     saw="ok",
 )

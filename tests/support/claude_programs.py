@@ -11,6 +11,7 @@ import claude_agent_sdk as sdk
 
 from harnesslog.testing import ScriptedClaude, shell
 from tests.scenarios.rig import DEADLINE, Stage
+from tests.support.recording import is_saved
 
 MAIN_MODEL, SMALL_MODEL, LARGE_MODEL = "claude-sonnet-5-6", "claude-haiku-5-5", "claude-opus-5-6"
 SLOW_ID = "toolu_slow"
@@ -145,6 +146,7 @@ async def _act(stage, action, client):
     elif action == "cancel":
         asyncio.get_running_loop().call_later(0.05, asyncio.current_task().cancel)
     else:
-        await asyncio.sleep(0.5)  # the transcript is written in batches
+        # The transcript is written in batches, and a killed CLI loses the last one.
+        await stage.until(lambda: is_saved(stage.model, '"type":"assistant"', SLOW_ID))
         for process in stage.live_processes():
             os.kill(process.pid, signal.Signals[action])

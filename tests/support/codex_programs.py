@@ -4,9 +4,9 @@ import functools
 import json
 import subprocess
 import sys
-import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import starmap
 
 from codex_cli_bin import bundled_codex_path
 from openai_codex import Codex, Thread
@@ -16,6 +16,11 @@ from harnesslog.testing import DUMMY_KEY, ScriptedCodex
 from tests.scenarios.rig import Stage
 
 PROVIDER = "model_providers.scripted"
+# For each text that a program waits for in the rollouts, this tests for the notification, which may come later.
+_NOTIFICATIONS = {
+    '"task_complete"': lambda method, params: method == "turn/completed",
+    '"CommandExecution"': lambda method, params: is_command(method, params, "item/completed"),
+}
 
 
 @dataclass
@@ -26,6 +31,7 @@ class CodexStage(Stage):
     config: object = None
     running: Codex | None = None
     thread: Thread | None = None
+    told: list = field(default_factory=list)  # This is `notifications_of` the running client.
 
     def play(self):
         self.config = self.model.config()
@@ -42,11 +48,31 @@ class CodexStage(Stage):
 
     @property
     def codex(self):
-        self.running = self.running or Codex(self.config)
+        if not self.running:
+            self.running = Codex(self.config)
+            self.told = notifications_of(self.running)
         return self.running
 
     def rollouts(self):
         return list(self.model.codex_home.glob("sessions/**/rollout-*"))
+
+
+def is_command(method, params, wanted):
+    return method == wanted and params["item"]["type"] == "commandExecution"
+
+
+def notifications_of(codex):
+    """Returns a list that gets each notification's method and parameters, after any tap has seen them."""
+    client, told = codex._client, []
+
+    def note(method, params):
+        try:
+            return type(client)._coerce_notification(client, method, params)
+        finally:
+            told.append((method, params))
+
+    client._coerce_notification = note
+    return told
 
 
 @functools.cache
@@ -165,7 +191,8 @@ def hook(event, answer):
 
 def kill(stage, turn):
     if stage.live:
-        time.sleep(0.2)  # the rollout follows the wire
+        # The rollout follows the wire, so wait until it has the call and the usage of each response.
+        stage.wait(lambda: _count(stage, '"token_usage_record"') >= len(stage.model.ledger))
         stage.codex._client._proc.kill()
         stage.codex._client._proc.wait()
 
@@ -199,13 +226,12 @@ def compact(stage):
     stage.note("ok")
 
 
-def until_saved(text, times=1):
-    """Waits for background work to reach the rollouts."""
+def until_saved(text, times=1, hidden=0):
+    """Waits for background work to reach the rollouts, and the client, which is not told of `hidden` threads."""
 
     def step(stage):
         stage.wait(lambda: _count(stage, text) >= times)
-        if stage.live:
-            time.sleep(0.3)  # the notification may follow the file
+        stage.wait(lambda: sum(starmap(_NOTIFICATIONS[text], stage.told)) >= times - hidden)
 
     return step
 

@@ -1,6 +1,7 @@
 """Records small programs on the real Claude binary."""
 
 import asyncio
+import threading
 import time
 from contextlib import contextmanager
 
@@ -60,6 +61,37 @@ async def until(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         await asyncio.sleep(0.02)
+
+
+async def until_received(client):
+    """Waits until the CLI has read all that it was sent. It reads in order, so its answer to a request shows that."""
+    await client.get_mcp_status()
+
+
+class Held:
+    """A step of a script that the model serves only once the test releases it."""
+
+    def __init__(self, step):
+        self._step = step
+        self._asked, self._released = threading.Event(), threading.Event()
+
+    def __call__(self, request):
+        self._asked.set()
+        assert self._released.wait(DEADLINE), "the step was never released"
+        return self._step
+
+    async def asked(self):
+        await until(self._asked.is_set)
+
+    async def release(self, client):
+        await until_received(client)
+        self._released.set()
+
+
+def is_saved(model, *texts):
+    """Whether one row of a transcript has all these texts."""
+    rows = (row for path in model.config_dir.glob("projects/**/*.jsonl") for row in path.read_bytes().splitlines())
+    return any(all(text.encode() in row for text in texts) for row in rows)
 
 
 def until_file(name):

@@ -13,6 +13,7 @@ from tests.support.recording import (
     AGENTS,
     MODEL,
     SMALL_MODEL,
+    Held,
     Relay,
     ask,
     client_of,
@@ -23,6 +24,7 @@ from tests.support.recording import (
     turn,
     until,
     until_file,
+    until_received,
     warnings_of,
 )
 
@@ -54,7 +56,7 @@ def test_a_prompt_that_steers_a_turn_is_a_message_of_its_run(options, wrap):
             await client.query(wrap("One."))
             await until((model.cwd / "go.started").exists)
             await client.query(wrap("Steer."))
-            await asyncio.sleep(0.5)
+            await until_received(client)
             (model.cwd / "go").touch()
             await read_turn(client)
             await turn(client, wrap("Two."))
@@ -71,16 +73,18 @@ def test_prompts_that_queue_behind_a_turn_share_the_next_one(options):
     async def program(model):
         async with client_of(model, **options) as client:
             await client.query("One.")
-            await until(lambda: model.ledger)
+            await first.asked()
             with harnesslog.scope(user_id="second") as scope:
                 await client.query("Two.")
                 await client.query("Three.")
+            await first.release(client)
             assert [run.content for run in await scope.wait_async(60)] == ["Second."]
             await read_turn(client)
             await read_turn(client)
             await turn(client, "Four.")
 
-    with recording([say("First.", delay=1.5), "Second.", "Third."]) as (model, runs):
+    first = Held("First.")
+    with recording([first, "Second.", "Third."]) as (model, runs):
         asyncio.run(program(model))
 
     assert [(prompts_of(run), run.user_id) for run in runs] == [
@@ -104,8 +108,9 @@ def test_a_background_agent_stays_with_its_run_across_a_later_one(options, durin
             await until((model.cwd / "tool.started").exists)
             if during_second_turn:
                 (model.cwd / "agent").touch()
-                await until(lambda: sum(reply.lane == "researcher" for reply in model.ledger) == 2)
-                await asyncio.sleep(0.5)
+                async for each in client.receive_messages():
+                    if isinstance(each, sdk.TaskNotificationMessage) and each.tool_use_id == "spawn":
+                        break
             (model.cwd / "tool").touch()
             await read_turn(client)
             (model.cwd / "agent").touch()

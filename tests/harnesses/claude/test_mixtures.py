@@ -22,6 +22,7 @@ from tests.support.recording import (
     AGENTS,
     DEADLINE,
     SMALL_MODEL,
+    Held,
     Relay,
     ask,
     client_of,
@@ -186,13 +187,15 @@ def test_a_prompt_that_overtakes_another_keeps_its_own_answer(options):
     async def program(model):
         async with client_of(model, **options) as client:
             await client.query("One.")
-            await until(lambda: model.ledger)
+            await first.asked()
             await client.query(message("Later.", priority="later"))
             await client.query(message("Next.", priority="next"))
+            await first.release(client)
             for _ in range(3):
                 await read_turn(client)
 
-    with recording([say("1", delay=1.5), "2", "3"]) as (model, runs):
+    first = Held("1")
+    with recording([first, "2", "3"]) as (model, runs):
         asyncio.run(program(model))
     assert [(run.input, run.content) for run in runs] == [("One.", "1"), ("Later.", "3"), ("Next.", "2")]
 
@@ -217,14 +220,16 @@ def test_merged_prompts_with_images_are_one_run():
     async def program(model):
         async with client_of(model) as client:
             await client.query("One.")
-            await until(lambda: model.ledger)
+            await first.asked()
             await client.query(message([IMAGE, {"type": "text", "text": "Two."}]))
             await client.query(message([{"type": "text", "text": "Three."}]))
+            await first.release(client)
             await read_turn(client)
             await read_turn(client)
             await turn(client, "Four.")
 
-    with recording([say("1", delay=1.5), "2", "3"]) as (model, runs):
+    first = Held("1")
+    with recording([first, "2", "3"]) as (model, runs):
         asyncio.run(program(model))
     assert [said(run) for run in runs] == [["One."], ["[image]\nTwo.", "Three."], ["Four."]]
 
@@ -417,8 +422,16 @@ def test_a_turn_that_neither_witness_saw_end_is_lost():
 
 
 def test_a_run_waits_for_its_price_while_a_later_turns_transcript_is_slow(monkeypatch):
-    slow_disk, read = threading.Event(), ClaudeFiles.read
-    monkeypatch.setattr(ClaudeFiles, "read", lambda files, source: () if slow_disk.is_set() else read(files, source))
+    def read_unless_slow(files, source, read=ClaudeFiles.read):
+        if slow_disk.is_set():
+            tried.set()
+            return
+        for frame in read(files, source):
+            rows.append(frame.data or b"")
+            yield frame
+
+    slow_disk, tried, rows = threading.Event(), threading.Event(), []
+    monkeypatch.setattr(ClaudeFiles, "read", read_unless_slow)
     monkeypatch.setattr("harnesslog.normalize.claude.endings.TRANSCRIPT_GRACE", DEADLINE)
 
     async def program(model):
@@ -430,11 +443,12 @@ def test_a_run_waits_for_its_price_while_a_later_turns_transcript_is_slow(monkey
             async for each in client.receive_messages():
                 if isinstance(each, sdk.TaskNotificationMessage):
                     break
-            await asyncio.sleep(1)
+            await until(lambda: any(b"Found." in row for row in rows))
             slow_disk.set()
             (model.cwd / "tool").touch()
             await read_turn(client)
-            await asyncio.sleep(0.5)
+            tried.clear()
+            await until(tried.is_set)
             slow_disk.clear()
 
     script = {

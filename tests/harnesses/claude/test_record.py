@@ -18,6 +18,7 @@ from tests.support.recording import (
     SMALL_MODEL,
     ask,
     client_of,
+    is_saved,
     record_one,
     recording,
     served,
@@ -90,9 +91,9 @@ def test_a_program_that_reads_partial_messages_late_gets_the_cost_and_the_clis_o
     async def main():
         async for message in sdk.query(prompt="Go.", options=model.options(model=MODEL, include_partial_messages=True)):
             if getattr(message, "subtype", None) == "init":
-                while not any(b"Done." in path.read_bytes() for path in model.config_dir.glob("projects/**/*.jsonl")):
+                while not is_saved(model, '"cost-state"'):  # The CLI writes this once the turn has ended.
                     time.sleep(0.02)  # blocks the loop, and the SDK's reader with it
-                time.sleep(0.5)
+                time.sleep(0.5)  # This is how late the program reads.
                 woke_at = datetime.now(UTC)
             elif isinstance(message, sdk.ResultMessage):
                 result = message

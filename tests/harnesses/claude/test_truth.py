@@ -19,7 +19,7 @@ from harnesslog.sinks import MemorySink
 from harnesslog.store import StoreWriter
 from harnesslog.testing import Forever, HttpError, Reply, Thinking, Tokens, call, say, shell
 from harnesslog.testing.apis import messages as api
-from tests.support.recording import ask, client_of, read_turn, recording, turn, until, until_file, warnings_of
+from tests.support.recording import Held, ask, client_of, read_turn, recording, turn, until, until_file, warnings_of
 
 LOGIN = {"ANTHROPIC_API_KEY": "", "CLAUDE_CODE_OAUTH_TOKEN": "made-up-login"}
 SUMMARY = [Forever(say("<summary>So far.</summary>", usage=Tokens(500, 10)))]
@@ -104,14 +104,16 @@ def test_prompts_of_two_users_that_the_harness_merges_are_two_runs(record, optio
     async def main(model):
         async with client_of(model, **options) as client:
             await client.query("First.")
-            await until(lambda: model.ledger)
+            await first.asked()
             for user in ("ann", "bob"):
                 with harnesslog.scope(user_id=user):
                     await client.query(f"From {user}.")
+            await first.release(client)
             await read_turn(client)
             await read_turn(client)
 
-    result = record([say("A.", delay=2, **spends(1)), say("B.", **spends(50))], main)
+    first = Held(say("A.", **spends(1)))
+    result = record([first, say("B.", **spends(50))], main)
     assert spending(result.runs) == [(None, 1), ("ann", 0), ("bob", 50)]
     assert [[said.content for said in run.messages] for run in result.runs[1:]] == [["From ann."], ["From bob.", "B."]]
 

@@ -3,7 +3,6 @@
 import json
 import re
 import threading
-import time
 
 import pytest
 from openai_codex import Codex, ExternalMessage, Sandbox
@@ -23,6 +22,7 @@ from tests.harnesses.codex.helpers import (
     spent,
     warned,
 )
+from tests.support.codex_programs import is_command, notifications_of
 
 pytestmark = pytest.mark.binary
 
@@ -38,11 +38,13 @@ def in_cell(command):
 @pytest.mark.parametrize("ephemeral", [False, True])
 def test_a_steer_while_a_tool_runs_leaves_the_counts_exact(runs, ephemeral):
     with ScriptedCodex([call("exec", in_cell(HELD)), "Done."]) as model, Codex(model.config()) as codex:
+        notified = notifications_of(codex)
         turn = codex.thread_start(ephemeral=ephemeral).turn("Go.")
         eventually((model.cwd / "began").exists)
         turn.steer("Steered.")
         turn.run()
-        time.sleep(0.3)  # Codex tells of a command only once it has run for a moment
+        # Codex reports a command's start only if it is still running after a moment.
+        eventually(lambda: any(is_command(*each, "item/started") for each in notified))
         (model.cwd / "go").touch()
         [run] = delivered(runs, 1)
         eventually(lambda: ephemeral or any(b'"CommandExecution"' in line for line in rollouts(model)[0]))
