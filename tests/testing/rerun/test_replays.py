@@ -8,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from openai import OpenAI
+from openai_codex import Codex
 
 import harnesslog
 from harnesslog.cli.main import run as cli
 from harnesslog.sinks import MemorySink, StoreSink
 from harnesslog.testing import DUMMY_KEY, Reply, ScriptedCodex, Shell, Thinking, Tool, call, shell, use_cassette
 from tests.support.stages import write
-from tests.testing.rerun.support import DIRECT, PROJECT, SCRIPT, on_both
+from tests.testing.rerun.support import CODEX, DIRECT, PROJECT, SCRIPT, Bench, on_both
 
 MADE, OUTPUT = r"/[\w/-]+/tmp[.]\w{10}", r"written to: (\S+?[.]output)"
 
@@ -217,3 +218,22 @@ def test_a_damaged_file_is_refused(claude, text):
     claude.tape.write_text(text)
     assert str(claude.tape) in claude.failure()
     assert use_cassette(claude.tape, "all", run_tools=True).recording
+
+
+@pytest.mark.binary
+def test_the_settings_that_every_turn_sends_are_kept_once_and_a_later_change_still_counts(tmp_path):
+    def program(model, last_effort="low"):
+        with Codex(model.config()) as codex:
+            thread = codex.thread_start()
+            for number, effort in enumerate(["low", "low", "low", last_effort]):
+                thread.run(f"Question {number}.", effort=effort)
+
+    bench = Bench(CODEX, tmp_path)
+    bench.record(["One.", "Two.", "Three.", "Four."], "low", program=program)
+    with ScriptedCodex([]) as model, use_cassette(bench.tape, "none", run_tools=True) as cassette:
+        write(model.cwd, PROJECT)
+        program(model)
+    pair = cassette.director._pairing.pairs[-1]
+    for launch in (pair.launch, pair.live.launch):
+        assert [name for name, _ in launch.sent] == ["thread/start", "turn/start"]
+    assert 'set-up of the run "Question 3."' in bench.failure("high", program=program)

@@ -192,6 +192,7 @@ class Player(CassetteConnection):
         if not self.committed and self.cursor and not self.failure:
             if self.cursor.tape in self.cassette.pool.unclaimed or self._go_over(None):
                 self.cassette.pool.unclaimed.remove(self.cursor.tape)
+                del self.cassette.pool.tried[self]
             else:
                 self.failure = self.cassette.fail(f"The program opened one {self.dialect.harness} connection too many.")
         self.committed = True
@@ -290,7 +291,7 @@ class Player(CassetteConnection):
 
     def _go_over(self, message: Json | None) -> bool:
         """Switches to the nearest free tape that fits the settings, the history and `message`, if there is one."""
-        in_use = {player.cursor.tape for player in self._launched if player.cursor and player is not self}
+        in_use = {tape for player, tape in self.cassette.pool.tried.items() if player is not self}
         tapes, fitting = self.cassette.pool.free(self.dialect.harness), []
         for tape in sorted(tapes, key=in_use.__contains__):
             if fit := self._finder.fit(tape, self._bindings_for(tape), self._launch, self._history, message):
@@ -307,6 +308,7 @@ class Player(CassetteConnection):
             if cursor.tape.launch.get(key) and self._launch.get(key):
                 bindings.ids[cursor.tape.launch[key]] = self._launch[key]
         self.cursor, self.bindings = cursor, bindings
+        self.cassette.pool.tried[self] = cursor.tape
         cursor.release()
         return True
 

@@ -48,6 +48,7 @@ class TapePool:
 
     def __init__(self, tapes: list[Tape]) -> None:
         self.unclaimed = tapes.copy()
+        self.tried: dict[object, Tape] = {}  # Maps each player that has claimed no tape to the one that it is on.
         self.places: dict[str, str] = {}
         self.ids: dict[str, str] = {}
         self._unused = {thread: start for tape in tapes for thread, start in starts(tape).items()}

@@ -80,7 +80,7 @@ class Comparer:
 
         A name that only one side has shows in the run.
         """
-        for name, value in live:
+        for name, value in (setting for setting in live if setting not in recorded):
             diffs = [self.options({name: old}, {name: value}) for other, old in recorded if other == name]
             if diffs and all(diffs):
                 return min(filter(None, diffs), key=len)

@@ -71,7 +71,7 @@ class Rerun(Cassette):
 
     def note_sent(self, adapter: Adapter, carrier: object, message: Json) -> None:
         if launch := getattr(carrier, LAUNCH, (None, None))[1]:
-            launch.sent.extend(copy.deepcopy(list(adapter.set_up_by(message))))
+            launch.note(copy.deepcopy(list(adapter.set_up_by(message))))
 
     def fail(self, problem: str) -> CassetteError:
         if self.given is None:

@@ -34,6 +34,12 @@ class Launch(NamedTuple):
     folders: dict[str, str]  # by label
     sent: list[tuple[str, Any]]  # what the program has set up by messages, each under its name
 
+    def note(self, settings: Iterable[tuple[str, Any]]) -> None:
+        """Keeps each setting once. A harness may get the same ones with every turn, and each look compares them all."""
+        for setting in settings:
+            if setting not in self.sent:
+                self.sent.append(setting)
+
 
 class Recorded(NamedTuple):
     run: Run
@@ -102,7 +108,8 @@ def _of_tape(tape: Tape, cassette: CassetteContext) -> list[Recorded]:
     pipeline.close(0)
     named = {label: folders[name] for label, name in tape.folders.items() if not name.startswith("port")}
     sent = [each for event in tape.events if event.kind == "send" for each in adapter.set_up_by(event.value)]
-    launch = Launch(fill(tape.launch), named, [(name, fill(value)) for name, value in sent])
+    launch = Launch(fill(tape.launch), named, [])
+    launch.note((name, fill(value)) for name, value in sent)
     is_late = any(event.in_teardown for event in tape.events)
     return [Recorded(run, launch, is_late) for run in collector.runs]
 

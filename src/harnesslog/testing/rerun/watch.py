@@ -66,7 +66,10 @@ class _Link(Connection):
         sources = [each for fold in folds.values() for each in (fold.facts.native_session_id, *fold.running_agents)]
         if self._pipeline and any(sources):
             self._pipeline.read(filter(None, sources))
-        return [*self._settled, *(Live(snapshot(fold), self._launch, False) for fold in folds.values())]
+        # The program's later settings are not those of a settled run, so only the newest runs answer for what it sent.
+        if folds:
+            return [*self._settled, *(Live(snapshot(fold), self._launch, False) for fold in folds.values())]
+        return [*self._settled[:-1], *(live._replace(launch=self._launch) for live in self._settled[-1:])]
 
     def header(self, opened: RunOpened) -> Header:
         return self._listener.header(opened)
@@ -75,7 +78,7 @@ class _Link(Connection):
         self._listener.warned(fold, warning)
 
     def settled(self, fold: Fold, run: Run) -> None:
-        self._settled.append(Live(run, self._launch, True))
+        self._settled.append(Live(run, self._launch and self._launch._replace(sent=[]), True))
         self._listener.settled(fold, run)
 
     def skipped(self, reason: str) -> None:
