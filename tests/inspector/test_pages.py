@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harnesslog.analysis.gists import gist
 from harnesslog.inspector.caps import shorten
-from harnesslog.inspector.steps import gist, steps_of
+from harnesslog.inspector.steps import steps_of
 from harnesslog.inspector.web.charts import overview_charts, timeline
 from harnesslog.inspector.web.diffs import read_diff
 from harnesslog.record import TOKEN_FIELDS, Message, Metrics, ModelCall, RunError, ToolCall

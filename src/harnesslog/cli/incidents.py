@@ -137,9 +137,10 @@ def _show(incident: "Incident") -> None:
     lines.append(
         ("Runs", text.count(incident.run_count) + (f", {listed} listed" if listed < incident.run_count else ""))
     )
+    console = make_console()
     for name, value in (*lines, *(("", run_id) for run_id in incident.run_ids)):
         if value:
-            make_console().print(f"{name:<10} {text.one_line(value)}", soft_wrap=True)
+            console.print(f"{name:<10} {text.one_line(value)}", soft_wrap=True)
 
 
 def _list_rules(store: Store, agent: str | None, as_json: bool) -> None:

@@ -6,12 +6,12 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from harnesslog.analysis.gists import gist
 from harnesslog.analysis.problems import problems, unexplained_error
 from harnesslog.cli.options import Db, Json, RunId
 from harnesslog.cli.output import SEVERITY_STYLES, Cell, Column, make_console, print_table, status_cell, write_json
 from harnesslog.inspector import text
 from harnesslog.inspector.setups import quota_fact, setup_facts
-from harnesslog.inspector.steps import gist
 from harnesslog.inspector.views import artifact_title
 from harnesslog.record import TOKEN_FIELDS, Metrics, ModelUsage, OperatorAction, Run, RunWarning, ToolCall
 from harnesslog.record.views import tool_tree

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from harnesslog.analysis.gists import gist as gist
 from harnesslog.record import Actor, Attempt, Message, ModelCall, Run, ToolCall
 from harnesslog.record.views import depth_first, response_places, transcript
 from harnesslog.store import NotFound

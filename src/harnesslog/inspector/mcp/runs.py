@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal
 import anyio
 from pydantic import Field
 
+from harnesslog.analysis.gists import gist
 from harnesslog.analysis.problems import problems
 from harnesslog.inspector import views
 from harnesslog.inspector.caps import FIELD, PREVIEW, as_text, cap_entries, cap_parts, shorten
 from harnesslog.inspector.mcp.replies import Filters, Limit, Offset, RunId, as_tool_errors, fitted, given
 from harnesslog.inspector.mcp.sdk import ToolError
 from harnesslog.inspector.reading import Reader
-from harnesslog.inspector.steps import Step, find_step, gist, steps_of
+from harnesslog.inspector.steps import Step, find_step, steps_of
 from harnesslog.record import FINAL_STATUSES, Run, RunWarning
 from harnesslog.record.content import size_of
 from harnesslog.store import RunOrder

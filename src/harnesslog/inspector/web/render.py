@@ -11,13 +11,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from harnesslog.analysis.gists import gist
 from harnesslog.analysis.problems import plain_message, problems, unexplained_error
 from harnesslog.harnesses.registry import HARNESSES
 from harnesslog.inspector import text
 from harnesslog.inspector.caps import FIELD, PREVIEW, as_text, shorten
 from harnesslog.inspector.reading import RunFilters
 from harnesslog.inspector.setups import quota_fact, setup_facts
-from harnesslog.inspector.steps import gist
 from harnesslog.inspector.views import artifact_title
 from harnesslog.inspector.web.diffs import read_diff
 from harnesslog.inspector.web.prose import coloured, markdown
