@@ -40,9 +40,9 @@ _DELETE = runs.delete().where(runs.c.id.in_(_VALUES))
 _SELECT_OF = {table: select(table).where(table.c.run.in_(_VALUES)) for table in (models, warnings, tools)}
 
 
-def chunks(values: Sequence[T], size: int = 500) -> Iterator[Sequence[T]]:
+def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
     """Few enough at a time for any database's limit on parameters."""
-    return (values[start : start + size] for start in range(0, len(values), size))
+    return (values[start : start + 500] for start in range(0, len(values), 500))
 
 
 def put(connection: Connection, batch: Sequence[RunRows]) -> None:

@@ -26,6 +26,7 @@ from tests.support.recording import (
     Relay,
     ask,
     client_of,
+    is_saved,
     read_turn,
     record_one,
     recording,
@@ -184,8 +185,8 @@ def test_a_resume_after_a_kill_notes_each_task_in_a_turn_that_is_no_run():
         async with client_of(model, session_id=SESSION) as client:
             await client.query("One.")
             await started(model, "go")
-            main = f"projects/*/{SESSION}.jsonl"  # the subagent's file may be written first
-            await until(lambda: any("go.started" in path.read_text() for path in model.config_dir.glob(main)))
+            # Only a session whose own rows are saved can be resumed, and the subagent's may be written first.
+            await until(lambda: is_saved(model, '"isSidechain":false', '"type":"assistant"', "go.started"))
             client._transport._process.kill()
             (model.cwd / "go").touch()
         await ask(model, "Two.", resume=SESSION)

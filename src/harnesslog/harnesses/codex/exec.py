@@ -23,8 +23,8 @@ class ExecRollouts:
     It gives each file's first line and the rows written since, for the thread and for all its descendants.
     """
 
-    def __init__(self, env: Mapping[str, str], cwd: str | None = None) -> None:
-        self._home = codex_home(env, cwd)
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._home = codex_home(env, None)
         self._launched_at = time.time()
         seconds = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(self._launched_at))
         self._since = f"{seconds}.{int(self._launched_at % 1 * 1000):03}Z".encode()
