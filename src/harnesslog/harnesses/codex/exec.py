@@ -24,7 +24,7 @@ class ExecRollouts:
     """
 
     def __init__(self, env: Mapping[str, str]) -> None:
-        self._home = codex_home(env, None)
+        self._home = codex_home(env)
         self._launched_at = time.time()
         seconds = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(self._launched_at))
         self._since = f"{seconds}.{int(self._launched_at % 1 * 1000):03}Z".encode()
