@@ -1,11 +1,14 @@
 """An import applies the events of many rows together, which must change nothing."""
 
+import json
+import tracemalloc
 from pathlib import Path
 
 import pytest
 
 from benchmarks.corpus import write_corpus
 from harnesslog import import_runs
+from harnesslog._zstd import zstd
 from harnesslog.ingest import reading
 from harnesslog.normalize import events as e
 from harnesslog.normalize.base import Normalizer, Unreadable
@@ -14,7 +17,7 @@ from harnesslog.normalize.codex import rollout
 from harnesslog.normalize.frames import Frame
 from harnesslog.runtime import pipeline
 from tests.harnesses.codex.helpers import Offline
-from tests.ingest.support import stored
+from tests.ingest.support import spent, stored
 
 CAPTURES = Path(__file__).parents[1] / "normalize"
 
@@ -93,3 +96,32 @@ def test_runs_do_not_pile_up_while_a_long_file_is_read(monkeypatch):
     offline = Offline(Words())
     frames = (Frame("line", 0, b"%d" % number) for number in range(10, 30))
     assert [len(offline.runs) for _ in offline.pipeline.feed_saved(frames)] == [4, 9, 14, 19]
+
+
+@pytest.mark.parametrize("useless", [b'[{"a":}]\n', b'{"type":\n'], ids=["array", "row"])
+def test_the_rows_before_too_many_useless_lines_still_count(codex, tmp_path, monkeypatch, useless):
+    monkeypatch.setattr(reading, "MAX_SKIPPED_LINES", 50)
+    (tmp_path / "rollout.jsonl").write_bytes(codex.main.read_bytes() + useless * 200 + b"{}\n")
+    summary = import_runs(tmp_path / "rollout.jsonl", strict=False)
+    assert [run.status for run in stored()] == ["completed", "completed"]
+    assert spent(stored()) == codex.served
+    assert [skip.reason for skip in summary.skipped if not skip.line] == ["more than 50 of its lines are of no use"]
+    assert len(summary.skipped) == 51
+
+
+def peak_megabytes(path):
+    tracemalloc.start()
+    try:
+        return import_runs(path, jobs=1).added, tracemalloc.get_traced_memory()[1] >> 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_runs_of_a_compressed_file_do_not_pile_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("harnesslog.harnesses.history_files.MAX_UNPACKED_RATIO", 100_000)
+    run = {"schema_version": 2, "started_at": 1, "status": "completed", "content": "long " * 200_000}
+    lines = "".join(json.dumps({"run_id": f"run-{number}", **run}) + "\n" for number in range(40))
+    (tmp_path / "runs.jsonl.zst").write_bytes(zstd.compress(lines.encode()))
+    added, peak = peak_megabytes(tmp_path / "runs.jsonl.zst")
+    assert added == 40
+    assert peak < 40

@@ -108,6 +108,19 @@ def test_an_interrupted_import_is_completed_by_the_next(corpus, ending):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does the command fork")
+def test_ctrl_c_during_a_fork_ends_the_import(corpus):
+    program = (
+        "import os, signal; from harnesslog.cli.main import main;"
+        "os.register_at_fork(before=lambda: signal.raise_signal(signal.SIGINT)); main()"
+    )
+    command = [sys.executable, "-c", program, "import", corpus[0], "--jobs", "2"]
+    done = subprocess.run(command, capture_output=True, timeout=DEADLINE)
+    assert done.returncode == 130
+    assert b"Traceback" not in done.stderr
+
+
+@pytest.mark.slow
 def test_the_commands_own_helpers_count_as_one_process_does(corpus):
     subprocess.run([*HARNESSLOG, "import", corpus[0], "--jobs", "2"], check=True, timeout=DEADLINE)
     assert counted() == corpus[1]

@@ -61,11 +61,12 @@ def command(
     Files are told apart by content. Only what has changed is read, and a response counts once.
     """
     warnings = read_warning_options(ignored, thresholds)
-    gc.disable()  # What is loaded from here until `dedicate_process` stays to the end.
+    gc.disable()  # What is loaded here stays to the end.
     from harnesslog.ingest.api import import_runs
     from harnesslog.ingest.pool import dedicate_process
 
     dedicate_process()
+    gc.enable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     show = _print_json if as_json else _print_text

@@ -37,8 +37,8 @@ class Output(NamedTuple):
 class Timed(Protocol):
     """A normalizer that takes a session's files merged in the order of writing, and not one after another."""
 
-    def time_of(self, source: str, line: bytes) -> float:
-        """When the row that is next in its file was written, or 0."""
+    def time_of(self, frame: Frame) -> float:
+        """When the frame's line was written, in seconds since the epoch, or 0."""
 
 
 @runtime_checkable
@@ -48,7 +48,7 @@ class ParsesAhead(Protocol):
     def parse_line(self, line: bytes) -> object:
         """The `parsed` of the line's frame, or None unless the whole line is known to be JSON. It keeps nothing.
 
-        If the result has an `at`, that stands in for `time_of`. A line for which this raises comes unparsed.
+        A line for which this raises comes unparsed.
         """
 
 

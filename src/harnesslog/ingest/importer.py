@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harnesslog.ingest.loading import Candidate, load
-from harnesslog.ingest.plan import Session, size_of
+from harnesslog.ingest.plan import Session
 from harnesslog.ingest.reading import ImportedVersion, Reader
 from harnesslog.ingest.summary import ImportSummary
 from harnesslog.record import Run
@@ -51,52 +51,67 @@ class Importer:
         self._redactor = Redactor(settings.content, settings.redact)
 
     def take(self, sessions: Sequence[Session]) -> Outcome:
-        outcome, settings = Outcome(), self._settings
-        read: list[tuple[Run, ImportedVersion, int]] = []
-        batch: list[Candidate] = []
-        finished: dict[int, dict[str, FileState]] = {}
-        unfinished: set[int] = set()
-        read_bytes = batch_bytes = 0
-
-        def prepare(*, is_last: bool = False) -> None:
-            nonlocal read_bytes, batch_bytes
-            candidates = Candidate.of_each(read, self._redactor)
-            read.clear()
-            batch.extend(candidates)
-            read_bytes, batch_bytes = 0, batch_bytes + sum(len(each.rows.body) for each in candidates)
-            if is_last or batch_bytes > _BATCH_BYTES or len(batch) >= _BATCH_RUNS:
-                commit()
-                batch_bytes = 0
-
-        def commit() -> None:
-            loaded = self._writer.transact(lambda work: load(work, batch, finished))
-            outcome.add(Outcome(loaded.summary, loaded.written if settings.watching else []))
-            unfinished.update(loaded.unfinished)
-            batch.clear()
-            finished.clear()
-
+        settings = self._settings
+        batch = _Batch(self._redactor, self._writer)
         for number, session in enumerate(sessions):
             reader = Reader(
                 session,
                 settings.labels,
-                outcome.summary.skipped,
+                batch.summary.skipped,
                 watching=settings.watching,
                 thresholds=settings.warnings.thresholds,
             )
-            size = size_of(session)
+            counted = 0
             for runs in reader.runs():
-                read += [(settings.warnings.without_ignored(run), version, number) for run, version in runs]
-                if read_bytes + size > _READ_BYTES or len(read) >= _READ_RUNS:
-                    prepare()
-            read_bytes += size if read else 0
-            outcome.summary.files_read += len(session)
+                read = [(settings.warnings.without_ignored(run), version, number) for run, version in runs]
+                batch.add(read, reader.bytes_read - counted)
+                counted = reader.bytes_read
+            batch.summary.files_read += len(session)
             # The stamps are from before the read, so what was written meanwhile is read next time.
-            if not reader.failed and number not in unfinished:
-                finished[number] = {file.found.path: file.state for file in session if not file.piped_from}
+            if not reader.failed and number not in batch.unfinished:
+                batch.finished[number] = {file.found.path: file.state for file in session if not file.piped_from}
             # A normalizer is full of cycles. It is freed far quicker now than once it has left the processor's caches.
             del reader
             if gc.isenabled():
                 gc.collect(0)
-        prepare(is_last=True)
-        outcome.unfinished = [sessions[number] for number in unfinished]
-        return outcome
+        batch.commit()
+        written = batch.written if settings.watching else []
+        return Outcome(batch.summary, written, [sessions[number] for number in batch.unfinished])
+
+
+class _Batch:
+    """Runs on their way to the store. They are encoded a few at a time, and many are written in one transaction."""
+
+    def __init__(self, redactor: Redactor, writer: StoreWriter) -> None:
+        self.summary = ImportSummary()
+        self.written: list[str] = []
+        self.finished: dict[int, dict[str, FileState]] = {}  # by session, to be saved with the next transaction
+        self.unfinished: set[int] = set()
+        self._redactor = redactor
+        self._writer = writer
+        self._read: list[tuple[Run, ImportedVersion, int]] = []
+        self._encoded: list[Candidate] = []
+        self._read_bytes = self._encoded_bytes = 0
+
+    def add(self, read: Sequence[tuple[Run, ImportedVersion, int]], size: int) -> None:
+        """Takes each run with its version and its session's number, and the bytes that were read to make them."""
+        self._read += read
+        self._read_bytes += size
+        if self._read_bytes > _READ_BYTES or len(self._read) >= _READ_RUNS:
+            self._encode()
+            if self._encoded_bytes > _BATCH_BYTES or len(self._encoded) >= _BATCH_RUNS:
+                self.commit()
+
+    def commit(self) -> None:
+        self._encode()
+        loaded = self._writer.transact(lambda work: load(work, self._encoded, self.finished))
+        self.summary.add(loaded.summary)
+        self.written += loaded.written
+        self.unfinished.update(loaded.unfinished)
+        self._encoded, self._encoded_bytes, self.finished = [], 0, {}
+
+    def _encode(self) -> None:
+        encoded = Candidate.of_each(self._read, self._redactor)
+        self._encoded += encoded
+        self._encoded_bytes += sum(len(each.rows.body) for each in encoded)
+        self._read, self._read_bytes = [], 0

@@ -106,7 +106,10 @@ class _Fork:
 
     def __init__(self) -> None:
         (asked, self.stdin), (self.stdout, answers) = _pipe(), _pipe()
-        with asked, answers:
+        with asked, answers, ExitStack() as forking:
+            # Python ignores what its fork hooks raise, so Ctrl-C has to wait. The helper is ended by its parent.
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            forking.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
             self._pid = os.fork()
             if self._pid == 0:
                 try:
@@ -179,7 +182,6 @@ def dedicate_process() -> None:
     histories.by_format()
     gc.freeze()
     gc.set_threshold(50_000, 5, 5)
-    gc.enable()
     # Once glibc has freed a block of this size, it keeps smaller ones for reuse, and so spares their page faults.
     bytes(_KEPT_BYTES)
 

@@ -5,7 +5,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import chain
+from itertools import chain, count
 from math import inf
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -35,7 +35,8 @@ from harnesslog.warnings.builtin import built_in
 QUIET_SECONDS = 600.0  # a watched turn that has written nothing for this long is taken to be lost
 MAX_SKIPPED_LINES = 100_000  # in one file
 TORN = "the last line is incomplete"
-_BLOCK_BYTES = 128 << 10
+_USELESS = "more than {:,} of its lines are of no use"
+_AHEAD_BYTES = 512 << 10  # so much is parsed ahead of its turn, in all the files of a session together
 
 
 class ImportedVersion(NamedTuple):
@@ -54,13 +55,13 @@ _Line = tuple[File, int, bytes]
 _new_frame = partial(tuple.__new__, Frame)
 
 
-def _in_blocks(rows: Iterator[Row]) -> Iterator[list[Row]]:
+def _in_blocks(rows: Iterator[Row], block_bytes: int) -> Iterator[list[Row]]:
     """Parsing many rows and then normalizing them is quicker than taking turns, as each loop stays in the caches."""
     block, size = [], 0
     try:
         for row in rows:
             block.append(row)
-            if (size := size + len(row[1])) > _BLOCK_BYTES:
+            if (size := size + len(row[1])) > block_bytes:
                 yield block
                 block, size = [], 0
     except (Refused, OSError):
@@ -97,6 +98,7 @@ class Reader:
         self._agent = agent_key(head.name, head.parent) if head.name and head.parent else None
         self._opened = 0
         self._at_end = False
+        self.bytes_read = 0  # once unpacked
         self.failed = False  # a file was not read to its end, so it does not count as imported
 
     def runs(self) -> Iterator[list[Imported]]:
@@ -175,22 +177,26 @@ class Reader:
 
     def _frames(self, file: File, source: str = "", parser: ParsesAhead | None = None) -> Iterator[Frame]:
         longest = MAX_EXPORTED_LINE if file.head.format == EXPORT else MAX_LINE
+        faults = count(1)
 
         def too_long(number: int) -> None:
             self._skipped.append(Skip(file.label, number, f"longer than {longest >> 20} MB"))
 
         def broken(number: int, fault: str) -> None:
-            self._skips[file.label] += 1
             self._skipped.append(Skip(file.label, number, fault))
+            # This is ahead of the rows' turn, so it is counted apart. The rows before it must still be taken.
+            if next(faults) >= MAX_SKIPPED_LINES:
+                raise Refused(_USELESS.format(MAX_SKIPPED_LINES))
 
         lines = read_lines(file.found.path, too_long, longest)
         rows = json_rows(lines, head_of, broken, parser.parse_line if parser else None)
         try:
-            for number, line, parsed in chain.from_iterable(_in_blocks(rows)):
+            for number, line, parsed in chain.from_iterable(_in_blocks(rows, _AHEAD_BYTES // len(self._session))):
                 self._line = file, number, line
+                self.bytes_read += len(line)
                 yield _new_frame(("line", 0, line, source, None, parsed))
                 if self._skips and self._skips[file.label] >= MAX_SKIPPED_LINES:
-                    raise Refused(f"more than {MAX_SKIPPED_LINES:,} of its lines are of no use")
+                    raise Refused(_USELESS.format(MAX_SKIPPED_LINES))
         except Refused as error:
             self.failed = True
             self._skipped.append(Skip(file.label, None, str(error)))
@@ -207,10 +213,7 @@ class Reader:
         def up_to(limit: float, frames: Iterator[Frame], latest: float, place: int) -> Iterator[Frame]:
             """The first row that is not before the limit waits for its turn."""
             for frame in frames:
-                written = getattr(frame.parsed, "at", None)
-                if written is None:
-                    written = clock.time_of(frame.source, frame.data)
-                if written > latest:
+                if (written := clock.time_of(frame)) > latest:
                     latest = written
                 if latest >= limit:
                     heapq.heappush(heap, (latest, place, self._line, frame, frames))

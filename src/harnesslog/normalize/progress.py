@@ -1,4 +1,4 @@
-"""Makes the updates of a live run. An update costs about the same however long the run has been going."""
+"""Makes the updates of a live run. Their cost grows with the run's subagents, and not with its calls."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence

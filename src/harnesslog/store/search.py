@@ -1,6 +1,6 @@
 """The text index: an FTS5 table in SQLite, and a GIN index in PostgreSQL. Both hold what `words` gives.
 
-The few runs that have not settled keep their words in a plain table, which a search reads through.
+Live and lost runs keep their words in a plain table, which a search reads through.
 """
 
 from collections.abc import Collection, Mapping

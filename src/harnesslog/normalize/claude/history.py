@@ -76,10 +76,10 @@ class ClaudeHistory(Normalizer):
     def parse_line(self, line: bytes) -> Entry | None:
         return rows.entry_of(line)
 
-    def time_of(self, source: str, line: bytes) -> float:
+    def time_of(self, frame: Frame) -> float:
         """When the line was written, or 0."""
         try:
-            entry = rows.entry_of(line)
+            entry = frame.parsed or rows.entry_of(frame.data)
         except Exception:  # `take` meets it again, where it costs only this row
             return 0
         return entry.at if entry else 0

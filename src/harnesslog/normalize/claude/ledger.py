@@ -103,8 +103,10 @@ class Ledger:
 
     def close(self, run: ClaudeRun, route: Route) -> Iterator[Event]:
         """The remainders, the price, and whether the counts are exact."""
-        # Input beyond the responses' own may be a failed request's. Without any, the judge's calls went uncounted.
-        if run.may_hide_retries if self.has_helper_calls(run) else run.was_judged:
+        has_extra_input = self.has_helper_calls(run)
+        may_hold_retries = run.may_hide_retries and has_extra_input
+        lacks_judge = run.was_judged and not has_extra_input
+        if may_hold_retries or lacks_judge:
             yield Inexact(run.number, 0, reason="unseen_calls")
         shares, calls = self._shares.pop(run, None), list(run.calls.values())
         borrowed = self._borrowed.pop(run, [])

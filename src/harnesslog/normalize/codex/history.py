@@ -110,9 +110,9 @@ class CodexHistory(Normalizer):
         _check_json(line)
         return kind, line, None
 
-    def time_of(self, source: str, line: bytes) -> float:
+    def time_of(self, frame: Frame) -> float:
         """When the line was written, or 0."""
-        found = _TIMESTAMP.search(line, 0, 200)
+        found = _TIMESTAMP.search(frame.data, 0, 200)
         return seconds(found[1].decode(errors="replace")) if found else 0
 
     def settle_all(self) -> None:
