@@ -1,5 +1,9 @@
-"""Threads that work in any host. gevent may turn them into greenlets at any time, so nothing here is bound early."""
+"""Threads that work in any host.
 
+gevent may patch at any time. Threads that start after that are greenlets, while our older ones stay real threads.
+"""
+
+import _thread
 import asyncio
 import os
 import sys
@@ -9,13 +13,41 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from harnesslog._forks import PerProcess
 from harnesslog._log import report_once
 
 T = TypeVar("T")
 
-_running: ContextVar[object] = ContextVar("harnesslog_service", default=None)
+# gevent can lose a wake-up that comes from a real thread, so whoever waits for a latch also looks this often.
+_LOOK_SECONDS = 0.1
+
+_running: ContextVar["Service | None"] = ContextVar("harnesslog_service", default=None)
+
+
+class _Kind(NamedTuple):
+    """Makes either real threads and their locks, or greenlets and theirs."""
+
+    start: Callable[[Callable[[], None], tuple[()]], object]
+    lock: Callable[[], threading.Lock]
+
+
+def _current_kind() -> _Kind:
+    """One of our threads keeps to its own kind. A greenlet that a real thread started would never get a turn."""
+    service = _running.get()
+    return (service and service.kind) or _Kind(_thread.start_new_thread, threading.Lock)
+
+
+_oldest_kind = PerProcess(_current_kind)
+
+
+def brief_lock() -> threading.Lock:
+    """A lock that is never held while anything waits. It is a real one if any of our threads is.
+
+    A greenlet that finds gevent's lock taken by a real thread may raise, or never wake.
+    """
+    return (_oldest_kind.peek() or _current_kind()).lock()
 
 
 class Doorbell:
@@ -33,17 +65,39 @@ class Doorbell:
         """Says whether it was rung. The first call returns at once, since a ring may have come before it."""
         if self._lock is None:
             # The waiter makes the lock, so that a greenlet never blocks its whole program on a thread's lock.
-            lock = threading.Lock()
+            lock = _current_kind().lock()
             lock.acquire()
             self._lock = lock
             return True
         return self._lock.acquire(timeout=-1 if seconds is None else seconds)
 
 
+class Latch:
+    """An `Event` that is set once. Unlike an `Event`, it may be shared by a real thread and a greenlet."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._doorbells: list[Doorbell] = []
+
+    def set(self) -> None:
+        self.is_set = True
+        for doorbell in self._doorbells.copy():
+            doorbell.ring()
+
+    def wait(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        self._doorbells.append(doorbell := Doorbell())
+        while not self.is_set and (left := seconds_until(deadline)):
+            doorbell.wait(min(left, _LOOK_SECONDS))
+        self._doorbells.remove(doorbell)
+        return self.is_set
+
+
 class Service:
     """A thread that starts when it is first woken, and calls `step` until that returns False."""
 
     def __init__(self, name: str, step: Callable[[], bool]) -> None:
+        self.kind: _Kind | None = None
         self._name = name
         self._step = step
         self._doorbell = Doorbell()
@@ -58,9 +112,14 @@ class Service:
         """False if Python refuses a thread, as it does while a program exits. The next call tries again."""
         self._doorbell.ring()
         if self._starting.acquire(blocking=False):
-            thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+            self.kind = _current_kind()
+            _oldest_kind.get()
             try:
-                Context().run(thread.start)  # so that it inherits none of its starter's scopes
+                if self.kind.start is _thread.start_new_thread:
+                    thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+                    Context().run(thread.start)  # so that it inherits none of its starter's scopes
+                else:
+                    self.kind.start(self._run, ())
             except RuntimeError:
                 self._starting.release()
                 return False

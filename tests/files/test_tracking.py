@@ -334,3 +334,20 @@ def test_a_slow_comparison_holds_up_its_own_run_and_no_other(monkeypatch, ends_i
     assert [run.input for run in sink.runs] == ["Other.", "Tracked."]
     assert changed(sink.runs[1].artifacts, model.cwd) == [("one", "add")] * ends_in_time
     assert ("files_incomplete" in evidence(sink.runs[1])) != ends_in_time
+
+
+def test_a_commit_is_kept_when_another_scan_begins_just_before_the_workers(agent, monkeypatch):
+    look = looks.Album.look
+
+    def overtaken(album, occasion):
+        if occasion == "ending":
+            look(album, occasion)
+        return look(album, occasion)
+
+    monkeypatch.setattr(looks.Album, "look", overtaken)
+    monkeypatch.setattr(looks.Folders, "after_turn", lambda *_: None)
+    monkeypatch.setattr(looks.Folders, "after_close", lambda *_: None)
+    with agent([shell(f"echo 1 > one; git add -A; {GIT} commit -qm One"), "Done."]) as model:
+        repository(model.cwd, {"kept": "y\n"})
+        run = run_once(model, track_files=True)
+    assert commits(run.artifacts) == [("One", [("one", "add")])]

@@ -132,6 +132,30 @@ print([run.user_id for run in scope.wait(60)], recorder.flush(60))
         assert endings(stored(model)) == completed(*"abc")
 
 
+def test_a_recorder_and_a_tracked_scope_may_begin_after_gevent_has_found_our_threads_running():
+    code = """
+second = harnesslog.instrument([JsonlSink("second.jsonl")])
+with harnesslog.scope(track_files=True) as scope:
+    ask("b")
+[run] = scope.wait(20)
+print([os.path.basename(each.path) for each in run.artifacts if not each.path.endswith(".jsonl")], second.flush(20))
+"""
+    with ScriptedCodex(["Done.", shell("echo 1 > one"), "Done."]) as model:
+        assert run_program(model, SET_UP + "ask('a')\n" + PATCH + code, **QUIET) == "['one'] True\n"
+        assert endings(lines_of(model.cwd / "second.jsonl")) == completed("b")
+
+
+def test_a_flush_under_gevent_survives_any_interleaving_with_our_older_threads():
+    code = """
+second = harnesslog.instrument([JsonlSink("second.jsonl")])
+ask("b")
+sys.setswitchinterval(1e-6)
+print(all(recorder.flush(60) and second.flush(60) for _ in range(1000)))
+"""
+    with ScriptedCodex([Forever("Done.")]) as model:
+        assert run_program(model, SET_UP + "ask('a')\n" + PATCH + code, **QUIET) == "True\n"
+
+
 def test_greenlets_that_survive_a_fork_do_not_deliver_the_parents_run_again():
     code = f"""{PATCH}{SET_UP}
 class Down(JsonlSink):

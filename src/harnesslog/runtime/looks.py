@@ -6,7 +6,6 @@ second. Each scan has a thread of its own and a time limit.
 """
 
 import os
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -17,7 +16,7 @@ from typing import TYPE_CHECKING, Literal
 
 from harnesslog._clock import wall_time
 from harnesslog._log import report_once
-from harnesslog._threads import in_background, seconds_until
+from harnesslog._threads import Latch, brief_lock, in_background, seconds_until
 from harnesslog.harnesses.link import Wait
 from harnesslog.harnesses.registry import BUILT_IN
 from harnesslog.runtime.context import current_blocks, tracks_files
@@ -41,7 +40,7 @@ class Look:
         self.picture: Picture | None = None
         self.failure = f"looking at the folder took more than {LOOK_SECONDS:g} seconds"  # until it has ended
         self._deadline = time.monotonic() + LOOK_SECONDS
-        self._done = threading.Event()
+        self._done = Latch()
         self._previous = previous
         self._latest: Picture | None = None  # its own, else that of the last look that had one
 
@@ -83,13 +82,17 @@ class Album:
         self.looks: deque[Look] = deque()
         self.claims: set[Claim] = set()
         self._left_out = left_out
-        self._lock = threading.Lock()
+        self._lock = brief_lock()
 
     def look(self, occasion: Occasion) -> Look:
         with self._lock:
             self.looks.append(look := Look(occasion, self.looks[-1] if self.looks else None))
         in_background("harnesslog-files", partial(look.take, self.folder, self._left_out))
         return look
+
+    def span(self, first: Look, last: Look) -> list[Look]:
+        looks = list(self.looks.copy())
+        return looks[looks.index(first) : looks.index(last) + 1]
 
     def wait(self) -> None:
         for look in list(self.looks.copy())[-1:]:

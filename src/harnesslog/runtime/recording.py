@@ -1,14 +1,13 @@
 """What one `instrument()` asked for, and the queues that serve it in this process."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from harnesslog._forks import PerProcess
 from harnesslog._log import logger, losses, report_loss
-from harnesslog._threads import Service
+from harnesslog._threads import Latch, Service
 from harnesslog.harnesses.registry import Harness
 from harnesslog.record import Run, RunWarning
 from harnesslog.record.advice import ADVICE
@@ -28,7 +27,7 @@ class WarningCalls:
 
     def __init__(self, callback: Callable[[RunWarning], object]) -> None:
         self._callback = callback
-        self._queue: deque[RunWarning | threading.Event | None] = deque()
+        self._queue: deque[RunWarning | Latch | None] = deque()
         self._service = Service("harnesslog-on_warning", self._step)
         self._running = False
 
@@ -41,7 +40,7 @@ class WarningCalls:
 
     def flush(self, timeout: float) -> None:
         if self._running and not self._service.is_current:
-            self._queue.append(reached := threading.Event())
+            self._queue.append(reached := Latch())
             self._service.wake()
             reached.wait(timeout)
 
@@ -56,7 +55,7 @@ class WarningCalls:
             self._service.sleep(None)
         elif (item := self._queue.popleft()) is None:
             return False
-        elif isinstance(item, threading.Event):
+        elif isinstance(item, Latch):
             item.set()
         else:
             try:

@@ -2,14 +2,13 @@
 
 import math
 import os
-import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from harnesslog._clock import wall_time
 from harnesslog._log import logger, report_once
-from harnesslog._threads import in_background, seconds_until
+from harnesslog._threads import Latch, in_background, seconds_until
 from harnesslog.files.summary import Changes
 from harnesslog.normalize.fold import Fold
 from harnesslog.record import Artifact, Run
@@ -72,11 +71,13 @@ class Comparison:
     def __init__(self, fold: Fold, run: Run, claim: Claim, open_runs: Iterable[Fold]) -> None:
         self.fold = fold
         self.run = run
-        self.done = threading.Event()
+        self.done = Latch()
         self._folder = claim.album.folder
         self._looks, has_ending = _looks_of(fold, claim)
         if not has_ending:
-            self._looks.append(claim.album.look("ending"))
+            # The tap may have begun a scan just now. It must be kept, since a commit is listed by only one scan.
+            ending = claim.album.look("ending")
+            self._looks = claim.album.span(self._looks[0] if self._looks else ending, ending)
         stay = Stay(fold.run_id, self._folder, self._looks[0].began_at, self._looks[-1].began_at)
         others = [*fold.notes.get(Stay, ()), *filter(None, (_stay(each) for each in open_runs if each is not fold))]
         self._neighbours = [other.run_id for other in others if other.overlaps(stay)]
@@ -143,7 +144,7 @@ class Comparisons(Generic[OwnerT]):
         owner.hand_over(fold, run)
 
     def deliver_ready(self) -> None:
-        for comparison in [each for each in self.pending if each.done.is_set()]:
+        for comparison in [each for each in self.pending if each.done.is_set]:
             self._deliver(comparison)
 
     def deliver_all(self) -> None:

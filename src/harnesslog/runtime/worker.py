@@ -3,17 +3,15 @@
 Nothing is locked: other threads learn about live runs by asking the worker, which answers between two frames.
 """
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from harnesslog._clock import wall_time
-from harnesslog._log import report_loss, report_once
-from harnesslog._threads import Service, seconds_until
+from harnesslog._log import report_loss
+from harnesslog._threads import Latch, Service, seconds_until
 from harnesslog.normalize.frames import Frame
 from harnesslog.runtime import pace
 from harnesslog.runtime.channel import Source
@@ -32,7 +30,7 @@ EAGER_SECONDS = 0.004
 class _Waiter(NamedTuple):
     condition: Callable[[], bool]
     deadline: float
-    met: threading.Event
+    met: Latch
 
 
 class Worker:
@@ -64,15 +62,18 @@ class Worker:
         """Like `call_soon`, and returns the answer. Raises `TimeoutError` if there is none in time."""
         if self._service.is_current:  # a detector or a redactor has called us, in the middle of a frame
             raise TimeoutError
-        answer: Future[T] = Future()
-        self.call_soon(partial(_answer, question, answer))
-        return answer.result(seconds_until(time.monotonic() + timeout))
+        answers: list[T] = []
+        done = Latch()
+        self.call_soon(partial(_answer, question, answers, done))
+        if not (done.wait(timeout) and answers):
+            raise TimeoutError
+        return answers[0]
 
     def until(self, condition: Callable[[], bool], timeout: float) -> bool:
         """Waits until the condition holds on the worker, after the frames that are queued now."""
         if self._service.is_current:
             return False
-        waiter = _Waiter(condition, time.monotonic() + timeout, threading.Event())
+        waiter = _Waiter(condition, time.monotonic() + timeout, Latch())
         self.call_soon(lambda: self._waiters.append(waiter))
         return waiter.met.wait(seconds_until(waiter.deadline))
 
@@ -124,12 +125,9 @@ class Worker:
             self.backlog_bytes = 0
 
 
-def _answer(question: Callable[[], T], answer: Future[T]) -> None:
-    try:
-        answer.set_result(question())
-    except Exception as error:
-        report_once("looking at its live runs", error)
-        answer.set_exception(TimeoutError())
+def _answer(question: Callable[[], T], answers: list[T], done: Latch) -> None:
+    guarded("looking at its live runs", lambda: answers.append(question()))
+    done.set()
 
 
 def _is_over(waiter: _Waiter) -> bool:

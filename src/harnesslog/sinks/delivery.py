@@ -5,7 +5,6 @@ and under gevent no greenlet can find the lock taken.
 """
 
 import math
-import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from harnesslog._files import is_unwritable
-from harnesslog._threads import Service, seconds_until
+from harnesslog._threads import Latch, Service, brief_lock, seconds_until
 from harnesslog.record import Run
 from harnesslog.record.content import weight
 from harnesslog.sinks.backlog import MAX_BYTES, Backlog, Entry
@@ -46,7 +45,7 @@ class SinkStats:
 class _Flush:
     up_to: int
     deadline: float = math.inf
-    done: threading.Event = field(default_factory=threading.Event)
+    done: Latch = field(default_factory=Latch)
     succeeded: bool = False
 
 
@@ -64,7 +63,7 @@ class Delivery:
         self._retry_seconds = retry_seconds
         self._give_up_at: float | None = None  # These two are set by `close`.
         self._stop_retrying_at = math.inf
-        self._lock = threading.Lock()
+        self._lock = brief_lock()
         self._service = Service(f"harnesslog-{self._name}", self._step)
         self._backlog = Backlog(max_bytes)
         self._is_warm = False
@@ -173,7 +172,7 @@ class Delivery:
         while work_here and self._step():  # Python 3.12 starts no thread in an exit handler.
             pass
         delivered = self._wait(self._closed, deadline)
-        if not self._closed.done.is_set():
+        if not self._closed.done.is_set:
             with self._lock:
                 self._backlog.drop_waiting()
             self._log("close", "did not finish in time, with %d runs being written.", self._backlog.pending)

@@ -1,11 +1,10 @@
 """A job that is done again and again on a thread of its own."""
 
 import math
-import threading
 import time
 from collections.abc import Callable
 
-from harnesslog._threads import Service, seconds_until
+from harnesslog._threads import Service, brief_lock, seconds_until
 
 _POLL_SECONDS = 0.01
 
@@ -16,7 +15,7 @@ class Chore:
     def __init__(self, name: str, job: Callable[[], float]) -> None:
         self._job = job
         self._service = Service(name, self._step)
-        self._lock = threading.Lock()
+        self._lock = brief_lock()
         self._due = math.inf
         self._begun = self._finished = 0
         self._is_stopped = False

@@ -3,11 +3,10 @@
 import hashlib
 import os
 import re
-import threading
 from functools import partial
 from typing import NamedTuple
 
-from harnesslog._threads import in_background
+from harnesslog._threads import Latch, in_background
 from harnesslog.sinks.alerts.notices import Message, inspector_address
 from harnesslog.sinks.alerts.services import AppriseService
 from harnesslog.sinks.alerts.webhook import Webhook
@@ -103,7 +102,7 @@ class Receiver:
 
         The attempt has a thread of its own, since a socket's timeout does not end an answer that trickles in.
         """
-        done, errors = threading.Event(), []
+        done, errors = Latch(), []
 
         def send() -> None:
             try:

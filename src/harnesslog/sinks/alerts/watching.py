@@ -1,12 +1,11 @@
 """Decides when a process checks the rules and sends notices. Each has a thread, so a slow receiver delays no check."""
 
 import math
-import threading
 import time
 from collections.abc import Sequence
 
 from harnesslog._clock import wall_time
-from harnesslog._threads import seconds_until
+from harnesslog._threads import brief_lock, seconds_until
 from harnesslog.record import FINAL_STATUSES, Run, RunHeader
 from harnesslog.sinks.alerts.checking import Check
 from harnesslog.sinks.alerts.chores import Chore
@@ -38,7 +37,7 @@ class Watcher:
         self._receiver, self._rules, self._since = receiver, rules, since
         self._checks = Chore("harnesslog-alert-checks", self._check)
         self._sends = Chore("harnesslog-alert-notices", self._send)
-        self._lock = threading.Lock()
+        self._lock = brief_lock()
         self._told: dict[str, tuple[RunHeader, float]] = {}  # The runs that wait for a check, and since when.
         self._live: dict[str, tuple[list[str], float]] = {}  # Each live run's troubles, and when it was last heard of.
         self._has_had_runs = self.is_closed = False

@@ -1,11 +1,11 @@
 """Metrics that we add up ourselves, for a collector. The SDK's take longer to load than the rest of the sink."""
 
-import threading
 import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 
+from harnesslog._threads import brief_lock
 from harnesslog.record import Run
 from harnesslog.sinks.otel.encode import encode_attributes
 from harnesslog.sinks.otel.health import QUOTA
@@ -24,7 +24,7 @@ class Totals(Meter):
     def __init__(self, *, delta: bool) -> None:
         super().__init__()
         self._delta = delta
-        self._lock = threading.Lock()
+        self._lock = brief_lock()
         self._series: dict[Instrument, dict[tuple[object, ...], _Series]] = defaultdict(dict)
         self._reported = time.time_ns()
 
