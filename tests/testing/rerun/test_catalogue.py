@@ -1,5 +1,6 @@
 """Replays each scenario that stages no fault with real tools, in another folder and with no model of its own."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -46,8 +47,14 @@ def test_nine_in_ten_replay():
 
 
 def outline(runs):
+    """The answer to `/cost` has seconds in it, which differ from one play to the next."""
     return [
-        (run.status, run.content, run.metrics.input_tokens or 0, sorted((each.name, each.status) for each in run.tools))
+        (
+            run.status,
+            run.content and re.sub(r"\b\d+s\b", "", run.content),
+            run.metrics.input_tokens or 0,
+            sorted((each.name, each.status) for each in run.tools),
+        )
         for run in runs
     ]
 
