@@ -208,6 +208,22 @@ for job, prompts in ((ask, "ab"), (in_a_thread, "c")):
         assert {run.user_id for run in runs} == {"u1"}
 
 
+def test_a_sigterm_that_does_not_interrupt_the_wait_for_a_pools_lock_still_ends_the_process():
+    """A signal that another thread takes leaves the main thread as one that came just before it blocked does."""
+    code = f"""{SET_UP}
+import multiprocessing
+
+lock = multiprocessing.get_context("fork").Lock()
+lock.acquire()
+threading.Timer(0.1, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGTERM)).start()
+with lock:
+    pass
+"""
+    with ScriptedCodex([]) as model:
+        finish(process := start(model, code))
+        assert process.returncode == -signal.SIGTERM
+
+
 def test_a_child_that_is_terminated_as_it_is_forked_dies():
     code = f"""{SET_UP}
 for _ in range(50):

@@ -75,7 +75,8 @@ class Runtime:
         if worker := self._worker.peek():
             worker.call_soon(lambda: None)  # It may be in a long sleep, and this recording may listen to live runs.
         if recording.taps:
-            for patch in (*handover.PATCHES, Patch("os", self._exits.install)):
+            pool_locks = Patch("multiprocessing.synchronize", self._exits.sigterm.watch_pool_locks)
+            for patch in (*handover.PATCHES, Patch("os", self._exits.install), pool_locks):
                 self._patches.add(patch.module, patch)
             for harness in recording.harnesses:
                 self._patches.add(("tap", harness.name), Patch(harness.sdk_module, partial(self._tap, harness)))

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from signal import SIG_DFL, SIGTERM
 from signal import getsignal as get_handler
 from signal import signal as set_handler
@@ -37,6 +38,10 @@ class Sigterm:
         self._installed = True
         self.take()
         return undo.close
+
+    def watch_pool_locks(self) -> Undo:
+        """For a program that has imported `multiprocessing.synchronize`."""
+        return wrap_attribute(import_module("multiprocessing.synchronize").SemLock, "__enter__", self._lock_enters)
 
     def take(self) -> None:
         """Sets our handler, unless the program handles or ignores the signal. Process 1 ignores it by default."""
@@ -75,6 +80,19 @@ class Sigterm:
         if not self._wanted.peek():
             self.take()
         return start(*args, **kwargs)
+
+    def _lock_enters(self, enter: Any, lock: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Waits in ever longer slices, so that our handler gets its turn between two of them.
+
+        Python misses a signal that comes just before the main thread blocks. A `Pool` sends SIGTERM at that very
+        moment, to a worker that goes to wait for a lock that nobody will release, and then waits for it to die.
+        """
+        if not self._is_taken():
+            return enter(*args, **kwargs)
+        seconds = 0.25
+        while not lock.acquire(True, seconds):
+            seconds *= 2
+        return True
 
     @contextmanager
     def _forking(self) -> Iterator[None]:
